@@ -1,0 +1,75 @@
+cmake_minimum_required(VERSION 3.20)
+
+file(STRINGS pyproject.toml version_line REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(lowtide VERSION ${version} LANGUAGES CXX)
+
+option(LOWTIDE_DEVELOP "Build the tests and benchmark tools, with warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+include(cmake/dependencies.cmake)
+
+add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Wno-missing-field-initializers
+                    -ffunction-sections)
+add_compile_definitions(LOWTIDE_VERSION="${PROJECT_VERSION}")
+if(LOWTIDE_DEVELOP)
+  add_compile_options(-Werror)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+endif()
+
+# Each folder of src/ is a library, and uses only the layers named after it.
+function(add_layer name)
+  file(GLOB sources CONFIGURE_DEPENDS src/${name}/*.cpp)
+  add_library(lowtide_${name} STATIC ${sources})
+  target_include_directories(lowtide_${name} PUBLIC src)
+  list(TRANSFORM ARGN PREPEND lowtide_)
+  target_link_libraries(lowtide_${name} PUBLIC ${ARGN} fmt::fmt-header-only)
+endfunction()
+
+add_layer(base)
+add_layer(host base)
+add_layer(recording base)
+add_layer(diagnose recording)
+add_layer(guard diagnose)
+add_layer(watch host guard)
+add_layer(report diagnose)
+target_link_libraries(lowtide_host PRIVATE ${CMAKE_DL_LIBS})
+target_link_libraries(lowtide_recording PRIVATE nlohmann_json::nlohmann_json Threads::Threads)
+target_link_libraries(lowtide_report PRIVATE nlohmann_json::nlohmann_json)
+
+set(probe_folder ${PROJECT_SOURCE_DIR}/python/lowtide/probe)
+file(GLOB probe_sources CONFIGURE_DEPENDS ${probe_folder}/*.py)
+add_custom_command(
+  OUTPUT probe_files.cpp
+  COMMAND ${CMAKE_COMMAND} -DFOLDER=${probe_folder} -DOUTPUT=probe_files.cpp
+          -P ${PROJECT_SOURCE_DIR}/cmake/embed_probe.cmake
+  DEPENDS ${probe_sources} cmake/embed_probe.cmake)
+target_sources(lowtide_watch PRIVATE ${PROJECT_BINARY_DIR}/probe_files.cpp)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+add_executable(lowtide ${cli_sources})
+target_link_libraries(lowtide PRIVATE lowtide_watch lowtide_report CLI11::CLI11)
+target_link_options(lowtide PRIVATE LINKER:--gc-sections)
+
+# A job's LD_LIBRARY_PATH often holds an older libstdc++, and the watcher inherits it.
+include(CheckLinkerFlag)
+check_linker_flag(CXX "-static-libstdc++;-static-libgcc" HAS_STATIC_RUNTIME)
+if(HAS_STATIC_RUNTIME)
+  target_link_options(lowtide PRIVATE -static-libstdc++ -static-libgcc)
+endif()
+
+if(SKBUILD)
+  install(TARGETS lowtide DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  install(FILES python/lowtide-probe.pth DESTINATION .)
+else()
+  install(TARGETS lowtide)
+endif()
+
+if(LOWTIDE_DEVELOP)
+  add_subdirectory(tests/cpp)
+endif()

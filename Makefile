@@ -1,0 +1,64 @@
+# Every target sets up what it needs, in .venv and build.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(PATH)
+
+CXX_FILES := $(shell find src tests benchmarks -name '*.cpp' -o -name '*.h')
+PRODUCT_FILES := $(shell find src python cmake -type f -not -path '*/__pycache__/*')
+PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
+
+.PHONY: demo test test-cpp test-python lint format bench clean
+
+demo: $(VENV)/.torch $(VENV)/.lowtide
+	lowtide run -- python examples/leaky_training.py
+
+test: lint test-cpp test-python
+
+test-cpp: build/build.ninja
+	cmake --build build
+	build/tests/cpp/unit_tests
+
+test-python: $(VENV)/.dev $(VENV)/.lowtide build/build.ninja
+	cmake --build build --target fake_nvml generate_week
+	pytest $(PYTEST_FLAGS)
+
+lint: build/build.ninja
+	ruff check .
+	ruff format --check .
+	mypy
+	@clang-format --dry-run --Werror $(CXX_FILES)
+	cmake --build build --target tidy
+
+format: $(VENV)/.dev
+	ruff check --fix-only .
+	ruff format .
+	@clang-format -i $(CXX_FILES)
+
+bench: $(VENV)/.dev $(VENV)/.lowtide build/build.ninja
+	cmake --build build --target generate_week
+	python benchmarks/watching.py $(BENCH_FLAGS)
+
+clean:
+	rm -rf build $(VENV)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.torch: requirements/torch.txt | $(BIN)/python
+	$(PIP) install -r $<
+	@touch $@
+
+$(VENV)/.dev: requirements/dev.txt $(VENV)/.torch
+	$(PIP) install -r $<
+	@touch $@
+
+# The tests and the demo use what `pip install .` gives a user.
+$(VENV)/.lowtide: $(PRODUCT_FILES) CMakeLists.txt pyproject.toml | $(BIN)/python
+	$(PIP) install --force-reinstall $(INSTALL_FLAGS) .
+	@touch $@
+
+build/build.ninja: $(VENV)/.dev
+	cmake -S . -B build -G Ninja -DLOWTIDE_DEVELOP=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
+	  -DPython_EXECUTABLE=$(BIN)/python -DCMAKE_PREFIX_PATH="$$(pgm-build-setup-local-prefix | tr : ';')"
+	@touch $@

@@ -1,0 +1,19 @@
+# Writes OUTPUT, a C++ source that holds the Python files in FOLDER, laid out as the job imports them.
+file(GLOB names RELATIVE ${FOLDER} ${FOLDER}/*.py)
+set(entries "")
+foreach(name IN LISTS names)
+  file(READ ${FOLDER}/${name} text)
+  if(NOT name STREQUAL "sitecustomize.py")
+    set(name "_lowtide_probe/${name}")
+  endif()
+  string(APPEND entries "    {\"${name}\", R\"python(${text})python\"},\n")
+endforeach()
+
+file(WRITE ${OUTPUT} "#include \"watch/probe_link.h\"
+
+std::span<const lowtide::ProbeFile> lowtide::probe_files() {
+  static constexpr ProbeFile files[] = {
+${entries}  };
+  return files;
+}
+")

@@ -1,0 +1,50 @@
+"""The part of lowtide that runs inside the job, where it is imported as `_lowtide_probe`.
+
+It needs only the standard library of Python 3.9. At start-up it imports nothing that Python has not
+loaded or built in: that would be slow, and would hide a script's own `random.py` or `token.py`.
+It starts no thread and keeps no descriptor open.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+
+from .link import Link
+from .passes import Passes
+from .torch_hooks import TorchHooks
+from .tracker import Tracker
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+_tracker: Tracker | None = None
+
+
+def start() -> None:
+    global _tracker
+    address = os.environ.get("LOWTIDE_PROBE", "").partition(":")[0]
+    if _tracker is not None or not address:
+        return
+    _tracker = tracker = Tracker(Link(address))
+    passes = Passes(tracker)
+
+    def forget_parent() -> None:
+        tracker.reset()
+        passes.reset()
+
+    tracker.before_exit = passes.finish_all
+    os.register_at_fork(after_in_child=forget_parent)
+    atexit.register(tracker.exit)
+    TorchHooks(tracker, passes).install()
+    tracker.greet()
+
+
+def begin_phase(name: str) -> Callable[[], None]:
+    """Returns what ends the phase. `lowtide.phase` of every release calls this."""
+    tracker = _tracker
+    if tracker is None:
+        return lambda: None
+    span = tracker.begin_explicit(name)
+    return lambda: tracker.end(span)

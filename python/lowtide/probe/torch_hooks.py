@@ -1,0 +1,220 @@
+"""The places in torch that the probe wraps. A wrapper passes everything through untouched."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import sys
+
+from .imports import AfterImport
+from .passes import Pass, Passes
+from .tracker import Span, Tracker
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Generator
+    from typing import Any
+
+    Function = Callable[..., Any]
+
+_GENERATOR = type(item for item in ())
+_LEASE = "_lowtide_lease"
+_PATH_KEYWORDS = ("f", "filename", "checkpoint_id")
+
+
+class _PerThread(_thread._local):
+    fetching: Pass | None = None  # what a dataset loads or iterates is not a phase of the job
+
+
+class _Lease:
+    """Lives on a loader's iterator, and ends its pass when that is dropped or reset."""
+
+    def __init__(self, passes: Passes, current: Pass) -> None:
+        self._passes = passes
+        self.current = current
+
+    def __del__(self) -> None:
+        self._passes.finish(self.current)
+
+
+def _wrap(owner: Any, name: str, around: Function) -> None:
+    """Makes `owner.name(...)` call `around(original, ...)`, if this release has such a function."""
+    original = getattr(owner, name, None)
+    if original is None:
+        return
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return around(original, *args, **kwargs)
+
+    setattr(owner, name, sys.modules["functools"].update_wrapper(wrapper, original))
+
+
+class TorchHooks:
+    def __init__(self, tracker: Tracker, passes: Passes) -> None:
+        self._tracker = tracker
+        self._passes = passes
+        self._thread = _PerThread()
+        self._main_thread = _thread.get_ident()
+
+    def install(self) -> None:
+        def shielded(hook: Callable[[Any], None]) -> Callable[[Any], None]:
+            def run(module: Any) -> None:
+                with self._tracker:
+                    hook(module)
+
+            return run
+
+        hooks: dict[str, Callable[[Any], None]] = {
+            "torch.autograd": self._hook_backward,
+            "torch.utils.data.dataloader": self._hook_loaders,
+            "torch.utils.data._utils.worker": self._hook_worker_start,
+            "torch.utils.data._utils.fetch": self._hook_worker_batches,
+            "torch.serialization": self._file_hook(save="save", load="load"),
+            "torch.jit._serialization": self._file_hook(save="save", load="load"),
+            "safetensors.torch": self._file_hook(save_file="save", load_file="load"),
+            "torch.distributed.checkpoint.state_dict_saver": self._file_hook(save="save"),
+            "torch.distributed.checkpoint.state_dict_loader": self._file_hook(load="load"),
+            # torch.compile then passes over our frames as it does over those that they wrap.
+            "torch._dynamo.trace_rules": lambda rules: rules.add(__package__),
+        }
+        AfterImport({name: shielded(hook) for name, hook in hooks.items()}).install()
+
+    def _is_watched(self) -> bool:
+        tracker = self._tracker
+        return tracker.is_on and tracker.role != "worker" and self._thread.fetching is None
+
+    def _hook_backward(self, autograd: Any) -> None:
+        # Activation checkpointing calls backward from inside a backward.
+        task_id = getattr(sys.modules["torch._C"], "_current_graph_task_id", lambda: -1)
+
+        def backward(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+            # autograd.grad comes this way too, but does not accumulate.
+            if kwargs.get("accumulate_grad", True) and self._is_watched() and task_id() == -1:
+                self._passes.step()
+            return original(*args, **kwargs)
+
+        # The private name leaves the identity of the public one alone, which tensor subclasses use.
+        has_engine_call = hasattr(autograd, "_engine_run_backward")
+        _wrap(autograd, "_engine_run_backward" if has_engine_call else "backward", backward)
+
+    def _hook_loaders(self, dataloader: Any) -> None:
+        loader_class = dataloader.DataLoader
+
+        def init_subclass(subclass: Any, /, **kwargs: Any) -> None:
+            super(loader_class, subclass).__init_subclass__(**kwargs)
+            if "__iter__" in vars(subclass):
+                _wrap(subclass, "__iter__", self._iterate)
+
+        loader_class.__init_subclass__ = classmethod(init_subclass)
+        _wrap(loader_class, "__iter__", self._iterate)
+        _wrap(dataloader._BaseDataLoaderIter, "__next__", self._next)
+        _wrap(dataloader._MultiProcessingDataLoaderIter, "_shutdown_workers", self._shut_down)
+
+    def _iterate(self, original: Function, loader: Any) -> Any:
+        iterator = original(loader)
+        # A subclass that yields may feed many passes from one endless iterator, as Ultralytics does.
+        if isinstance(iterator, _GENERATOR):
+            return self._follow(Pass(getattr(loader, "dataset", None)), iterator)
+        getattr(iterator, "__dict__", {}).pop(_LEASE, None)  # persistent workers reuse it
+        return iterator
+
+    def _follow(self, current: Pass, batches: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        try:
+            while True:
+                yield self._fetch(current, next, batches)  # in a variable, it would stay alive
+        except StopIteration:
+            return
+        finally:
+            self._passes.finish(current)
+            batches.close()
+
+    def _next(self, original: Function, iterator: Any) -> Any:
+        if not self._is_watched():
+            return original(iterator)
+        if _LEASE not in vars(iterator):
+            vars(iterator)[_LEASE] = _Lease(self._passes, Pass(getattr(iterator, "_dataset", None)))
+        return self._fetch(vars(iterator)[_LEASE].current, original, iterator)
+
+    def _fetch(self, current: Pass, advance: Function, iterator: Any) -> Any:
+        if not self._is_watched():
+            return advance(iterator)
+        self._passes.advance(current, with_gradients=sys.modules["torch"].is_grad_enabled())
+        if _thread.get_ident() == self._main_thread:
+            self._tracker.stop_if_asked()
+        try:
+            self._thread.fetching = current
+            return advance(iterator)
+        except StopIteration:
+            self._passes.finish(current, exhausted=True)
+            raise
+        finally:
+            self._thread.fetching = None
+
+    def _shut_down(self, original: Function, iterator: Any) -> Any:
+        """Ends the pass while its workers can still be measured."""
+        if sys.is_finalizing():
+            return original(iterator)
+        ran_out = sys._getframe(1).f_back.f_code.co_name == "_next_data"  # type: ignore[union-attr]
+        lease = vars(iterator).get(_LEASE)
+        ended = self._thread.fetching if ran_out else lease and lease.current
+        if ended is not None:
+            self._passes.finish(ended, exhausted=ran_out, workers_leaving=True)
+        return original(iterator)
+
+    def _hook_worker_start(self, worker: Any) -> None:
+        def describe_worker(original: Function, /, *args: Any, **kwargs: Any) -> None:
+            original(*args, **kwargs)
+            with self._tracker:
+                self._tracker.become("worker")
+                self._tracker.tick()
+
+        _wrap(worker.WorkerInfo, "__init__", describe_worker)
+
+    def _hook_worker_batches(self, fetch: Any) -> None:
+        def fetch_batch(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+            if self._tracker.role == "worker":
+                with self._tracker:
+                    self._tracker.tick()
+            return original(*args, **kwargs)
+
+        for fetcher in (fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher):
+            _wrap(fetcher, "fetch", fetch_batch)
+
+    def _file_hook(self, **phases: str) -> Callable[[Any], None]:
+        def hook(module: Any) -> None:
+            for function, phase in phases.items():
+                _wrap(module, function, self._in_phase(phase))
+
+        return hook
+
+    def _in_phase(self, name: str) -> Function:
+        def around(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+            if not self._is_watched() or self._tracker.is_in(name) or _is_pickling_a_tensor():
+                return original(*args, **kwargs)
+            span = Span(name, counted=True)
+            try:
+                self._tracker.begin(span, _path_among(args[name == "save" :], kwargs))
+                return original(*args, **kwargs)
+            finally:
+                self._tracker.end(span)
+
+        return around
+
+
+def _is_pickling_a_tensor() -> bool:
+    """pickle goes through torch.save and torch.load for each storage, perhaps via other wrappers."""
+    frame = sys._getframe(2).f_back
+    for _ in range(3):
+        if frame is None:
+            break
+        if frame.f_globals.get("__name__") == "torch.storage":
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _path_among(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
+    for candidate in (*args[:1], *map(kwargs.get, _PATH_KEYWORDS)):
+        if isinstance(candidate, (str, os.PathLike)):
+            return str(candidate)[:1024]
+    return None

@@ -1,0 +1,212 @@
+"""The state of this process, and when to tell the watcher of it."""
+
+from __future__ import annotations
+
+import _thread
+import sys
+import time
+
+from .errors import reraise_if_foreign
+from .gauges import Gauges, read_rank, read_versions
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import TracebackType
+    from typing import Any
+
+    from .link import Link
+
+_TICK_INTERVAL = 1.0  # seconds
+_WORKER_TICK_INTERVAL = 5.0
+_MARKS_AT_ONCE = 2000
+_MARKS_PER_SECOND = 4
+_MOST_NAMES = 64
+
+
+class Span:
+    """A phase in progress. Until it is `counted`, its name is a guess."""
+
+    def __init__(self, name: str, *, counted: bool, explicit: bool = False) -> None:
+        self.name = name
+        self.counted = counted
+        self.explicit = explicit
+        self.thread = _thread.get_ident()
+
+
+class Tracker:
+    """`with tracker:` takes its lock, and turns a failure inside into the probe switching off."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._gauges = Gauges()
+        self.is_on = True
+        self.role = "other"
+        self.before_exit: Callable[[], None] = lambda: None
+        self.reset()
+
+    def reset(self) -> None:
+        self._lock = _thread.RLock()
+        self._spans: list[Span] = []
+        self._told: Span | None = None  # what the watcher takes for the current phase
+        self._counts: dict[str, int] = {}
+        self._steps = 0
+        self._rank: int | None = None
+        self._versions: dict[str, str] = {}
+        self._orders: dict[str, Any] = {}
+        self._stopping = False
+        self._next_tick = 0.0
+        self._marks_paid_until = 0.0
+        self.marks_its_own_epochs = False
+        if self.role == "trainer":
+            self.role = "other"
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> bool:
+        self._lock.release()
+        if not isinstance(error, Exception):
+            return False
+        reraise_if_foreign(error)
+        if self.is_on:
+            self.is_on = False
+            self._link.send({"event": "tick", "fault": repr(error)[:200]}, wait=False)
+        return True
+
+    def greet(self) -> None:
+        self._link.send({"event": "start", "versions": read_versions()}, wait=False)
+
+    def exit(self) -> None:
+        with self:
+            self.before_exit()
+            self._spans.clear()
+            self._publish("exit")
+            self.is_on = False
+
+    def become(self, role: str) -> None:
+        if self.role != "other":
+            return
+        self.role = role
+        # multiprocessing ends its children with os._exit, which skips atexit.
+        util = sys.modules.get("multiprocessing.util")
+        if role == "trainer" and util and sys.modules["multiprocessing"].parent_process():
+            util.Finalize(None, self.exit, exitpriority=-100)
+
+    def is_in(self, name: str, *, explicit: bool = False) -> bool:
+        """Whether this thread is in such a phase."""
+        thread = _thread.get_ident()
+        return any(
+            span.name == name and span.thread == thread and (span.explicit or not explicit)
+            for span in self._spans
+        )
+
+    def begin(self, span: Span, path: str | None = None) -> Span:
+        with self:
+            if span.counted:
+                self.count(span.name)
+            self._spans.append(span)
+            self.mark(path=path, essential=span.name == "save")
+        return span
+
+    def begin_explicit(self, name: str) -> Span | None:
+        if self.role == "worker" or self.is_in(name, explicit=True):
+            return None
+        with self:
+            if name in ("epoch", "validation"):
+                self.become("trainer")
+            if name == "epoch" and not self.marks_its_own_epochs:
+                self.marks_its_own_epochs = True
+                self._publish("tick")  # to learn which epoch is the last
+        if name == "epoch":
+            self.stop_if_asked(before_epoch=True)
+        return self.begin(Span(name, counted=True, explicit=True))
+
+    def end(self, span: Span | None, *, workers_leaving: bool = False) -> None:
+        with self:
+            if span is None or span not in self._spans:
+                return
+            self._spans.remove(span)
+            self.mark(
+                ended=span.name if span.counted and not self._stopping else None,
+                essential=span.name == "save",
+                workers_leaving=workers_leaving,
+            )
+
+    def count(self, name: str) -> None:
+        if name in self._counts or len(self._counts) < _MOST_NAMES:
+            self._counts[name] = self._counts.get(name, 0) + 1
+
+    def count_step(self) -> None:
+        self._steps += 1
+        if self._steps == 1:
+            self.become("trainer")
+            self._next_tick = 0
+        self.tick()
+
+    def tick(self) -> None:
+        if time.monotonic() >= self._next_tick:
+            self._publish("tick")
+
+    def mark(self, *, essential: bool = False, **details: object) -> None:
+        """Tells of a change of phase, unless they come too fast. The counts stay exact anyway."""
+        now = time.monotonic()
+        misleads = self._told is not None and self._told not in self._spans
+        if now >= self._marks_paid_until or misleads or (essential and self._orders.get("guarded")):
+            earliest = now - _MARKS_AT_ONCE / _MARKS_PER_SECOND
+            paid_until = max(self._marks_paid_until or earliest, earliest) + 1 / _MARKS_PER_SECOND
+            self._marks_paid_until = min(paid_until, now + 1)
+            self._publish("mark", **details)
+
+    def stop_if_asked(self, *, before_epoch: bool = False) -> None:
+        """Ends a trial run with SystemExit, so that clean-up runs. Call it without the lock."""
+        orders = self._orders
+        done = before_epoch and self._counts.get("epoch", 0) >= orders.get("last_epoch", 1e18)
+        if not (done or orders.get("stop")) or self.is_in("save"):
+            return
+        self._stopping = True
+        while self.is_on:
+            with self:
+                self._publish("tick")
+            if not self._orders.get("wait") and self.is_on:
+                raise SystemExit(0)
+            time.sleep(0.05)
+
+    def _publish(self, event: str, **details: object) -> None:
+        if not self.is_on:
+            return
+        is_worker = self.role == "worker"
+        self._next_tick = time.monotonic() + (
+            _WORKER_TICK_INTERVAL if is_worker else _TICK_INTERVAL
+        )
+        self._told = self._spans[-1] if self._spans else None
+        reply = self._link.send(
+            {"event": event, **self._state(event), **details}, wait=not is_worker
+        )
+        self.is_on = self._link.is_open
+        if reply is not None and event != "exit":
+            import json
+
+            self._orders = json.loads(reply)
+
+    def _state(self, event: str) -> dict[str, object]:
+        if self._rank is None:
+            self._rank = read_rank()
+        epochs = [span for span in self._spans if span.name == "epoch"]
+        state: dict[str, object] = {
+            "role": self.role,
+            "rank": self._rank,
+            "phase": self._told and self._told.name,
+            "epoch_opening": bool(epochs) and not any(span.counted for span in epochs),
+            "saving": any(span.name == "save" for span in self._spans),
+            "stopping": self._stopping,
+            "steps": self._steps,
+            "counts": self._counts,
+        }
+        if self.role != "worker" and (versions := read_versions()) != self._versions:
+            state["versions"] = self._versions = versions
+        if event != "exit":
+            state.update(self._gauges.read())
+        return state

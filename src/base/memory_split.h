@@ -1,0 +1,17 @@
+#pragma once
+
+#include "base/units.h"
+
+namespace lowtide {
+
+/// Resident memory by what backs it. The kernel can drop only `file` without swap.
+struct MemorySplit {
+  Bytes anonymous = 0;
+  Bytes shared = 0;  // tmpfs, memfd and anonymous shared mappings
+  Bytes file = 0;
+
+  [[nodiscard]] Bytes total() const { return anonymous + shared + file; }
+  bool operator==(const MemorySplit&) const = default;
+};
+
+}  // namespace lowtide

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace lowtide {
+
+using Bytes = std::int64_t;  // signed, because differences are as common as sizes
+using Seconds = double;
+
+inline constexpr Bytes KiB = 1024;
+inline constexpr Bytes MiB = 1024 * KiB;
+inline constexpr Bytes GiB = 1024 * MiB;
+
+/// Past any real memory, yet low enough that sums of sizes cannot overflow.
+inline constexpr Bytes max_bytes = Bytes{1} << 56;
+
+/// Arithmetic on readings that may be missing: a missing one is left out, never taken for zero.
+inline std::optional<Bytes> lesser(std::optional<Bytes> a, std::optional<Bytes> b) {
+  if (a && b) return std::min(*a, *b);
+  return a ? a : b;
+}
+inline std::optional<Bytes> greater(std::optional<Bytes> a, std::optional<Bytes> b) {
+  return std::max(a, b);
+}
+inline std::optional<Bytes> plus(std::optional<Bytes> a, std::optional<Bytes> b) {
+  if (a && b) return *a + *b;
+  return a ? a : b;
+}
+
+/// Reads "28G", "28 GB", "28gib" or "1.5G". G and GiB are binary, GB is decimal. Throws Error.
+Bytes parse_size(std::string_view text);
+
+/// Reads "90", "90s", "10 min", "1.5h" or "1h30m". Throws Error.
+Seconds parse_duration(std::string_view text);
+
+std::string format_size(Bytes size);            // "1.49 GiB"
+std::string format_duration(Seconds duration);  // "2 min 14 s"
+
+}  // namespace lowtide

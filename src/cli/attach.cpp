@@ -1,0 +1,18 @@
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/run_folder.h"
+#include "watch/attachment.h"
+
+namespace lowtide::cli {
+
+int attach(pid_t pid, const std::optional<fs::path>& output) {
+  Attachment attachment(pid);
+  RunFolder folder(output);
+  folder.announce();
+  Journal journal(folder.take_file(), say);
+  attachment.watch(journal);
+  print_closing_report(journal.account());
+  return 0;
+}
+
+}  // namespace lowtide::cli

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+
+#include "base/file.h"
+#include "watch/run.h"
+
+/// Each command returns its exit code, or throws Error.
+namespace lowtide::cli {
+
+namespace exit_code {
+inline constexpr int problem_found = 1;
+inline constexpr int bad_input = 2;
+inline constexpr int over_limit = 124;
+inline constexpr int own_failure = 125;  // of `run`, whose lower codes are the job's
+inline constexpr int not_runnable = 126;
+inline constexpr int not_found = 127;
+inline constexpr int signal_base = 128;
+}  // namespace exit_code
+
+struct ReportOptions {
+  std::optional<fs::path> folder;
+  std::string format = "text";
+  bool check = false;
+};
+
+int run(const RunPlan& plan, const std::optional<fs::path>& output);
+int attach(pid_t pid, const std::optional<fs::path>& output);
+int report(const ReportOptions& options);
+
+}  // namespace lowtide::cli

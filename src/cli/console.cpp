@@ -1,0 +1,35 @@
+#include "cli/console.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "diagnose/verdict.h"
+#include "report/text.h"
+
+namespace lowtide::cli {
+namespace {
+
+void print(std::string_view text) {
+  write_all(STDERR_FILENO, text);
+}
+
+}  // namespace
+
+void say(const std::string& text) {
+  print("lowtide: " + printable(text) + '\n');
+}
+
+void print_closing_report(const Account& account) {
+  print('\n' + text_report(account, diagnose(account)));
+}
+
+void reserve_standard_descriptors() {
+  for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) {
+    // It closes on exec, so the job still finds it closed.
+    if (::fcntl(fd, F_GETFD) < 0) ::open("/dev/null", O_RDONLY | O_CLOEXEC);
+  }
+}
+
+}  // namespace lowtide::cli

@@ -1,0 +1,42 @@
+#include <unistd.h>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/run_folder.h"
+
+namespace lowtide::cli {
+namespace {
+
+int exit_code_for(const Ending& ending) {
+  if (ending.outcome == Outcome::stopped) return 0;
+  if (ending.outcome == Outcome::over_limit) return exit_code::over_limit;
+  if (ending.signal) return exit_code::signal_base + static_cast<int>(*ending.signal);
+  return static_cast<int>(ending.exit_code.value_or(exit_code::own_failure));
+}
+
+}  // namespace
+
+int run(const RunPlan& plan, const std::optional<fs::path>& output) {
+  RunFolder folder(output);
+  std::optional<Run> run;
+  try {
+    run.emplace(plan);
+  } catch (const LaunchError& error) {
+    folder.discard();
+    say(error.what());
+    return error.code() == ENOENT ? exit_code::not_found : exit_code::not_runnable;
+  }
+  folder.announce();
+  Journal journal(folder.take_file(), say);
+  run->watch(journal);
+  print_closing_report(journal.account());
+
+  const bool was_interrupted = run->was_interrupted();
+  run.reset();
+  // A shell abandons its loop or script only if Ctrl-C killed its child; it then shows 130 itself.
+  const bool has_shell_above = ::getsid(0) != ::getpid();
+  if (was_interrupted && has_shell_above) Signals::suffer(SIGINT);
+  return exit_code_for(journal.account().ending);
+}
+
+}  // namespace lowtide::cli

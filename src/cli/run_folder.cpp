@@ -1,0 +1,98 @@
+#include "cli/run_folder.h"
+
+#include <fmt/format.h>
+#include <sys/stat.h>
+
+#include <array>
+#include <ctime>
+
+#include "base/error.h"
+#include "cli/console.h"
+#include "recording/records.h"
+#include "recording/writer.h"
+
+namespace lowtide::cli {
+namespace {
+
+constexpr const char* default_parent = "lowtide-runs";
+
+std::string timestamp() {
+  const std::time_t now = std::time(nullptr);
+  std::tm parts{};
+  std::array<char, 32> text{};
+  return {text.data(),
+          std::strftime(text.data(), text.size(), "%Y%m%d-%H%M%S", ::localtime_r(&now, &parts))};
+}
+
+}  // namespace
+
+RunFolder::RunFolder(const std::optional<fs::path>& wanted) {
+  if (wanted && wanted->empty()) throw Error("-o needs the name of a folder");
+  const auto name = timestamp();
+  for (int attempt = 1; !file_ && !failure_; ++attempt) {
+    const auto suffix = attempt == 1 ? "" : fmt::format("-{:02}", attempt);
+    try {
+      create(wanted.value_or(fs::path(default_parent) / (name + suffix)));
+    } catch (const SystemError& error) {
+      if (error.code() == ENOSPC || error.code() == EDQUOT) {
+        failure_ = error.what();
+      } else if (error.code() != EEXIST) {
+        throw Error(fmt::format("{}; choose another folder with -o", error.what()));
+      } else if (wanted) {
+        throw Error(
+            fmt::format("{} already holds a run; choose another folder with -o", wanted->string()));
+      }
+    }
+  }
+}
+
+void RunFolder::create(const fs::path& folder) {
+  path_.clear();
+  for (const auto& name : folder) {
+    path_ /= name;
+    if (::mkdir(path_.c_str(), 0777) == 0) {
+      made_.push_back(path_);
+    } else if (const int code = errno; code != EEXIST) {
+      std::error_code ignored;
+      if (!fs::is_directory(path_, ignored))
+        throw SystemError("cannot create " + folder.string(), code);
+    }
+  }
+  file_ = RecordingWriter::create(path_ / recording_file_name);
+  made_.push_back(path_ / recording_file_name);
+}
+
+void RunFolder::announce() const {
+  say(failure_ ? "the job goes on, but is not recorded: " + *failure_
+               : "recording to " + path_.string());
+}
+
+void RunFolder::discard() const {
+  std::error_code kept_if_not_empty;
+  for (auto made = made_.rbegin(); made != made_.rend(); ++made)
+    fs::remove(*made, kept_if_not_empty);
+}
+
+fs::path find_recording(const std::optional<fs::path>& given) {
+  const fs::path place = given.value_or(default_parent);
+  std::error_code error;
+  if (fs::is_regular_file(place, error)) return place;
+  if (fs::is_regular_file(place / recording_file_name, error)) return place / recording_file_name;
+
+  // By when the folder was made or last added to, not by name: clocks go back in autumn.
+  std::optional<std::pair<fs::file_time_type, fs::path>> latest;
+  for (const auto& entry : fs::directory_iterator(place, error)) {
+    std::error_code skipped;
+    const auto recording = entry.path() / recording_file_name;
+    if (!fs::is_regular_file(recording, skipped)) continue;
+    latest = std::max(latest, std::optional(std::pair(entry.last_write_time(skipped), recording)));
+  }
+  if (latest) return latest->second;
+  if (!given)
+    throw Error(
+        "there is no run in ./lowtide-runs; name a run's folder, or start one with `lowtide run`");
+  if (error) throw SystemError("cannot read " + place.string(), error.value());
+  throw Error(fmt::format("{} holds no {}", place.string(), recording_file_name));
+}
+
+}  // namespace lowtide::cli

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/file.h"
+
+namespace lowtide::cli {
+
+/// A folder with a new, empty recording in it.
+class RunFolder {
+ public:
+  /// With no `wanted` path it is lowtide-runs/<date>-<time>. Throws Error rather than overwrite.
+  /// A full disk is no reason to hold up the job: then there is no file, and `announce` says so.
+  explicit RunFolder(const std::optional<fs::path>& wanted);
+
+  void announce() const;
+  Fd take_file() { return std::move(file_); }
+
+  /// For a job that never started.
+  void discard() const;
+
+ private:
+  void create(const fs::path& folder);
+
+  fs::path path_;
+  std::vector<fs::path> made_;  // by us, the deepest last
+  Fd file_;
+  std::optional<std::string> failure_;
+};
+
+/// The recording in a run's folder, or in the latest run under a folder of runs; by default, under
+/// lowtide-runs. The path of a recording itself is taken as it is. Throws Error.
+fs::path find_recording(const std::optional<fs::path>& given);
+
+}  // namespace lowtide::cli

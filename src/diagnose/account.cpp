@@ -1,0 +1,133 @@
+#include "diagnose/account.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace lowtide {
+namespace {
+
+constexpr std::size_t most_processes = 512;
+constexpr std::size_t most_texts = 64;
+constexpr Seconds longest_imports = 30;
+
+template <typename... Visitors>
+struct Overloaded : Visitors... {
+  using Visitors::operator()...;
+};
+
+}  // namespace
+
+void Account::add(const Record& record) {
+  std::visit(Overloaded{
+                 [&](const Header& first) { header = first; },
+                 [&](const Versions& more) {
+                   for (const auto& [name, version] : more.versions) {
+                     if (versions.size() < most_texts) versions[name] = version;
+                   }
+                 },
+                 [&](const Limit& changed) { limit = changed; },
+                 [&](const Notice& notice) {
+                   if (notices.size() < most_texts) notices.push_back(notice.text);
+                 },
+                 [&](const Sample& sample) { add_sample(sample); },
+                 [&](const ProcessSample& process) { add_process(process); },
+                 [&](const GpuSample& gpu) { gpus[gpu.uuid] = gpu; },
+                 [](const ProbeMessage&) {},  // samples carry what these add up to
+                 [&](const Ending& end) { ending = end; },
+             },
+             record);
+}
+
+Seconds Account::duration() const {
+  return std::max(ending.time, last ? last->time : 0);
+}
+
+std::int64_t Account::count_of(const std::string& phase) const {
+  return counts && counts->contains(phase) ? counts->at(phase) : 0;
+}
+
+std::span<const Row> Account::epochs() const {
+  const auto end = std::ranges::upper_bound(epochs_, count_of("epoch"), {}, &Row::epoch);
+  return {epochs_.begin(), end};
+}
+
+void Account::add_sample(const Sample& sample) {
+  if (sample.counts) counts = sample.counts;
+  note_progress(sample);
+  note_epoch(sample);
+  if (sample.peak > (peak ? peak->bytes : 0)) {
+    peak = Peak{sample.peak, sample.time, sample.peak_place.value_or(sample.place)};
+  }
+  gpu_peak = greater(gpu_peak, greater(sample.gpu, sample.gpu_peak));
+  if (sample.rss == 0) return;  // the job is gone, and that is no reading of its size
+  swap_peak = greater(swap_peak, sample.swap);
+  file_peak = greater(file_peak, sample.file);
+  last = sample;
+  Row row = Row::of(sample);
+  if (row.complete) by_epoch.add(static_cast<double>(row.epoch), row);
+  row.peak = sample.peak;
+  by_time.add(row.time, row);
+}
+
+void Account::note_progress(const Sample& sample) {
+  if (sample.steps.value_or(0) > steps.value_or(0)) {
+    if (!last_step) warm_from = sample.time;
+    last_step = sample.time;
+  }
+  if (sample.steps) steps = sample.steps;
+  // With no steps to go by, start-up is over when libraries stop being mapped.
+  const bool mapping = sample.file > file_peak.value_or(0) + MiB;
+  if (!last_step && mapping && sample.time < longest_imports) warm_from = sample.time;
+  if (sample.ended == "epoch") {
+    if (first_epoch_end_) warm_from = *first_epoch_end_;
+    first_epoch_end_ = first_epoch_end_.value_or(sample.time);
+  }
+}
+
+void Account::note_epoch(const Sample& sample) {
+  const auto number = sample.place.epoch;
+  // A pass that looked like an epoch turned out not to be one.
+  while (!epochs_.empty() && epochs_.back().epoch > number) {
+    const Bytes its_peak = epochs_.back().peak;
+    epochs_.pop_back();
+    if (!epochs_.empty()) epochs_.back().peak = std::max(epochs_.back().peak, its_peak);
+  }
+  if (number > 0 && sample.rss > 0) {
+    const bool training = sample.place.phase == "epoch" || sample.ended == "epoch";
+    if (epochs_.empty() || epochs_.back().epoch < number) {
+      if (!epochs_.empty() && (epochs_.back().epoch - 1) % epoch_stride_ != 0) epochs_.pop_back();
+      epochs_.push_back(Row::of(sample));
+    } else if (Row& row = epochs_.back(); training && !row.complete) {
+      const Bytes so_far = row.peak;
+      row = Row::of(sample);
+      row.peak = std::max(row.peak, so_far);
+    }
+  }
+  const auto peak_epoch = sample.peak_place.value_or(sample.place).epoch;
+  const auto row = std::ranges::lower_bound(epochs_, peak_epoch, {}, &Row::epoch);
+  if (row != epochs_.end() && row->epoch == peak_epoch)
+    row->peak = std::max(row->peak, sample.peak);
+
+  if (epochs_.size() > most_epochs_) {
+    epoch_stride_ *= 2;
+    std::erase_if(epochs_, [&](const Row& old) {
+      return old.epoch != number && (old.epoch - 1) % epoch_stride_ != 0;
+    });
+  }
+}
+
+void Account::add_process(const ProcessSample& process) {
+  ProcessSample& known = processes[process.pid];
+  const ProcessSample before = std::exchange(known, process);
+  if (!known.pss && !before.gone) {
+    known.pss = before.pss;
+    known.uss = before.uss;
+  }
+  if (processes.size() > most_processes) {
+    processes.erase(std::ranges::min_element(processes, {}, [](const auto& entry) {
+      return std::pair(!entry.second.gone, entry.second.rss.total());
+    }));
+  }
+}
+
+}  // namespace lowtide

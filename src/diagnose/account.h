@@ -1,0 +1,66 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "diagnose/row.h"
+#include "diagnose/series.h"
+#include "recording/records.h"
+
+namespace lowtide {
+
+struct Peak {
+  Bytes bytes = 0;
+  Seconds time = 0;
+  Place place;
+};
+
+/// What a recording adds up to. The watcher and `lowtide report` fold the same records into one.
+struct Account {
+  /// Past `most_epochs` rows, every second one is dropped.
+  explicit Account(std::size_t most_epochs) : most_epochs_(most_epochs) {}
+
+  void add(const Record& record);
+
+  [[nodiscard]] Seconds duration() const;
+  [[nodiscard]] std::int64_t count_of(const std::string& phase) const;
+
+  /// A row for each epoch that had a step, in order.
+  [[nodiscard]] std::span<const Row> epochs() const;
+
+  Header header;
+  Ending ending;  // `lost` until the recording says otherwise
+  TextMap versions;
+  std::vector<std::string> notices;
+  std::optional<Limit> limit;
+  std::optional<Peak> peak;
+  std::optional<Bytes> gpu_peak;
+  std::optional<Bytes> swap_peak;
+  std::optional<Bytes> file_peak;
+  std::optional<Counts> counts;
+  std::optional<std::int64_t> steps;
+  std::optional<Sample> last;                // while the job still had memory
+  std::map<pid_t, ProcessSample> processes;  // the latest figures of the live and the largest
+  std::map<std::string, GpuSample> gpus;
+
+  Series by_epoch{1};
+  Series by_time{0.25};
+  Seconds warm_from = 0;  // when start-up, or the first of several epochs, was over
+  std::optional<Seconds> last_step;
+
+ private:
+  void add_sample(const Sample& sample);
+  void add_process(const ProcessSample& process);
+  void note_progress(const Sample& sample);
+  void note_epoch(const Sample& sample);
+
+  std::size_t most_epochs_;
+  std::int64_t epoch_stride_ = 1;
+  std::vector<Row> epochs_;
+  std::optional<Seconds> first_epoch_end_;
+};
+
+}  // namespace lowtide

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "recording/records.h"
+
+namespace lowtide {
+
+/// A sample cut down to what tables and trends need, since a long run keeps many.
+struct Row {
+  static Row of(const Sample& sample) {
+    return {.time = sample.time,
+            .epoch = sample.place.epoch,
+            .complete = sample.ended == "epoch",
+            .usage = sample.usage,
+            .peak = sample.usage.total(),
+            .rss = sample.rss,
+            .pss = sample.pss,
+            .swap = sample.swap,
+            .page_cache = sample.page_cache,
+            .heap_used = sample.heap_used,
+            .gpu = sample.gpu};
+  }
+
+  Seconds time = 0;
+  std::int64_t epoch = 0;
+  bool complete = false;  // taken as the epoch's last step ended, so alike from epoch to epoch
+  Usage usage;
+  Bytes peak = 0;  // over all that the row stands for
+  Bytes rss = 0;
+  std::optional<Bytes> pss;
+  std::optional<Bytes> swap;
+  std::optional<Bytes> page_cache;
+  std::optional<Bytes> heap_used;
+  std::optional<Bytes> gpu;
+};
+
+}  // namespace lowtide

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <span>
+
+namespace lowtide {
+
+struct Point {
+  double x = 0;
+  double y = 0;
+};
+
+/// How a series moves, in a way that one step, or a few outliers, cannot sway.
+struct Trend {
+  double rate = 0;      // y per x
+  double rise = 0;      // `rate` over the whole span
+  double noise = 0;     // the standard deviation of a point about the trend
+  bool steady = false;  // it rises in every part of the span, the end included
+};
+
+inline constexpr std::size_t fewest_points = 4;
+
+/// Needs `fewest_points`, with x ascending.
+Trend fit_trend(std::span<const Point> points);
+
+}  // namespace lowtide

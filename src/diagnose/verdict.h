@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "diagnose/account.h"
+#include "diagnose/finding.h"
+#include "diagnose/window.h"
+
+namespace lowtide {
+
+struct Verdict {
+  std::optional<Window> window;   // what was judged; nothing if the run was too short
+  std::vector<Finding> findings;  // the largest problem first
+
+  [[nodiscard]] bool has_problem() const;
+};
+
+Verdict diagnose(const Account& account);
+
+}  // namespace lowtide

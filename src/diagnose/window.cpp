@@ -1,0 +1,68 @@
+#include "diagnose/window.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace lowtide {
+namespace {
+
+constexpr Seconds shortest_timed_window = 2.5;
+constexpr std::size_t fewest_rows_to_halve = 12;
+
+std::optional<Window> over_epochs(const Account& account) {
+  auto rows = account.by_epoch.rows();
+  if (rows.size() <= fewest_points) return std::nullopt;
+  // Epochs that stopped long ago, as before an endless loader, say nothing of the run since.
+  if (rows.back().time < account.last_step.value_or(0) / 2) return std::nullopt;
+  const auto warm_up =
+      std::min(std::max<std::size_t>(2, rows.size() / 5), rows.size() - fewest_points);
+  rows.erase(rows.begin(), rows.begin() + static_cast<std::ptrdiff_t>(warm_up));
+  return Window{.by_epoch = true, .rows = std::move(rows)};
+}
+
+std::optional<Window> over_time(const Account& account) {
+  // What follows training is tear-down, unless it is most of the run.
+  Seconds end = account.last_step.value_or(0);
+  if (end < (account.warm_from + account.duration()) / 2) end = account.duration();
+  const Seconds start = account.warm_from + ((end - account.warm_from) / 10);
+  Window window{.rows = account.by_time.rows()};
+  std::erase_if(window.rows, [&](const Row& row) { return row.time < start || row.time > end; });
+  if (window.rows.size() < 2 * fewest_points) return std::nullopt;
+  if (window.duration() < shortest_timed_window) return std::nullopt;
+  return window;
+}
+
+}  // namespace
+
+std::optional<Window> Window::of(const Account& account) {
+  if (auto window = over_epochs(account)) return window;
+  return over_time(account);
+}
+
+std::optional<Window> Window::second_half() const {
+  if (rows.size() < fewest_rows_to_halve) return std::nullopt;
+  Window half{.by_epoch = by_epoch, .rows = {rows.begin() + (std::ssize(rows) / 2), rows.end()}};
+  if (!by_epoch && half.duration() < 2 * shortest_timed_window) return std::nullopt;
+  return half;
+}
+
+std::optional<Trend> Window::trend(const Measure& measure) const {
+  std::vector<Point> points;
+  for (const auto& row : rows) {
+    if (const auto value = measure(row)) {
+      points.push_back(
+          {by_epoch ? static_cast<double>(row.epoch) : row.time, static_cast<double>(*value)});
+    }
+  }
+  if (points.size() < std::max(fewest_points, rows.size() / 2)) return std::nullopt;
+  return fit_trend(points);
+}
+
+std::string Window::describe() const {
+  if (by_epoch) return fmt::format("epochs {} to {}", rows.front().epoch, rows.back().epoch);
+  return fmt::format("{} to {} into the run", format_duration(rows.front().time),
+                     format_duration(rows.back().time));
+}
+
+}  // namespace lowtide

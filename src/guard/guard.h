@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "recording/records.h"
+
+namespace lowtide {
+
+/// The reasons for which the user allows the job to be ended. With none, it never is.
+struct Bounds {
+  std::optional<std::int64_t> epochs;
+  std::optional<Seconds> duration;
+  std::optional<Bytes> memory;
+
+  [[nodiscard]] bool any() const { return epochs || duration || memory; }
+};
+
+struct Situation {
+  Seconds now = 0;
+  Bytes memory = 0;
+  std::optional<Bytes> headroom;  // to the limit at which the kernel kills
+  bool has_steps = false;         // so the probe can end it from inside, between two of them
+  bool stopping = false;          // the probe is doing that
+  bool trainer_left = false;      // and has done it
+  bool saving = false;            // says the probe
+  bool writing = false;           // seen from outside: something like a checkpoint is open
+};
+
+/// Decides when a job is ended, and how hard. No I/O.
+class Guard {
+ public:
+  enum class Action : std::uint8_t { none, terminate, kill };
+
+  explicit Guard(Bounds bounds) : bounds_(bounds) {}
+
+  Action decide(const Situation& situation);
+
+  [[nodiscard]] const Bounds& bounds() const { return bounds_; }
+
+  /// Whether the job is to end, or will be once `situation` is put to `decide`.
+  [[nodiscard]] bool wants_end(const Situation& situation) const;
+
+  /// Whether the probe should end the job at its next step.
+  [[nodiscard]] bool asks_to_stop() const { return due_since_.has_value(); }
+
+  /// Nothing unless the job ends because of the guard.
+  [[nodiscard]] std::optional<Outcome> outcome() const;
+
+ private:
+  [[nodiscard]] bool is_over_limit(const Situation& situation) const;
+  [[nodiscard]] bool must_wait_for_save(const Situation& situation, Seconds waited) const;
+
+  Bounds bounds_;
+  bool over_limit_ = false;
+  bool stopping_ = false;
+  std::optional<Seconds> due_since_;
+  std::optional<Seconds> last_save_;
+  std::optional<Seconds> terminated_at_;
+};
+
+}  // namespace lowtide

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <vector>
+
+#include "base/file.h"
+#include "base/units.h"
+
+namespace lowtide::host {
+
+struct CgroupLimit {
+  Bytes limit = 0;                  // the lowest among the group and its ancestors
+  std::optional<Bytes> headroom;    // the least at any level, where siblings count too
+  std::optional<Bytes> page_cache;  // of the level that sets `limit`
+};
+
+/// A process's memory cgroup, v1 or v2. It is only ever read.
+class Cgroup {
+ public:
+  /// Nothing if the process has no memory cgroup that is mounted here.
+  static std::optional<Cgroup> of(const fs::path& root, pid_t pid);
+
+  /// Nothing if no level is limited.
+  [[nodiscard]] std::optional<CgroupLimit> read() const;
+
+ private:
+  Cgroup(bool unified, const fs::path& mount, const fs::path& relative);
+
+  bool unified_;
+  std::vector<fs::path> levels_;  // from the mount down to the group itself
+};
+
+}  // namespace lowtide::host

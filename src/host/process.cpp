@@ -1,0 +1,81 @@
+#include "host/process.h"
+
+#include <unistd.h>
+
+#include "base/text.h"
+
+namespace lowtide::host {
+namespace {
+
+constexpr std::uint64_t forked_without_exec = 0x40;  // PF_FORKNOEXEC in linux/sched.h
+
+std::vector<std::string> read_strings(const fs::path& path) {
+  const auto text = read_file(path).value_or("");
+  const auto strings = split(text, std::string_view("\0", 1));
+  return {strings.begin(), strings.end()};
+}
+
+}  // namespace
+
+fs::path process_folder(const fs::path& root, pid_t pid) {
+  return root / "proc" / std::to_string(pid);
+}
+
+std::optional<Identity> read_identity(const fs::path& root, pid_t pid) {
+  const auto stat = read_file(process_folder(root, pid) / "stat");
+  if (!stat) return std::nullopt;
+  // The name may itself hold spaces and parentheses.
+  const auto open = stat->find('(');
+  const auto close = stat->rfind(')');
+  if (close == std::string::npos || open > close) return std::nullopt;
+  const auto fields = split(std::string_view(*stat).substr(close + 1));
+  if (fields.size() < 7) return std::nullopt;
+  const auto parent = parse_integer(fields[1]);
+  const auto flags = parse_integer(fields[6]);
+  if (!parent || !flags) return std::nullopt;
+  return Identity{
+      .name = stat->substr(open + 1, close - open - 1),
+      .parent = static_cast<pid_t>(*parent),
+      .dead = fields[0] == "Z" || fields[0] == "X",
+      .forked = (static_cast<std::uint64_t>(*flags) & forked_without_exec) != 0,
+  };
+}
+
+std::optional<Status> read_status(const fs::path& root, pid_t pid) {
+  const auto text = read_file(process_folder(root, pid) / "status");
+  const auto resident = text ? keyed_number(*text, "VmRSS:") : std::nullopt;
+  if (!text || !resident) return std::nullopt;
+  Status status{.high_water = keyed_number(*text, "VmHWM:"),
+                .swap = keyed_number(*text, "VmSwap:")};
+  const auto anonymous = keyed_number(*text, "RssAnon:");
+  const auto shared = keyed_number(*text, "RssShmem:");
+  const auto file = keyed_number(*text, "RssFile:");
+  // Sandboxes such as gVisor give no split, and their statm calls it all anonymous too.
+  status.rss = anonymous && shared && file ? MemorySplit{*anonymous, *shared, *file}
+                                           : MemorySplit{.anonymous = *resident};
+  return status;
+}
+
+std::vector<std::string> read_command(const fs::path& root, pid_t pid) {
+  return read_strings(process_folder(root, pid) / "cmdline");
+}
+
+std::vector<std::string> read_environment(const fs::path& root, pid_t pid) {
+  return read_strings(process_folder(root, pid) / "environ");
+}
+
+ResidentGauge::ResidentGauge(const fs::path& root, pid_t pid)
+    : statm_(open_for_reading(process_folder(root, pid) / "statm")) {}
+
+std::optional<Resident> ResidentGauge::read() const {
+  static const Bytes page = ::sysconf(_SC_PAGESIZE);
+  const auto text = reread(statm_).value_or("");
+  const auto pages = split(text);
+  if (pages.size() < 3 || pages[0] == "0") return std::nullopt;  // a zombie reads all zeros
+  const auto resident = parse_integer(pages[1]);
+  const auto backed = parse_integer(pages[2]);
+  if (!resident || !backed) return std::nullopt;
+  return Resident{.anonymous = (*resident - *backed) * page, .backed = *backed * page};
+}
+
+}  // namespace lowtide::host

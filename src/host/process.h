@@ -1,0 +1,56 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+#include "base/memory_split.h"
+
+/// Everything here takes the file system's root, so that tests can lay out their own /proc.
+namespace lowtide::host {
+
+struct Identity {
+  std::string name;
+  pid_t parent = 0;
+  bool dead = false;    // a zombie: it has no memory any more
+  bool forked = false;  // forked with no exec since, so it may share its parent's pages
+};
+
+struct Status {
+  MemorySplit rss;
+  std::optional<Bytes> high_water;  // the most that `rss` has ever totalled
+  std::optional<Bytes> swap;
+};
+
+/// The cheapest reading there is. It cannot tell shared memory from file pages.
+struct Resident {
+  Bytes anonymous = 0;
+  Bytes backed = 0;
+};
+
+fs::path process_folder(const fs::path& root, pid_t pid);
+
+/// Each gives nothing once the process is gone.
+std::optional<Identity> read_identity(const fs::path& root, pid_t pid);
+std::optional<Status> read_status(const fs::path& root, pid_t pid);
+std::vector<std::string> read_command(const fs::path& root, pid_t pid);
+std::vector<std::string> read_environment(const fs::path& root, pid_t pid);
+
+/// Holds `statm` open, which makes a reading one system call and ties it to this very process,
+/// whoever gets its pid next.
+class ResidentGauge {
+ public:
+  ResidentGauge(const fs::path& root, pid_t pid);
+
+  /// Nothing once the process has ended.
+  [[nodiscard]] std::optional<Resident> read() const;
+
+ private:
+  Fd statm_;
+};
+
+}  // namespace lowtide::host

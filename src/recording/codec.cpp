@@ -1,0 +1,132 @@
+#include "recording/codec.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "recording/schema.h"
+
+namespace lowtide {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+template <typename T>
+concept Optional = std::same_as<T, std::optional<typename T::value_type>>;
+template <typename T>
+concept Structure = requires(T& value) { schema::fields(value, [](const char*, auto&) {}); };
+
+template <typename T>
+Json as_json(const T& value, Json object = Json::object()) {
+  if constexpr (Optional<T>) {
+    return value ? as_json(*value) : Json();
+  } else if constexpr (std::is_enum_v<T>) {
+    return name_of(value);
+  } else if constexpr (std::is_floating_point_v<T>) {
+    return std::round(value * 1000) / 1000;
+  } else if constexpr (Structure<T>) {
+    schema::fields(value, [&](const char* key, const auto& field) {
+      Json json = as_json(field);
+      if (!json.empty() && json != false) object[key] = std::move(json);
+    });
+    return object;
+  } else {
+    return value;
+  }
+}
+
+/// No number in a recording is negative or vast, so later arithmetic needs no checks.
+template <typename Number>
+Number checked_number(const Json& json) {
+  const auto most =
+      std::min<double>(max_bytes, static_cast<double>(std::numeric_limits<Number>::max()));
+  if (!json.is_number() || json.get<double>() < 0 || json.get<double>() > most) {
+    throw Error("a number is missing or out of range");
+  }
+  return json.get<Number>();
+}
+
+template <typename T>
+void read_json(const Json& json, T& value) {
+  if constexpr (Optional<T>) {
+    read_json(json, value.emplace());
+  } else if constexpr (std::is_enum_v<T>) {
+    constexpr auto names = schema::names(T{});
+    const auto known = std::ranges::find(names, json.get_ref<const std::string&>());
+    value = known == names.end() ? T{} : static_cast<T>(known - names.begin());
+  } else if constexpr (std::is_arithmetic_v<T> && !std::same_as<T, bool>) {
+    value = checked_number<T>(json);
+  } else if constexpr (std::same_as<T, Counts>) {
+    for (const auto& [name, count] : json.get_ref<const Json::object_t&>()) {
+      read_json(count, value[name]);
+    }
+  } else if constexpr (Structure<T>) {
+    const auto& object = json.get_ref<const Json::object_t&>();
+    schema::fields(value, [&](std::string_view key, auto& field) {
+      const auto entry =
+          std::ranges::find_if(object, [&](auto& item) { return item.first == key; });
+      if (entry != object.end() && !entry->second.is_null()) read_json(entry->second, field);
+    });
+  } else {
+    json.get_to(value);
+  }
+}
+
+template <std::size_t index = 0>
+std::optional<Record> to_record(std::string_view type, const Json& json) {
+  if constexpr (index == schema::record_types.size()) {
+    return std::nullopt;
+  } else {
+    if (type != schema::record_types[index]) return to_record<index + 1>(type, json);
+    std::variant_alternative_t<index, Record> record;
+    read_json(json, record);
+    return record;
+  }
+}
+
+std::string to_line(const Json& json) {
+  // Arguments and process names are bytes, not always UTF-8.
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+template <typename Enum>
+std::string_view enum_name(Enum value) {
+  return schema::names(value).at(static_cast<std::size_t>(value));
+}
+
+}  // namespace
+
+std::string encode(const Record& record) {
+  const Json typed = {{"type", schema::record_types.at(record.index())}};
+  return to_line(std::visit([&](const auto& value) { return as_json(value, typed); }, record));
+}
+
+std::string encode(const ProbeReply& reply) {
+  return to_line(as_json(reply));
+}
+
+std::optional<Record> decode(std::string_view line) {
+  const auto json = Json::parse(line, nullptr, false);
+  if (!json.is_object()) throw Error("it is not a JSON object");
+  try {
+    return to_record(json.at("type").get_ref<const std::string&>(), json);
+  } catch (const Json::exception&) {
+    throw Error("a field is missing or has the wrong type");
+  }
+}
+
+std::string_view name_of(Role role) {
+  return enum_name(role);
+}
+std::string_view name_of(LimitSource source) {
+  return enum_name(source);
+}
+std::string_view name_of(Outcome outcome) {
+  return enum_name(outcome);
+}
+
+}  // namespace lowtide

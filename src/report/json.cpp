@@ -1,0 +1,155 @@
+#include "report/json.h"
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <ranges>
+
+#include "recording/codec.h"
+
+namespace lowtide {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int report_format = 1;
+
+template <typename T>
+Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+Json seconds(Seconds time) {
+  return std::round(time * 1000) / 1000;
+}
+
+std::string dump(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+Json describe(const std::optional<MemorySplit>& split) {
+  if (!split) return nullptr;
+  return {{"anonymous_bytes", split->anonymous},
+          {"shared_bytes", split->shared},
+          {"file_bytes", split->file}};
+}
+
+Json describe(const Row& row) {
+  return {{"epoch", row.epoch},
+          {"complete", row.complete},
+          {"seconds", seconds(row.time)},
+          {"trainer_bytes", row.usage.trainer},
+          {"workers_bytes", row.usage.workers},
+          {"other_bytes", row.usage.other},
+          {"shared_bytes", row.usage.shared},
+          {"total_bytes", row.usage.total()},
+          {"peak_bytes", row.peak},
+          {"rss_bytes", row.rss},
+          {"pss_bytes", or_null(row.pss)},
+          {"swap_bytes", or_null(row.swap)},
+          {"file_cache_bytes", or_null(row.page_cache)},
+          {"heap_used_bytes", or_null(row.heap_used)},
+          {"gpu_bytes", or_null(row.gpu)}};
+}
+
+Json describe(const ProcessSample& process) {
+  return {{"pid", process.pid},
+          {"parent", process.parent},
+          {"name", process.name},
+          {"role", name_of(process.role)},
+          {"rss", describe(process.rss)},
+          {"pss", describe(process.pss)},
+          {"uss", describe(process.uss)},
+          {"peak_rss_bytes", or_null(process.high_water)},
+          {"swap_bytes", or_null(process.swap)},
+          {"descriptors", or_null(process.descriptors)},
+          {"gpu_bytes", or_null(process.gpu)}};
+}
+
+Json describe(const Finding& finding) {
+  return {{"cause", finding.cause},
+          {"severity", finding.severity == Severity::problem ? "problem" : "note"},
+          {"confidence", finding.confidence == Confidence::confirmed ? "confirmed" : "likely"},
+          {"bytes", finding.bytes},
+          {"bytes_per_epoch", or_null(finding.bytes_per_epoch)},
+          {"bytes_per_second", or_null(finding.bytes_per_second)},
+          {"seconds_to_limit", finding.time_to_limit ? seconds(*finding.time_to_limit) : Json()},
+          {"rank", nullptr},
+          {"holder", nullptr},
+          {"summary", finding.summary},
+          {"evidence", finding.evidence},
+          {"remedy", finding.remedy}};
+}
+
+Json describe_attempt(const Account& account) {
+  const auto& peak = account.peak;
+  return {{"outcome", name_of(account.ending.outcome)},
+          {"exit_code", or_null(account.ending.exit_code)},
+          {"signal", or_null(account.ending.signal)},
+          {"started", account.header.started},
+          {"seconds", seconds(account.duration())},
+          {"peak_bytes", peak ? Json(peak->bytes) : Json()}};
+}
+
+Json describe_node(const Account& account) {
+  const auto& limit = account.limit;
+  Json node(account.header.system);
+  node.update({{"cpus", account.header.cpus},
+               {"memory_bytes", or_null(account.header.memory)},
+               {"swap_bytes", or_null(account.header.swap)},
+               {"dev_shm_bytes", or_null(account.header.dev_shm)},
+               {"peak_bytes", account.peak ? Json(account.peak->bytes) : Json()},
+               {"limit_bytes", limit ? Json(limit->bytes) : Json()},
+               {"limit_source", limit ? Json(name_of(limit->source)) : Json()},
+               {"gpus", Json::array()}});
+  for (const auto& [uuid, gpu] : account.gpus) {
+    node["gpus"].push_back({{"uuid", uuid},
+                            {"name", gpu.name},
+                            {"total_bytes", or_null(gpu.total)},
+                            {"used_bytes", or_null(gpu.used)},
+                            {"job_bytes", or_null(gpu.job)}});
+  }
+  return node;
+}
+
+/// A row at a time, since a long run has more epochs than are worth holding as JSON.
+template <typename Rows>
+void write_rows(std::ostream& out, const char* name, Rows&& rows) {
+  out << ",\n \"" << name << "\": [";
+  const char* separator = "\n  ";
+  for (const auto& row : rows) out << std::exchange(separator, ",\n  ") << dump(describe(row));
+  out << ']';
+}
+
+}  // namespace
+
+void write_json_report(std::ostream& out, const Account& account, const Verdict& verdict) {
+  const Json attempt = describe_attempt(account);
+  const Json node = describe_node(account);
+  const auto& peak = account.peak;
+  Json summary = attempt;
+  summary.update({{"peak_phase", peak ? or_null(peak->place.phase) : Json()},
+                  {"peak_epoch", peak && peak->place.epoch > 0 ? Json(peak->place.epoch) : Json()},
+                  {"limit_bytes", node["limit_bytes"]},
+                  {"limit_source", node["limit_source"]},
+                  {"gpu_peak_bytes", or_null(account.gpu_peak)},
+                  {"swap_peak_bytes", or_null(account.swap_peak)},
+                  {"file_peak_bytes", or_null(account.file_peak)},
+                  {"phase_counts", or_null(account.counts)},
+                  {"steps", or_null(account.steps)},
+                  {"command", account.header.command},
+                  {"versions", account.versions},
+                  {"settings", account.header.settings},
+                  {"notices", account.notices},
+                  {"attempts", Json::array({attempt})},
+                  {"nodes", Json::array({node})}});
+  summary["versions"]["lowtide"] = account.header.lowtide;
+
+  out << "{\"format\": " << report_format;
+  for (const auto& [key, value] : summary.items()) out << ",\n \"" << key << "\": " << dump(value);
+  write_rows(out, "findings", verdict.findings);
+  write_rows(out, "epochs", account.epochs());
+  write_rows(out, "processes", std::views::values(account.processes));
+  out << "}\n";
+}
+
+}  // namespace lowtide

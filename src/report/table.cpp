@@ -1,0 +1,87 @@
+#include "report/table.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <span>
+
+namespace lowtide {
+namespace {
+
+constexpr std::size_t most_rows = 8;
+
+struct Column {
+  const char* title;
+  std::optional<Bytes> (*value)(const Row&);
+  Bytes shown_from = 0;  // left out unless some row has this much
+};
+
+constexpr std::array columns{
+    Column{"trainer", [](const Row& row) { return std::optional(row.usage.trainer); }},
+    Column{"workers", [](const Row& row) { return std::optional(row.usage.workers); }},
+    Column{"other", [](const Row& row) { return std::optional(row.usage.other); }, MiB},
+    Column{"shared", [](const Row& row) { return std::optional(row.usage.shared); }},
+    Column{"total", [](const Row& row) { return std::optional(row.usage.total()); }},
+    Column{"peak", [](const Row& row) { return std::optional(row.peak); }},
+    Column{"swap", [](const Row& row) { return row.swap; }, MiB},
+    Column{"file cache", [](const Row& row) { return row.page_cache; }},
+    Column{"GPU", [](const Row& row) { return row.gpu; }},
+    Column{"sum RSS", [](const Row& row) { return std::optional(row.rss); }},
+    Column{"PSS", [](const Row& row) { return row.pss; }},
+};
+
+/// Evenly spaced rows, the first and the last among them.
+std::vector<Row> thinned(std::span<const Row> rows) {
+  if (rows.size() <= most_rows) return {rows.begin(), rows.end()};
+  std::vector<Row> kept;
+  for (std::size_t at = 0; at < most_rows; ++at) {
+    kept.push_back(rows[at * (rows.size() - 1) / (most_rows - 1)]);
+  }
+  return kept;
+}
+
+/// Appends right-aligned `cells` to `lines`.
+void add_column(std::vector<std::string>& lines, const std::vector<std::string>& cells) {
+  const auto width = std::ranges::max(cells, {}, &std::string::size).size();
+  for (std::size_t at = 0; at < lines.size(); ++at) {
+    lines[at] += fmt::format("{}{:>{}}", lines[at].empty() ? "" : "  ", cells[at], width);
+  }
+}
+
+}  // namespace
+
+std::string memory_table(const Account& account) {
+  const bool by_epoch = !account.epochs().empty();
+  const auto rows = by_epoch ? thinned(account.epochs()) : thinned(account.by_time.rows());
+  if (rows.empty()) return {};
+
+  std::vector<std::string> lines(rows.size() + 1);
+  std::vector<std::string> labels{by_epoch ? "epoch" : "time"};
+  for (const auto& row : rows) {
+    labels.push_back(by_epoch ? fmt::format("{}{}", row.complete ? "" : "*", row.epoch)
+                              : format_duration(row.time));
+  }
+  add_column(lines, labels);
+  for (const auto& column : columns) {
+    std::vector<std::string> cells{column.title};
+    Bytes most = 0;
+    for (const auto& row : rows) {
+      const auto value = column.value(row);
+      cells.push_back(value ? std::to_string((*value + (MiB / 2)) / MiB) : "-");
+      most = std::max(most, value.value_or(0));
+    }
+    if (most >= column.shown_from) add_column(lines, cells);
+  }
+
+  std::string table = by_epoch ? "MiB at the end of each epoch" : "MiB over time";
+  if (const auto all = account.count_of("epoch"); all > std::ssize(rows)) {
+    table += fmt::format(", for {} of {}", rows.size(), all);
+  }
+  if (by_epoch && !std::ranges::all_of(rows, &Row::complete)) table += " (* as last seen)";
+  table += ":\n";
+  for (const auto& line : lines) table += line + '\n';
+  return table;
+}
+
+}  // namespace lowtide

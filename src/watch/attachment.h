@@ -1,0 +1,26 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include "watch/journal.h"
+#include "watch/signals.h"
+
+namespace lowtide {
+
+/// A job that is already running, watched from outside.
+class Attachment {
+ public:
+  /// Create it before any thread. Throws Error if there is no such process.
+  explicit Attachment(pid_t pid);
+
+  /// Returns when the whole tree has ended or we are told to leave, with the journal closed.
+  void watch(Journal& journal);
+
+ private:
+  bool is_told_to_leave();
+
+  pid_t pid_;
+  Signals signals_;
+};
+
+}  // namespace lowtide

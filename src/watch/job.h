@@ -1,0 +1,53 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "recording/records.h"
+#include "watch/signals.h"
+#include "watch/witness.h"
+
+namespace lowtide {
+
+/// The command could not be started.
+class LaunchError : public SystemError {
+ public:
+  using SystemError::SystemError;
+};
+
+/// The job's first process. It runs as our child in our process group, with our descriptors, so the
+/// terminal and the shell treat it as they would without lowtide.
+class Job {
+ public:
+  /// Create it before any thread. Throws LaunchError.
+  Job(Signals& signals, const std::vector<std::string>& command,
+      const std::vector<std::string>& environment);
+
+  [[nodiscard]] pid_t pid() const { return pid_; }
+  [[nodiscard]] pid_t witness() const { return witness_.pid(); }
+
+  /// Passes on signals that missed the job, stops when it stops, and reaps it and its orphans.
+  void attend();
+
+  /// Nothing while it runs.
+  [[nodiscard]] const std::optional<Ending>& ending() const { return ending_; }
+
+  /// Whether Ctrl-C ended it.
+  [[nodiscard]] bool was_interrupted() const;
+
+ private:
+  void relay(const signalfd_siginfo& signal);
+  void reap();
+
+  Signals& signals_;
+  Witness witness_;
+  pid_t pid_ = 0;
+  std::optional<Ending> ending_;
+  bool is_stopped_ = false;
+  std::optional<int> stop_request_;
+  bool saw_ctrl_c_ = false;
+};
+
+}  // namespace lowtide

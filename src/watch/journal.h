@@ -1,0 +1,46 @@
+#pragma once
+
+#include <functional>
+#include <set>
+#include <string>
+
+#include "base/clock.h"
+#include "diagnose/account.h"
+#include "recording/recorder.h"
+#include "recording/writer.h"
+
+namespace lowtide {
+
+/// Where all that the watcher learns goes: into the recording, and into the account that the
+/// closing report is made from. The account is whole even if the disk is not.
+class Journal {
+ public:
+  using Say = std::function<void(const std::string&)>;
+
+  /// With an empty `file`, nothing is written to disk.
+  Journal(Fd file, Say say);
+
+  [[nodiscard]] Seconds now() const { return clock_.elapsed(); }
+  [[nodiscard]] Recorder& recorder() { return recorder_; }
+  [[nodiscard]] const Account& account() const { return account_; }
+
+  /// Tells the user and the recording, the first time only.
+  void notice(const std::string& text);
+
+  /// Records those that are new.
+  void note_versions(const TextMap& versions);
+
+  void check_disk();
+  void close(Ending ending);
+
+ private:
+  Stopwatch clock_ = Stopwatch::wall();
+  Say say_;
+  std::optional<RecordingWriter> writer_;
+  Account account_{1024};
+  Recorder recorder_;
+  std::set<std::string> said_;
+  std::set<std::pair<std::string, std::string>> versions_;
+};
+
+}  // namespace lowtide

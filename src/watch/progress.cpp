@@ -1,0 +1,88 @@
+#include "watch/progress.h"
+
+#include <algorithm>
+#include <tuple>
+
+namespace lowtide {
+namespace {
+
+constexpr std::size_t most_phase_names = 64;
+
+std::int64_t epochs_in(const Counts& counts) {
+  const auto found = counts.find("epoch");
+  return found == counts.end() ? 0 : found->second;
+}
+
+}  // namespace
+
+void Progress::Tally::add(const ProbeMessage& message) {
+  steps += message.steps;
+  for (const auto& [name, count] : message.counts) {
+    if (counts.size() < most_phase_names || counts.contains(name)) counts[name] += count;
+  }
+}
+
+void Progress::update(const ProbeMessage& message) {
+  if (message.event == "start") retire(message.pid);  // exec keeps the pid
+  live_[message.pid] = message;
+}
+
+void Progress::retire(pid_t pid) {
+  if (const auto gone = live_.extract(pid)) {
+    retired_[gone.mapped().rank.value_or(0)].add(gone.mapped());
+  }
+}
+
+const ProbeMessage* Progress::lead() const {
+  const auto best = std::ranges::max_element(live_, {}, [](const auto& entry) {
+    const ProbeMessage& message = entry.second;
+    return std::tuple(message.role == Role::trainer && message.event != "exit",
+                      -message.rank.value_or(0), message.phase.has_value(), message.time);
+  });
+  return best == live_.end() ? nullptr : &best->second;
+}
+
+Place Progress::place() const {
+  const ProbeMessage* leader = lead();
+  if (leader == nullptr || (leader->role != Role::trainer && !leader->phase)) {
+    return {.epoch = epochs_in(counts())};
+  }
+  // The leader's own rank, not the furthest: another rank may have begun the next epoch already.
+  const auto epochs = epochs_beside(*leader) + epochs_in(leader->counts);
+  return {.phase = leader->phase, .epoch = epochs + std::int64_t{leader->epoch_opening}};
+}
+
+std::int64_t Progress::epochs_beside(const ProbeMessage& message) const {
+  return epochs_in(by_rank()[message.rank.value_or(0)].counts) - epochs_in(message.counts);
+}
+
+std::optional<Bytes> Progress::sum(std::optional<Bytes> ProbeMessage::* figure) const {
+  std::optional<Bytes> total;
+  for (const auto& [pid, message] : live_) {
+    if (message.role == Role::trainer) total = plus(total, message.*figure);
+  }
+  return total;
+}
+
+bool Progress::any(bool ProbeMessage::* flag) const {
+  return std::ranges::any_of(live_, [&](const auto& entry) { return entry.second.*flag; });
+}
+
+std::map<std::int64_t, Progress::Tally> Progress::by_rank() const {
+  auto ranks = retired_;
+  for (const auto& [pid, message] : live_) ranks[message.rank.value_or(0)].add(message);
+  return ranks;
+}
+
+Progress::Tally Progress::merged() const {
+  Tally most{.counts = {{"epoch", 0}, {"validation", 0}, {"save", 0}, {"load", 0}}};
+  for (const auto& [rank, tally] : by_rank()) {
+    most.steps = std::max(most.steps, tally.steps);
+    for (const auto& [name, count] : tally.counts) {
+      most.counts[name] = std::max(most.counts[name], count);
+    }
+  }
+  return most;
+}
+
+}  // namespace lowtide

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "watch/progress.h"
+#include "watch/tree.h"
+
+namespace lowtide {
+
+/// Takes each probe's word. Without one, a worker is known by the name that torch gives it, and a
+/// trainer by having workers or, failing that, by being the largest process.
+void assign_roles(Members& members, const Progress& progress);
+
+}  // namespace lowtide

@@ -1,0 +1,314 @@
+#include "watch/sampler.h"
+
+#include <algorithm>
+
+#include "base/clock.h"
+#include "recording/secrets.h"
+#include "watch/roles.h"
+
+namespace lowtide {
+namespace {
+
+constexpr Seconds tick_interval = 0.05;  // two readings within any spike of 100 ms
+constexpr Seconds sweep_interval = 1;
+constexpr Seconds snapshot_interval = 60;
+constexpr std::size_t most_awaiting_survey = 64;
+
+/// Short at first, so that a job of a few milliseconds is measured too.
+Seconds interval_at(Seconds now, Seconds usual) {
+  return std::clamp(now / 4, usual / 25, usual);
+}
+
+template <typename Work>
+void within(Budget& budget, Seconds now, Work work) {
+  if (!budget.allows(0, now)) return;
+  const auto stopwatch = Stopwatch::cpu();
+  work();
+  budget.spend(stopwatch.elapsed(), now);
+}
+
+ProcessSample describe(pid_t pid, const Member& member, Seconds now) {
+  return {.time = now,
+          .pid = pid,
+          .parent = member.identity.parent,
+          .name = member.identity.name,
+          .role = member.role,
+          .rss = member.status.rss,
+          .high_water = member.status.high_water > 0 ? member.status.high_water : std::nullopt,
+          .swap = member.status.swap,
+          .descriptors = member.descriptors,
+          .gpu = member.gpu};
+}
+
+}  // namespace
+
+Sampler::Sampler(const fs::path& root, Tree tree, pid_t job, std::optional<Bytes> budget,
+                 Journal& journal)
+    : root_(root),
+      journal_(journal),
+      tree_(std::move(tree)),
+      surroundings_(root, job, budget, journal) {}
+
+Seconds Sampler::advance() {
+  const Seconds now = journal_.now();
+  if (now >= next_tick_) {
+    next_tick_ = now + interval_at(now, tick_interval);
+    within(ticks_, now, [this] { tick(); });
+    if (now >= next_sweep_) {
+      next_sweep_ = now + interval_at(now, sweep_interval);
+      within(sweeps_, now, [this] { sweep(); });
+    }
+    begin_survey_if_wanted(false);
+    if (now >= next_sample_) {
+      next_sample_ = now + std::min(Recorder::heartbeat(now), sweep_interval);
+      submit(take_sample(), Recorder::Reason::routine);
+    }
+  }
+  if (survey_) advance_survey();
+  return survey_ ? 0 : next_tick_ - journal_.now();
+}
+
+bool Sampler::hear(ProbeMessage message) {
+  if (!tree_.members().contains(message.pid)) look_for_processes();
+  if (!tree_.members().contains(message.pid)) return false;
+  message.time = journal_.now();
+  journal_.note_versions(std::exchange(message.versions, {}));
+  if (message.path) message.path = mask_secrets(*message.path);
+  if (message.fault) journal_.notice("the probe switched itself off: " + *message.fault);
+
+  const bool is_mark =
+      message.role != Role::worker && (message.event == "mark" || message.event == "exit");
+  if (is_mark) {  // measured first: all until now belongs to the phase that is ending
+    tick();
+    read_high_water_marks();
+  }
+  progress_.update(message);
+  journal_.recorder().offer_detail(message, message.time);
+  assign_roles(tree_.members(), progress_);
+  if (is_mark) {
+    const ProbeMessage* lead = progress_.lead();
+    const bool leads = lead != nullptr && lead->pid == message.pid;
+    const bool epoch_ended = leads && message.ended == "epoch";
+    if (epoch_ended) within(scans_, message.time, [this] { scan_descriptors(); });
+    if (leads && message.ended) begin_survey_if_wanted(true);
+    Sample sample = take_sample();
+    if (leads) sample.ended = message.ended;
+    submit(std::move(sample), Recorder::Reason::mark);
+  }
+  place_ = progress_.place();
+  return true;
+}
+
+void Sampler::finish() {
+  while (survey_) advance_survey();
+  tick();
+  if (!tree_.members().empty()) record_processes({});
+  submit(take_sample(), Recorder::Reason::last);
+}
+
+Usage Sampler::usage() const {
+  Usage usage{.shared = shared_.estimate(tree_.members(), surroundings_.memory().shared)};
+  for (const auto& [pid, member] : tree_.members()) {
+    switch (member.role) {
+      case Role::trainer:
+        usage.trainer += member.own_anonymous();
+        break;
+      case Role::worker:
+        usage.workers += member.own_anonymous();
+        break;
+      case Role::other:
+        usage.other += member.own_anonymous();
+        break;
+    }
+  }
+  return usage;
+}
+
+void Sampler::tick() {
+  const Seconds now = journal_.now();
+  const auto newest = surroundings_.machine().newest_pid();
+  if (!newest || newest != newest_pid_) {
+    within(searches_, now, [&] {
+      newest_pid_ = newest;
+      look_for_processes();
+    });
+  }
+  for (const auto& [pid, member] : tree_.refresh()) {
+    ProcessSample last = describe(pid, member, now);
+    last.gone = true;
+    journal_.recorder().offer_detail(last, now);
+    progress_.retire(pid);
+    place_ = progress_.place();
+  }
+  surroundings_.refresh();
+  if (shared_.is_stale(surroundings_.memory().shared)) {
+    within(scans_, now, [this] { scan_descriptors(); });
+  }
+  const Bytes total = usage().total();
+  tree_.note_total(total);
+  note_level(total);
+}
+
+void Sampler::sweep() {
+  const Seconds now = journal_.now();
+  newest_pid_.reset();  // a pid is taken a moment before its process is listed, so look again
+  read_high_water_marks();
+  assign_roles(tree_.members(), progress_);
+  scan_descriptors();
+  surroundings_.refresh_fully(tree_.members());
+  journal_.check_disk();
+  if (now >= next_snapshot_) record_processes({});
+  for (auto& [pid, member] : tree_.members()) {
+    if (!std::exchange(member.announced, true)) {
+      journal_.recorder().offer_detail(describe(pid, member, now), now);
+    }
+  }
+}
+
+void Sampler::look_for_processes() {
+  tree_.discover(journal_.now());
+  assign_roles(tree_.members(), progress_);
+}
+
+void Sampler::scan_descriptors() {
+  if (!shared_.scan(root_, tree_.members(), surroundings_.memory().shared)) {
+    journal_.notice(
+        "no permission to list some processes' descriptors, so their unread batches are missed");
+  }
+}
+
+void Sampler::read_high_water_marks() {
+  if (const auto spike = tree_.refresh_fully()) note_level(*spike);
+  tree_.note_total(usage().total());
+}
+
+void Sampler::note_level(Bytes total) {
+  if (total <= peak_) return;
+  peak_ = total;
+  peak_place_ = place_;
+}
+
+SurveyPlanner::Evidence Sampler::evidence(bool at_boundary) const {
+  const auto& memory = surroundings_.memory();
+  SurveyPlanner::Evidence evidence{.now = journal_.now(),
+                                   .at_boundary = at_boundary,
+                                   .estimate = usage().total(),
+                                   .on_machine = plus(memory.anonymous, memory.shared)};
+  for (const auto& [pid, member] : tree_.members()) {
+    evidence.resident += member.status.rss.total();
+    evidence.may_be_off |= member.identity.forked || member.status.rss.shared > MiB;
+  }
+  return evidence;
+}
+
+void Sampler::begin_survey_if_wanted(bool at_boundary) {
+  if (!survey_ && planner_.wants_survey(evidence(at_boundary))) begin_survey();
+}
+
+void Sampler::begin_survey() {
+  scan_descriptors();
+  survey_.emplace(root_, tree_, shared_.held());
+}
+
+void Sampler::survey_now() {
+  while (survey_) advance_survey();
+  look_for_processes();
+  begin_survey();
+  while (survey_) advance_survey();
+}
+
+void Sampler::advance_survey() {
+  if (!survey_ || (survey_->is_consistent(tree_) && !survey_->advance())) return;
+  const Survey survey = *std::exchange(survey_, std::nullopt);
+  if (survey.failure()) {
+    journal_.notice(*survey.failure() +
+                    "; PSS is missing there, and pages copied after a fork too");
+  }
+  look_for_processes();
+  tick();
+
+  const Usage before = usage();
+  std::optional<Bytes> correction;
+  if (survey.is_consistent(tree_)) {
+    tree_.calibrate(survey.footprints());
+    shared_.set_unheld(survey.unheld_shared());
+    has_pss_ = has_pss_ || !survey.footprints().empty();
+    correction = usage().total() - before.total();
+    note_level(usage().total());
+    record_processes(survey.footprints());
+  }
+  planner_.note_survey(evidence(false), survey.cost(), correction);
+
+  const Usage after = usage();
+  for (auto& [sample, reason] : std::exchange(awaiting_survey_, {})) {
+    const Bytes uncorrected = sample.usage.total();
+    for (const auto part : {&Usage::trainer, &Usage::workers, &Usage::other, &Usage::shared}) {
+      sample.usage.*part = std::max<Bytes>(sample.usage.*part + after.*part - before.*part, 0);
+    }
+    if (sample.pss) *sample.pss += sample.usage.total() - uncorrected;
+    sample.peak = std::max(sample.peak, sample.usage.total());
+    journal_.recorder().offer(std::move(sample), reason);
+  }
+}
+
+Sample Sampler::take_sample() {
+  Sample sample{.time = journal_.now(), .place = place_, .usage = usage()};
+  note_level(sample.usage.total());
+  sample.peak = std::exchange(peak_, 0);
+  sample.peak_place = peak_place_;
+
+  Bytes mapped_shared = 0;
+  for (const auto& [pid, member] : tree_.members()) {
+    const MemorySplit& rss = member.status.rss;
+    sample.rss += rss.total();
+    sample.file += std::max<Bytes>(rss.file - member.file_elsewhere, 0);
+    sample.swap = plus(sample.swap, member.status.swap);
+    mapped_shared += rss.shared;
+  }
+  const Bytes unmapped = std::max<Bytes>(sample.usage.shared - mapped_shared, 0);
+  if (has_pss_) sample.pss = sample.usage.total() - unmapped + sample.file;
+
+  surroundings_.describe(sample);
+  if (progress_.is_known()) {
+    sample.steps = progress_.steps();
+    sample.counts = progress_.counts();
+    sample.heap_used = progress_.sum(&ProbeMessage::heap_used);
+    sample.heap_free = progress_.sum(&ProbeMessage::heap_free);
+    sample.gpu_peak = progress_.sum(&ProbeMessage::gpu_peak_reserved);
+    if (!sample.gpu) sample.gpu = progress_.sum(&ProbeMessage::gpu_reserved);
+  }
+  return sample;
+}
+
+/// A sample taken during a survey waits for its correction, so that the job does not have to.
+void Sampler::submit(Sample sample, Recorder::Reason reason) {
+  if (!survey_) {
+    journal_.recorder().offer(std::move(sample), reason);
+    return;
+  }
+  awaiting_survey_.emplace_back(std::move(sample), reason);
+  const Seconds waited = journal_.now() - awaiting_survey_.front().first.time;
+  if (awaiting_survey_.size() < most_awaiting_survey && waited < sweep_interval) return;
+  for (auto& [waiting, its_reason] : std::exchange(awaiting_survey_, {})) {
+    journal_.recorder().offer(std::move(waiting), its_reason);
+  }
+}
+
+void Sampler::record_processes(const std::map<pid_t, host::Footprint>& footprints) {
+  const Seconds now = journal_.now();
+  next_snapshot_ = now + std::clamp(now / 4, sweep_interval, snapshot_interval);
+  std::vector<Record> records(surroundings_.gpus().begin(), surroundings_.gpus().end());
+  for (auto& [pid, member] : tree_.members()) {
+    ProcessSample process = describe(pid, member, now);
+    if (const auto found = footprints.find(pid); found != footprints.end()) {
+      process.rss = found->second.rss;
+      process.pss = found->second.pss;
+      process.uss = found->second.uss;
+    }
+    member.announced = true;
+    records.emplace_back(std::move(process));
+  }
+  journal_.recorder().offer_snapshot(records, now);
+}
+
+}  // namespace lowtide

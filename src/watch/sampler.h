@@ -1,0 +1,87 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "base/budget.h"
+#include "watch/journal.h"
+#include "watch/progress.h"
+#include "watch/shared_memory.h"
+#include "watch/surroundings.h"
+#include "watch/survey.h"
+#include "watch/survey_planner.h"
+#include "watch/tree.h"
+
+namespace lowtide {
+
+/// Measures the job at three speeds, each within its own share of a core: a tick reads one counter
+/// per process, a sweep reads the rest and the surroundings, and a survey reads page tables.
+class Sampler {
+ public:
+  Sampler(const fs::path& root, Tree tree, pid_t job, std::optional<Bytes> budget,
+          Journal& journal);
+
+  /// Does whatever is due, and returns the time until more is.
+  Seconds advance();
+
+  /// Takes in a probe's message, and samples the moment that it marks. False if the sender is not
+  /// part of the job.
+  bool hear(ProbeMessage message);
+
+  /// Makes the total exact, whatever that costs.
+  void survey_now();
+
+  void finish();
+
+  [[nodiscard]] bool is_surveying() const { return survey_.has_value(); }
+  [[nodiscard]] Usage usage() const;
+  [[nodiscard]] const Tree& tree() const { return tree_; }
+  [[nodiscard]] const Progress& progress() const { return progress_; }
+  [[nodiscard]] const Surroundings& surroundings() const { return surroundings_; }
+
+ private:
+  void tick();
+  void sweep();
+  void look_for_processes();
+  void scan_descriptors();
+  void read_high_water_marks();
+  void note_level(Bytes total);
+
+  void begin_survey_if_wanted(bool at_boundary);
+  void begin_survey();
+  void advance_survey();
+  [[nodiscard]] SurveyPlanner::Evidence evidence(bool at_boundary) const;
+
+  Sample take_sample();
+  void submit(Sample sample, Recorder::Reason reason);
+  void record_processes(const std::map<pid_t, host::Footprint>& footprints);
+
+  fs::path root_;
+  Journal& journal_;
+  Tree tree_;
+  Surroundings surroundings_;
+  SharedMemory shared_;
+  Progress progress_;
+  Place place_;
+
+  SurveyPlanner planner_;
+  std::optional<Survey> survey_;
+  bool has_pss_ = false;
+  std::vector<std::pair<Sample, Recorder::Reason>> awaiting_survey_;
+
+  Bytes peak_ = 0;  // since the last sample
+  Place peak_place_;
+  std::optional<std::int64_t> newest_pid_;
+
+  // Processor seconds per second, and what may be spent at once.
+  Budget ticks_{0.004, 0.05};
+  Budget sweeps_{0.001, 0.05};
+  Budget searches_{0.001, 0.1};
+  Budget scans_{0.001, 0.1};
+  Seconds next_tick_ = 0;
+  Seconds next_sweep_ = 0;
+  Seconds next_sample_ = 0;
+  Seconds next_snapshot_ = 0;
+};
+
+}  // namespace lowtide

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+
+#include "host/descriptors.h"
+#include "watch/tree.h"
+
+namespace lowtide {
+
+/// Counts the tree's shared memory, each page once. Segments that are held open are measured
+/// through their descriptors, and the rest by surveys of the page tables.
+class SharedMemory {
+ public:
+  /// Also sets each member's descriptor count. False if some process could not be read.
+  bool scan(const fs::path& root, Members& members, std::optional<Bytes> on_machine);
+
+  void set_unheld(Bytes bytes) { unheld_ = bytes; }
+
+  /// `on_machine` is all shared memory on the machine, which is cheap to read at any moment.
+  [[nodiscard]] Bytes estimate(const Members& members, std::optional<Bytes> on_machine) const;
+  [[nodiscard]] bool is_stale(std::optional<Bytes> on_machine) const;
+
+  [[nodiscard]] const host::Segments& held() const { return segments_; }
+
+ private:
+  [[nodiscard]] Bytes change(std::optional<Bytes> on_machine) const;
+
+  host::Segments segments_;
+  Bytes held_ = 0;
+  Bytes unheld_ = 0;
+  std::optional<Bytes> on_machine_at_scan_;
+};
+
+}  // namespace lowtide

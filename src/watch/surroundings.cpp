@@ -1,0 +1,86 @@
+#include "watch/surroundings.h"
+
+#include <fmt/format.h>
+
+#include "base/error.h"
+
+namespace lowtide {
+
+Surroundings::Surroundings(const fs::path& root, pid_t job, std::optional<Bytes> budget,
+                           Journal& journal)
+    : journal_(journal), machine_(root), cgroup_(host::Cgroup::of(root, job)), budget_(budget) {
+  refresh();
+  if (!memory_.available)
+    journal_.notice("/proc/meminfo does not say how much memory is available");
+  if (!machine_.pressure()) journal_.notice("this kernel does not report memory pressure");
+  if (!cgroup_)
+    journal_.notice("no memory cgroup is visible, so a container's limit would be missed");
+  try {
+    journal_.note_versions({{"nvidia-driver", nvml_.emplace().driver_version()}});
+  } catch (const Error& error) {
+    journal_.notice(
+        fmt::format("{}, so GPU memory is known only where torch reports it", error.what()));
+  }
+}
+
+void Surroundings::refresh_fully(Members& members) {
+  pressure_ = machine_.pressure();
+  dev_shm_ = machine_.dev_shm();
+  if (cgroup_) cgroup_limit_ = cgroup_->read();
+  if (cgroup_limit_ && memory_.total && cgroup_limit_->limit >= *memory_.total)
+    cgroup_limit_.reset();
+  record_limit();
+  read_gpus(members);
+}
+
+void Surroundings::record_limit() {
+  std::optional<Limit> lowest;
+  const auto consider = [&](std::optional<Bytes> bytes, LimitSource source) {
+    if (bytes && (!lowest || *bytes < lowest->bytes))
+      lowest = Limit{journal_.now(), *bytes, source};
+  };
+  consider(budget_, LimitSource::flag);
+  if (cgroup_limit_) consider(cgroup_limit_->limit, LimitSource::cgroup);
+  consider(memory_.total, LimitSource::machine);
+  const auto& known = journal_.account().limit;
+  if (lowest && (!known || known->bytes != lowest->bytes)) journal_.recorder().write(*lowest);
+}
+
+void Surroundings::read_gpus(Members& members) {
+  if (!nvml_) return;
+  gpus_.clear();
+  for (auto& [pid, member] : members) member.gpu.reset();
+  for (const auto& reading : nvml_->read()) {
+    GpuSample gpu{journal_.now(), reading.uuid, reading.name, reading.total, reading.used};
+    for (const auto& [pid, used] : reading.by_process) {
+      const auto member = members.find(pid);
+      if (member == members.end()) continue;
+      member->second.gpu = plus(member->second.gpu, used);
+      gpu.job = plus(gpu.job, used);
+    }
+    gpus_.push_back(std::move(gpu));
+  }
+}
+
+std::optional<Bytes> Surroundings::headroom() const {
+  return lesser(memory_.available, cgroup_limit_ ? cgroup_limit_->headroom : std::nullopt);
+}
+
+void Surroundings::describe(Sample& sample) const {
+  sample.available = memory_.available;
+  sample.headroom = headroom();
+  if (budget_) {
+    sample.headroom = lesser(sample.headroom, std::max<Bytes>(*budget_ - sample.usage.total(), 0));
+  }
+  if (sample.headroom == sample.available) sample.headroom.reset();
+  // In a limited container, the machine's cache is mostly other people's.
+  sample.page_cache = cgroup_limit_ ? cgroup_limit_->page_cache : memory_.page_cache;
+  if (dev_shm_) sample.dev_shm = dev_shm_->used;
+  if (pressure_) {
+    sample.pressure_some = pressure_->some;
+    sample.pressure_full = pressure_->full;
+  }
+  for (const auto& gpu : gpus_) sample.gpu = plus(sample.gpu, gpu.job);
+}
+
+}  // namespace lowtide

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "host/cgroup.h"
+#include "host/machine.h"
+#include "host/nvml.h"
+#include "watch/journal.h"
+#include "watch/tree.h"
+
+namespace lowtide {
+
+/// What is around the job: the machine, its limits and its GPUs.
+class Surroundings {
+ public:
+  Surroundings(const fs::path& root, pid_t job, std::optional<Bytes> budget, Journal& journal);
+
+  /// Cheap enough for every tick.
+  void refresh() { memory_ = machine_.memory(); }
+
+  /// Also records the limit if it changed, and sets each member's GPU memory.
+  void refresh_fully(Members& members);
+
+  /// Fills in all but the tree's own figures, which must be there already.
+  void describe(Sample& sample) const;
+
+  /// How much more can be used before the kernel kills.
+  [[nodiscard]] std::optional<Bytes> headroom() const;
+
+  [[nodiscard]] const host::Machine& machine() const { return machine_; }
+  [[nodiscard]] const host::MachineMemory& memory() const { return memory_; }
+  [[nodiscard]] const std::vector<GpuSample>& gpus() const { return gpus_; }
+
+ private:
+  void record_limit();
+  void read_gpus(Members& members);
+
+  Journal& journal_;
+  host::Machine machine_;
+  std::optional<host::Cgroup> cgroup_;
+  std::optional<host::Nvml> nvml_;
+  std::optional<Bytes> budget_;
+
+  host::MachineMemory memory_;
+  std::optional<host::CgroupLimit> cgroup_limit_;
+  std::optional<host::Pressure> pressure_;
+  std::optional<host::Capacity> dev_shm_;
+  std::vector<GpuSample> gpus_;
+};
+
+}  // namespace lowtide

@@ -1,0 +1,54 @@
+#include "watch/survey_planner.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
+
+namespace lowtide {
+namespace {
+
+constexpr Seconds first_routine_survey = 0.5;
+constexpr Seconds routine_at_boundaries = 2;
+constexpr Seconds routine_otherwise = 30;
+
+Bytes tolerance(Bytes estimate) {
+  return std::max(16 * MiB, estimate / 100);
+}
+
+}  // namespace
+
+// Copy-on-write moves no process's RSS, but it does move the machine's count of anonymous pages.
+bool SurveyPlanner::has_drifted(const Evidence& evidence) const {
+  if (!evidence.may_be_off || !evidence.on_machine || !elsewhere_) return false;
+  const Bytes drift = std::abs(*evidence.on_machine - evidence.estimate - *elsewhere_);
+  return drift > tolerance(evidence.estimate) * (evidence.at_boundary ? 1 : 3);
+}
+
+bool SurveyPlanner::wants_survey(const Evidence& evidence) {
+  if (!elsewhere_ && evidence.on_machine) elsewhere_ = *evidence.on_machine - evidence.estimate;
+  const Seconds now = evidence.now;
+  const Seconds cost = cost_per_byte_ * static_cast<double>(evidence.resident);
+  const Seconds since = now - last_.value_or(0);
+  const Seconds pause = std::max(pause_, evidence.at_boundary ? 0 : 0.25);
+  correcting_ = has_drifted(evidence) && since >= pause && corrective_.allows(cost, now);
+  if (correcting_) return true;
+
+  // Early on, a job changes fast and may soon be over, so the gap starts short and doubles.
+  const Seconds gap = std::clamp(last_.value_or(0), first_routine_survey,
+                                 evidence.at_boundary ? routine_at_boundaries : routine_otherwise);
+  return (since >= gap || (evidence.at_boundary && !last_)) && routine_.allows(cost, now);
+}
+
+void SurveyPlanner::note_survey(const Evidence& evidence, Seconds cost,
+                                std::optional<Bytes> correction) {
+  (correcting_ ? corrective_ : routine_).spend(cost, evidence.now);
+  last_ = evidence.now;
+  if (evidence.resident > 256 * MiB) cost_per_byte_ = cost / static_cast<double>(evidence.resident);
+  if (correction && evidence.on_machine) elsewhere_ = *evidence.on_machine - evidence.estimate;
+  if (std::exchange(correcting_, false) && correction) {
+    const bool was_needed = std::abs(*correction) > tolerance(evidence.estimate) / 2;
+    pause_ = was_needed ? 0 : std::clamp(2 * pause_, 0.5, routine_otherwise);
+  }
+}
+
+}  // namespace lowtide

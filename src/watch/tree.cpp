@@ -1,0 +1,202 @@
+#include "watch/tree.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <iterator>
+
+#include "base/error.h"
+
+namespace lowtide {
+namespace {
+
+constexpr Bytes counter_slack = 8 * MiB;  // the kernel batches RSS updates per CPU
+
+/// How far the process rose above every reading of it, if that was not file pages.
+Bytes unseen_rise(const Member& member, const host::Status& fresh) {
+  if (!fresh.high_water || fresh.high_water <= member.status.high_water) return 0;
+  const Bytes rise = *fresh.high_water - std::max(member.top.total(), fresh.rss.total());
+  const bool file_pages_moved = std::abs(member.top.file - fresh.rss.file) > rise / 4;
+  return rise < counter_slack || file_pages_moved ? 0 : rise;
+}
+
+}  // namespace
+
+Tree::Tree(fs::path root, pid_t first, std::optional<pid_t> adopter, std::set<pid_t> outsiders)
+    : root_(std::move(root)), adopter_(adopter), outsiders_(std::move(outsiders)) {
+  if (const auto identity = host::read_identity(root_, first)) admit(first, *identity, 0);
+}
+
+// Listing /proc and reading only the new entries is cheaper than the `children` files, of which
+// there is one per thread, and it cannot skip a child.
+void Tree::discover(Seconds now) {
+  auto listed = numbered_entries(root_ / "proc");
+  if (!listed) throw SystemError("cannot list /proc", errno);
+  std::vector<int> fresh;
+  std::ranges::set_difference(*listed, listed_, std::back_inserter(fresh));
+  listed_ = std::move(*listed);
+
+  std::map<pid_t, host::Identity> candidates;
+  for (const pid_t pid : fresh) {
+    if (members_.contains(pid) || outsiders_.contains(pid)) continue;
+    if (const auto identity = host::read_identity(root_, pid)) candidates.emplace(pid, *identity);
+  }
+  const auto admitted = [&](const auto& candidate) {
+    const auto& [pid, identity] = candidate;
+    const bool belongs = members_.contains(identity.parent) || identity.parent == adopter_;
+    if (belongs) admit(pid, identity, now);
+    return belongs;
+  };
+  // Once pids wrap around, a child can be listed before its parent.
+  while (std::erase_if(candidates, admitted) > 0) {
+  }
+  // One whose parent died while we looked has been adopted by the next look.
+  std::erase_if(listed_, [&](pid_t pid) {
+    const auto candidate = candidates.find(pid);
+    if (candidate == candidates.end() || candidate->second.parent == 0) return false;
+    const pid_t parent = candidate->second.parent;
+    return std::ranges::binary_search(fresh, parent) && !candidates.contains(parent);
+  });
+}
+
+void Tree::admit(pid_t pid, const host::Identity& identity, Seconds now) {
+  host::ResidentGauge gauge(root_, pid);
+  const auto status = host::read_status(root_, pid);
+  if (identity.dead || !status) return;
+  Member member{.gauge = std::move(gauge), .identity = identity, .born = now, .status = *status};
+  // A new image has its own high-water mark, which may already hold a spike.
+  if (!identity.forked && now > 0) member.status.high_water = 0;
+  member.inherited = inheritance_of(member);
+  if (identity.forked) {
+    member.file_elsewhere = status->rss.file;
+    ++generation_;
+  }
+  members_.emplace(pid, std::move(member));
+}
+
+/// Until the page tables are read, a forked child is taken to share all that it could.
+Bytes Tree::inheritance_of(const Member& child) const {
+  if (!child.identity.forked) return 0;
+  Bytes source = 0;
+  for (const auto& [pid, other] : members_) {
+    if (pid == child.identity.parent) {
+      const auto now = other.gauge.read().value_or(host::Resident{});
+      source = std::max({source, other.status.rss.anonymous, now.anonymous});
+    } else if (other.identity.forked && other.identity.parent == child.identity.parent) {
+      const bool both_orphans = child.identity.parent == adopter_;
+      source = std::max(source, both_orphans ? other.status.rss.anonymous : other.inherited);
+    }
+  }
+  return std::min(child.status.rss.anonymous, source);
+}
+
+Members Tree::refresh() {
+  Members ended;
+  for (auto next = members_.begin(); next != members_.end();) {
+    const auto entry = next++;
+    auto& [pid, member] = *entry;
+    const auto resident = member.gauge.read();
+    if (!resident) {
+      bequeath(pid, member);
+      ended.insert(members_.extract(entry));
+      continue;
+    }
+    MemorySplit& rss = member.status.rss;
+    if (std::abs(resident->backed - rss.shared - rss.file) > MiB) {
+      if (const auto status = host::read_status(root_, pid)) rss = status->rss;
+    } else {
+      rss.anonymous = resident->anonymous;
+    }
+    if (rss.anonymous < member.inherited) reread_identity(pid, member);
+  }
+  return ended;
+}
+
+void Tree::reread_identity(pid_t pid, Member& member) {
+  const auto identity = host::read_identity(root_, pid);
+  if (identity && !identity->forked && member.identity.forked) {
+    member.inherited = 0;
+    member.file_elsewhere = 0;
+    member.status.high_water = 0;
+    member.top = {};
+  }
+  if (identity) member.identity = *identity;
+  member.inherited = std::min(member.inherited, member.status.rss.anonymous);
+}
+
+/// Pages that counted for `leaving` live on in its forked children, or in its fellow orphans, so
+/// one of them takes them over.
+void Tree::bequeath(pid_t pid, const Member& leaving) {
+  const auto is_forked_orphan = [&](const Member& member) {
+    return member.identity.forked && !members_.contains(member.identity.parent);
+  };
+  const auto heir = std::ranges::find_if(members_, [&](const auto& entry) {
+    const auto& [other_pid, other] = entry;
+    return (other.identity.forked && other.identity.parent == pid) ||
+           (other_pid != pid && is_forked_orphan(other) && is_forked_orphan(leaving));
+  });
+  if (heir != members_.end()) {
+    heir->second.inherited = std::min(heir->second.inherited, leaving.inherited);
+  }
+  if (heir != members_.end() || leaving.identity.forked) ++generation_;
+}
+
+std::optional<Bytes> Tree::refresh_fully() {
+  std::optional<Bytes> spike;
+  for (auto& [pid, member] : members_) {
+    const auto status = host::read_status(root_, pid);
+    if (!status) continue;
+    reread_identity(pid, member);
+    if (const Bytes rise = unseen_rise(member, *status); rise > 0 && member.top.total() > 0) {
+      const Bytes seen_since = std::max<Bytes>(status->rss.total() - member.top.total(), 0);
+      spike = greater(spike, member.total_at_top + seen_since + rise);
+    }
+    member.status = *status;
+    member.inherited = std::min(member.inherited, status->rss.anonymous);
+    member.top = {};
+  }
+  return spike;
+}
+
+void Tree::note_total(Bytes total) {
+  for (auto& [pid, member] : members_) {
+    if (member.status.rss.total() < member.top.total()) continue;
+    member.top = member.status.rss;
+    member.total_at_top = total;
+  }
+}
+
+void Tree::calibrate(const std::map<pid_t, host::Footprint>& footprints) {
+  Bytes counted_twice = 0;
+  Bytes shared_by_forks = 0;
+  const auto shared_by = [](const Member& member, const host::Footprint& footprint) {
+    return member.identity.forked ? footprint.rss.anonymous - footprint.uss.anonymous : 0;
+  };
+  for (const auto& [pid, footprint] : footprints) {
+    if (!members_.contains(pid)) continue;
+    counted_twice += footprint.rss.anonymous - footprint.pss.anonymous;
+    shared_by_forks += shared_by(members_.at(pid), footprint);
+  }
+  // Below 1 when siblings share pages that their parent has since rewritten or freed.
+  const double share = std::min(
+      static_cast<double>(counted_twice) / static_cast<double>(std::max<Bytes>(shared_by_forks, 1)),
+      1.0);
+  for (auto& [pid, member] : members_) {
+    const auto found = footprints.find(pid);
+    if (found == footprints.end()) continue;
+    const host::Footprint& footprint = found->second;
+    const auto inherited = share * static_cast<double>(shared_by(member, footprint));
+    member.inherited = std::min(static_cast<Bytes>(inherited), member.status.rss.anonymous);
+    member.file_elsewhere = footprint.rss.file - footprint.pss.file;
+  }
+}
+
+std::vector<pid_t> Tree::ancestors_of(pid_t pid) const {
+  std::vector<pid_t> ancestors;
+  for (auto at = members_.find(pid); at != members_.end() && ancestors.size() < members_.size();) {
+    at = members_.find(at->second.identity.parent);
+    if (at != members_.end()) ancestors.push_back(at->first);
+  }
+  return ancestors;
+}
+
+}  // namespace lowtide

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "host/footprint.h"
+#include "host/process.h"
+#include "recording/records.h"
+
+namespace lowtide {
+
+/// One live process of the job.
+struct Member {
+  host::ResidentGauge gauge;
+  host::Identity identity;
+  Seconds born = 0;
+  bool announced = false;  // the recording knows of it
+  Role role = Role::other;
+  host::Status status;
+
+  /// Anonymous bytes that it shares with a relative through fork, and that count for the relative.
+  Bytes inherited = 0;
+  /// File bytes of its RSS that count for others who map the same pages.
+  Bytes file_elsewhere = 0;
+
+  std::optional<std::int64_t> descriptors;
+  std::optional<Bytes> gpu;
+
+  /// The largest it was seen since its high-water mark was read, and the tree's total then.
+  MemorySplit top;
+  Bytes total_at_top = 0;
+
+  [[nodiscard]] Bytes own_anonymous() const { return status.rss.anonymous - inherited; }
+};
+
+using Members = std::map<pid_t, Member>;
+
+/// Follows a process and all its descendants by the kernel's cheap counters.
+class Tree {
+ public:
+  /// Children of `adopter`, a subreaper, belong too, except for those in `outsiders`.
+  Tree(fs::path root, pid_t first, std::optional<pid_t> adopter, std::set<pid_t> outsiders);
+
+  /// Looks for processes that started since the last call.
+  void discover(Seconds now);
+
+  /// Rereads every member's size, and returns those that have ended.
+  Members refresh();
+
+  /// Rereads names, parents and exact splits too. Returns the tree's total at the top of a spike
+  /// that came and went between refreshes, if a high-water mark shows one.
+  std::optional<Bytes> refresh_fully();
+
+  /// Remembers the tree's `total` at this moment, for judging high-water marks.
+  void note_total(Bytes total);
+
+  /// Corrects `inherited` and `file_elsewhere` from a reading of the page tables.
+  void calibrate(const std::map<pid_t, host::Footprint>& footprints);
+
+  [[nodiscard]] Members& members() { return members_; }
+  [[nodiscard]] const Members& members() const { return members_; }
+  [[nodiscard]] std::vector<pid_t> ancestors_of(pid_t pid) const;
+
+  /// Changes when a process that may share pages comes or goes.
+  [[nodiscard]] std::int64_t generation() const { return generation_; }
+
+ private:
+  void admit(pid_t pid, const host::Identity& identity, Seconds now);
+  [[nodiscard]] Bytes inheritance_of(const Member& child) const;
+  void reread_identity(pid_t pid, Member& member);
+  void bequeath(pid_t pid, const Member& leaving);
+
+  fs::path root_;
+  std::optional<pid_t> adopter_;
+  std::set<pid_t> outsiders_;
+  std::vector<int> listed_;  // every pid in /proc at the last look
+  Members members_;
+  std::int64_t generation_ = 0;
+};
+
+}  // namespace lowtide

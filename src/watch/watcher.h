@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "watch/enforcer.h"
+#include "watch/probe_link.h"
+#include "watch/sampler.h"
+
+namespace lowtide {
+
+/// Samples a tree and answers its probes. Nothing that goes wrong in here reaches the caller, who
+/// has a job to see to its end.
+class Watcher {
+ public:
+  /// `link` may be null.
+  Watcher(Tree tree, pid_t job, ProbeLink* link, Bounds bounds, Journal& journal);
+
+  /// Works for one tick at most. True if `fd` can be read.
+  bool work(int fd);
+
+  void survey_now();
+  void finish();
+
+  [[nodiscard]] const Members& members() const { return sampler_.tree().members(); }
+  [[nodiscard]] std::optional<Outcome> forced_outcome() const { return enforcer_.outcome(); }
+
+ private:
+  template <typename Work>
+  void shielded(Work work);
+  void listen();
+  void answer();
+  void look_for_silent_pythons();
+
+  Journal& journal_;
+  ProbeLink* link_;
+  Sampler sampler_;
+  Enforcer enforcer_;
+  std::vector<ProbeLink::Received> unanswered_;
+  Seconds idle_ = 0;
+};
+
+}  // namespace lowtide
