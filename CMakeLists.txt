@@ -72,4 +72,8 @@ endif()
 
 if(LOWTIDE_DEVELOP)
   add_subdirectory(tests/cpp)
+  target_compile_options(lowtide_recording PRIVATE -O2)  # the tests put a whole week through it
+  add_executable(generate_week benchmarks/generate_week.cpp)
+  target_link_libraries(generate_week PRIVATE lowtide_recording)
+  include(cmake/tidy.cmake)
 endif()

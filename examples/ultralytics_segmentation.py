@@ -1,10 +1,12 @@
 """Trains YOLO segmentation on drawn shapes, offline, on the CPU, with real loader workers.
 
-It knows nothing of lowtide. It ends by writing Ultralytics' own counts to FOLDER/counts.json.
+It knows nothing of lowtide. To check a report against, it writes Ultralytics' own counts, and the
+kernel's total at the end of each epoch, to FOLDER/truth.json.
 """
 
 import argparse
 import json
+import multiprocessing
 import os
 import random
 from collections import Counter
@@ -34,6 +36,14 @@ def draw_dataset(folder: Path, images: int, size: int) -> Path:
     return description
 
 
+def kernel_total() -> int:
+    """The anonymous and shared PSS of this process and its workers, in bytes."""
+    pids = [os.getpid(), *(child.pid for child in multiprocessing.active_children())]
+    lines = "".join(Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in pids).splitlines()
+    kinds = ("Pss_Anon", "Pss_Shmem")
+    return 1024 * sum(int(line.split()[1]) for line in lines if line.startswith(kinds))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -56,6 +66,8 @@ def main() -> None:
     counts: Counter[str] = Counter()
     for event in ("on_train_epoch_end", "on_val_end", "on_model_save", "on_train_batch_end"):
         model.add_callback(event, lambda _, event=event: counts.update([event]))
+    totals: list[int] = []
+    model.add_callback("on_train_epoch_end", lambda _: totals.append(kernel_total()))
     # On the CPU, Ultralytics sets workers to 0 whatever it is told.
     model.add_callback(
         "on_pretrain_routine_start",
@@ -74,7 +86,7 @@ def main() -> None:
         plots=False,
         amp=False,
     )
-    (folder / "counts.json").write_text(json.dumps(counts))
+    (folder / "truth.json").write_text(json.dumps({**counts, "totals": totals}))
 
 
 if __name__ == "__main__":

@@ -71,17 +71,15 @@ void Account::add_sample(const Sample& sample) {
 
 void Account::note_progress(const Sample& sample) {
   if (sample.steps.value_or(0) > steps.value_or(0)) {
-    if (!last_step) warm_from = sample.time;
+    if (!last_step) start_up_end = sample.time;
     last_step = sample.time;
   }
   if (sample.steps) steps = sample.steps;
   // With no steps to go by, start-up is over when libraries stop being mapped.
   const bool mapping = sample.file > file_peak.value_or(0) + MiB;
-  if (!last_step && mapping && sample.time < longest_imports) warm_from = sample.time;
-  if (sample.ended == "epoch") {
-    if (first_epoch_end_) warm_from = *first_epoch_end_;
-    first_epoch_end_ = first_epoch_end_.value_or(sample.time);
-  }
+  if (!last_step && mapping && sample.time < longest_imports) start_up_end = sample.time;
+  if (sample.ended == "epoch" && first_epoch_ends.size() < 2)
+    first_epoch_ends.push_back(sample.time);
 }
 
 void Account::note_epoch(const Sample& sample) {

@@ -48,7 +48,8 @@ struct Account {
 
   Series by_epoch{1};
   Series by_time{0.25};
-  Seconds warm_from = 0;  // when start-up, or the first of several epochs, was over
+  Seconds start_up_end = 0;
+  std::vector<Seconds> first_epoch_ends;  // two at most
   std::optional<Seconds> last_step;
 
  private:
@@ -60,7 +61,6 @@ struct Account {
   std::size_t most_epochs_;
   std::int64_t epoch_stride_ = 1;
   std::vector<Row> epochs_;
-  std::optional<Seconds> first_epoch_end_;
 };
 
 }  // namespace lowtide

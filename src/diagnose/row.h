@@ -13,6 +13,7 @@ struct Row {
     return {.time = sample.time,
             .epoch = sample.place.epoch,
             .complete = sample.ended == "epoch",
+            .estimated = sample.estimated,
             .usage = sample.usage,
             .peak = sample.usage.total(),
             .rss = sample.rss,
@@ -26,6 +27,7 @@ struct Row {
   Seconds time = 0;
   std::int64_t epoch = 0;
   bool complete = false;  // taken as the epoch's last step ended, so alike from epoch to epoch
+  bool estimated = false;
   Usage usage;
   Bytes peak = 0;  // over all that the row stands for
   Bytes rss = 0;

@@ -15,6 +15,7 @@ struct Trend {
   double rise = 0;      // `rate` over the whole span
   double noise = 0;     // the standard deviation of a point about the trend
   bool steady = false;  // it rises in every part of the span, the end included
+  bool even = false;    // and at much the same rate in each
 };
 
 inline constexpr std::size_t fewest_points = 4;

@@ -21,7 +21,7 @@ constexpr std::array parts{
     Part{"the trainer's anonymous memory",
          [](const Row& row) { return std::optional(row.usage.trainer); },
          "Look for what the loop keeps from each step, such as losses or outputs in a list. Then "
-         "rerun without callbacks and loggers, and restore them one at a time."},
+         "rerun without callbacks and loggers."},
     Part{"the loader workers' anonymous memory",
          [](const Row& row) { return std::optional(row.usage.workers); },
          "Rerun with num_workers=0. If the growth moves to the trainer, the dataset keeps "
@@ -146,9 +146,9 @@ std::optional<Finding> growth_in_ram(const Account& account, const Window& windo
   };
   const auto in_use = &part == parts.data() ? window.trend(heap_used) : std::nullopt;
   const bool is_in_use = in_use && in_use->rise >= growth.trend.rise / 2;
-  const bool is_brief = !window.by_epoch && window.duration() < 60;
-  const bool is_straight = growth.trend.rise >= 20 * growth.trend.noise;
-  growth.may_be_drift = !is_in_use && (is_brief || !is_straight);
+  if (window.is_brief() && !growth.trend.even) return std::nullopt;
+  const bool is_straight = window.rows.size() >= 6 && growth.trend.rise >= 20 * growth.trend.noise;
+  growth.may_be_drift = !is_in_use && (window.is_brief() || !is_straight);
 
   Finding finding = describe(growth, account);
   if (in_use) {

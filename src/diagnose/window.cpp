@@ -8,6 +8,7 @@ namespace lowtide {
 namespace {
 
 constexpr Seconds shortest_timed_window = 2.5;
+constexpr Seconds brief_window = 60;
 constexpr std::size_t fewest_rows_to_halve = 12;
 
 std::optional<Window> over_epochs(const Account& account) {
@@ -21,11 +22,22 @@ std::optional<Window> over_epochs(const Account& account) {
   return Window{.by_epoch = true, .rows = std::move(rows)};
 }
 
+/// Loaders take two epochs to warm up, which matters unless an epoch is long.
+Seconds end_of_warm_up(const Account& account) {
+  const auto& ends = account.first_epoch_ends;
+  if (account.count_of("epoch") < 2 || ends.empty() ||
+      ends[0] > account.start_up_end + brief_window) {
+    return account.start_up_end;
+  }
+  return ends.size() > 1 ? ends[1] : std::min(account.duration(), ends[0] + brief_window);
+}
+
 std::optional<Window> over_time(const Account& account) {
+  const Seconds warm = end_of_warm_up(account);
   // What follows training is tear-down, unless it is most of the run.
   Seconds end = account.last_step.value_or(0);
-  if (end < (account.warm_from + account.duration()) / 2) end = account.duration();
-  const Seconds start = account.warm_from + ((end - account.warm_from) / 10);
+  if (end < (warm + account.duration()) / 2) end = account.duration();
+  const Seconds start = warm + ((end - warm) / 10);
   Window window{.rows = account.by_time.rows()};
   std::erase_if(window.rows, [&](const Row& row) { return row.time < start || row.time > end; });
   if (window.rows.size() < 2 * fewest_points) return std::nullopt;
@@ -57,6 +69,10 @@ std::optional<Trend> Window::trend(const Measure& measure) const {
   }
   if (points.size() < std::max(fewest_points, rows.size() / 2)) return std::nullopt;
   return fit_trend(points);
+}
+
+bool Window::is_brief() const {
+  return !by_epoch && duration() < brief_window;
 }
 
 std::string Window::describe() const {

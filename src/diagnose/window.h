@@ -25,6 +25,7 @@ struct Window {
   [[nodiscard]] std::optional<Trend> trend(const Measure& measure) const;
 
   [[nodiscard]] Seconds duration() const { return rows.back().time - rows.front().time; }
+  [[nodiscard]] bool is_brief() const;         // so that warm-up could fill it
   [[nodiscard]] std::string describe() const;  // "epochs 3 to 16"
 
   bool by_epoch = false;

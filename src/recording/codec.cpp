@@ -88,6 +88,21 @@ std::optional<Record> to_record(std::string_view type, const Json& json) {
   }
 }
 
+/// Copying a JSON value recurses, so a deeply nested one would overflow the stack.
+bool is_nested_too_deeply(std::string_view line) {
+  constexpr int deepest = 32;
+  int depth = 0;
+  bool quoted = false;
+  for (std::size_t at = 0; at < line.size() && depth <= deepest; ++at) {
+    const char letter = line[at];
+    if (letter == '\\') ++at;
+    if (letter == '"') quoted = !quoted;
+    if (!quoted && (letter == '[' || letter == '{')) ++depth;
+    if (!quoted && (letter == ']' || letter == '}')) --depth;
+  }
+  return depth > deepest;
+}
+
 std::string to_line(const Json& json) {
   // Arguments and process names are bytes, not always UTF-8.
   return json.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
@@ -110,10 +125,16 @@ std::string encode(const ProbeReply& reply) {
 }
 
 std::optional<Record> decode(std::string_view line) {
+  if (is_nested_too_deeply(line)) throw Error("it is nested too deeply");
   const auto json = Json::parse(line, nullptr, false);
   if (!json.is_object()) throw Error("it is not a JSON object");
   try {
-    return to_record(json.at("type").get_ref<const std::string&>(), json);
+    const auto& type = json.at("type").get_ref<const std::string&>();
+    if (type == "header") {  // in a later format, the other fields may mean anything
+      const auto format = checked_number<std::int64_t>(json.at("format"));
+      if (format > recording_format) return Header{.format = format};
+    }
+    return to_record(type, json);
   } catch (const Json::exception&) {
     throw Error("a field is missing or has the wrong type");
   }

@@ -91,7 +91,8 @@ struct Sample {
   std::optional<Counts> counts;  // of phases; given only when they changed
 
   Usage usage;
-  Bytes peak = 0;                   // the highest total since the sample before
+  bool estimated = false;  // pages may have been copied since the page tables were last read
+  Bytes peak = 0;          // the highest total since the sample before
   std::optional<Place> peak_place;  // where, if not at `place`
   Bytes rss = 0;                    // summed over processes, as `top` would have it
   std::optional<Bytes> pss;

@@ -86,6 +86,7 @@ void fields(Is<Sample> auto& sample, auto visit) {
   visit("workers", sample.usage.workers);
   visit("other", sample.usage.other);
   visit("shared", sample.usage.shared);
+  visit("estimated", sample.estimated);
   visit("peak", sample.peak);
   visit("peak_place", sample.peak_place);
   visit("rss", sample.rss);

@@ -36,6 +36,7 @@ Json describe(const std::optional<MemorySplit>& split) {
 Json describe(const Row& row) {
   return {{"epoch", row.epoch},
           {"complete", row.complete},
+          {"estimated", row.estimated},
           {"seconds", seconds(row.time)},
           {"trainer_bytes", row.usage.trainer},
           {"workers_bytes", row.usage.workers},

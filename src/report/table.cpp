@@ -9,8 +9,6 @@
 namespace lowtide {
 namespace {
 
-constexpr std::size_t most_rows = 8;
-
 struct Column {
   const char* title;
   std::optional<Bytes> (*value)(const Row&);
@@ -32,7 +30,7 @@ constexpr std::array columns{
 };
 
 /// Evenly spaced rows, the first and the last among them.
-std::vector<Row> thinned(std::span<const Row> rows) {
+std::vector<Row> thinned(std::span<const Row> rows, std::size_t most_rows) {
   if (rows.size() <= most_rows) return {rows.begin(), rows.end()};
   std::vector<Row> kept;
   for (std::size_t at = 0; at < most_rows; ++at) {
@@ -51,15 +49,17 @@ void add_column(std::vector<std::string>& lines, const std::vector<std::string>&
 
 }  // namespace
 
-std::string memory_table(const Account& account) {
+std::string memory_table(const Account& account, std::size_t most_rows) {
   const bool by_epoch = !account.epochs().empty();
-  const auto rows = by_epoch ? thinned(account.epochs()) : thinned(account.by_time.rows());
+  const auto rows =
+      by_epoch ? thinned(account.epochs(), most_rows) : thinned(account.by_time.rows(), most_rows);
   if (rows.empty()) return {};
 
   std::vector<std::string> lines(rows.size() + 1);
   std::vector<std::string> labels{by_epoch ? "epoch" : "time"};
   for (const auto& row : rows) {
-    labels.push_back(by_epoch ? fmt::format("{}{}", row.complete ? "" : "*", row.epoch)
+    labels.push_back(by_epoch ? fmt::format("{}{}{}", row.complete ? "" : "*",
+                                            row.estimated ? "~" : "", row.epoch)
                               : format_duration(row.time));
   }
   add_column(lines, labels);
@@ -79,6 +79,7 @@ std::string memory_table(const Account& account) {
     table += fmt::format(", for {} of {}", rows.size(), all);
   }
   if (by_epoch && !std::ranges::all_of(rows, &Row::complete)) table += " (* as last seen)";
+  if (by_epoch && std::ranges::any_of(rows, &Row::estimated)) table += " (~ estimated)";
   table += ":\n";
   for (const auto& line : lines) table += line + '\n';
   return table;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "base/text.h"
@@ -12,6 +13,7 @@ namespace lowtide {
 namespace {
 
 constexpr std::size_t line_width = 80;
+constexpr std::ptrdiff_t screen_height = 24;
 
 std::string wrapped(std::string_view text, std::string_view indent = "") {
   const auto safe = printable(text);
@@ -136,10 +138,14 @@ std::string the_verdict(const Verdict& verdict) {
 }  // namespace
 
 std::string text_report(const Account& account, const Verdict& verdict) {
-  auto text = command_line(account.header) + wrapped(how_it_ended(account) + what_it_did(account)) +
-              wrapped(the_peak(account)) + '\n';
-  if (const auto table = memory_table(account); !table.empty()) text += table + '\n';
-  return text + the_verdict(verdict);
+  const auto head = command_line(account.header) +
+                    wrapped(how_it_ended(account) + what_it_did(account)) +
+                    wrapped(the_peak(account)) + '\n';
+  const auto foot = the_verdict(verdict);
+  const auto taken = std::ranges::count(head + foot + text_notices(account), '\n') + 3;
+  const auto rows = std::max<std::ptrdiff_t>(screen_height - taken, 4);
+  const auto table = memory_table(account, static_cast<std::size_t>(rows));
+  return head + (table.empty() ? "" : table + '\n') + foot;
 }
 
 std::string text_notices(const Account& account) {

@@ -46,7 +46,7 @@ void let_go_of_stdin_and_stdout() {
 
 Job::Job(Signals& signals, const std::vector<std::string>& command,
          const std::vector<std::string>& environment)
-    : signals_(signals), witness_(command) {
+    : signals_(signals), witness_(command), witness_pid_(witness_->pid()) {
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);  // orphans come to us, and so stay in the tree
   pid_ = launch(signals, command, environment);
   let_go_of_stdin_and_stdout();
@@ -54,21 +54,23 @@ Job::Job(Signals& signals, const std::vector<std::string>& command,
 
 void Job::attend() {
   while (const auto signal = signals_.next()) {
-    saw_ctrl_c_ = saw_ctrl_c_ || (signal->ssi_signo == SIGINT && signal->ssi_code == SI_KERNEL);
+    const auto number = static_cast<int>(signal->ssi_signo);
+    if (number == SIGINT && signal->ssi_code == SI_KERNEL) saw_ctrl_c_ = true;
+    if (ending_ && (number == SIGINT || number == SIGTERM)) told_to_leave_ = true;
     reap();
-    if (signal->ssi_signo != SIGCHLD && !ending_) relay(*signal);
+    if (number != SIGCHLD) relay(number);
   }
   // The shell waits for us, so we must stop too. But not if the job alone was sent a stop: then it
   // alone will be sent SIGCONT.
   if (is_stopped_ && stop_request_) Signals::suffer(*std::exchange(stop_request_, std::nullopt));
 }
 
-void Job::relay(const signalfd_siginfo& signal) {
-  const auto number = static_cast<int>(signal.ssi_signo);
+void Job::relay(int number) {
+  if (!witness_) return;
   if (number == SIGTSTP || number == SIGTTIN || number == SIGTTOU) stop_request_ = number;
   if (number == SIGCONT) stop_request_.reset();
 
-  if (!witness_.also_got(number)) {
+  if (!witness_->also_got(number)) {
     ::kill(pid_, number);
   } else if (::getpgid(pid_) == pid_) {
     ::kill(-pid_, number);  // it made itself a group, which without us would have been this one
@@ -77,7 +79,8 @@ void Job::relay(const signalfd_siginfo& signal) {
 
 void Job::reap() {
   int status = 0;
-  for (pid_t pid = 0; (pid = ::waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
+  pid_t pid = 0;
+  while ((pid = ::waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0) {
     if (pid != pid_ || ending_) continue;
     is_stopped_ = WIFSTOPPED(status);
     if (WIFEXITED(status)) {
@@ -85,7 +88,9 @@ void Job::reap() {
     } else if (WIFSIGNALED(status)) {
       ending_ = {.outcome = Outcome::killed, .signal = WTERMSIG(status)};
     }
+    if (ending_) witness_.reset();
   }
+  has_children_ = pid == 0;
 }
 
 bool Job::was_interrupted() const {

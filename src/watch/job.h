@@ -26,7 +26,7 @@ class Job {
       const std::vector<std::string>& environment);
 
   [[nodiscard]] pid_t pid() const { return pid_; }
-  [[nodiscard]] pid_t witness() const { return witness_.pid(); }
+  [[nodiscard]] pid_t witness() const { return witness_pid_; }
 
   /// Passes on signals that missed the job, stops when it stops, and reaps it and its orphans.
   void attend();
@@ -34,20 +34,26 @@ class Job {
   /// Nothing while it runs.
   [[nodiscard]] const std::optional<Ending>& ending() const { return ending_; }
 
+  /// Whether, after it ended, processes of its are left and nobody has told us to give up on them.
+  [[nodiscard]] bool has_orphans_to_await() const { return has_children_ && !told_to_leave_; }
+
   /// Whether Ctrl-C ended it.
   [[nodiscard]] bool was_interrupted() const;
 
  private:
-  void relay(const signalfd_siginfo& signal);
+  void relay(int number);
   void reap();
 
   Signals& signals_;
-  Witness witness_;
+  std::optional<Witness> witness_;  // while the job runs
+  pid_t witness_pid_;
   pid_t pid_ = 0;
   std::optional<Ending> ending_;
   bool is_stopped_ = false;
   std::optional<int> stop_request_;
   bool saw_ctrl_c_ = false;
+  bool has_children_ = true;
+  bool told_to_leave_ = false;
 };
 
 }  // namespace lowtide

@@ -38,7 +38,7 @@ void Run::watch(Journal& journal) {
                   link_ ? &*link_ : nullptr, plan_.bounds, journal);
   // A job that ends by itself may leave processes behind, as it could without us. One that we end
   // may not.
-  while (!job_.ending() || (watcher.forced_outcome() && !watcher.members().empty())) {
+  while (!job_.ending() || (watcher.forced_outcome() && job_.has_orphans_to_await())) {
     if (watcher.work(signals_.fd())) job_.attend();
   }
   watcher.finish();

@@ -93,6 +93,7 @@ bool Sampler::hear(ProbeMessage message) {
     if (leads && message.ended) begin_survey_if_wanted(true);
     Sample sample = take_sample();
     if (leads) sample.ended = message.ended;
+    sample.estimated = epoch_ended && planner_.has_drifted(evidence(true));
     submit(std::move(sample), Recorder::Reason::mark);
   }
   place_ = progress_.place();
@@ -196,6 +197,7 @@ SurveyPlanner::Evidence Sampler::evidence(bool at_boundary) const {
                                    .on_machine = plus(memory.anonymous, memory.shared)};
   for (const auto& [pid, member] : tree_.members()) {
     evidence.resident += member.status.rss.total();
+    if (member.identity.forked) evidence.last_fork = std::max(evidence.last_fork, {member.born});
     evidence.may_be_off |= member.identity.forked || member.status.rss.shared > MiB;
   }
   return evidence;
@@ -245,6 +247,7 @@ void Sampler::advance_survey() {
     for (const auto part : {&Usage::trainer, &Usage::workers, &Usage::other, &Usage::shared}) {
       sample.usage.*part = std::max<Bytes>(sample.usage.*part + after.*part - before.*part, 0);
     }
+    if (correction) sample.estimated = false;
     if (sample.pss) *sample.pss += sample.usage.total() - uncorrected;
     sample.peak = std::max(sample.peak, sample.usage.total());
     journal_.recorder().offer(std::move(sample), reason);

@@ -29,7 +29,9 @@ bool SurveyPlanner::wants_survey(const Evidence& evidence) {
   const Seconds now = evidence.now;
   const Seconds cost = cost_per_byte_ * static_cast<double>(evidence.resident);
   const Seconds since = now - last_.value_or(0);
-  const Seconds pause = std::max(pause_, evidence.at_boundary ? 0 : 0.25);
+  // Most copying follows soon after a fork, however little the surveys before it found.
+  const Seconds settled = evidence.last_fork ? (now - *evidence.last_fork) / 4 : pause_;
+  const Seconds pause = std::max(std::min(pause_, settled), evidence.at_boundary ? 0 : 0.25);
   correcting_ = has_drifted(evidence) && since >= pause && corrective_.allows(cost, now);
   if (correcting_) return true;
 

@@ -12,8 +12,9 @@ class SurveyPlanner {
   struct Evidence {
     Seconds now = 0;
     bool at_boundary = false;
-    Bytes resident = 0;               // summed RSS, which the cost follows
-    Bytes estimate = 0;               // of the tree's total
+    Bytes resident = 0;  // summed RSS, which the cost follows
+    Bytes estimate = 0;  // of the tree's total
+    std::optional<Seconds> last_fork;
     bool may_be_off = false;          // without forks or shared memory, the counters are exact
     std::optional<Bytes> on_machine;  // anonymous and shared memory, in which a page counts once
   };
@@ -24,9 +25,10 @@ class SurveyPlanner {
   /// `correction` is how far the survey moved the estimate; nothing if it had to be discarded.
   void note_survey(const Evidence& evidence, Seconds cost, std::optional<Bytes> correction);
 
- private:
+  /// Whether the machine's memory has moved in a way that the estimate has not followed.
   [[nodiscard]] bool has_drifted(const Evidence& evidence) const;
 
+ private:
   Budget routine_{0.001, 0.15};  // processor seconds per second
   Budget corrective_{0.002, 2};
   bool correcting_ = false;

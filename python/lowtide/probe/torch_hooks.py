@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     Function = Callable[..., Any]
 
-_GENERATOR = type(item for item in ())
+_GENERATOR = type(number for number in range(0))
 _LEASE = "_lowtide_lease"
 _PATH_KEYWORDS = ("f", "filename", "checkpoint_id")
 
@@ -112,7 +112,7 @@ class TorchHooks:
 
     def _iterate(self, original: Function, loader: Any) -> Any:
         iterator = original(loader)
-        # A subclass that yields may feed many passes from one endless iterator, as Ultralytics does.
+        # A subclass that yields, like Ultralytics', may feed many passes from one iterator.
         if isinstance(iterator, _GENERATOR):
             return self._follow(Pass(getattr(loader, "dataset", None)), iterator)
         getattr(iterator, "__dict__", {}).pop(_LEASE, None)  # persistent workers reuse it
@@ -202,7 +202,7 @@ class TorchHooks:
 
 
 def _is_pickling_a_tensor() -> bool:
-    """pickle goes through torch.save and torch.load for each storage, perhaps via other wrappers."""
+    """pickle calls torch.save and torch.load for each storage, perhaps through other wrappers."""
     frame = sys._getframe(2).f_back
     for _ in range(3):
         if frame is None:

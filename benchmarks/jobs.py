@@ -1,0 +1,86 @@
+"""The jobs and the psutil peer of benchmarks/watching.py. The first argument names one."""
+
+import mmap
+import os
+import subprocess
+import sys
+import time
+
+GiB = 2**30
+
+
+def steps(per_epoch: str) -> None:
+    """Prints the seconds that a step takes, when it does next to nothing."""
+    import torch
+
+    torch.set_num_threads(1)
+    weight = torch.ones(1, requires_grad=True)
+    loader = torch.utils.data.DataLoader(range(int(per_epoch)))
+    for timed in (False, True):
+        total = 10_000 if timed else 1000
+        started = time.perf_counter()
+        for _ in range(total // int(per_epoch)):
+            for batch in loader:
+                (weight * batch).sum().backward()
+    print((time.perf_counter() - started) / total)
+
+
+def training() -> None:
+    """A small convolutional net with two loader workers."""
+    import torch
+    from torch import nn
+
+    torch.manual_seed(0)
+    data = torch.utils.data.TensorDataset(torch.randn(1024, 3, 32, 32), torch.randint(9, (1024,)))
+    loader = torch.utils.data.DataLoader(data, batch_size=32, num_workers=2)
+    layers = [nn.Conv2d(3, 32, 3), nn.ReLU(), nn.Conv2d(32, 32, 3, stride=2), nn.ReLU()]
+    model = nn.Sequential(*layers, nn.Flatten(), nn.Linear(32 * 14 * 14, 9))
+    optimizer = torch.optim.AdamW(model.parameters())
+    for _ in range(12):
+        for images, labels in loader:
+            nn.functional.cross_entropy(model(images), labels).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+
+def ten_processes(layout: str, seconds: str) -> None:
+    """8 GiB in small pages, `shared` by all through fork or a `private` tenth each."""
+    import lowtide
+
+    def allocate(size: int) -> mmap.mmap:
+        pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
+        pages.madvise(mmap.MADV_NOHUGEPAGE)
+        return pages
+
+    end = time.monotonic() + float(seconds)
+    kept = allocate(8 * GiB) if layout == "shared" else None
+    is_parent = all(os.fork() for _ in range(9))
+    kept = kept or allocate(8 * GiB // 10)
+    while time.monotonic() < end:
+        if not is_parent:
+            allocate(GiB // 256).close()  # a batch
+            time.sleep(0.2)
+            continue
+        for phase, length in (("epoch", 8), ("validation", 1.5), ("save", 0.5)):
+            with lowtide.phase(phase):
+                time.sleep(length)
+    if not is_parent:
+        os._exit(0)
+
+
+def psutil_loop(*command: str) -> None:
+    """What people write for themselves: the PSS of the whole tree, once a second."""
+    import psutil
+
+    job = psutil.Popen(command)
+    while True:
+        try:
+            sum(process.memory_full_info().pss for process in [job, *job.children(recursive=True)])
+            sys.exit(job.wait(timeout=1))
+        except (psutil.NoSuchProcess, psutil.TimeoutExpired, subprocess.TimeoutExpired):
+            if job.poll() is not None:
+                return
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])

@@ -1,0 +1,40 @@
+import contextlib
+import os
+import signal
+import subprocess
+
+import pytest
+from harness import Run
+
+
+@pytest.fixture(autouse=True)
+def _in_a_fresh_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "tmp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
+
+
+@pytest.fixture
+def start():
+    """Starts a process in a group of its own, which is killed when the test ends."""
+    started = []
+
+    def start(*command, **options):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        process = subprocess.Popen(command, start_new_session=True, **{**pipes, **options})
+        started.append(process)
+        return process
+
+    yield start
+    for process in started:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        with process:
+            pass
+
+
+@pytest.fixture
+def watch(tmp_path):
+    """Runs a command to its end under `lowtide run`."""
+    folders = (tmp_path / f"run{number}" for number in range(100))
+    return lambda *command, **options: Run(next(folders), command, **options)

@@ -1,0 +1,63 @@
+#include "guard/guard.h"
+
+#include <doctest/doctest.h>
+
+namespace lowtide {
+
+using Action = Guard::Action;
+
+TEST_CASE("with no bounds, nothing is ever done") {
+  Guard guard({});
+  CHECK(guard.decide({.now = 1e9, .memory = max_bytes, .headroom = 0, .stopping = true}) ==
+        Action::none);
+  CHECK_FALSE(guard.outcome());
+}
+
+TEST_CASE("a job with steps is asked, then terminated, then killed") {
+  Guard guard({.duration = 60});
+  CHECK(guard.decide({.now = 59, .has_steps = true}) == Action::none);
+  CHECK_FALSE(guard.asks_to_stop());
+  CHECK(guard.decide({.now = 60, .has_steps = true}) == Action::none);
+  CHECK(guard.asks_to_stop());
+  CHECK_FALSE(guard.outcome());  // were it to end now, that would be its own doing
+  CHECK(guard.decide({.now = 70, .has_steps = true}) == Action::terminate);
+  CHECK(guard.decide({.now = 75}) == Action::none);
+  CHECK(guard.decide({.now = 80}) == Action::kill);
+  CHECK(guard.outcome() == Outcome::stopped);
+}
+
+TEST_CASE(
+    "no signal is sent during a save, however long, nor SIGKILL during one that SIGTERM began") {
+  Guard guard({.duration = 1});
+  CHECK(guard.decide({.now = 1, .saving = true}) == Action::none);
+  CHECK(guard.decide({.now = 9000, .saving = true}) == Action::none);
+  CHECK(guard.decide({.now = 9001}) == Action::terminate);
+  CHECK(guard.decide({.now = 9100, .saving = true}) == Action::none);
+  CHECK(guard.decide({.now = 9101}) == Action::kill);
+}
+
+TEST_CASE("the gap between two files of a checkpoint is not taken for its end") {
+  Guard guard({.duration = 1});
+  CHECK(guard.decide({.now = 2, .saving = true}) == Action::none);
+  CHECK(guard.decide({.now = 2.5}) == Action::none);
+  CHECK(guard.decide({.now = 3}) == Action::terminate);
+}
+
+TEST_CASE("a file that only looks like a checkpoint does not hold a run forever") {
+  Guard guard({.duration = 1});
+  CHECK(guard.decide({.now = 1, .writing = true}) == Action::none);
+  CHECK(guard.decide({.now = 500, .writing = true}) == Action::none);
+  CHECK(guard.decide({.now = 601, .writing = true}) == Action::terminate);
+}
+
+TEST_CASE("past the limit, a save is spared until the kernel's own limit is near") {
+  Guard guard({.memory = GiB});
+  CHECK(guard.decide({.now = 1, .memory = GiB}) == Action::none);
+  CHECK(guard.decide({.now = 2, .memory = 2 * GiB, .headroom = GiB, .saving = true}) ==
+        Action::none);
+  CHECK(guard.decide({.now = 3, .memory = 3 * GiB, .headroom = MiB, .saving = true}) ==
+        Action::terminate);
+  CHECK(guard.outcome() == Outcome::over_limit);
+}
+
+}  // namespace lowtide

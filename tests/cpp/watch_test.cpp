@@ -1,0 +1,146 @@
+#include <doctest/doctest.h>
+
+#include "fake_root.h"
+#include "watch/progress.h"
+#include "watch/roles.h"
+#include "watch/survey_planner.h"
+#include "watch/tree.h"
+
+namespace lowtide {
+namespace {
+
+constexpr pid_t watcher = 5;
+
+Bytes total_of(Tree& tree) {
+  tree.discover(1);
+  tree.refresh();
+  Bytes total = 0;
+  for (const auto& [pid, member] : tree.members()) total += member.own_anonymous();
+  tree.note_total(total);
+  return total;
+}
+
+host::Footprint anonymous(Bytes rss, Bytes pss, Bytes uss) {
+  return {{rss}, {pss}, {uss}};
+}
+
+/// The share of a core that surveys take in a day, on a machine whose other jobs never rest.
+double survey_share(Bytes resident, Bytes correction) {
+  SurveyPlanner planner;
+  Seconds spent = 0;
+  constexpr int seconds = 86400;
+  for (int second = 0; second < seconds; ++second) {
+    const SurveyPlanner::Evidence evidence{.now = static_cast<Seconds>(second),
+                                           .at_boundary = true,
+                                           .resident = resident,
+                                           .estimate = GiB,
+                                           .may_be_off = true,
+                                           .on_machine = second * GiB};
+    if (!planner.wants_survey(evidence)) continue;
+    const Seconds cost = 0.01 * static_cast<double>(resident) / GiB;
+    planner.note_survey(evidence, cost, correction);
+    spent += cost;
+  }
+  return spent / seconds;
+}
+
+}  // namespace
+
+TEST_CASE("the tree takes descendants and orphans, whatever their pids, and nobody else") {
+  const FakeRoot root;
+  for (const auto& [pid, parent] :
+       {std::pair(900, watcher), {901, watcher}, {30, 900}, {20, 30}, {40, watcher}, {50, 1}}) {
+    root.set({.pid = pid, .parent = parent, .anonymous = MiB});
+  }
+  Tree tree(root.path(), 900, watcher, {901});
+  CHECK(total_of(tree) == 4 * MiB);
+  CHECK(tree.ancestors_of(20) == std::vector<pid_t>{30, 900});
+}
+
+TEST_CASE("pages shared through fork count once") {
+  const FakeRoot root;
+  root.set({.pid = 10, .parent = watcher, .anonymous = 900 * MiB});
+  Tree tree(root.path(), 10, watcher, {});
+  for (const pid_t pid : {11, 12}) root.set({pid, 10, true, 900 * MiB});
+  REQUIRE(total_of(tree) == 900 * MiB);
+
+  SUBCASE("and what a child allocates adds") {
+    root.set({11, 10, true, 1000 * MiB});
+    CHECK(total_of(tree) == 1000 * MiB);
+  }
+  SUBCASE("until a child execs") {
+    root.set({11, 10, false, 50 * MiB});
+    CHECK(total_of(tree) == 950 * MiB);
+  }
+  SUBCASE("even after the parent has ended") {
+    root.end(10);
+    CHECK(total_of(tree) == 900 * MiB);
+    root.end(11);
+    CHECK(total_of(tree) == 900 * MiB);
+  }
+  SUBCASE("and twice once the parent has rewritten them, which only a survey shows") {
+    const auto child = anonymous(900 * MiB, 450 * MiB, 0);
+    tree.calibrate({{10, anonymous(900 * MiB, 900 * MiB, 900 * MiB)}, {11, child}, {12, child}});
+    CHECK(total_of(tree) == 1800 * MiB);
+    CHECK(tree.members().at(10).own_anonymous() == 900 * MiB);
+  }
+}
+
+TEST_CASE("a high-water mark reveals a spike between readings, unless file pages made it") {
+  const FakeRoot root;
+  root.set({.pid = 10, .anonymous = 100 * MiB});
+  Tree tree(root.path(), 10, watcher, {});
+  total_of(tree);
+  root.set({.pid = 10, .anonymous = 100 * MiB, .high_water = 400 * MiB});
+  CHECK(tree.refresh_fully() == 400 * MiB);
+
+  root.set({.pid = 10, .anonymous = 100 * MiB, .file = 700 * MiB});
+  total_of(tree);
+  root.set({.pid = 10, .anonymous = 100 * MiB, .high_water = GiB});
+  CHECK_FALSE(tree.refresh_fully());
+}
+
+TEST_CASE("with no probe, workers are known by name and the trainer by its workers") {
+  const FakeRoot root;
+  root.set({.pid = 10, .anonymous = GiB});
+  root.set({.pid = 11, .parent = 10, .anonymous = MiB});
+  Tree tree(root.path(), 10, watcher, {});
+  tree.discover(1);
+  assign_roles(tree.members(), {});
+  CHECK(tree.members().at(10).role == Role::trainer);
+
+  root.set({.pid = 12, .parent = 11, .name = "pt_data_worker"});
+  tree.discover(1);
+  assign_roles(tree.members(), {});
+  CHECK(tree.members().at(10).role == Role::other);
+  CHECK(tree.members().at(11).role == Role::trainer);
+  CHECK(tree.members().at(12).role == Role::worker);
+}
+
+TEST_CASE("surveys keep to their share of a core, at any size") {
+  for (const Bytes resident : {GiB, 80 * GiB, 2000 * GiB}) {
+    CHECK(survey_share(resident, GiB) < 0.0031);
+    CHECK(survey_share(resident, GiB) > 0.002);
+  }
+  CHECK(survey_share(GiB, 0) < 0.0015);  // those that correct nothing become rare
+}
+
+TEST_CASE("ranks count an epoch once, and scripts in sequence add up") {
+  Progress progress;
+  CHECK_FALSE(progress.is_known());
+  progress.update({.pid = 1, .role = Role::trainer, .counts = {{"epoch", 2}}});
+  progress.retire(1);
+  const ProbeMessage first{.pid = 2,
+                           .role = Role::trainer,
+                           .rank = 0,
+                           .phase = "save",
+                           .counts = {{"epoch", 3}, {"save", 1}}};
+  progress.update(first);
+  progress.update(
+      {.time = 9, .pid = 3, .role = Role::trainer, .rank = 1, .counts = {{"epoch", 3}}});
+  CHECK(progress.counts() == Counts{{"epoch", 5}, {"load", 0}, {"save", 1}, {"validation", 0}});
+  CHECK(progress.place() == Place{"save", 5});
+  CHECK(progress.epochs_beside(first) == 2);
+}
+
+}  // namespace lowtide

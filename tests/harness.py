@@ -1,0 +1,71 @@
+"""What the tests share. They use the installed program, or the one in $LOWTIDE_PROGRAM."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from functools import cached_property
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+LOWTIDE = os.environ.get("LOWTIDE_PROGRAM", str(Path(sys.executable).with_name("lowtide")))
+MiB = 2**20
+GiB = 2**30
+
+
+def python(code, *arguments):
+    return [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+
+
+def job(name, *arguments):
+    return [sys.executable, str(ROOT / "tests" / "jobs" / f"{name}.py"), *map(str, arguments)]
+
+
+def lowtide(*arguments, **options):
+    return subprocess.run([LOWTIDE, *arguments], capture_output=True, text=True, **options)
+
+
+def report_of(*folder):
+    result = lowtide("report", *folder, "--format", "json")
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def problems(report):
+    return [finding for finding in report["findings"] if finding["severity"] == "problem"]
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+
+
+def state_of(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+
+
+class Run:
+    def __init__(self, folder, command, flags=(), expect=0, **options):
+        self.folder = folder
+        self.recording = folder / "recording.jsonl"
+        result = lowtide("run", "-o", folder, *flags, "--", *command, **options)
+        self.stdout, self.stderr = result.stdout, result.stderr
+        assert result.returncode == expect, result.stderr
+
+    @cached_property
+    def report(self):
+        return report_of(self.folder)
+
+    def records(self, kind):
+        records = map(json.loads, self.recording.read_text().splitlines())
+        return [record for record in records if record["type"] == kind]
+
+    def counts(self):
+        return tuple(map(self.report["phase_counts"].get, ("epoch", "validation", "save", "load")))

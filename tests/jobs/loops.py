@@ -1,0 +1,195 @@
+"""Training loops in the shapes that people write them. The argument names one."""
+
+import io
+import itertools
+import multiprocessing
+import os
+import pickle
+import sys
+import time
+
+import torch
+import torch.utils.checkpoint
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+torch.manual_seed(0)
+model = nn.Sequential(nn.Linear(4, 8), nn.Dropout(), nn.Linear(8, 1))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+
+
+def loader(batches, kind=DataLoader, **options):
+    return kind(TensorDataset(torch.randn(batches * 2, 4)), batch_size=2, shuffle=True, **options)
+
+
+def step(batch):
+    model(batch[0]).square().mean().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+
+
+def train(batches):
+    for batch in batches:
+        step(batch)
+
+
+def validate(batches):
+    for batch in batches:
+        with torch.no_grad():
+            model(batch[0])
+
+
+def plain(epochs=3, **options):
+    training, validation = loader(5, **options), loader(3, **options)
+    for epoch in range(epochs):
+        train(training)
+        validate(validation)
+        torch.save({"epoch": epoch + 1, **model.state_dict()}, "last.pt")
+    torch.load("last.pt")
+
+
+def forked_workers():
+    plain(num_workers=2)
+
+
+def spawned_workers():
+    plain(num_workers=2, multiprocessing_context="spawn", persistent_workers=True)
+
+
+def broken_off():
+    """Persistent workers keep each iterator alive after the break."""
+    options = {"num_workers": 1, "persistent_workers": True}
+    training, validation = loader(9, **options), loader(9, **options)
+    for _ in range(3):
+        train(itertools.islice(training, 5))
+        validate(itertools.islice(validation, 4))
+
+
+def validation_inside_the_epoch():
+    training, validation = loader(6), loader(1)
+    next(iter(training))  # a look at one batch is neither
+    for _ in range(2):
+        for index, batch in enumerate(training):
+            step(batch)
+            if index % 3 == 1:
+                validate(validation)
+
+
+def two_loaders():
+    def endless(batches):
+        while True:
+            yield from batches
+
+    labelled, unlabelled = loader(7), endless(loader(3))
+    for _ in range(3):
+        for first, second in zip(labelled, unlabelled, strict=False):
+            step([first[0] + second[0]])
+
+
+class LookingAhead(DataLoader):
+    def __iter__(self):
+        for current, _ in itertools.pairwise([*super().__iter__(), None]):
+            yield current
+
+
+def subclass():
+    plain(kind=LookingAhead)
+
+
+def nested_backward():
+    for _ in range(2):
+        for (inputs,) in loader(5):
+            inputs.requires_grad_()
+            torch.autograd.grad(model(inputs).sum(), inputs)
+            torch.utils.checkpoint.checkpoint(model, inputs, use_reentrant=True).sum().backward()
+
+
+class Stored(torch.utils.data.Dataset):
+    def __len__(self):
+        return 10
+
+    def __getitem__(self, index):
+        return torch.load("sample.pt")
+
+
+def other_files():
+    import safetensors.torch
+
+    torch.save([torch.ones(4)], "sample.pt")
+    train(DataLoader(Stored(), batch_size=2))
+    pickle.loads(pickle.dumps(model))
+    safetensors.torch.save_model(model, "model.safetensors")
+    safetensors.torch.load_model(model, "model.safetensors")
+    torch.save(model, io.BytesIO())
+
+
+def explicit_marks():
+    import lowtide
+
+    training, validation = loader(5), loader(3)
+    for _ in range(2):
+        with lowtide.phase("epoch"):
+            train(training)
+            train(training)
+        with lowtide.phase("validation"):
+            validate(validation)
+            validate(validation)
+        with lowtide.phase("save"):
+            torch.save(model.state_dict(), "model.pt")
+            torch.save(optimizer.state_dict(), "optimizer.pt")
+
+
+def many_epochs():
+    training = loader(1)
+    for _ in range(3000):
+        train(training)
+
+
+def in_a_child():
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: [plain(), step([torch.ones(4)])]
+    )
+    child.start()
+    child.join()
+
+
+def two_ranks():
+    def rank_main(rank):
+        global model
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+        store = f"file://{os.path.abspath('store')}"
+        torch.distributed.init_process_group("gloo", store, rank=rank, world_size=2)
+        model = nn.parallel.DistributedDataParallel(model)
+        training = loader(5)
+        for epoch in range(3):
+            train(training)
+            if rank == 0:
+                time.sleep(0.3)
+                torch.save({"epoch": epoch + 1}, "last.pt")
+
+    torch.multiprocessing.start_processes(rank_main, nprocs=2, start_method="fork")
+
+
+def endless():
+    try:
+        plain(epochs=10**9, num_workers=2)
+    finally:
+        print("cleaned up")
+
+
+def stubborn():
+    while True:
+        try:
+            plain(epochs=10**9)
+        except BaseException:
+            time.sleep(0.1)
+
+
+def results():
+    plain(num_workers=1)
+    state = [*model.state_dict().values(), torch.get_rng_state()]
+    print([tensor.numpy().tobytes().hex() for tensor in state], torch.cuda.is_initialized())
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()

@@ -1,0 +1,95 @@
+"""Bad input gets one clear line, and nothing is lost."""
+
+import importlib.metadata
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness import lowtide, report_of
+
+
+def assert_refused(arguments, code, cause):
+    result = lowtide(*arguments)
+    assert (result.returncode, result.stdout) == (code, "")
+    [line] = result.stderr.splitlines()
+    assert line.startswith("lowtide: ")
+    assert cause in line
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "cause"),
+    [
+        ([], 2, "name a command"),
+        (["walk"], 2, "walk"),
+        (["run"], 125, "no command"),
+        (["run", "python", "train.py"], 125, "-- COMMAND"),
+        (["run", "--", "no-such\ncommand"], 127, "cannot run 'no-such\\ncommand'"),
+        (["run", "--", "/etc/passwd"], 126, "Permission denied"),
+        (["run", "-o", "/proc/run", "--", "true"], 125, "cannot create /proc/run"),
+        (["run", "-o", "/etc/passwd", "--", "true"], 125, "Not a directory"),
+        (["run", "-o", "", "--", "true"], 125, "-o"),
+        (["run", "--epochs", "0", "--", "true"], 125, "--epochs: '0'"),
+        (["run", "--for", "soon", "--", "true"], 125, "'soon' is not a duration"),
+        (["run", "--limit", "lots", "--", "true"], 125, "'lots' is not a size"),
+        (["run", "--limit", "28", "--", "true"], 125, "give a unit"),
+        (["run", "--epochs", "2", "--for", "5", "--", "true"], 125, "excludes"),
+        (["run", "--epochs", "2", "--no-probe", "--", "true"], 125, "excludes"),
+        (["attach"], 2, "PID"),
+        (["attach", "me"], 2, "'me' is not a whole number"),
+        (["attach", "99999999"], 2, "no process 99999999"),
+        (["report"], 2, "no run in ./lowtide-runs"),
+        (["report", "nowhere"], 2, "cannot read nowhere"),
+        (["report", "tmp"], 2, "tmp holds no recording.jsonl"),
+        (["report", "--format", "xml"], 2, "xml"),
+    ],
+)
+def test_bad_usage(arguments, code, cause):
+    assert_refused(arguments, code, cause)
+    assert os.listdir() == ["tmp"]
+    assert os.listdir("tmp") == []
+
+
+def test_a_zombie_cannot_be_attached_to():
+    with subprocess.Popen(["true"]) as process:
+        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+        assert_refused(["attach", str(process.pid)], 2, "already ended")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "is empty"),
+        (b"<html>\n", "not a lowtide recording"),
+        (b'{"type": "head', "damaged"),
+        (b'{"type": "sample"}\n', "not a header"),
+        (b'{"type": "header", "format": 2, "command": 1}\n', "upgrade lowtide"),
+        pytest.param(bytes(5_000_000), "longer than 1 MiB", id="zeros"),
+    ],
+)
+def test_what_is_no_recording(content, cause):
+    Path("recording.jsonl").write_bytes(content)
+    assert_refused(["report", "."], 2, cause)
+
+
+def test_an_earlier_run_is_never_overwritten():
+    assert lowtide("run", "-o", "mes essais/été", "--", "true").returncode == 0
+    recorded = Path("mes essais/été/recording.jsonl").read_bytes()
+    assert_refused(
+        ["run", "-o", "mes essais/été/", "--", "touch", "ran"], 125, "already holds a run"
+    )
+    assert Path("mes essais/été/recording.jsonl").read_bytes() == recorded
+    assert not Path("ran").exists()
+
+
+def test_runs_within_one_second_get_folders_of_their_own_and_the_latest_is_the_default():
+    for code in range(4):
+        lowtide("run", "--", "sh", "-c", f"exit {code}")
+    assert len(os.listdir("lowtide-runs")) == 4
+    assert report_of()["exit_code"] == 3
+
+
+def test_version_and_help():
+    assert lowtide("--version").stdout == f"lowtide {importlib.metadata.version('lowtide')}\n"
+    for command in ("run", "attach", "report"):
+        assert f"Example: lowtide {command}" in lowtide(command, "--help").stdout

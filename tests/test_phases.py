@@ -1,0 +1,104 @@
+"""Epochs, validations, saves and loads in real PyTorch, with no change to the job."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import lowtide
+import pytest
+from harness import ROOT, MiB, job, problems
+
+
+@pytest.mark.parametrize(
+    ("loop", "counts", "steps"),
+    [
+        ("plain", (3, 3, 3, 1), 15),
+        ("subclass", (3, 3, 3, 1), 15),
+        ("broken_off", (3, 3, 0, 0), 15),
+        ("validation_inside_the_epoch", (2, 4, 0, 0), 12),
+        ("two_loaders", (3, 0, 0, 0), 21),
+        ("nested_backward", (2, 0, 0, 0), 10),
+        ("other_files", (1, 0, 3, 1), 5),
+        ("explicit_marks", (2, 2, 2, 0), 20),
+        ("in_a_child", (3, 3, 3, 1), 16),
+        ("two_ranks", (3, 0, 3, 0), 15),
+    ],
+)
+def test_counts_equal_the_truth(watch, loop, counts, steps):
+    run = watch(*job("loops", loop))
+    assert (run.counts(), run.report["steps"]) == (counts, steps)
+    assert [row["epoch"] for row in run.report["epochs"]] == list(range(1, counts[0] + 1))
+    assert problems(run.report) == []
+    assert "probe" not in " ".join(run.report["notices"])
+
+
+@pytest.mark.parametrize(("loop", "workers"), [("forked_workers", 12), ("spawned_workers", 4)])
+def test_workers_are_found(watch, loop, workers):
+    run = watch(*job("loops", loop))
+    assert run.counts() == (3, 3, 3, 1)
+    roles = [process["role"] for process in run.report["processes"]]
+    assert roles.count("trainer") == 1
+    assert workers / 2 <= roles.count("worker") <= workers  # one may end before it is seen
+    assert all(row["workers_bytes"] > 0 for row in run.report["epochs"])
+    assert any(
+        "heap_used" in message for message in run.records("probe") if message["role"] == "worker"
+    )
+
+
+def test_counts_stay_exact_when_marks_are_rationed(watch):
+    run = watch(*job("loops", "many_epochs"))
+    assert run.counts() == (3000, 0, 0, 0)
+    assert len(run.records("probe")) < 3000
+
+
+def test_results_are_bit_identical(watch):
+    unwatched = subprocess.check_output(job("loops", "results"), text=True)
+    assert watch(*job("loops", "results")).stdout == unwatched
+    assert unwatched.endswith("False\n")  # CUDA was not initialised
+
+
+def test_torch_compile_gets_no_new_graph_break(watch):
+    unwatched = subprocess.check_output(job("compiled"), text=True)
+    run = watch(*job("compiled"))
+    assert run.stdout == unwatched
+    assert (run.counts(), run.report["steps"]) == ((2, 0, 1, 0), 12)
+
+
+def test_ultralytics_segmentation(watch):
+    script = ROOT / "examples" / "ultralytics_segmentation.py"
+    options = ["--epochs=8", "--images=24", "--size=64", "--close-mosaic=3"]
+    run = watch(sys.executable, script, "yolo", *options)
+    truth = json.loads(Path("yolo/truth.json").read_text())
+    # At the end it saves last.pt and best.pt once more, without their optimizer.
+    saves = truth["on_model_save"] + 2
+    assert run.counts()[:3] == (truth["on_train_epoch_end"], truth["on_val_end"], saves)
+    assert run.report["steps"] == truth["on_train_batch_end"]
+    assert problems(run.report) == []
+    for row, total in zip(run.report["epochs"], truth["totals"], strict=True):
+        assert row["estimated"] or row["total_bytes"] == pytest.approx(total, rel=0.05)
+        assert row["trainer_bytes"] > 200 * MiB
+        assert row["workers_bytes"] > 10 * MiB
+        assert row["rss_bytes"] > row["pss_bytes"]
+    assert {"python", "torch", "ultralytics"} <= run.report["versions"].keys()
+    assert "MiB at the end of each epoch" in run.stderr
+
+
+def test_phase_does_nothing_outside_a_run():
+    @lowtide.phase("validation")
+    def validate():
+        with lowtide.phase("anything"):
+            return 1
+
+    assert validate() == 1
+    with pytest.raises(KeyError), lowtide.phase("epoch"):
+        raise KeyError
+    with pytest.raises(TypeError, match="must be a str"):
+        lowtide.phase(1)
+    with pytest.raises(ValueError, match="1 to 64"):
+        lowtide.phase("")
+
+
+def test_importing_lowtide_does_not_import_torch():
+    code = "import lowtide, sys; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
