@@ -114,7 +114,7 @@ class Week {
 }  // namespace
 }  // namespace lowtide
 
-int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
+int main(int argc, char** argv) {  // NOLINT(*-exception-escape,*-const-correctness)
   using namespace lowtide;
   Recorder recorder([](const Record&, std::string_view line) { std::cout << line; });
   recorder.write(Header{.lowtide = LOWTIDE_VERSION, .probe = true, .command = {"generate_week"}});

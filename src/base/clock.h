@@ -1,10 +1,21 @@
 #pragma once
 
+#include <array>
 #include <ctime>
+#include <string>
 
 #include "base/units.h"
 
 namespace lowtide {
+
+/// The time of day, in a strftime `format`. Pass ::gmtime_r for UTC.
+inline std::string format_now(const char* format,
+                              std::tm* (*split)(const std::time_t*, std::tm*) = ::localtime_r) {
+  const std::time_t now = std::time(nullptr);
+  std::tm parts{};
+  std::array<char, 64> text{};
+  return {text.data(), std::strftime(text.data(), text.size(), format, split(&now, &parts))};
+}
 
 /// Seconds since construction on one of the kernel's clocks.
 class Stopwatch {

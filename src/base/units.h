@@ -16,7 +16,7 @@ inline constexpr Bytes MiB = 1024 * KiB;
 inline constexpr Bytes GiB = 1024 * MiB;
 
 /// Past any real memory, yet low enough that sums of sizes cannot overflow.
-inline constexpr Bytes max_bytes = Bytes{1} << 56;
+inline constexpr Bytes max_bytes = 64 * GiB * MiB;
 
 /// Arithmetic on readings that may be missing: a missing one is left out, never taken for zero.
 inline std::optional<Bytes> lesser(std::optional<Bytes> a, std::optional<Bytes> b) {

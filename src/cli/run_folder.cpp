@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 #include <sys/stat.h>
 
-#include <array>
-#include <ctime>
+#include <ranges>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "cli/console.h"
 #include "recording/records.h"
@@ -16,19 +16,11 @@ namespace {
 
 constexpr const char* default_parent = "lowtide-runs";
 
-std::string timestamp() {
-  const std::time_t now = std::time(nullptr);
-  std::tm parts{};
-  std::array<char, 32> text{};
-  return {text.data(),
-          std::strftime(text.data(), text.size(), "%Y%m%d-%H%M%S", ::localtime_r(&now, &parts))};
-}
-
 }  // namespace
 
 RunFolder::RunFolder(const std::optional<fs::path>& wanted) {
   if (wanted && wanted->empty()) throw Error("-o needs the name of a folder");
-  const auto name = timestamp();
+  const auto name = format_now("%Y%m%d-%H%M%S");
   for (int attempt = 1; !file_ && !failure_; ++attempt) {
     const auto suffix = attempt == 1 ? "" : fmt::format("-{:02}", attempt);
     try {
@@ -69,12 +61,11 @@ void RunFolder::announce() const {
 
 void RunFolder::discard() const {
   std::error_code kept_if_not_empty;
-  for (auto made = made_.rbegin(); made != made_.rend(); ++made)
-    fs::remove(*made, kept_if_not_empty);
+  for (const auto& made : std::views::reverse(made_)) fs::remove(made, kept_if_not_empty);
 }
 
 fs::path find_recording(const std::optional<fs::path>& given) {
-  const fs::path place = given.value_or(default_parent);
+  fs::path place = given.value_or(default_parent);
   std::error_code error;
   if (fs::is_regular_file(place, error)) return place;
   if (fs::is_regular_file(place / recording_file_name, error)) return place / recording_file_name;

@@ -17,7 +17,7 @@ class Series {
 
  private:
   struct Bucket {
-    double position;
+    double position = 0;
     Row row;
   };
 

@@ -21,7 +21,18 @@ template <typename T>
 concept Structure = requires(T& value) { schema::fields(value, [](const char*, auto&) {}); };
 
 template <typename T>
-Json as_json(const T& value, Json object = Json::object()) {
+Json as_json(const T& value);
+
+Json with_fields(const Structure auto& value, Json object) {
+  schema::fields(value, [&](const char* key, const auto& field) {
+    Json json = as_json(field);
+    if (!json.empty() && json != false) object[key] = std::move(json);
+  });
+  return object;
+}
+
+template <typename T>
+Json as_json(const T& value) {
   if constexpr (Optional<T>) {
     return value ? as_json(*value) : Json();
   } else if constexpr (std::is_enum_v<T>) {
@@ -29,11 +40,7 @@ Json as_json(const T& value, Json object = Json::object()) {
   } else if constexpr (std::is_floating_point_v<T>) {
     return std::round(value * 1000) / 1000;
   } else if constexpr (Structure<T>) {
-    schema::fields(value, [&](const char* key, const auto& field) {
-      Json json = as_json(field);
-      if (!json.empty() && json != false) object[key] = std::move(json);
-    });
-    return object;
+    return with_fields(value, Json::object());
   } else {
     return value;
   }
@@ -42,8 +49,8 @@ Json as_json(const T& value, Json object = Json::object()) {
 /// No number in a recording is negative or vast, so later arithmetic needs no checks.
 template <typename Number>
 Number checked_number(const Json& json) {
-  const auto most =
-      std::min<double>(max_bytes, static_cast<double>(std::numeric_limits<Number>::max()));
+  const auto most = std::min(static_cast<double>(max_bytes),
+                             static_cast<double>(std::numeric_limits<Number>::max()));
   if (!json.is_number() || json.get<double>() < 0 || json.get<double>() > most) {
     throw Error("a number is missing or out of range");
   }
@@ -117,7 +124,7 @@ std::string_view enum_name(Enum value) {
 
 std::string encode(const Record& record) {
   const Json typed = {{"type", schema::record_types.at(record.index())}};
-  return to_line(std::visit([&](const auto& value) { return as_json(value, typed); }, record));
+  return to_line(std::visit([&](const auto& value) { return with_fields(value, typed); }, record));
 }
 
 std::string encode(const ProbeReply& reply) {

@@ -10,8 +10,8 @@ namespace lowtide {
 namespace {
 
 struct Column {
-  const char* title;
-  std::optional<Bytes> (*value)(const Row&);
+  const char* title = nullptr;
+  std::optional<Bytes> (*value)(const Row&) = nullptr;
   Bytes shown_from = 0;  // left out unless some row has this much
 };
 
@@ -33,6 +33,7 @@ constexpr std::array columns{
 std::vector<Row> thinned(std::span<const Row> rows, std::size_t most_rows) {
   if (rows.size() <= most_rows) return {rows.begin(), rows.end()};
   std::vector<Row> kept;
+  kept.reserve(most_rows);
   for (std::size_t at = 0; at < most_rows; ++at) {
     kept.push_back(rows[at * (rows.size() - 1) / (most_rows - 1)]);
   }
@@ -45,6 +46,16 @@ void add_column(std::vector<std::string>& lines, const std::vector<std::string>&
   for (std::size_t at = 0; at < lines.size(); ++at) {
     lines[at] += fmt::format("{}{:>{}}", lines[at].empty() ? "" : "  ", cells[at], width);
   }
+}
+
+std::string epoch_title(const Account& account, const std::vector<Row>& rows) {
+  std::string title = "MiB at the end of each epoch";
+  if (const auto all = account.count_of("epoch"); all > std::ssize(rows)) {
+    title += fmt::format(", for {} of {}", rows.size(), all);
+  }
+  if (!std::ranges::all_of(rows, &Row::complete)) title += " (* as last seen)";
+  if (std::ranges::any_of(rows, &Row::estimated)) title += " (~ estimated)";
+  return title + ":\n";
 }
 
 }  // namespace
@@ -74,13 +85,7 @@ std::string memory_table(const Account& account, std::size_t most_rows) {
     if (most >= column.shown_from) add_column(lines, cells);
   }
 
-  std::string table = by_epoch ? "MiB at the end of each epoch" : "MiB over time";
-  if (const auto all = account.count_of("epoch"); all > std::ssize(rows)) {
-    table += fmt::format(", for {} of {}", rows.size(), all);
-  }
-  if (by_epoch && !std::ranges::all_of(rows, &Row::complete)) table += " (* as last seen)";
-  if (by_epoch && std::ranges::any_of(rows, &Row::estimated)) table += " (~ estimated)";
-  table += ":\n";
+  std::string table = by_epoch ? epoch_title(account, rows) : "MiB over time:\n";
   for (const auto& line : lines) table += line + '\n';
   return table;
 }

@@ -3,9 +3,7 @@
 #include <gnu/libc-version.h>
 #include <unistd.h>
 
-#include <array>
-#include <ctime>
-
+#include "base/clock.h"
 #include "host/machine.h"
 #include "recording/secrets.h"
 
@@ -13,13 +11,6 @@ namespace lowtide {
 namespace {
 
 constexpr std::size_t longest_command = std::size_t{64} * 1024;
-
-std::string now_in_utc() {
-  const std::time_t now = std::time(nullptr);
-  std::tm parts{};
-  std::array<char, 32> text{};
-  return {text.data(), std::strftime(text.data(), text.size(), "%FT%TZ", ::gmtime_r(&now, &parts))};
-}
 
 std::vector<std::string> shortened(std::vector<std::string> command) {
   std::size_t room = longest_command;
@@ -41,7 +32,7 @@ Header make_header(pid_t pid, const std::vector<std::string>& command,
   const host::Machine machine("/");
   const auto memory = machine.memory();
   Header header{.lowtide = LOWTIDE_VERSION,
-                .started = now_in_utc(),
+                .started = format_now("%FT%TZ", ::gmtime_r),
                 .pid = pid,
                 .command = shortened(mask_secrets(command)),
                 .settings = memory_settings(environment),

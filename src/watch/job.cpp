@@ -62,7 +62,10 @@ void Job::attend() {
   }
   // The shell waits for us, so we must stop too. But not if the job alone was sent a stop: then it
   // alone will be sent SIGCONT.
-  if (is_stopped_ && stop_request_) Signals::suffer(*std::exchange(stop_request_, std::nullopt));
+  if (is_stopped_ && stop_request_) {
+    Signals::suffer(*stop_request_);
+    stop_request_.reset();
+  }
 }
 
 void Job::relay(int number) {

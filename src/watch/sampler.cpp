@@ -221,7 +221,8 @@ void Sampler::survey_now() {
 
 void Sampler::advance_survey() {
   if (!survey_ || (survey_->is_consistent(tree_) && !survey_->advance())) return;
-  const Survey survey = *std::exchange(survey_, std::nullopt);
+  const Survey survey = std::move(*survey_);
+  survey_.reset();
   if (survey.failure()) {
     journal_.notice(*survey.failure() +
                     "; PSS is missing there, and pages copied after a fork too");

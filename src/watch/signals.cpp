@@ -10,7 +10,7 @@ Signals::Signals() {
   sigset_t all;
   ::sigfillset(&all);
   ::sigprocmask(SIG_BLOCK, &all, &original_mask_);
-  struct sigaction by_default{};  // with SIGCHLD ignored, the job's exit code would be lost
+  const struct sigaction by_default{};  // with SIGCHLD ignored, the job's exit code would be lost
   ::sigaction(SIGCHLD, &by_default, &original_child_action_);
   fd_ = Fd(::signalfd(-1, &all, SFD_NONBLOCK | SFD_CLOEXEC));
   if (!fd_) throw SystemError("cannot listen for signals", errno);
