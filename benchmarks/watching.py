@@ -154,12 +154,12 @@ def ultralytics() -> None:
 
 
 def week() -> None:
+    parse = "import json\nfor line in open('recording.jsonl'): json.loads(line)"
     for seconds_per_epoch in ("60", "2"):
         recording = Path("recording.jsonl")
         with recording.open("w") as file:
             generator = ROOT / "build" / "generate_week"
             subprocess.run([generator, seconds_per_epoch], stdout=file, check=True)
-        parse = "import json\nfor line in open('recording.jsonl'): json.loads(line)"
         results = interleaved(
             5,
             {
@@ -176,7 +176,7 @@ def week() -> None:
         )
         report, peer = (statistics.median(times) for times in results.values())
         print(
-            f"epochs of {seconds_per_epoch} s: {recording.stat().st_size / 1e6:.0f} MB, reported in "
+            f"epochs of {seconds_per_epoch} s: {recording.stat().st_size / 1e6:.0f} MB, read in "
             f"{report:.2f} s ({report / peer:.2f} of json.loads alone) and {peak / 1024:.0f} MiB"
         )
 

@@ -45,8 +45,10 @@ def test_epochs_are_counted_across_scripts(watch):
     assert_stopped_whole(run)
 
 
-def test_a_job_that_swallows_the_exit_is_ended_anyway(watch):
-    run = watch(*job("loops", "stubborn"), flags=["--epochs", "1"])
+@pytest.mark.parametrize("loop", ["stubborn", "in_a_thread"])
+def test_a_job_that_system_exit_cannot_end_is_ended_anyway(watch, loop):
+    run = watch(*job("loops", loop), flags=["--epochs", "1"])
+    assert run.stdout == ""
     assert_stopped_whole(run)
     assert run.counts()[0] == 1
 
@@ -97,6 +99,37 @@ def test_a_save_in_another_thread_is_waited_for(watch):
     assert zipfile.ZipFile("last.pt").testzip() is None
 
 
+def test_epochs_waits_for_a_thread_that_writes_a_file_itself(watch):
+    code = """
+        import threading, time, lowtide
+        def save():
+            time.sleep(0.2)
+            with open("state", "wb", buffering=0) as file:
+                for _ in range(20):
+                    file.write(bytes(1 << 20))
+                    time.sleep(0.1)
+        while True:
+            with lowtide.phase("epoch"):
+                threading.Thread(target=save, daemon=True).start()
+    """
+    run = watch(*python(code), flags=["--epochs", "1"])
+    assert Path("state").stat().st_size == 20 * MiB
+    assert "waits for the writing of" in run.stderr
+
+
+def test_a_failure_while_stopping_is_shown(watch):
+    code = """
+        import lowtide
+        try:
+            while True:
+                with lowtide.phase("epoch"):
+                    pass
+        finally:
+            raise RuntimeError
+    """
+    assert "Stopped as asked, but with code 1" in watch(*python(code), flags=["--epochs=1"]).stderr
+
+
 def test_for_waits_for_a_marked_save(watch):
     code = """
         import time, lowtide
@@ -125,7 +158,7 @@ def test_for_waits_for_a_save_that_no_probe_sees(watch, name, chunk):
     run = watch(*python(code, name, chunk), flags=["--no-probe", "--for", "1.5"])
     assert_stopped_whole(run)
     assert pickle.loads(Path(name).read_bytes()) == bytes(10 * chunk)
-    assert run.report["seconds"] < 200
+    assert "torn" not in run.stderr
 
 
 def test_limit_ends_a_job_that_passes_it(watch):

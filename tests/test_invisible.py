@@ -71,7 +71,9 @@ def test_a_reader_sees_the_job_close_its_stdout(start):
 def test_lowtide_ends_with_the_job_and_leaves_its_daemon_alone(start):
     process = start(LOWTIDE, "run", "--", "sh", "-c", "sleep 600 & echo $!")
     assert process.wait() == 0
-    assert state_of(int(process.stdout.readline())) in "SR"
+    daemon = int(process.stdout.readline())
+    assert state_of(daemon) in "SR"
+    assert f"lowtide attach {daemon}" in report_of()["notices"][-1]
 
 
 def test_the_exit_code_survives_a_broken_stderr(start):

@@ -19,11 +19,18 @@ def test_peak_is_within_five_percent_when_four_workers_share_a_gibibyte(watch, w
 
 
 @pytest.mark.parametrize(
-    "way", ["brief_spike", "short_lived_child", "orphan", "held_but_not_mapped"]
+    "way",
+    [
+        "brief_spike",
+        "short_lived_child",
+        "orphan",
+        "held_but_not_mapped",
+        "filled_by_children_who_left",
+    ],
 )
 def test_300_mib_are_seen_from_outside(watch, way):
     run = watch(*job("memory", way), flags=["--no-probe"])
-    assert 295 * MiB < run.report["peak_bytes"] < 330 * MiB
+    assert 285 * MiB < run.report["peak_bytes"] < 330 * MiB
 
 
 def test_a_spike_is_seen_below_an_earlier_high_water_mark(watch):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import lowtide
 import pytest
-from harness import ROOT, MiB, job, problems
+from harness import ROOT, MiB, job, problems, python
 
 
 @pytest.mark.parametrize(
@@ -18,6 +18,10 @@ from harness import ROOT, MiB, job, problems
         ("broken_off", (3, 3, 0, 0), 15),
         ("validation_inside_the_epoch", (2, 4, 0, 0), 12),
         ("two_loaders", (3, 0, 0, 0), 21),
+        ("taking_turns", (3, 0, 0, 0), 24),
+        ("accumulating_two_loaders", (3, 0, 0, 0), 6),
+        ("without_backward", (3, 0, 0, 0), 15),
+        ("endless_subclass", (4, 3, 3, 1), 17),
         ("nested_backward", (2, 0, 0, 0), 10),
         ("other_files", (1, 0, 3, 1), 5),
         ("explicit_marks", (2, 2, 2, 0), 20),
@@ -50,6 +54,18 @@ def test_counts_stay_exact_when_marks_are_rationed(watch):
     run = watch(*job("loops", "many_epochs"))
     assert run.counts() == (3000, 0, 0, 0)
     assert len(run.records("probe")) < 3000
+
+
+def test_wrapped_functions_look_the_same(watch):
+    code = """
+        import atexit, inspect, pickle, torch
+        print(inspect.getfullargspec(torch.load).args, torch.save.__doc__, pickle.dumps(torch.save))
+        print(type(torch.serialization.__loader__), type(iter(torch.utils.data.DataLoader([1]))))
+        atexit.register(iter(torch.utils.data.DataLoader([1], num_workers=1))._shutdown_workers)
+    """
+    run = watch(*python(code))
+    assert run.stdout == subprocess.check_output(python(code), text=True)
+    assert "Error" not in run.stderr
 
 
 def test_results_are_bit_identical(watch):

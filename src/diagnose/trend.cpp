@@ -69,4 +69,26 @@ Trend fit_trend(std::span<const Point> points) {
   return trend;
 }
 
+std::optional<Trend> fit_stairs(std::span<const Point> points) {
+  const auto rise_at = [&](std::size_t at) { return points[at].y - points[at - 1].y; };
+  double tallest = 0;
+  for (std::size_t at = 1; at < points.size(); ++at) tallest = std::max(tallest, rise_at(at));
+  std::vector<double> positions;
+  Trend trend{.noise = noise_about(points, 0), .steady = true};
+  for (std::size_t at = 1; at < points.size(); ++at) {
+    if (rise_at(at) < tallest / 2) continue;
+    positions.push_back(points[at].x);
+    trend.rise += rise_at(at);
+  }
+  if (positions.size() < 3 || tallest <= 8 * trend.noise) return std::nullopt;
+
+  const auto stairs = static_cast<double>(positions.size());
+  const double tread = (positions.back() - positions.front()) / (stairs - 1);
+  const bool stays_up = points.back().y - points.front().y >= 0.8 * trend.rise;
+  if (!stays_up || tread <= 0 || points.back().x - positions.back() >= 1.5 * tread)
+    return std::nullopt;
+  trend.rate = trend.rise / stairs / tread;
+  return trend;
+}
+
 }  // namespace lowtide

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 
 namespace lowtide {
@@ -22,5 +23,9 @@ inline constexpr std::size_t fewest_points = 4;
 
 /// Needs `fewest_points`, with x ascending.
 Trend fit_trend(std::span<const Point> points);
+
+/// For growth that comes now and then, or began late: three or more like rises that never come
+/// back down, the last so recent that another may follow.
+std::optional<Trend> fit_stairs(std::span<const Point> points);
 
 }  // namespace lowtide

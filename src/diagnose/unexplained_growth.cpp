@@ -71,7 +71,11 @@ struct Growth {
   std::string limit;
   bool may_be_drift = false;  // the allocator's slack, or noise, would look the same
 
-  [[nodiscard]] double per_second() const { return trend.rise / std::max(window.duration(), 1e-3); }
+  [[nodiscard]] double per_second() const {
+    if (!window.by_epoch) return trend.rate;
+    const auto epochs = static_cast<double>(window.rows.back().epoch - window.rows.front().epoch);
+    return trend.rate * std::max(epochs, 1.0) / std::max(window.duration(), 1e-3);
+  }
 };
 
 Severity judge(const Growth& growth, std::optional<Seconds> time_to_limit, Seconds age) {
@@ -147,7 +151,8 @@ std::optional<Finding> growth_in_ram(const Account& account, const Window& windo
   const auto in_use = &part == parts.data() ? window.trend(heap_used) : std::nullopt;
   const bool is_in_use = in_use && in_use->rise >= growth.trend.rise / 2;
   if (window.is_brief() && !growth.trend.even) return std::nullopt;
-  const bool is_straight = window.rows.size() >= 6 && growth.trend.rise >= 20 * growth.trend.noise;
+  const bool is_straight =
+      window.rows.size() >= 6 && growth.trend.even && growth.trend.rise >= 20 * growth.trend.noise;
   growth.may_be_drift = !is_in_use && (window.is_brief() || !is_straight);
 
   Finding finding = describe(growth, account);

@@ -13,7 +13,7 @@ constexpr std::size_t fewest_rows_to_halve = 12;
 
 std::optional<Window> over_epochs(const Account& account) {
   auto rows = account.by_epoch.rows();
-  if (rows.size() <= fewest_points) return std::nullopt;
+  if (rows.size() < fewest_points) return std::nullopt;
   // Epochs that stopped long ago, as before an endless loader, say nothing of the run since.
   if (rows.back().time < account.last_step.value_or(0) / 2) return std::nullopt;
   const auto warm_up =
@@ -68,11 +68,13 @@ std::optional<Trend> Window::trend(const Measure& measure) const {
     }
   }
   if (points.size() < std::max(fewest_points, rows.size() / 2)) return std::nullopt;
-  return fit_trend(points);
+  const Trend trend = fit_trend(points);
+  const auto stairs = by_epoch ? fit_stairs(points) : std::nullopt;
+  return stairs && (!trend.steady || stairs->rise > 2 * trend.rise) ? stairs : trend;
 }
 
 bool Window::is_brief() const {
-  return !by_epoch && duration() < brief_window;
+  return by_epoch ? rows.front().epoch <= 1 : duration() < brief_window;
 }
 
 std::string Window::describe() const {

@@ -6,6 +6,7 @@ namespace {
 constexpr Seconds patience = 10;  // for the next step, for clean-up, and again after SIGTERM
 constexpr Seconds patience_over_limit = 3;
 constexpr Seconds calm_after_save = 1;  // one checkpoint is often several files
+constexpr Seconds longest_doubtful_save = 30;
 constexpr Seconds longest_guessed_save = 600;
 constexpr Bytes last_headroom = 128 * MiB;
 
@@ -21,30 +22,37 @@ bool Guard::wants_end(const Situation& situation) const {
          (bounds_.any() && situation.stopping);
 }
 
-bool Guard::must_wait_for_save(const Situation& situation, Seconds waited) const {
-  // The kernel's kill would tear the file just the same, and might freeze the machine first.
-  if (over_limit_ && situation.headroom && *situation.headroom < last_headroom) return false;
-  if (situation.saving) return true;
-  if (situation.writing && waited < longest_guessed_save) return true;
-  return last_save_ && situation.now < *last_save_ + calm_after_save && waited < patience;
+bool Guard::is_saving(const Situation& situation) const {
+  const Seconds waited = situation.now - due_since_.value_or(situation.now);
+  if (situation.writing == Writing::fast && waited < longest_guessed_save) return true;
+  const Seconds doubt = over_limit_ ? patience_over_limit : longest_doubtful_save;
+  return situation.saving || (situation.writing == Writing::perhaps && waited < doubt);
 }
 
 Guard::Action Guard::decide(const Situation& situation) {
-  if (situation.saving || situation.writing) last_save_ = situation.now;
-  if (!wants_end(situation)) return Action::none;
+  const Seconds now = situation.now;
   over_limit_ = over_limit_ || is_over_limit(situation);
-  if (!due_since_ || (situation.stopping && !stopping_)) due_since_ = situation.now;
-  stopping_ = stopping_ || situation.stopping;
-
-  const Seconds waited = situation.now - *due_since_;
-  if (must_wait_for_save(situation, waited)) return Action::none;
-  if (terminated_at_) {
-    const Seconds grace = over_limit_ ? patience_over_limit : patience;
-    return situation.now >= *terminated_at_ + grace ? Action::kill : Action::none;
+  const bool saving = is_saving(situation);
+  if (saving) calm_from_ = now + calm_after_save;
+  if (!wants_end(situation)) return Action::none;
+  if (!due_since_) due_since_ = now;
+  if (situation.stopping && !stopping_) {
+    stopping_ = true;
+    first_gap_.reset();
+    calm_from_ = now + calm_after_save;  // a thread may have been started to save the last epoch
   }
-  const bool ends_by_itself = (situation.has_steps || stopping_) && !situation.trainer_left;
-  if (ends_by_itself && !over_limit_ && waited < patience) return Action::none;
-  terminated_at_ = situation.now;
+  if (!saving && !first_gap_) first_gap_ = now;
+
+  // A job that saves all the time is never calm, so in the end any gap will do.
+  const Seconds grace = over_limit_ ? patience_over_limit : patience;
+  const bool is_patient = now < first_gap_.value_or(now) + grace;
+  // The kernel's kill would tear the file just the same, and might freeze the machine first.
+  const bool is_urgent = over_limit_ && situation.headroom && *situation.headroom < last_headroom;
+  if (!is_urgent && (saving || (now < calm_from_ && is_patient))) return Action::await_save;
+
+  if (terminated_at_) return now >= *terminated_at_ + grace ? Action::kill : Action::none;
+  if ((situation.has_steps || stopping_) && !over_limit_ && is_patient) return Action::none;
+  terminated_at_ = now;
   return Action::terminate;
 }
 

@@ -16,21 +16,23 @@ struct Bounds {
   [[nodiscard]] bool any() const { return epochs || duration || memory; }
 };
 
+/// Seen from outside: a file is open that is named like a checkpoint, or one is growing fast.
+enum class Writing : std::uint8_t { no, perhaps, fast };
+
 struct Situation {
   Seconds now = 0;
   Bytes memory = 0;
   std::optional<Bytes> headroom;  // to the limit at which the kernel kills
   bool has_steps = false;         // so the probe can end it from inside, between two of them
   bool stopping = false;          // the probe is doing that
-  bool trainer_left = false;      // and has done it
   bool saving = false;            // says the probe
-  bool writing = false;           // seen from outside: something like a checkpoint is open
+  Writing writing = Writing::no;
 };
 
 /// Decides when a job is ended, and how hard. No I/O.
 class Guard {
  public:
-  enum class Action : std::uint8_t { none, terminate, kill };
+  enum class Action : std::uint8_t { none, await_save, terminate, kill };
 
   explicit Guard(Bounds bounds) : bounds_(bounds) {}
 
@@ -49,13 +51,14 @@ class Guard {
 
  private:
   [[nodiscard]] bool is_over_limit(const Situation& situation) const;
-  [[nodiscard]] bool must_wait_for_save(const Situation& situation, Seconds waited) const;
+  [[nodiscard]] bool is_saving(const Situation& situation) const;
 
   Bounds bounds_;
   bool over_limit_ = false;
   bool stopping_ = false;
   std::optional<Seconds> due_since_;
-  std::optional<Seconds> last_save_;
+  std::optional<Seconds> first_gap_;  // between saves, since the end became due
+  Seconds calm_from_ = 0;
   std::optional<Seconds> terminated_at_;
 };
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <utility>
+#include <span>
 
 #include "base/text.h"
 
@@ -39,19 +39,31 @@ constexpr std::array recorded_settings{
     "TORCH_CUDNN_V8_API_LRU_CACHE_LIMIT"sv,
 };
 
-/// Goes by how the name ends, so "--hub-token" is secret and "--tokenizer" or "--max-tokens" is
-/// not.
+bool is_among(std::string_view word, std::span<const std::string_view> words) {
+  return std::ranges::find(words, word) != words.end();
+}
+
+/// "--hub-token" and "WANDB_API_KEY_2" do; "--tokenizer", "--max-tokens" and "--eos-token" don't.
 bool names_a_secret(std::string_view name) {
-  constexpr std::array endings{"token"sv,        "secret"sv,     "password"sv,    "passwd"sv,
-                               "passphrase"sv,   "apikey"sv,     "accesskey"sv,   "secretkey"sv,
-                               "privatekey"sv,   "credential"sv, "credentials"sv, "signature"sv,
-                               "authorization"sv};
+  constexpr std::array endings{"token"sv,         "secret"sv,     "password"sv,    "passwd"sv,
+                               "passphrase"sv,    "apikey"sv,     "accesskey"sv,   "secretkey"sv,
+                               "privatekey"sv,    "credential"sv, "credentials"sv, "signature"sv,
+                               "authorization"sv, "webhook"sv};
   constexpr std::array last_words{"key"sv, "auth"sv, "pass"sv, "pwd"sv, "sig"sv, "pat"sv};
+  constexpr std::array before_a_key{"api"sv, "access"sv, "private"sv};
+  constexpr std::array of_a_tokenizer{"bos"sv, "eos"sv, "pad"sv,  "unk"sv,
+                                      "sep"sv, "cls"sv, "mask"sv, "placeholder"sv};
   const auto lower = lower_case(name);
-  const auto words = split(lower, "-_");
-  if (words.empty()) return false;
-  return std::ranges::find(last_words, words.back()) != last_words.end() ||
-         std::ranges::any_of(endings, [&](auto ending) { return words.back().ends_with(ending); });
+  const auto words = split(lower, "-_.");
+  std::string_view before;
+  for (const auto word : words) {
+    const bool ends_like_one =
+        std::ranges::any_of(endings, [&](auto end) { return word.ends_with(end); });
+    if (ends_like_one && !is_among(before, of_a_tokenizer)) return true;
+    if (word.starts_with("key") && is_among(before, before_a_key)) return true;
+    before = word;
+  }
+  return is_among(before, last_words);
 }
 
 bool looks_like_a_key(std::string_view word) {
@@ -70,15 +82,30 @@ bool looks_like_a_key(std::string_view word) {
   return run.size() >= 32 && std::ranges::any_of(run, is_digit);
 }
 
-bool is_secret_flag(std::string_view word) {
-  return word.starts_with('-') && word.find_first_of("= ") == npos &&
-         names_a_secret(word.substr(word.rfind('.') + 1));
+/// A flag, or a name like "WANDB.API_KEY" in a list of overrides, whose value is the next argument.
+bool announces_a_secret(std::string_view argument) {
+  const bool is_name =
+      argument.starts_with('-') || argument.find_first_of("abcdefghijklmnopqrstuvwxyz") == npos;
+  return is_name && argument.find_first_of("= /") == npos && names_a_secret(argument);
 }
 
-/// "db.password=X", but not a shell command that begins with an assignment.
-bool is_secret_setting(std::string_view name, std::string_view argument) {
-  return argument.find(' ') == npos && name.find('/') == npos &&
-         names_a_secret(name.substr(name.rfind('.') + 1));
+/// "db.password=a b", but not "TOKEN=a python ...": that is a shell command, masked word by word.
+bool sets_a_secret(std::string_view name, std::string_view argument) {
+  const bool may_be_shell =
+      argument.find(' ') != npos && !name.starts_with('-') && name.find('.') == npos;
+  return name != argument && !may_be_shell && name.find_first_of(" /") == npos &&
+         names_a_secret(name);
+}
+
+/// How long the "user:password" at the start of what follows "://" is. A password may hold a slash.
+std::size_t credentials_length(std::string_view address) {
+  address = address.substr(0, address.find_first_of(" \t\n"));
+  const auto authority = address.substr(0, address.find('/'));
+  const auto colon = authority.rfind(':');
+  const bool has_password = colon != npos && !parse_integer(authority.substr(colon + 1));
+  const auto at_sign =
+      (has_password && authority.find('@') == npos ? address : authority).rfind('@');
+  return at_sign == npos ? 0 : at_sign;
 }
 
 std::string_view take(std::string_view& text, std::size_t length) {
@@ -93,8 +120,8 @@ void mask_value(std::string_view& rest, std::size_t lead_in, std::string& masked
   const bool quoted = rest.starts_with('"') || rest.starts_with('\'');
   const auto ends = quoted ? take(rest, 1) : " \t\n&;\"'"sv;
   if (quoted) masked += ends;
-  if (!quoted && (rest.starts_with("Bearer ") || rest.starts_with("Basic "))) {
-    masked += take(rest, rest.find(' ') + 1);
+  for (const auto scheme : {"Bearer "sv, "Basic "sv, "Token "sv, "token "sv}) {
+    if (rest.starts_with(scheme)) masked += take(rest, scheme.size());
   }
   if (!take(rest, rest.find_first_of(ends)).empty()) masked += mask;
 }
@@ -121,8 +148,7 @@ std::string mask_secrets(std::string_view text) {
   while (!text.empty()) {
     if (text.starts_with("://")) {
       masked += take(text, 3);
-      const auto at_sign = text.substr(0, text.find_first_of("/ \t\n")).rfind('@');
-      if (at_sign != npos && !take(text, at_sign).empty()) masked += mask;
+      if (!take(text, credentials_length(text)).empty()) masked += mask;
       continue;
     }
     const auto word = take(text, text.find_first_not_of(word_characters));
@@ -130,7 +156,8 @@ std::string mask_secrets(std::string_view text) {
       masked += take(text, 1);
       continue;
     }
-    masked += looks_like_a_key(word) ? mask : word;
+    const bool is_revision = masked.ends_with("/snapshots/");  // in the Hugging Face cache
+    masked += looks_like_a_key(word) && !is_revision ? mask : word;
     if (const auto distance = distance_to_secret(word, text)) mask_value(text, *distance, masked);
   }
   return masked;
@@ -138,17 +165,18 @@ std::string mask_secrets(std::string_view text) {
 
 std::vector<std::string> mask_secrets(const std::vector<std::string>& arguments) {
   std::vector<std::string> masked;
-  bool secret_follows = false;
+  std::string_view before;
   for (const std::string_view argument : arguments) {
     const auto name = argument.substr(0, argument.find('='));
-    if (secret_follows && !argument.starts_with("--")) {
+    const bool is_login = (before == "-u" || before == "--user") && argument.find(':') != npos;
+    if (is_login || (announces_a_secret(before) && !argument.starts_with("--"))) {
       masked.emplace_back(mask);
-    } else if (name != argument && (is_secret_flag(name) || is_secret_setting(name, argument))) {
+    } else if (sets_a_secret(name, argument)) {
       masked.push_back(std::string(name) + "=" + std::string(mask));  // whatever it contains
     } else {
       masked.push_back(mask_secrets(argument));
     }
-    secret_follows = is_secret_flag(argument);
+    before = argument;
   }
   return masked;
 }

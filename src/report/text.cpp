@@ -53,6 +53,9 @@ std::string how_it_ended(const Account& account) {
     case Outcome::running:
       return fmt::format("Still running after {}", after);
     case Outcome::stopped:
+      if (ending.exit_code > 0)
+        return fmt::format("Stopped as asked, but with code {}, after {}", *ending.exit_code,
+                           after);
       return fmt::format("Stopped as asked after {}", after);
     case Outcome::over_limit:
       return fmt::format("Ended for passing --limit after {}", after);
@@ -114,11 +117,13 @@ std::string the_peak(const Account& account) {
   return text;
 }
 
-std::string the_verdict(const Verdict& verdict) {
+std::string the_verdict(const Account& account, const Verdict& verdict) {
   if (!verdict.window) return "The run is too short to tell whether memory grows.\n";
   const Window& window = *verdict.window;
   if (verdict.findings.empty()) {
-    return wrapped(fmt::format("No steady growth: the total went from {} to {} over {}.",
+    const bool few_epochs = !window.by_epoch && account.count_of("epoch") > 1;
+    return wrapped(fmt::format("{}No steady growth: the total went from {} to {} over {}.",
+                               few_epochs ? "There are too few epochs to compare. " : "",
                                format_size(window.rows.front().usage.total()),
                                format_size(window.rows.back().usage.total()), window.describe()));
   }
@@ -141,7 +146,7 @@ std::string text_report(const Account& account, const Verdict& verdict) {
   const auto head = command_line(account.header) +
                     wrapped(how_it_ended(account) + what_it_did(account)) +
                     wrapped(the_peak(account)) + '\n';
-  const auto foot = the_verdict(verdict);
+  const auto foot = the_verdict(account, verdict);
   const auto taken = std::ranges::count(head + foot + text_notices(account), '\n') + 3;
   const auto rows = std::max<std::ptrdiff_t>(screen_height - taken, 4);
   const auto table = memory_table(account, static_cast<std::size_t>(rows));

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <map>
-
 #include "guard/guard.h"
 #include "watch/journal.h"
+#include "watch/output_watch.h"
 #include "watch/sampler.h"
 
 namespace lowtide {
@@ -25,16 +24,16 @@ class Enforcer {
  private:
   [[nodiscard]] Situation situation() const;
   void confirm_total();
-  bool is_writing_a_checkpoint();
+
   void signal_all(int signal) const;
 
   Guard guard_;
   Sampler& sampler_;
   Journal& journal_;
   bool saw_stopping_ = false;
-  std::map<fs::path, Bytes> output_sizes_;
-  Seconds next_size_check_ = 0;
-  bool outputs_grew_ = false;
+  bool said_why_ = false;
+  Guard::Action action_ = Guard::Action::none;
+  OutputWatch outputs_;
 };
 
 }  // namespace lowtide

@@ -1,6 +1,9 @@
 #include "watch/run.h"
 
+#include <fmt/format.h>
 #include <unistd.h>
+
+#include <algorithm>
 
 #include "watch/header.h"
 #include "watch/watcher.h"
@@ -8,10 +11,17 @@
 namespace lowtide {
 namespace {
 
+constexpr Seconds moment_for_helpers = 0.1;  // such as multiprocessing's, which end with the job
+
 std::vector<std::string> our_environment() {
   std::vector<std::string> environment;
   for (char* const* entry = environ; *entry != nullptr; ++entry) environment.emplace_back(*entry);
   return environment;
+}
+
+pid_t largest_of(const Members& members) {
+  const auto size = [](const auto& entry) { return entry.second.status.rss.total(); };
+  return std::ranges::max_element(members, {}, size)->first;
 }
 
 }  // namespace
@@ -41,6 +51,7 @@ void Run::watch(Journal& journal) {
   while (!job_.ending() || (watcher.forced_outcome() && job_.has_orphans_to_await())) {
     if (watcher.work(signals_.fd())) job_.attend();
   }
+  watcher.linger(moment_for_helpers);
   watcher.finish();
 
   Ending ending = job_.ending().value_or(Ending{});
@@ -48,6 +59,11 @@ void Run::watch(Journal& journal) {
   if (plan_.bounds.epochs && journal.account().count_of("epoch") == 0) {
     journal.notice(
         "--epochs had no effect, since no epoch was seen; use --for, or lowtide.phase()");
+  }
+  if (!watcher.members().empty()) {
+    journal.notice(
+        fmt::format("the command left processes running; `lowtide attach {}` watches the largest",
+                    largest_of(watcher.members())));
   }
   journal.close(ending);
 }

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "recording/secrets.h"
 #include "watch/roles.h"
+#include "watch/tally.h"
 
 namespace lowtide {
 namespace {
@@ -25,19 +26,6 @@ void within(Budget& budget, Seconds now, Work work) {
   const auto stopwatch = Stopwatch::cpu();
   work();
   budget.spend(stopwatch.elapsed(), now);
-}
-
-ProcessSample describe(pid_t pid, const Member& member, Seconds now) {
-  return {.time = now,
-          .pid = pid,
-          .parent = member.identity.parent,
-          .name = member.identity.name,
-          .role = member.role,
-          .rss = member.status.rss,
-          .high_water = member.status.high_water > 0 ? member.status.high_water : std::nullopt,
-          .swap = member.status.swap,
-          .descriptors = member.descriptors,
-          .gpu = member.gpu};
 }
 
 }  // namespace
@@ -74,6 +62,7 @@ bool Sampler::hear(ProbeMessage message) {
   message.time = journal_.now();
   journal_.note_versions(std::exchange(message.versions, {}));
   if (message.path) message.path = mask_secrets(*message.path);
+  if (message.fault) message.fault = mask_secrets(*message.fault);
   if (message.fault) journal_.notice("the probe switched itself off: " + *message.fault);
 
   const bool is_mark =
@@ -100,6 +89,11 @@ bool Sampler::hear(ProbeMessage message) {
   return true;
 }
 
+void Sampler::look_again() {
+  look_for_processes();
+  tick();
+}
+
 void Sampler::finish() {
   while (survey_) advance_survey();
   tick();
@@ -108,21 +102,8 @@ void Sampler::finish() {
 }
 
 Usage Sampler::usage() const {
-  Usage usage{.shared = shared_.estimate(tree_.members(), surroundings_.memory().shared)};
-  for (const auto& [pid, member] : tree_.members()) {
-    switch (member.role) {
-      case Role::trainer:
-        usage.trainer += member.own_anonymous();
-        break;
-      case Role::worker:
-        usage.workers += member.own_anonymous();
-        break;
-      case Role::other:
-        usage.other += member.own_anonymous();
-        break;
-    }
-  }
-  return usage;
+  return usage_of(tree_.members(),
+                  shared_.estimate(tree_.members(), surroundings_.memory().shared));
 }
 
 void Sampler::tick() {
@@ -145,6 +126,7 @@ void Sampler::tick() {
   if (shared_.is_stale(surroundings_.memory().shared)) {
     within(scans_, now, [this] { scan_descriptors(); });
   }
+  shared_.follow(tree_.members(), surroundings_.memory().shared);
   const Bytes total = usage().total();
   tree_.note_total(total);
   note_level(total);
@@ -227,8 +209,7 @@ void Sampler::advance_survey() {
     journal_.notice(*survey.failure() +
                     "; PSS is missing there, and pages copied after a fork too");
   }
-  look_for_processes();
-  tick();
+  look_again();
 
   const Usage before = usage();
   std::optional<Bytes> correction;
@@ -239,20 +220,11 @@ void Sampler::advance_survey() {
     correction = usage().total() - before.total();
     note_level(usage().total());
     record_processes(survey.footprints());
+    for (auto& [sample, reason] : awaiting_survey_) correct(sample, before, usage());
   }
   planner_.note_survey(evidence(false), survey.cost(), correction);
 
-  const Usage after = usage();
-  for (auto& [sample, reason] : std::exchange(awaiting_survey_, {})) {
-    const Bytes uncorrected = sample.usage.total();
-    for (const auto part : {&Usage::trainer, &Usage::workers, &Usage::other, &Usage::shared}) {
-      sample.usage.*part = std::max<Bytes>(sample.usage.*part + after.*part - before.*part, 0);
-    }
-    if (correction) sample.estimated = false;
-    if (sample.pss) *sample.pss += sample.usage.total() - uncorrected;
-    sample.peak = std::max(sample.peak, sample.usage.total());
-    journal_.recorder().offer(std::move(sample), reason);
-  }
+  release_samples();
 }
 
 Sample Sampler::take_sample() {
@@ -261,17 +233,8 @@ Sample Sampler::take_sample() {
   sample.peak = std::exchange(peak_, 0);
   sample.peak_place = peak_place_;
 
-  Bytes mapped_shared = 0;
-  for (const auto& [pid, member] : tree_.members()) {
-    const MemorySplit& rss = member.status.rss;
-    sample.rss += rss.total();
-    sample.file += std::max<Bytes>(rss.file - member.file_elsewhere, 0);
-    sample.swap = plus(sample.swap, member.status.swap);
-    mapped_shared += rss.shared;
-  }
-  const Bytes unmapped = std::max<Bytes>(sample.usage.shared - mapped_shared, 0);
-  if (has_pss_) sample.pss = sample.usage.total() - unmapped + sample.file;
-
+  add_up(tree_.members(), sample);
+  if (!has_pss_) sample.pss.reset();
   surroundings_.describe(sample);
   if (progress_.is_known()) {
     sample.steps = progress_.steps();
@@ -286,15 +249,15 @@ Sample Sampler::take_sample() {
 
 /// A sample taken during a survey waits for its correction, so that the job does not have to.
 void Sampler::submit(Sample sample, Recorder::Reason reason) {
-  if (!survey_) {
-    journal_.recorder().offer(std::move(sample), reason);
-    return;
-  }
   awaiting_survey_.emplace_back(std::move(sample), reason);
   const Seconds waited = journal_.now() - awaiting_survey_.front().first.time;
-  if (awaiting_survey_.size() < most_awaiting_survey && waited < sweep_interval) return;
-  for (auto& [waiting, its_reason] : std::exchange(awaiting_survey_, {})) {
-    journal_.recorder().offer(std::move(waiting), its_reason);
+  if (!survey_ || awaiting_survey_.size() >= most_awaiting_survey || waited >= sweep_interval)
+    release_samples();
+}
+
+void Sampler::release_samples() {
+  for (auto& [sample, reason] : std::exchange(awaiting_survey_, {})) {
+    journal_.recorder().offer(std::move(sample), reason);
   }
 }
 

@@ -28,6 +28,9 @@ class Sampler {
   /// part of the job.
   bool hear(ProbeMessage message);
 
+  /// Brings the list of members up to date.
+  void look_again();
+
   /// Makes the total exact, whatever that costs.
   void survey_now();
 
@@ -54,6 +57,7 @@ class Sampler {
 
   Sample take_sample();
   void submit(Sample sample, Recorder::Reason reason);
+  void release_samples();
   void record_processes(const std::map<pid_t, host::Footprint>& footprints);
 
   fs::path root_;

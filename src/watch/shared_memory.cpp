@@ -30,7 +30,19 @@ bool SharedMemory::is_stale(std::optional<Bytes> on_machine) const {
   return std::abs(change(on_machine)) > 16 * MiB;
 }
 
-// Every term is a lower bound, so other jobs on the machine can never inflate this one's peak.
+void SharedMemory::follow(const Members& members, std::optional<Bytes> on_machine) {
+  Bytes in_job = held_;
+  for (const auto& [pid, member] : members) in_job += member.status.rss.shared;
+  if (on_machine && last_on_machine_) {
+    const Bytes rise_in_job = std::max<Bytes>(in_job - last_in_job_, 0);
+    created_ =
+        std::max<Bytes>(created_ + std::min(*on_machine - *last_on_machine_, rise_in_job), 0);
+  }
+  last_in_job_ = in_job;
+  last_on_machine_ = on_machine;
+}
+
+// Each of the three can miss pages, so the largest is nearest.
 Bytes SharedMemory::estimate(const Members& members, std::optional<Bytes> on_machine) const {
   Bytes mapped_by_all = 0;
   Bytes mapped_by_one = 0;
@@ -40,7 +52,7 @@ Bytes SharedMemory::estimate(const Members& members, std::optional<Bytes> on_mac
   }
   if (members.empty()) return 0;
   const Bytes freed = is_stale(on_machine) ? std::min<Bytes>(change(on_machine), 0) : 0;
-  return std::max(held_ + std::min(unheld_, mapped_by_all) + freed, mapped_by_one);
+  return std::max({held_ + std::min(unheld_, mapped_by_all) + freed, mapped_by_one, created_});
 }
 
 }  // namespace lowtide

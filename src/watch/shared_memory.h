@@ -14,6 +14,9 @@ class SharedMemory {
   /// Also sets each member's descriptor count. False if some process could not be read.
   bool scan(const fs::path& root, Members& members, std::optional<Bytes> on_machine);
 
+  /// Call it at every tick.
+  void follow(const Members& members, std::optional<Bytes> on_machine);
+
   void set_unheld(Bytes bytes) { unheld_ = bytes; }
 
   /// `on_machine` is all shared memory on the machine, which is cheap to read at any moment.
@@ -29,6 +32,12 @@ class SharedMemory {
   Bytes held_ = 0;
   Bytes unheld_ = 0;
   std::optional<Bytes> on_machine_at_scan_;
+
+  /// Pages that appeared on the machine just as they did in the job, less all that went since. They
+  /// count even after whoever made them has unmapped them or ended.
+  Bytes created_ = 0;
+  Bytes last_in_job_ = 0;
+  std::optional<Bytes> last_on_machine_;
 };
 
 }  // namespace lowtide

@@ -81,9 +81,10 @@ Bytes Tree::inheritance_of(const Member& child) const {
     if (pid == child.identity.parent) {
       const auto now = other.gauge.read().value_or(host::Resident{});
       source = std::max({source, other.status.rss.anonymous, now.anonymous});
-    } else if (other.identity.forked && other.identity.parent == child.identity.parent) {
-      const bool both_orphans = child.identity.parent == adopter_;
-      source = std::max(source, both_orphans ? other.status.rss.anonymous : other.inherited);
+    } else if (child.identity.parent == adopter_) {  // an orphan: its kin could be anyone
+      source = std::max(source, other.status.rss.anonymous);
+    } else if (other.identity.parent == child.identity.parent) {
+      source = std::max(source, other.inherited);
     }
   }
   return std::min(child.status.rss.anonymous, source);

@@ -107,6 +107,12 @@ void Watcher::look_for_silent_pythons() {
   }
 }
 
+void Watcher::linger(Seconds duration) {
+  const Seconds end = journal_.now() + duration;
+  shielded([this] { sampler_.look_again(); });
+  while (!members().empty() && journal_.now() < end) work(-1);
+}
+
 void Watcher::survey_now() {
   shielded([this] { sampler_.survey_now(); });
 }

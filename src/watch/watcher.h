@@ -19,6 +19,9 @@ class Watcher {
   /// Works for one tick at most. True if `fd` can be read.
   bool work(int fd);
 
+  /// Goes on for a while, or until the tree is empty.
+  void linger(Seconds duration);
+
   void survey_now();
   void finish();
 

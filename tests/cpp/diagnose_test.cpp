@@ -70,8 +70,15 @@ TEST_CASE("a leak is found through noise, beside a step, and when it starts late
   CHECK(problems_in_200(40, 10, [](int epoch) { return 30 * std::max(epoch - 24, 0); }) >= 190);
 }
 
+TEST_CASE("a leak is found in stairs, in the last few epochs, and in only four") {
+  CHECK(problems_in_200(16, 5, [](int epoch) { return 200 * (epoch / 5); }) >= 190);
+  CHECK(problems_in_200(12, 5, [](int epoch) { return 150 * std::max(epoch - 8, 0); }) >= 190);
+  CHECK(problems_in_200(4, 5, [](int epoch) { return 100 * epoch; }) >= 190);
+  CHECK(problems_in_200(40, 5, [](int epoch) { return 200 * std::min(epoch / 5, 4); }) == 0);
+}
+
 TEST_CASE("noise, warm-up, drift, a step and a plateau are no problem") {
-  for (const int epochs : {5, 8, 16, 100}) {
+  for (const int epochs : {4, 5, 8, 16, 100}) {
     CHECK(problems_in_200(epochs, 20, [](int) { return 0; }) == 0);
     CHECK(problems_in_200(epochs, 10, [](int epoch) { return 600 * (1 - std::pow(0.4, epoch)); }) ==
           0);

@@ -26,35 +26,44 @@ TEST_CASE("a job with steps is asked, then terminated, then killed") {
   CHECK(guard.outcome() == Outcome::stopped);
 }
 
-TEST_CASE(
-    "no signal is sent during a save, however long, nor SIGKILL during one that SIGTERM began") {
+TEST_CASE("no signal is sent during a save, however long, nor between two of its files") {
   Guard guard({.duration = 1});
-  CHECK(guard.decide({.now = 1, .saving = true}) == Action::none);
-  CHECK(guard.decide({.now = 9000, .saving = true}) == Action::none);
+  CHECK(guard.decide({.now = 1, .saving = true}) == Action::await_save);
+  CHECK(guard.decide({.now = 9000, .saving = true}) == Action::await_save);
+  CHECK(guard.decide({.now = 9000.5}) == Action::await_save);
   CHECK(guard.decide({.now = 9001}) == Action::terminate);
-  CHECK(guard.decide({.now = 9100, .saving = true}) == Action::none);
+  CHECK(guard.decide({.now = 9100, .saving = true}) == Action::await_save);
   CHECK(guard.decide({.now = 9101}) == Action::kill);
 }
 
-TEST_CASE("the gap between two files of a checkpoint is not taken for its end") {
+TEST_CASE("a job that saves all the time is ended between two saves") {
   Guard guard({.duration = 1});
-  CHECK(guard.decide({.now = 2, .saving = true}) == Action::none);
-  CHECK(guard.decide({.now = 2.5}) == Action::none);
-  CHECK(guard.decide({.now = 3}) == Action::terminate);
+  for (int second = 1; second <= 11; ++second) {
+    const auto now = static_cast<Seconds>(second);
+    CHECK(guard.decide({.now = now, .saving = true}) == Action::await_save);
+    CHECK(guard.decide({.now = now + 0.5}) ==
+          (second < 11 ? Action::await_save : Action::terminate));
+  }
 }
 
 TEST_CASE("a file that only looks like a checkpoint does not hold a run forever") {
-  Guard guard({.duration = 1});
-  CHECK(guard.decide({.now = 1, .writing = true}) == Action::none);
-  CHECK(guard.decide({.now = 500, .writing = true}) == Action::none);
-  CHECK(guard.decide({.now = 601, .writing = true}) == Action::terminate);
+  for (const auto& [writing, longest] :
+       {std::pair(Writing::perhaps, 30.0), {Writing::fast, 600.0}}) {
+    Guard guard({.duration = 1});
+    CHECK(guard.decide({.now = 1, .writing = writing}) == Action::await_save);
+    CHECK(guard.decide({.now = longest, .writing = writing}) == Action::await_save);
+    CHECK(guard.decide({.now = longest + 1, .writing = writing}) == Action::terminate);
+  }
+  Guard guard({.memory = 1});
+  CHECK(guard.decide({.now = 1, .memory = 2, .writing = Writing::perhaps}) == Action::await_save);
+  CHECK(guard.decide({.now = 4, .memory = 2, .writing = Writing::perhaps}) == Action::terminate);
 }
 
 TEST_CASE("past the limit, a save is spared until the kernel's own limit is near") {
   Guard guard({.memory = GiB});
   CHECK(guard.decide({.now = 1, .memory = GiB}) == Action::none);
   CHECK(guard.decide({.now = 2, .memory = 2 * GiB, .headroom = GiB, .saving = true}) ==
-        Action::none);
+        Action::await_save);
   CHECK(guard.decide({.now = 3, .memory = 3 * GiB, .headroom = MiB, .saving = true}) ==
         Action::terminate);
   CHECK(guard.outcome() == Outcome::over_limit);

@@ -83,10 +83,26 @@ TEST_CASE("secrets are masked") {
   CHECK(mask_secrets("login " + std::string(20, 'a') + std::string(20, '7')) == "login ***");
 }
 
+TEST_CASE("secrets are masked under less usual names") {
+  for (const auto& words : std::vector<Words>{{"-H", "Authorization: token s3cret"},
+                                              {"WANDB.API_KEY", "s3cret"},
+                                              {"-u", "me:s3cret"},
+                                              {"postgres://me:a/s3cret@host/db"},
+                                              {"--api-keys", "s3cret"},
+                                              {"--token-value", "s3cret"},
+                                              {"WANDB_API_KEY_2=s3cret"},
+                                              {"db.password=a s3cret"},
+                                              {"--webhook-url=https://host/s3cret"}}) {
+    CHECK(encode(Header{.command = mask_secrets(words)}).find("s3cret") == std::string::npos);
+  }
+}
+
 TEST_CASE("ordinary arguments are not masked") {
-  const Words words{"--tokenizer", "bert", "--max-tokens=512",    "--use-auth-token",
-                    "--lr",        "1e-4", "hf_cache_for_run_12", "data=/sets/coco-2017/train.yaml",
-                    "--monkey",    "see"};
+  const Words words{
+      "--tokenizer", "bert", "--max-tokens=512",        "--use-auth-token",
+      "--lr",        "1e-4", "hf_cache_for_run_12",     "data=/sets/coco-2017/train.yaml",
+      "--eos_token", "</s>", "http://localhost:80/a@b", "m/snapshots/" + std::string(40, '7'),
+      "--monkey",    "see"};
   CHECK(mask_secrets(words) == words);
 }
 

@@ -68,6 +68,13 @@ TEST_CASE("pages shared through fork count once") {
     root.set({11, 10, true, 1000 * MiB});
     CHECK(total_of(tree) == 1000 * MiB);
   }
+  SUBCASE("also for the orphan of a double fork") {
+    root.end(11);
+    root.end(12);
+    total_of(tree);
+    root.set({14, watcher, true, 900 * MiB});
+    CHECK(total_of(tree) == 900 * MiB);
+  }
   SUBCASE("until a child execs") {
     root.set({11, 10, false, 50 * MiB});
     CHECK(total_of(tree) == 950 * MiB);

@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import pickle
 import sys
+import threading
 import time
 
 import torch
@@ -67,7 +68,8 @@ def broken_off():
 
 def validation_inside_the_epoch():
     training, validation = loader(6), loader(1)
-    next(iter(training))  # a look at one batch is neither
+    looked_at = iter(training)
+    next(looked_at)  # a look at one batch is neither
     for _ in range(2):
         for index, batch in enumerate(training):
             step(batch)
@@ -84,6 +86,45 @@ def two_loaders():
     for _ in range(3):
         for first, second in zip(labelled, unlabelled, strict=False):
             step([first[0] + second[0]])
+
+
+def taking_turns():
+    labelled, unlabelled = loader(4), itertools.chain.from_iterable(itertools.repeat(loader(3)))
+    for _ in range(3):
+        for batch in labelled:
+            step(batch)
+            step(next(unlabelled))
+
+
+def accumulating_two_loaders():
+    first, second = loader(8), loader(8)
+    for _ in range(3):
+        batches = []
+        for pair in zip(first, second, strict=False):
+            batches += [batch[0] for batch in pair]
+            if len(batches) == 8:
+                step([torch.cat(batches)])
+                batches.clear()
+
+
+def without_backward():
+    for _ in range(3):
+        for (inputs,) in loader(5):
+            torch.autograd.grad(model(inputs).sum(), list(model.parameters()))
+
+
+class Sliced(DataLoader):
+    def __init__(self, dataset, **options):
+        super().__init__(dataset, **options)
+        self.batches = itertools.chain.from_iterable(iter(super().__iter__, None))
+
+    def __iter__(self, extra=0):
+        return itertools.islice(self.batches, len(self) + extra)
+
+
+def endless_subclass():
+    plain(kind=Sliced)
+    train(loader(1, kind=Sliced).__iter__(extra=1))
 
 
 class LookingAhead(DataLoader):
@@ -183,6 +224,13 @@ def stubborn():
             plain(epochs=10**9)
         except BaseException:
             time.sleep(0.1)
+
+
+def in_a_thread():
+    thread = threading.Thread(target=plain, args=(10**9,))
+    thread.start()
+    thread.join()
+    print("went on")
 
 
 def results():

@@ -79,6 +79,19 @@ def held_but_not_mapped():
     time.sleep(1)
 
 
+def filled_by_children_who_left():
+    data = memoryview(mmap.mmap(-1, 300 * MiB))
+    time.sleep(0.3)
+    for index in range(3):
+        if os.fork() == 0:
+            time.sleep(0.1)
+            touch(data[index * 100 * MiB : (index + 1) * 100 * MiB])
+            time.sleep(0.2)
+            os._exit(0)
+        os.wait()
+        time.sleep(0.1)
+
+
 def spike(size=300 * MiB, seconds=0.1):
     with allocate(size):
         time.sleep(seconds)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from .tracker import Span, Tracker
 
 _LOOKAHEAD = 2  # batches that frameworks fetch before their first backward
+_TURNS = 10  # steps that other loaders may feed, as in a GAN, between two of the epoch's own
 
 
 class Pass:
@@ -13,6 +14,8 @@ class Pass:
     def __init__(self, dataset: object) -> None:
         self.dataset_id = id(dataset)
         self.requests = 0
+        self.pending = 0  # requests since the last step
+        self.last_step = 0
         self.trains = False
         self.evaluates = False  # on the evidence so far
         self.span: Span | None = None
@@ -26,6 +29,7 @@ class Passes:
     def reset(self) -> None:
         self._open: set[Pass] = set()
         self._fed: list[Pass] = []  # advanced since the last backward, in order
+        self._steps = 0
         self._epoch: Pass | None = None
         self._trained_on: int | None = None
         self._dataset_varies = False
@@ -37,6 +41,7 @@ class Passes:
                 self._begin(current, with_gradients)
             if current not in self._open:
                 return
+            current.pending += 1
             if current not in self._fed:
                 self._fed.append(current)
             if current.requests == _LOOKAHEAD + 1 and not current.trains:
@@ -47,23 +52,20 @@ class Passes:
     def step(self) -> None:
         """Called before each backward."""
         tracker = self._tracker
-        fresh: list[Pass] = []
+        leader = None
         with tracker:
-            # A validation that was broken off, but whose iterator lives on.
-            for abandoned in [old for old in self._fed[:-1] if old.evaluates]:
+            for abandoned in [old for old in self._fed if self._was_broken_off(old)]:
                 self.finish(abandoned)
-            fresh = [new for new in self._fed if not new.trains]
-        # A second loader that restarts while the first goes on begins no epoch.
-        begins_epoch = bool(fresh) and self._epoch not in self._fed
-        begins_epoch = begins_epoch and not tracker.marks_its_own_epochs
-        tracker.stop_if_asked(before_epoch=begins_epoch)
+            leader = self._find_new_epoch()
+        tracker.stop_if_asked(before_epoch=leader is not None)
         with tracker:
-            for new in fresh:
-                new.trains, new.evaluates = True, False
-            if begins_epoch:
-                self._begin_epoch(fresh.pop(0))
-            for companion in fresh:
-                tracker.end(companion.span)
+            self._steps += 1
+            for fed in self._fed.copy():
+                if fed is leader:
+                    self._begin_epoch(fed)
+                elif not fed.trains:
+                    tracker.end(fed.span)
+                fed.trains, fed.evaluates, fed.pending, fed.last_step = True, False, 0, self._steps
             self._fed.clear()
             tracker.count_step()
 
@@ -77,7 +79,7 @@ class Passes:
             if ended in self._fed:
                 self._fed.remove(ended)
             batches = ended.requests - exhausted
-            is_peek = batches == 1 and not exhausted and not ended.evaluates
+            is_peek = batches == 1 and not exhausted
             if not ended.trains and batches > 0 and not is_peek:
                 self._tracker.count("validation")
                 self._label(ended, "validation").counted = True
@@ -86,6 +88,24 @@ class Passes:
     def finish_all(self) -> None:
         for unfinished in [left for left in self._open if left.evaluates]:
             self.finish(unfinished)
+
+    def _was_broken_off(self, old: Pass) -> bool:
+        """A validation whose iterator lives on: it ran far ahead of the pass that trains."""
+        return old.evaluates and any(old.pending > other.pending + 1 for other in self._fed)
+
+    def _find_new_epoch(self) -> Pass | None:
+        fresh = [new for new in self._fed if not new.trains]
+        if not fresh or self._tracker.marks_its_own_epochs:
+            return None
+        # Of two passes over the same data, the earlier was a look whose iterator was kept.
+        leader = [new for new in fresh if new.dataset_id == fresh[0].dataset_id][-1]
+        epoch = self._epoch
+        if epoch is None or epoch not in self._open:
+            return leader
+        # A second loader that restarts while the first goes on begins no epoch.
+        takes_turns = self._steps - epoch.last_step < (_TURNS if epoch.requests > 1 else 2)
+        goes_on = epoch in self._fed or (takes_turns and leader.dataset_id != epoch.dataset_id)
+        return None if goes_on else leader
 
     def _begin(self, new: Pass, with_gradients: bool) -> None:
         """Guesses the name, so that a peak in the first batch is put in the right phase."""

@@ -12,12 +12,11 @@ from .tracker import Span, Tracker
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Generator
+    from collections.abc import Callable, Iterator
     from typing import Any
 
     Function = Callable[..., Any]
 
-_GENERATOR = type(number for number in range(0))
 _LEASE = "_lowtide_lease"
 _PATH_KEYWORDS = ("f", "filename", "checkpoint_id")
 
@@ -46,7 +45,12 @@ def _wrap(owner: Any, name: str, around: Function) -> None:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         return around(original, *args, **kwargs)
 
-    setattr(owner, name, sys.modules["functools"].update_wrapper(wrapper, original))
+    import functools
+    import inspect
+
+    functools.update_wrapper(wrapper, original)
+    vars(wrapper)["__signature__"] = inspect.signature(original)  # getfullargspec does not unwrap
+    setattr(owner, name, wrapper)
 
 
 class TorchHooks:
@@ -54,7 +58,7 @@ class TorchHooks:
         self._tracker = tracker
         self._passes = passes
         self._thread = _PerThread()
-        self._main_thread = _thread.get_ident()
+        self._saw_backward = False
 
     def install(self) -> None:
         def shielded(hook: Callable[[Any], None]) -> Callable[[Any], None]:
@@ -71,7 +75,9 @@ class TorchHooks:
             "torch.utils.data._utils.fetch": self._hook_worker_batches,
             "torch.serialization": self._file_hook(save="save", load="load"),
             "torch.jit._serialization": self._file_hook(save="save", load="load"),
-            "safetensors.torch": self._file_hook(save_file="save", load_file="load"),
+            "safetensors.torch": self._file_hook(
+                save_file="save", save="save", load_file="load", load="load"
+            ),
             "torch.distributed.checkpoint.state_dict_saver": self._file_hook(save="save"),
             "torch.distributed.checkpoint.state_dict_loader": self._file_hook(load="load"),
             # torch.compile then passes over our frames as it does over those that they wrap.
@@ -88,14 +94,23 @@ class TorchHooks:
         task_id = getattr(sys.modules["torch._C"], "_current_graph_task_id", lambda: -1)
 
         def backward(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-            # autograd.grad comes this way too, but does not accumulate.
-            if kwargs.get("accumulate_grad", True) and self._is_watched() and task_id() == -1:
+            if self._is_watched() and task_id() == -1 and self._is_step(args, kwargs):
                 self._passes.step()
             return original(*args, **kwargs)
 
         # The private name leaves the identity of the public one alone, which tensor subclasses use.
         has_engine_call = hasattr(autograd, "_engine_run_backward")
         _wrap(autograd, "_engine_run_backward" if has_engine_call else "backward", backward)
+
+    def _is_step(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        """autograd.grad comes the same way. It counts in a job that trains by it alone."""
+        if kwargs.get("accumulate_grad", True):
+            self._saw_backward = True
+            return True
+        if self._saw_backward or len(args) < 5:
+            return False
+        create_graph, inputs = args[3:5]
+        return not create_graph and any(type(x).__name__ == "Parameter" for x in inputs[:1])
 
     def _hook_loaders(self, dataloader: Any) -> None:
         loader_class = dataloader.DataLoader
@@ -110,15 +125,16 @@ class TorchHooks:
         _wrap(dataloader._BaseDataLoaderIter, "__next__", self._next)
         _wrap(dataloader._MultiProcessingDataLoaderIter, "_shutdown_workers", self._shut_down)
 
-    def _iterate(self, original: Function, loader: Any) -> Any:
-        iterator = original(loader)
-        # A subclass that yields, like Ultralytics', may feed many passes from one iterator.
-        if isinstance(iterator, _GENERATOR):
+    def _iterate(self, original: Function, loader: Any, /, *args: Any, **kwargs: Any) -> Any:
+        iterator = original(loader, *args, **kwargs)
+        # A subclass, like Ultralytics', may feed many passes from one iterator. A generator or a
+        # slice has no attributes that anyone could miss, so it can be wrapped.
+        if type(iterator).__module__ in ("builtins", "itertools"):
             return self._follow(Pass(getattr(loader, "dataset", None)), iterator)
         getattr(iterator, "__dict__", {}).pop(_LEASE, None)  # persistent workers reuse it
         return iterator
 
-    def _follow(self, current: Pass, batches: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+    def _follow(self, current: Pass, batches: Iterator[Any]) -> Iterator[Any]:
         try:
             while True:
                 yield self._fetch(current, next, batches)  # in a variable, it would stay alive
@@ -126,7 +142,8 @@ class TorchHooks:
             return
         finally:
             self._passes.finish(current)
-            batches.close()
+            if hasattr(batches, "close"):
+                batches.close()
 
     def _next(self, original: Function, iterator: Any) -> Any:
         if not self._is_watched():
@@ -139,7 +156,7 @@ class TorchHooks:
         if not self._is_watched():
             return advance(iterator)
         self._passes.advance(current, with_gradients=sys.modules["torch"].is_grad_enabled())
-        if _thread.get_ident() == self._main_thread:
+        if self._tracker.is_main_thread():
             self._tracker.stop_if_asked()
         try:
             self._thread.fetching = current
@@ -154,7 +171,8 @@ class TorchHooks:
         """Ends the pass while its workers can still be measured."""
         if sys.is_finalizing():
             return original(iterator)
-        ran_out = sys._getframe(1).f_back.f_code.co_name == "_next_data"  # type: ignore[union-attr]
+        caller = sys._getframe(1).f_back
+        ran_out = caller is not None and caller.f_code.co_name == "_next_data"
         lease = vars(iterator).get(_LEASE)
         ended = self._thread.fetching if ran_out else lease and lease.current
         if ended is not None:

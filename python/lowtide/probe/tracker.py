@@ -47,6 +47,7 @@ class Tracker:
 
     def reset(self) -> None:
         self._lock = _thread.RLock()
+        self._main_thread = _thread.get_ident()
         self._spans: list[Span] = []
         self._told: Span | None = None  # what the watcher takes for the current phase
         self._counts: dict[str, int] = {}
@@ -94,6 +95,9 @@ class Tracker:
         util = sys.modules.get("multiprocessing.util")
         if role == "trainer" and util and sys.modules["multiprocessing"].parent_process():
             util.Finalize(None, self.exit, exitpriority=-100)
+
+    def is_main_thread(self) -> bool:
+        return _thread.get_ident() == self._main_thread
 
     def is_in(self, name: str, *, explicit: bool = False) -> bool:
         """Whether this thread is in such a phase."""
@@ -170,7 +174,9 @@ class Tracker:
         while self.is_on:
             with self:
                 self._publish("tick")
-            if not self._orders.get("wait") and self.is_on:
+            # In another thread it would end only that, and the script would go on as if training
+            # were done. That thread waits here for the watcher's SIGTERM.
+            if self.is_on and self.is_main_thread() and not self._orders.get("wait"):
                 raise SystemExit(0)
             time.sleep(0.05)
 

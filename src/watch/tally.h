@@ -1,0 +1,19 @@
+#pragma once
+
+#include "recording/records.h"
+#include "watch/tree.h"
+
+/// From the tree's members to the figures that are recorded.
+namespace lowtide {
+
+Usage usage_of(const Members& members, Bytes shared);
+
+/// Fills in RSS, PSS, file pages and swap. `sample.usage` must be there already.
+void add_up(const Members& members, Sample& sample);
+
+ProcessSample describe(pid_t pid, const Member& member, Seconds now);
+
+/// Moves a sample by as much as a survey moved the estimate.
+void correct(Sample& sample, const Usage& before, const Usage& after);
+
+}  // namespace lowtide
