@@ -20,6 +20,9 @@ add_compile_definitions(LOWTIDE_VERSION="${PROJECT_VERSION}")
 if(LOWTIDE_DEVELOP)
   add_compile_options(-Werror)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
+else()
+  set(CMAKE_UNITY_BUILD ON)  # installing compiles each library's templates once, not once a file
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 endif()
 
 # Each folder of src/ is a library, and uses only the layers named after it.

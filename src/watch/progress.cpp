@@ -25,6 +25,7 @@ void Progress::Tally::add(const ProbeMessage& message) {
 void Progress::update(const ProbeMessage& message) {
   if (message.event == "start") retire(message.pid);  // exec keeps the pid
   live_[message.pid] = message;
+  if (message.role == Role::trainer) has_known_a_trainer_ = true;
 }
 
 void Progress::retire(pid_t pid) {

@@ -17,6 +17,8 @@ class Progress {
   /// Whether any probe has spoken. Until then, counts are unknown rather than zero.
   [[nodiscard]] bool is_known() const { return !live_.empty() || !retired_.empty(); }
 
+  [[nodiscard]] bool has_known_a_trainer() const { return has_known_a_trainer_; }
+
   [[nodiscard]] const std::map<pid_t, ProbeMessage>& processes() const { return live_; }
   [[nodiscard]] const ProbeMessage* lead() const;
   [[nodiscard]] Place place() const;
@@ -43,6 +45,7 @@ class Progress {
 
   std::map<pid_t, ProbeMessage> live_;
   std::map<std::int64_t, Tally> retired_;  // by rank
+  bool has_known_a_trainer_ = false;
 };
 
 }  // namespace lowtide

@@ -5,10 +5,6 @@
 namespace lowtide {
 
 void assign_roles(Members& members, const Progress& progress) {
-  const auto has_trainer = [&] {
-    return std::ranges::any_of(members,
-                               [](auto& entry) { return entry.second.role == Role::trainer; });
-  };
   const auto parent_of = [&](const Member& member) {
     const auto parent = members.find(member.identity.parent);
     return parent == members.end() ? nullptr : &parent->second;
@@ -23,7 +19,7 @@ void assign_roles(Members& members, const Progress& progress) {
       member.role = Role::worker;
     }
   }
-  if (has_trainer()) return;
+  if (progress.has_known_a_trainer()) return;
 
   for (auto& [pid, member] : members) {
     Member* parent = parent_of(member);
@@ -31,7 +27,8 @@ void assign_roles(Members& members, const Progress& progress) {
       parent->role = Role::trainer;
     }
   }
-  if (has_trainer()) return;
+  const auto is_trainer = [](const auto& entry) { return entry.second.role == Role::trainer; };
+  if (std::ranges::any_of(members, is_trainer)) return;
 
   const auto largest = std::ranges::max_element(members, {}, [](const auto& entry) {
     return entry.second.role == Role::other ? entry.second.own_anonymous() : -1;

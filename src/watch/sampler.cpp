@@ -79,7 +79,7 @@ bool Sampler::hear(ProbeMessage message) {
     const bool leads = lead != nullptr && lead->pid == message.pid;
     const bool epoch_ended = leads && message.ended == "epoch";
     if (epoch_ended) within(scans_, message.time, [this] { scan_descriptors(); });
-    if (leads && message.ended) begin_survey_if_wanted(true);
+    if (leads && message.ended) begin_survey_if_wanted(epoch_ended);
     Sample sample = take_sample();
     if (leads) sample.ended = message.ended;
     sample.estimated = epoch_ended && planner_.has_drifted(evidence(true));
@@ -171,10 +171,10 @@ void Sampler::note_level(Bytes total) {
   peak_place_ = place_;
 }
 
-SurveyPlanner::Evidence Sampler::evidence(bool at_boundary) const {
+SurveyPlanner::Evidence Sampler::evidence(bool at_epoch_end) const {
   const auto& memory = surroundings_.memory();
   SurveyPlanner::Evidence evidence{.now = journal_.now(),
-                                   .at_boundary = at_boundary,
+                                   .at_epoch_end = at_epoch_end,
                                    .estimate = usage().total(),
                                    .on_machine = plus(memory.anonymous, memory.shared)};
   for (const auto& [pid, member] : tree_.members()) {
@@ -185,8 +185,8 @@ SurveyPlanner::Evidence Sampler::evidence(bool at_boundary) const {
   return evidence;
 }
 
-void Sampler::begin_survey_if_wanted(bool at_boundary) {
-  if (!survey_ && planner_.wants_survey(evidence(at_boundary))) begin_survey();
+void Sampler::begin_survey_if_wanted(bool at_epoch_end) {
+  if (!survey_ && planner_.wants_survey(evidence(at_epoch_end))) begin_survey();
 }
 
 void Sampler::begin_survey() {
@@ -215,7 +215,7 @@ void Sampler::advance_survey() {
   std::optional<Bytes> correction;
   if (survey.is_consistent(tree_)) {
     tree_.calibrate(survey.footprints());
-    shared_.set_unheld(survey.unheld_shared());
+    shared_.set_unheld(survey.unheld_shared(tree_));
     has_pss_ = has_pss_ || !survey.footprints().empty();
     correction = usage().total() - before.total();
     note_level(usage().total());

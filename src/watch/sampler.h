@@ -50,10 +50,10 @@ class Sampler {
   void read_high_water_marks();
   void note_level(Bytes total);
 
-  void begin_survey_if_wanted(bool at_boundary);
+  void begin_survey_if_wanted(bool at_epoch_end);
   void begin_survey();
   void advance_survey();
-  [[nodiscard]] SurveyPlanner::Evidence evidence(bool at_boundary) const;
+  [[nodiscard]] SurveyPlanner::Evidence evidence(bool at_epoch_end) const;
 
   Sample take_sample();
   void submit(Sample sample, Recorder::Reason reason);

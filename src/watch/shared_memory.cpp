@@ -31,8 +31,7 @@ bool SharedMemory::is_stale(std::optional<Bytes> on_machine) const {
 }
 
 void SharedMemory::follow(const Members& members, std::optional<Bytes> on_machine) {
-  Bytes in_job = held_;
-  for (const auto& [pid, member] : members) in_job += member.status.rss.shared;
+  const Bytes in_job = held_ + mapped_shared(members);
   if (on_machine && last_on_machine_) {
     const Bytes rise_in_job = std::max<Bytes>(in_job - last_in_job_, 0);
     created_ =
@@ -44,15 +43,14 @@ void SharedMemory::follow(const Members& members, std::optional<Bytes> on_machin
 
 // Each of the three can miss pages, so the largest is nearest.
 Bytes SharedMemory::estimate(const Members& members, std::optional<Bytes> on_machine) const {
-  Bytes mapped_by_all = 0;
+  if (members.empty()) return 0;
   Bytes mapped_by_one = 0;
   for (const auto& [pid, member] : members) {
-    mapped_by_all += member.status.rss.shared;
     mapped_by_one = std::max(mapped_by_one, member.status.rss.shared);
   }
-  if (members.empty()) return 0;
   const Bytes freed = is_stale(on_machine) ? std::min<Bytes>(change(on_machine), 0) : 0;
-  return std::max({held_ + std::min(unheld_, mapped_by_all) + freed, mapped_by_one, created_});
+  return std::max(
+      {held_ + std::min(unheld_, mapped_shared(members)) + freed, mapped_by_one, created_});
 }
 
 }  // namespace lowtide

@@ -1,12 +1,18 @@
 #include "watch/survey.h"
 
+#include <algorithm>
+#include <cstdlib>
+
 #include "base/clock.h"
 #include "base/error.h"
 
 namespace lowtide {
 
 Survey::Survey(fs::path root, const Tree& tree, host::Segments held)
-    : root_(std::move(root)), generation_(tree.generation()), held_(std::move(held)) {
+    : root_(std::move(root)),
+      generation_(tree.generation()),
+      mapped_at_start_(mapped_shared(tree.members())),
+      held_(std::move(held)) {
   for (const auto& [pid, member] : tree.members()) waiting_.push_back(pid);
   if (!waiting_.empty()) shared_devices_ = host::shared_memory_devices(root_, waiting_.front());
 }
@@ -31,10 +37,11 @@ bool Survey::is_consistent(const Tree& tree) const {
   return generation_ == tree.generation();
 }
 
-Bytes Survey::unheld_shared() const {
+Bytes Survey::unheld_shared(const Tree& tree) const {
   Bytes total = 0;
   for (const auto& [pid, footprint] : footprints_) total += footprint.unheld_shared;
-  return total;
+  // A page that was mapped or unmapped while we read may have been counted more than once.
+  return std::max<Bytes>(total - std::abs(mapped_shared(tree.members()) - mapped_at_start_), 0);
 }
 
 }  // namespace lowtide

@@ -23,13 +23,14 @@ class Survey {
   [[nodiscard]] bool is_consistent(const Tree& tree) const;
 
   [[nodiscard]] const std::map<pid_t, host::Footprint>& footprints() const { return footprints_; }
-  [[nodiscard]] Bytes unheld_shared() const;
+  [[nodiscard]] Bytes unheld_shared(const Tree& tree) const;
   [[nodiscard]] const std::optional<std::string>& failure() const { return failure_; }
   [[nodiscard]] Seconds cost() const { return cost_; }
 
  private:
   fs::path root_;
   std::int64_t generation_;
+  Bytes mapped_at_start_;
   host::Segments held_;
   std::set<dev_t> shared_devices_;
   std::vector<pid_t> waiting_;

@@ -8,7 +8,7 @@ namespace lowtide {
 namespace {
 
 constexpr Seconds first_routine_survey = 0.5;
-constexpr Seconds routine_at_boundaries = 2;
+constexpr Seconds routine_at_epoch_ends = 2;
 constexpr Seconds routine_otherwise = 30;
 
 Bytes tolerance(Bytes estimate) {
@@ -21,7 +21,7 @@ Bytes tolerance(Bytes estimate) {
 bool SurveyPlanner::has_drifted(const Evidence& evidence) const {
   if (!evidence.may_be_off || !evidence.on_machine || !elsewhere_) return false;
   const Bytes drift = std::abs(*evidence.on_machine - evidence.estimate - *elsewhere_);
-  return drift > tolerance(evidence.estimate) * (evidence.at_boundary ? 1 : 3);
+  return drift > tolerance(evidence.estimate) * (evidence.at_epoch_end ? 1 : 3);
 }
 
 bool SurveyPlanner::wants_survey(const Evidence& evidence) {
@@ -31,14 +31,14 @@ bool SurveyPlanner::wants_survey(const Evidence& evidence) {
   const Seconds since = now - last_.value_or(0);
   // Most copying follows soon after a fork, however little the surveys before it found.
   const Seconds settled = evidence.last_fork ? (now - *evidence.last_fork) / 4 : pause_;
-  const Seconds pause = std::max(std::min(pause_, settled), evidence.at_boundary ? 0 : 0.25);
+  const Seconds pause = std::max(std::min(pause_, settled), evidence.at_epoch_end ? 0 : 0.25);
   correcting_ = has_drifted(evidence) && since >= pause && corrective_.allows(cost, now);
   if (correcting_) return true;
 
   // Early on, a job changes fast and may soon be over, so the gap starts short and doubles.
   const Seconds gap = std::clamp(last_.value_or(0), first_routine_survey,
-                                 evidence.at_boundary ? routine_at_boundaries : routine_otherwise);
-  return (since >= gap || (evidence.at_boundary && !last_)) && routine_.allows(cost, now);
+                                 evidence.at_epoch_end ? routine_at_epoch_ends : routine_otherwise);
+  return (since >= gap || (evidence.at_epoch_end && !last_)) && routine_.allows(cost, now);
 }
 
 void SurveyPlanner::note_survey(const Evidence& evidence, Seconds cost,

@@ -11,7 +11,7 @@ class SurveyPlanner {
  public:
   struct Evidence {
     Seconds now = 0;
-    bool at_boundary = false;
+    bool at_epoch_end = false;
     Bytes resident = 0;  // summed RSS, which the cost follows
     Bytes estimate = 0;  // of the tree's total
     std::optional<Seconds> last_fork;

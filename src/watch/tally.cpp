@@ -15,15 +15,13 @@ Usage usage_of(const Members& members, Bytes shared) {
 }
 
 void add_up(const Members& members, Sample& sample) {
-  Bytes mapped_shared = 0;
   for (const auto& [pid, member] : members) {
     const MemorySplit& rss = member.status.rss;
     sample.rss += rss.total();
     sample.file += std::max<Bytes>(rss.file - member.file_elsewhere, 0);
     sample.swap = plus(sample.swap, member.status.swap);
-    mapped_shared += rss.shared;
   }
-  const Bytes unmapped = std::max<Bytes>(sample.usage.shared - mapped_shared, 0);
+  const Bytes unmapped = std::max<Bytes>(sample.usage.shared - mapped_shared(members), 0);
   sample.pss = sample.usage.total() - unmapped + sample.file;
 }
 

@@ -21,6 +21,12 @@ Bytes unseen_rise(const Member& member, const host::Status& fresh) {
 
 }  // namespace
 
+Bytes mapped_shared(const Members& members) {
+  Bytes total = 0;
+  for (const auto& [pid, member] : members) total += member.status.rss.shared;
+  return total;
+}
+
 Tree::Tree(fs::path root, pid_t first, std::optional<pid_t> adopter, std::set<pid_t> outsiders)
     : root_(std::move(root)), adopter_(adopter), outsiders_(std::move(outsiders)) {
   if (const auto identity = host::read_identity(root_, first)) admit(first, *identity, 0);

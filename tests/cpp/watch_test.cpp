@@ -3,6 +3,7 @@
 #include "fake_root.h"
 #include "watch/progress.h"
 #include "watch/roles.h"
+#include "watch/survey.h"
 #include "watch/survey_planner.h"
 #include "watch/tree.h"
 
@@ -31,7 +32,7 @@ double survey_share(Bytes resident, Bytes correction) {
   constexpr int seconds = 86400;
   for (int second = 0; second < seconds; ++second) {
     const SurveyPlanner::Evidence evidence{.now = static_cast<Seconds>(second),
-                                           .at_boundary = true,
+                                           .at_epoch_end = true,
                                            .resident = resident,
                                            .estimate = GiB,
                                            .may_be_off = true,
@@ -122,6 +123,20 @@ TEST_CASE("with no probe, workers are known by name and the trainer by its worke
   CHECK(tree.members().at(10).role == Role::other);
   CHECK(tree.members().at(11).role == Role::trainer);
   CHECK(tree.members().at(12).role == Role::worker);
+}
+
+TEST_CASE("shared pages that are mapped during a survey do not count twice") {
+  const FakeRoot root;
+  root.set({.pid = 10, .anonymous = MiB});
+  root.write("proc/10/mountinfo", "1 0 0:26 / /dev/shm rw - tmpfs tmpfs rw\n");
+  root.write("proc/10/smaps",
+             "7f00-7f10 rw-s 00000000 00:1a 5 /dev/shm/a\nRss: 900 kB\nPss: 900 kB\n");
+  Tree tree(root.path(), 10, watcher, {});
+  Survey survey(root.path(), tree, {});
+  REQUIRE(survey.advance());
+  CHECK(survey.unheld_shared(tree) == 900 * KiB);
+  tree.members().at(10).status.rss.shared += 100 * KiB;
+  CHECK(survey.unheld_shared(tree) == 800 * KiB);
 }
 
 TEST_CASE("surveys keep to their share of a core, at any size") {
