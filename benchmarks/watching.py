@@ -105,7 +105,7 @@ def cost_so_far(pid: int) -> tuple[float, float]:
 def watcher() -> None:
     for layout in ("private", "shared"):
         for name, prefix, part, parts in (
-            ("lowtide", WATCH, 60, 4),
+            ("lowtide", WATCH, 30, 8),
             ("psutil loop", PSUTIL, 30, 1),
         ):
             command = [*prefix, *JOBS, "ten_processes", layout, str(part * parts + 1)]

@@ -53,9 +53,9 @@ std::string how_it_ended(const Account& account) {
     case Outcome::running:
       return fmt::format("Still running after {}", after);
     case Outcome::stopped:
-      if (ending.exit_code > 0)
-        return fmt::format("Stopped as asked, but with code {}, after {}", *ending.exit_code,
-                           after);
+      if (const auto code = ending.exit_code.value_or(0); code != 0) {
+        return fmt::format("Stopped as asked, but with code {}, after {}", code, after);
+      }
       return fmt::format("Stopped as asked after {}", after);
     case Outcome::over_limit:
       return fmt::format("Ended for passing --limit after {}", after);

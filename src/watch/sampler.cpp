@@ -10,14 +10,14 @@
 namespace lowtide {
 namespace {
 
-constexpr Seconds tick_interval = 0.05;  // two readings within any spike of 100 ms
-constexpr Seconds sweep_interval = 1;
+constexpr Seconds tick_interval = 0.07;  // a reading within any spike of 100 ms
+constexpr Seconds sweep_interval = 2;
 constexpr Seconds snapshot_interval = 60;
 constexpr std::size_t most_awaiting_survey = 64;
 
 /// Short at first, so that a job of a few milliseconds is measured too.
 Seconds interval_at(Seconds now, Seconds usual) {
-  return std::clamp(now / 4, usual / 25, usual);
+  return std::clamp(now / 4, usual / 40, usual);
 }
 
 template <typename Work>

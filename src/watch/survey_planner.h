@@ -29,7 +29,7 @@ class SurveyPlanner {
   [[nodiscard]] bool has_drifted(const Evidence& evidence) const;
 
  private:
-  Budget routine_{0.001, 0.15};  // processor seconds per second
+  Budget routine_{0.001, 0.1};  // processor seconds per second
   Budget corrective_{0.002, 2};
   bool correcting_ = false;
   double cost_per_byte_ = 0.012 / GiB;
