@@ -78,7 +78,7 @@ def wall_time() -> None:
 
     seconds_of(*job)  # fills the page cache
     results = interleaved(
-        10,
+        6,
         {
             "bare": lambda: seconds_of(*job),
             "lowtide": lambda: seconds_of(*WATCH, *job),

@@ -9,6 +9,7 @@ namespace {
 
 constexpr Seconds shortest_timed_window = 2.5;
 constexpr Seconds brief_window = 60;
+constexpr double least_rise_in_stairs = 256.0 * MiB;  // new workers settle in smaller ones
 constexpr std::size_t fewest_rows_to_halve = 12;
 
 std::optional<Window> over_epochs(const Account& account) {
@@ -70,7 +71,8 @@ std::optional<Trend> Window::trend(const Measure& measure) const {
   if (points.size() < std::max(fewest_points, rows.size() / 2)) return std::nullopt;
   const Trend trend = fit_trend(points);
   const auto stairs = by_epoch ? fit_stairs(points) : std::nullopt;
-  return stairs && (!trend.steady || stairs->rise > 2 * trend.rise) ? stairs : trend;
+  if (!stairs || stairs->rise < least_rise_in_stairs) return trend;
+  return !trend.steady || stairs->rise > 2 * trend.rise ? stairs : trend;
 }
 
 bool Window::is_brief() const {

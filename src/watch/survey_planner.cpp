@@ -18,10 +18,13 @@ Bytes tolerance(Bytes estimate) {
 }  // namespace
 
 // Copy-on-write moves no process's RSS, but it does move the machine's count of anonymous pages.
+Bytes SurveyPlanner::drift(const Evidence& evidence) const {
+  if (!evidence.may_be_off || !evidence.on_machine || !elsewhere_) return 0;
+  return std::abs(*evidence.on_machine - evidence.estimate - *elsewhere_);
+}
+
 bool SurveyPlanner::has_drifted(const Evidence& evidence) const {
-  if (!evidence.may_be_off || !evidence.on_machine || !elsewhere_) return false;
-  const Bytes drift = std::abs(*evidence.on_machine - evidence.estimate - *elsewhere_);
-  return drift > tolerance(evidence.estimate) * (evidence.at_epoch_end ? 1 : 3);
+  return drift(evidence) > tolerance(evidence.estimate) * (evidence.at_epoch_end ? 1 : 3);
 }
 
 bool SurveyPlanner::wants_survey(const Evidence& evidence) {
@@ -32,7 +35,10 @@ bool SurveyPlanner::wants_survey(const Evidence& evidence) {
   // Most copying follows soon after a fork, however little the surveys before it found.
   const Seconds settled = evidence.last_fork ? (now - *evidence.last_fork) / 4 : pause_;
   const Seconds pause = std::max(std::min(pause_, settled), evidence.at_epoch_end ? 0 : 0.25);
-  correcting_ = has_drifted(evidence) && since >= pause && corrective_.allows(cost, now);
+  // A survey can hold the job up, so small corrections get only a small part of its time.
+  const bool is_worth_it = drift(evidence) > 4 * tolerance(evidence.estimate) || since >= 50 * cost;
+  correcting_ =
+      has_drifted(evidence) && is_worth_it && since >= pause && corrective_.allows(cost, now);
   if (correcting_) return true;
 
   // Early on, a job changes fast and may soon be over, so the gap starts short and doubles.

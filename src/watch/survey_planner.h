@@ -29,6 +29,7 @@ class SurveyPlanner {
   [[nodiscard]] bool has_drifted(const Evidence& evidence) const;
 
  private:
+  [[nodiscard]] Bytes drift(const Evidence& evidence) const;
   Budget routine_{0.001, 0.1};  // processor seconds per second
   Budget corrective_{0.002, 2};
   bool correcting_ = false;

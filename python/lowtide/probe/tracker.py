@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _TICK_INTERVAL = 1.0  # seconds
 _WORKER_TICK_INTERVAL = 5.0
-_MARKS_AT_ONCE = 2000
+_MARKS_AT_ONCE = 1000
 _MARKS_PER_SECOND = 4
 _MOST_NAMES = 64
 
@@ -188,9 +188,12 @@ class Tracker:
             _WORKER_TICK_INTERVAL if is_worker else _TICK_INTERVAL
         )
         self._told = self._spans[-1] if self._spans else None
-        reply = self._link.send(
-            {"event": event, **self._state(event), **details}, wait=not is_worker
-        )
+        # The start of an epoch is nothing to measure, so only a job that may be ended waits there.
+        span = self._told
+        opens_epoch = event == "mark" and span and span.name == "epoch" and not span.explicit
+        is_unguarded = self._orders and not self._orders.get("guarded")
+        wait = not (is_worker or (opens_epoch and is_unguarded and not details.get("ended")))
+        reply = self._link.send({"event": event, **self._state(event), **details}, wait=wait)
         self.is_on = self._link.is_open
         if reply is not None and event != "exit":
             import json
