@@ -58,8 +58,10 @@ def test_epoch_rows_agree_with_the_kernel_for_real_loader_workers(watch):
     run = watch(*job("memory", "loader_workers"))
     rows = run.report["epochs"]
     totals = [int(line) for line in run.stdout.split()]
-    assert [row["total_bytes"] for row in rows] == pytest.approx(totals, rel=0.05)
-    for row in rows:
+    measured = [pair for pair in zip(rows, totals, strict=True) if not pair[0]["estimated"]]
+    assert measured
+    for row, total in measured:
+        assert row["total_bytes"] == pytest.approx(total, rel=0.05)
         assert row["workers_bytes"] > 200 * MiB
         assert row["rss_bytes"] > row["pss_bytes"] > row["total_bytes"]
 

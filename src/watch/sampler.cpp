@@ -197,6 +197,7 @@ void Sampler::begin_survey() {
 void Sampler::survey_now() {
   while (survey_) advance_survey();
   look_for_processes();
+  planner_.wants_survey(evidence(false));  // it happens anyway, but the planner must see it begin
   begin_survey();
   while (survey_) advance_survey();
 }

@@ -10,6 +10,7 @@ namespace {
 constexpr Seconds first_routine_survey = 0.5;
 constexpr Seconds routine_at_epoch_ends = 2;
 constexpr Seconds routine_otherwise = 30;
+constexpr Seconds kept_for_epoch_ends = 1;  // of the corrective budget
 
 Bytes tolerance(Bytes estimate) {
   return std::max(16 * MiB, estimate / 100);
@@ -37,8 +38,10 @@ bool SurveyPlanner::wants_survey(const Evidence& evidence) {
   const Seconds pause = std::max(std::min(pause_, settled), evidence.at_epoch_end ? 0 : 0.25);
   // A survey can hold the job up, so small corrections get only a small part of its time.
   const bool is_worth_it = drift(evidence) > 4 * tolerance(evidence.estimate) || since >= 50 * cost;
-  correcting_ =
-      has_drifted(evidence) && is_worth_it && since >= pause && corrective_.allows(cost, now);
+  correcting_ = has_drifted(evidence) && is_worth_it && since >= pause &&
+                corrective_.allows(cost + (evidence.at_epoch_end ? 0 : kept_for_epoch_ends), now);
+  elsewhere_at_start_.reset();
+  if (evidence.on_machine) elsewhere_at_start_ = *evidence.on_machine - evidence.estimate;
   if (correcting_) return true;
 
   // Early on, a job changes fast and may soon be over, so the gap starts short and doubles.
@@ -52,7 +55,8 @@ void SurveyPlanner::note_survey(const Evidence& evidence, Seconds cost,
   (correcting_ ? corrective_ : routine_).spend(cost, evidence.now);
   last_ = evidence.now;
   if (evidence.resident > 256 * MiB) cost_per_byte_ = cost / static_cast<double>(evidence.resident);
-  if (correction && evidence.on_machine) elsewhere_ = *evidence.on_machine - evidence.estimate;
+  // From the start: pages that were copied while it read may be missing, and must show as drift.
+  if (correction && elsewhere_at_start_) elsewhere_ = *elsewhere_at_start_ - *correction;
   if (std::exchange(correcting_, false) && correction) {
     const bool was_needed = std::abs(*correction) > tolerance(evidence.estimate) / 2;
     pause_ = was_needed ? 0 : std::clamp(2 * pause_, 0.5, routine_otherwise);

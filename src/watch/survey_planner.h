@@ -37,6 +37,7 @@ class SurveyPlanner {
   std::optional<Seconds> last_;
   Seconds pause_ = 0;               // between corrective surveys; it grows while they find nothing
   std::optional<Bytes> elsewhere_;  // the machine's memory that was not the job's
+  std::optional<Bytes> elsewhere_at_start_;
 };
 
 }  // namespace lowtide

@@ -139,6 +139,16 @@ TEST_CASE("shared pages that are mapped during a survey do not count twice") {
   CHECK(survey.unheld_shared(tree) == 800 * KiB);
 }
 
+TEST_CASE("pages that are copied during a survey call for another") {
+  SurveyPlanner planner;
+  SurveyPlanner::Evidence evidence{
+      .now = 1, .at_epoch_end = true, .estimate = GiB, .may_be_off = true, .on_machine = 2 * GiB};
+  REQUIRE(planner.wants_survey(evidence));
+  evidence.on_machine = (2 * GiB) + (200 * MiB);
+  planner.note_survey(evidence, 0.01, 0);
+  CHECK(planner.has_drifted(evidence));
+}
+
 TEST_CASE("surveys keep to their share of a core, at any size") {
   for (const Bytes resident : {GiB, 80 * GiB, 2000 * GiB}) {
     CHECK(survey_share(resident, GiB) < 0.0031);
