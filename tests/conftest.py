@@ -6,6 +6,9 @@ import subprocess
 import pytest
 from harness import Run
 
+# A shell that starts the tests in the background has them ignore Ctrl-C, and children inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 
 @pytest.fixture(autouse=True)
 def _in_a_fresh_folder(tmp_path, monkeypatch):
@@ -38,3 +41,16 @@ def watch(tmp_path):
     """Runs a command to its end under `lowtide run`."""
     folders = (tmp_path / f"run{number}" for number in range(100))
     return lambda *command, **options: Run(next(folders), command, **options)
+
+
+@pytest.fixture(params=["toy", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    import torch
+    import toy_device  # noqa: F401
+
+    return torch.device(request.param, 0)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not os.path.exists("/dev/nvidiactl"):
+        pytest.skip("needs an NVIDIA GPU")

@@ -121,7 +121,7 @@ def test_nvml_is_read_by_device_and_process(watch):
     assert watch("sleep", "0.2", env=os.environ | environment).report["gpu_peak_bytes"] is None
 
 
-@pytest.mark.skipif(not Path("/dev/nvidiactl").exists(), reason="needs an NVIDIA GPU")
+@pytest.mark.gpu
 def test_a_real_gpu(watch):
     code = """
         import time, torch

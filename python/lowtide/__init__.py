@@ -1,5 +1,49 @@
 """lowtide keeps a PyTorch training run inside its memory. Importing it does not import torch."""
 
+import importlib
+from typing import TYPE_CHECKING
+
+from lowtide._errors import CorruptError, Error, FormatError, MismatchError, UnsupportedError
 from lowtide._phase import phase
 
-__all__ = ["phase"]
+# These need torch, so each is imported when it is first used.
+_HOMES = {
+    "Checkpoints": "_checkpoints",
+    "concat": "_values",
+    "deferred": "_values",
+    "load": "_load",
+    "save": "_save",
+    "sha256": "_save",
+}
+
+if TYPE_CHECKING:
+    from lowtide._checkpoints import Checkpoints
+    from lowtide._load import load
+    from lowtide._save import save, sha256
+    from lowtide._values import concat, deferred
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'lowtide' has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(f"lowtide.{_HOMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_HOMES})
+
+
+__all__ = [
+    "Checkpoints",
+    "CorruptError",
+    "Error",
+    "FormatError",
+    "MismatchError",
+    "UnsupportedError",
+    "concat",
+    "deferred",
+    "load",
+    "phase",
+    "save",
+    "sha256",
+]

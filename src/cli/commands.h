@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/file.h"
 #include "watch/run.h"
@@ -30,5 +31,6 @@ struct ReportOptions {
 int run(const RunPlan& plan, const std::optional<fs::path>& output);
 int attach(pid_t pid, const std::optional<fs::path>& output);
 int report(const ReportOptions& options);
+int verify(const std::vector<std::string>& paths);
 
 }  // namespace lowtide::cli

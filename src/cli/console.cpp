@@ -1,6 +1,7 @@
 #include "cli/console.h"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -23,6 +24,19 @@ void say(const std::string& text) {
 
 void print_closing_report(const Account& account) {
   print('\n' + text_report(account, diagnose(account)));
+}
+
+void ProgressBar::show(Bytes done, Bytes total) {
+  if (total == 0 || ::isatty(STDERR_FILENO) == 0) return;
+  constexpr Bytes width = 30;
+  const std::string filled(static_cast<std::size_t>(width * done / total), '#');
+  print(fmt::format("\r[{:<{}}] {} of {}\x1b[K", filled, width, format_size(done),
+                    format_size(total)));
+  is_shown_ = true;
+}
+
+void ProgressBar::clear() {
+  if (std::exchange(is_shown_, false)) print("\r\x1b[K");
 }
 
 void reserve_standard_descriptors() {

@@ -12,6 +12,16 @@ void say(const std::string& text);
 
 void print_closing_report(const Account& account);
 
+/// Shows how far long work is, if stderr is a terminal.
+class ProgressBar {
+ public:
+  void show(Bytes done, Bytes total);
+  void clear();
+
+ private:
+  bool is_shown_ = false;
+};
+
 /// If one of stdin, stdout and stderr is closed, a file that we open must not take its place.
 void reserve_standard_descriptors();
 

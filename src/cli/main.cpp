@@ -14,6 +14,7 @@ struct Arguments {
   RunPlan plan;
   pid_t pid = 0;
   ReportOptions report;
+  std::vector<std::string> paths;
 };
 
 /// Adds an option whose text is read by `parse`, which throws Error.
@@ -88,6 +89,17 @@ void add_report(CLI::App& app, ReportOptions& options) {
   report->add_flag("--check", options.check, "Exit with 1 if there is a problem");
 }
 
+CLI::App* add_verify(CLI::App& app, Arguments& arguments) {
+  auto* verify = app.add_subcommand("verify", "Check saved weights and checkpoints for damage");
+  verify->footer("Example: lowtide verify checkpoints/ model.safetensors");
+  // Taken one by one, since a list would read "[a,b]" as two paths.
+  verify->add_option("PATH", arguments.paths, "Files, shard indexes or folders")
+      ->required()
+      ->allow_extra_args(false)
+      ->expected(1, -1);
+  return verify;
+}
+
 int dispatch(std::span<char*> words) {
   const bool is_run = words.size() > 1 && std::string_view(words[1]) == "run";
   const int failure = is_run ? exit_code::own_failure : exit_code::bad_input;
@@ -105,11 +117,15 @@ int dispatch(std::span<char*> words) {
   const auto* run_command = add_run(app, arguments);
   const auto* attach_command = add_attach(app, arguments);
   add_report(app, arguments.report);
+  const auto* verify_command = add_verify(app, arguments);
   const std::string hint =
       is_run ? "; write `lowtide run [OPTIONS] -- COMMAND...`" : "; see `lowtide --help`";
   try {
     app.parse(static_cast<int>(words.size()), words.data());
-    if (app.get_subcommands().empty()) throw Error("name a command: run, attach or report" + hint);
+    if (app.get_subcommands().empty()) {
+      throw Error("name a command: run, attach, report or verify" + hint);
+    }
+    if (*verify_command) return verify(arguments.paths);
     if (*attach_command) return attach(arguments.pid, arguments.output);
     if (!*run_command) return report(arguments.report);
     if (arguments.plan.command.empty()) throw Error("there is no command to run" + hint);

@@ -1,0 +1,176 @@
+"""One load: first a plan that changes nothing, then the reading, then the objects' own steps."""
+
+from collections.abc import Callable, Hashable, Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lowtide import _core, _errors, _safetensors, _tensors, _trees
+from lowtide._errors import MismatchError, some_of
+from lowtide._stored import Stored
+from lowtide._transfers import Transfers, damage_error
+
+OVERWRITTEN = "; the target is partly overwritten, which verify_first=True would have prevented"
+UNCHANGED = "; nothing was changed"
+
+
+class Filling:
+    def __init__(
+        self,
+        path: Path,
+        saved: Any,
+        ticker: _core.Ticker,
+        device: torch.device | None = None,
+        dtype: torch.dtype | None = None,
+        *,
+        strict: bool = True,
+    ) -> None:
+        self._path = path
+        self._saved = saved
+        self._device = device
+        self._dtype = dtype
+        self._strict = strict
+        self._transfers = Transfers(ticker)
+        self._differences: list[str] = []
+        self._materialised: dict[Hashable, Tensor] = {}
+        self._swaps: dict[int, tuple[Tensor, Tensor]] = {}
+        self._last_steps: list[Callable[[], object]] = []
+        self._fills_live_tensors = False
+        self.has_overwritten = False
+
+    def differ(self, key: str, how: str) -> None:
+        self._differences.append(f"{key} {how}")
+
+    def compare_names(self, key: str, missing: Iterable[Any], unexpected: Iterable[Any]) -> None:
+        if self._strict:
+            for name in missing:
+                self.differ(_trees.child_key(key, name), "is missing from the file")
+            for name in unexpected:
+                self.differ(_trees.child_key(key, name), "is only in the file")
+
+    def then(self, step: Callable[[], object]) -> None:
+        """For when everything has been read, and found whole."""
+        self._last_steps.append(step)
+
+    def device_of(self, live: Tensor) -> torch.device:
+        """Where it will be after the load."""
+        return (self._device or _tensors.CPU) if live.is_meta else live.device
+
+    def new(
+        self, saved: Any, device: torch.device | None = None, dtype: torch.dtype | None = None
+    ) -> Any:
+        """A copy of saved state that has nothing to go into."""
+        device = device or self._device
+
+        def new_leaf(leaf: Any) -> Any:
+            if isinstance(leaf, Stored):
+                cast = _tensors.cast_to(dtype, leaf.dtype)
+                return self._transfers.new_tensor(leaf, device or _home_of(leaf), cast)
+            if isinstance(leaf, Tensor) and not leaf.is_meta:
+                return _moved(leaf, device or leaf.device, _tensors.cast_to(dtype, leaf.dtype))
+            return leaf
+
+        return _trees.mapped(saved, new_leaf)
+
+    def new_like(self, saved: Stored, like: Tensor) -> Tensor:
+        """A tensor of the saved dtype, laid out like `like` and on its device."""
+        strides = _tensors.compact_strides(like.shape, like.stride())
+        device = self.device_of(like)
+        tensor = torch.empty_strided(like.shape, strides, dtype=saved.dtype, device=device)
+        self._transfers.add(saved, tensor)
+        return tensor
+
+    def into_tensor(self, key: str, live: Tensor, saved: Any) -> None:
+        if why := why_not_into(live, saved):
+            self.differ(key, why)
+        elif live.is_meta:
+            self._transfers.add(saved, self._materialise(live))
+        else:
+            self._fills_live_tensors = True
+            self._transfers.add(saved, live)
+
+    def _materialise(self, live: Tensor) -> Tensor:
+        data = self._materialised.get(identity := _tensors.identity_of(live))
+        if data is None:
+            data = self._materialised[identity] = torch.empty_strided(
+                live.shape,
+                _tensors.compact_strides(live.shape, live.stride()),
+                dtype=_tensors.cast_to(self._dtype, live.dtype),
+                device=self.device_of(live),
+            )
+        self._swaps[id(live)] = live, data
+        return data
+
+    def finish(self, *, verify_first: bool = False) -> None:
+        if self._differences:
+            listed = some_of(self._differences, "\n  ", most=50)
+            raise MismatchError(f"{self._path} does not fit, and nothing was changed:\n  {listed}")
+        damaged = self._transfers.verify() if verify_first else []
+        if not damaged:
+            self.has_overwritten = self._fills_live_tensors
+            try:
+                damaged = self._transfers.run()
+            except _errors.CorruptError as error:
+                raise _errors.CorruptError(f"{error}{self._outcome()}") from None
+        if damaged:
+            leaves = _trees.leaves(self._saved, "state")
+            keys = {leaf.entry: key for key, leaf in leaves if isinstance(leaf, Stored)}
+            raise damage_error(damaged, keys, self._outcome())
+        for live, data in self._swaps.values():
+            # The object stays, so ties hold and an optimizer that has it still has it.
+            real = Tensor._make_subclass(type(live), data, live.requires_grad)
+            vars(real).update(vars(live))
+            torch.utils.swap_tensors(live, real)
+        for step in self._last_steps:
+            step()
+
+    def _outcome(self) -> str:
+        return OVERWRITTEN if self.has_overwritten else UNCHANGED
+
+
+def is_dense(value: Any) -> bool:
+    """Whether it is a tensor, saved or live, that can be read or filled a slice at a time."""
+    return isinstance(value, Stored) or (isinstance(value, Tensor) and not _tensors.odd_kind(value))
+
+
+def why_not_into(live: Tensor, saved: Any) -> str | None:
+    """`live` is dense."""
+    if not is_dense(saved):
+        kind = _tensors.odd_kind(saved) if isinstance(saved, Tensor) else None
+        return f"is a plain tensor here, but {kind or f'a {type(saved).__name__}'} in the file"
+    if tuple(live.shape) != tuple(saved.shape):
+        return f"has the shape {list(live.shape)} here, but {list(saved.shape)} in the file"
+    if isinstance(saved, Tensor) and saved.is_meta:
+        return "was saved from the meta device, without data"
+    drops_a_part = saved.dtype.is_complex and not live.dtype.is_complex
+    cannot_cast = saved.dtype != live.dtype and _safetensors.PAIRED in (saved.dtype, live.dtype)
+    if drops_a_part or cannot_cast:
+        return f"is {live.dtype} here, but {saved.dtype} in the file"
+    if live.is_meta:
+        return None
+    if reason := _tensors.why_no_data(live):
+        return f"is {reason}"
+    if expanded := _tensors.expanded_axes(live.shape, live.stride()):
+        strides = saved.strides if isinstance(saved, Stored) else saved.stride()
+        if live.numel() and any(strides[axis] for axis in expanded):
+            return "is an expanded view here, which cannot hold the file's values"
+    return None
+
+
+def _home_of(stored: Stored) -> torch.device:
+    """The kind of device that it was saved from, if this process has one."""
+    kind = str(stored.location).partition(":")[0]
+    is_available = getattr(getattr(torch, kind, None), "is_available", None)
+    return torch.device(kind) if is_available and is_available() else _tensors.CPU
+
+
+def _moved(tensor: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
+    if tensor.device == device and tensor.dtype == dtype:
+        return tensor
+    with torch.no_grad():
+        moved = tensor.to(device, dtype)
+    if isinstance(tensor, torch.nn.Parameter):
+        return torch.nn.Parameter(moved, tensor.requires_grad)
+    return moved

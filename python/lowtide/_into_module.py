@@ -1,0 +1,73 @@
+"""Plans how a saved state dict goes into a module."""
+
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor, nn
+
+from lowtide import _errors, _tensors
+from lowtide._filling import Filling, is_dense
+from lowtide._stateful import layers_of
+from lowtide._trees import child_key
+
+
+def into_module(filling: Filling, key: str, module: nn.Module, saved: Any) -> None:
+    if not isinstance(saved, Mapping):
+        filling.differ(key, "is a module here, but not a state dict in the file")
+        return
+    # The file may or may not have the prefixes of DDP and torch.compile.
+    candidates = [(layer, _live_state(layer)) for layer in reversed(layers_of(module))]
+    module, live = max(candidates, key=lambda candidate: len(candidate[1].keys() & saved.keys()))
+
+    self_loading = tuple(
+        f"{name}." if name else ""
+        for name, part in module.named_modules(remove_duplicate=False)
+        if type(part).__module__.startswith("torch.ao.")  # observers resize their buffers
+    )
+    state: Any = OrderedDict()
+    filled = set()
+    for name, value in live.items():
+        if name not in saved:
+            continue
+        if is_dense(value) and not (name.endswith("_extra_state") or name.startswith(self_loading)):
+            filling.into_tensor(child_key(key, name), value, saved[name])
+            filled.add(_tensors.identity_of(value))
+            state[name] = value
+        else:
+            state[name] = filling.new(saved[name])
+
+    def is_missing(name: str) -> bool:
+        if name in saved or _predates_its_counter(saved, name):
+            return False
+        # Hugging Face files leave out all but one name of a tied weight.
+        return not (is_dense(live[name]) and _tensors.identity_of(live[name]) in filled)
+
+    filling.compare_names(key, filter(is_missing, live), (n for n in saved if n not in live))
+    if live and not state:
+        filling.then(lambda: _errors.warn(f"nothing was loaded into {key}: no name matches"))
+    state._metadata = getattr(saved, "_metadata", None) or getattr(live, "_metadata", None)
+    # For its hooks and extra state. Copying a tensor onto itself does nothing.
+    filling.then(lambda: module.load_state_dict(state, strict=False))
+    filling.then(lambda: _warn_of_meta(key, module))
+
+
+def _live_state(module: nn.Module) -> dict[str, Any]:
+    try:
+        return module.state_dict(keep_vars=True)
+    except TypeError:  # an override that takes no arguments
+        return module.state_dict()
+
+
+def _predates_its_counter(saved: Mapping[str, Any], name: str) -> bool:
+    """torch too forgives a batch norm without `num_batches_tracked`, unless the file knew of it."""
+    owner, _, leaf = name.rpartition(".")
+    version = getattr(saved, "_metadata", {}).get(owner, {}).get("version") or 1
+    return leaf == "num_batches_tracked" and version < 2
+
+
+def _warn_of_meta(key: str, module: nn.Module) -> None:
+    tensors: list[tuple[str, Tensor]] = [*module.named_parameters(), *module.named_buffers()]
+    if left := [name for name, tensor in tensors if tensor.is_meta]:
+        names = _errors.some_of(left)
+        _errors.warn(f"the file has no values for these of {key}, which stay on meta: {names}")

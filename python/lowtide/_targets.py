@@ -1,0 +1,136 @@
+"""Plans how saved state goes into each kind of live object."""
+
+import copy
+from collections.abc import Hashable, Mapping, MutableMapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lowtide import _errors, _generators, _tensors, _trees
+from lowtide._filling import Filling, is_dense, why_not_into
+from lowtide._into_module import into_module
+from lowtide._into_optimizer import into_optimizer, is_optimizer_state
+from lowtide._stateful import state_of, stateful
+from lowtide._trees import child_key
+
+
+def fill(filling: Filling, into: Any, saved: Any) -> None:
+    if isinstance(into, MutableMapping) and into and stateful(into) is None:
+        _into_mapping(filling, "state", into, saved)
+    elif _is_live(into) or (isinstance(into, dict) and isinstance(saved, dict)):
+        if _place(filling, "state", into, saved) is not into:
+            filling.differ("state", "cannot be filled in place; put it in a dict")
+    else:
+        kind = type(into).__name__
+        raise TypeError(f"cannot load into a {kind}; give a module, an optimizer or a dict")
+
+
+def _is_live(value: Any) -> bool:
+    """Whether it holds something that others refer to, and that must be filled, not replaced."""
+    return any(
+        isinstance(leaf, Tensor) or stateful(leaf) is not None
+        for _, leaf in _trees.leaves(dict(value) if isinstance(value, Mapping) else value, "")
+    )
+
+
+def _place(filling: Filling, key: str, live: Any, saved: Any) -> Any:
+    """Returns what is to stand where `live` stands now."""
+    if isinstance(saved, nn.Module) and stateful(live) is not None:
+        saved = state_of(saved)
+    if isinstance(live, nn.Module):
+        into_module(filling, key, live, saved)
+    elif isinstance(live, torch.optim.Optimizer) and is_optimizer_state(live, saved):
+        into_optimizer(filling, key, live, saved)
+    elif (owner := stateful(live)) is not None:
+        _into_stateful(filling, key, owner, saved)
+    elif isinstance(live, Tensor):
+        if not is_dense(live):
+            return filling.new(saved, live.device)
+        filling.into_tensor(key, live, saved)
+    elif not _is_live(live):
+        return _replace_data(filling, live, filling.new(saved))
+    elif isinstance(live, Mapping):
+        _into_mapping(filling, key, live, saved)
+    else:
+        return _into_sequence(filling, key, live, saved)
+    return live
+
+
+def _replace_data(filling: Filling, live: Any, new: Any) -> Any:
+    """A list, dict or set of plain data keeps its identity."""
+    if isinstance(live, list) and isinstance(new, list):
+        filling.then(lambda: live.__setitem__(slice(None), new))
+    elif any(isinstance(live, kind) and isinstance(new, kind) for kind in (dict, set)):
+        filling.then(live.clear)
+        filling.then(lambda: live.update(new))
+    else:
+        return new
+    return live
+
+
+def _into_mapping(filling: Filling, key: str, live: Any, saved: Any) -> None:
+    if not isinstance(saved, Mapping):
+        filling.differ(key, f"is a dict here, but a {_kind_of(saved)} in the file")
+        return
+    common = [name for name in live if name in saved]
+    filled = {_tensors.identity_of(live[name]) for name in common if is_dense(live[name])}
+    missing = [
+        name
+        for name, value in live.items()
+        if name not in saved and not (is_dense(value) and _tensors.identity_of(value) in filled)
+    ]
+    filling.compare_names(key, missing, [name for name in saved if name not in live])
+    if not common:
+        filling.then(lambda: _errors.warn(f"nothing was loaded into {key}: no name matches"))
+    placed = {
+        name: _place(filling, child_key(key, name), live[name], saved[name]) for name in common
+    }
+    if changed := {name: value for name, value in placed.items() if value is not live[name]}:
+        filling.then(lambda: [live.__setitem__(name, value) for name, value in changed.items()])
+
+
+def _into_sequence(filling: Filling, key: str, live: Any, saved: Any) -> Any:
+    if not isinstance(saved, list | tuple) or len(saved) != len(live):
+        found = f"{len(saved)}" if isinstance(saved, list | tuple) else f"a {_kind_of(saved)}"
+        filling.differ(key, f"has {len(live)} items here, but {found} in the file")
+        return live
+    items = [_place(filling, child_key(key, n), live[n], saved[n]) for n in range(len(live))]
+    if all(new is old for new, old in zip(items, live, strict=True)):
+        return live
+    return _replace_data(filling, live, items) if isinstance(live, list) else tuple(items)
+
+
+def _into_stateful(filling: Filling, key: str, owner: Any, saved: Any) -> None:
+    """Its own `load_state_dict` decides what fits, since its state may grow. Tensors that it has
+    already are filled beforehand, which spares a copy."""
+    leaves = (leaf for _, leaf in _trees.leaves(saved, key))
+    is_loader = isinstance(owner, torch.utils.data.DataLoader)  # asking would start its workers
+    is_worth_asking = not is_loader and any(is_dense(leaf) for leaf in leaves)
+    state = _reusing(filling, key, owner.state_dict() if is_worth_asking else None, saved, set())
+    filling.then(lambda: owner.load_state_dict(state))
+    if is_loader:
+        filling.then(lambda: _generators.restart_without_drawing(owner))
+
+
+def _reusing(filling: Filling, key: str, live: Any, saved: Any, taken: set[Hashable]) -> Any:
+    if isinstance(live, Tensor) and is_dense(live) and not live.is_meta:
+        identity = _tensors.identity_of(live)
+        if why_not_into(live, saved) or live.dtype != saved.dtype or identity in taken:
+            return filling.new(saved, live.device)
+        taken.add(identity)
+        filling.into_tensor(key, live, saved)
+        return live
+    if isinstance(live, Mapping) and type(saved) in _trees.DICTS:
+        state = copy.copy(saved)
+        for name, value in saved.items():
+            state[name] = _reusing(filling, child_key(key, name), live.get(name), value, taken)
+        return state
+    if isinstance(live, list | tuple) and type(saved) in (list, tuple) and len(live) == len(saved):
+        pairs = enumerate(zip(live, saved, strict=True))
+        return type(saved)(_reusing(filling, child_key(key, n), *pair, taken) for n, pair in pairs)
+    return filling.new(saved)
+
+
+def _kind_of(saved: Any) -> str:
+    return "tensor" if is_dense(saved) else type(saved).__name__

@@ -1,0 +1,148 @@
+"""What the pipeline needs to know about a tensor, and how it is cut into slices."""
+
+import functools
+import itertools
+import math
+from collections.abc import Hashable, Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from lowtide import _core
+
+CPU = torch.device("cpu")
+
+# The most that passes through torch's `copy_` at once. It also bounds a device's scratch space.
+SLICE_BYTES = 2 * 2**20
+
+_REALS = {
+    torch.float32: _core.Real.f32,
+    torch.float16: _core.Real.f16,
+    torch.bfloat16: _core.Real.bf16,
+}
+
+# The start and length along each axis.
+Box = tuple[tuple[int, int], ...]
+
+
+@functools.cache
+def element_of(dtype: torch.dtype) -> _core.Element:
+    return _core.Element(dtype.itemsize, _REALS.get(dtype, _core.Real.none))
+
+
+def kernels_can_cast(source: torch.dtype, target: torch.dtype) -> bool:
+    return source == target or (source in _REALS and target in _REALS)
+
+
+def cast_to(wanted: torch.dtype | None, own: torch.dtype) -> torch.dtype:
+    """What a `dtype=` argument makes of a tensor's own: it only touches floating ones."""
+    return wanted if wanted is not None and own.is_floating_point else own
+
+
+def is_addressable(tensor: Tensor) -> bool:
+    """Whether its values are simply what C++ finds at its address."""
+    return tensor.is_cpu and not (tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor())
+
+
+def view_of(tensor: Tensor) -> _core.View:
+    """The caller keeps the tensor alive."""
+    return _core.View(tensor.data_ptr(), element_of(tensor.dtype), tensor.shape, tensor.stride())
+
+
+def odd_kind(tensor: Tensor) -> str | None:
+    """What a tensor is, if it is not just a strided array of its values."""
+    if torch.nn.parameter.is_lazy(tensor):
+        return "a lazy module's tensor that has no shape yet"
+    if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
+        return f"a {type(tensor).__name__}"
+    if tensor.is_nested:
+        return "a nested tensor"
+    if tensor.layout is not torch.strided:
+        return f"a {str(tensor.layout).removeprefix('torch.')} tensor"
+    return "a quantised tensor" if tensor.is_quantized else None
+
+
+def has_opaque_storage(tensor: Tensor) -> bool:
+    """A backend from outside torch may keep its values anywhere, and have its own tensor class."""
+    return not tensor.is_cpu and tensor.device.type == torch._C._get_privateuse1_backend_name()
+
+
+def why_no_data(tensor: Tensor) -> str | None:
+    if tensor.is_meta:
+        return "on the meta device, which holds no data"
+    if tensor.numel() == 0 or has_opaque_storage(tensor) or tensor._is_zerotensor():
+        return None
+    reach = int(tensor.storage_offset()) + span_of(tensor.shape, tensor.stride())
+    if tensor.untyped_storage().nbytes() < reach * tensor.itemsize:
+        return "a tensor whose storage has been freed"
+    return None
+
+
+def identity_of(tensor: Tensor) -> Hashable:
+    """Equal for tensors that are the same view of the same memory, while they live."""
+    if has_opaque_storage(tensor) and tensor.untyped_storage().nbytes() == 0:
+        return id(tensor)
+    place = tensor.untyped_storage()._cdata, tensor.storage_offset()
+    return place, tensor.dtype, tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg()
+
+
+def span_of(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """How many elements lie from the first to the last, gaps included."""
+    if 0 in shape:
+        return 0
+    return 1 + sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
+
+
+def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    strides = [1] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * max(shape[axis], 1)
+    return tuple(strides)
+
+
+def memory_order(strides: Sequence[int]) -> list[int]:
+    """The axes, outermost first."""
+    return sorted(range(len(strides)), key=lambda axis: -strides[axis])
+
+
+def compact_strides(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
+    """Strides without gaps or overlap, for axes in the same order in memory."""
+    order = memory_order(strides)
+    by_axis = dict(zip(order, dense_strides([shape[axis] for axis in order]), strict=True))
+    return tuple(by_axis[axis] for axis in range(len(order)))
+
+
+def expanded_axes(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
+    return [axis for axis, stride in enumerate(strides) if stride == 0 and shape[axis] > 1]
+
+
+def boxes(shape: Sequence[int], most: int) -> Iterator[Box]:
+    """Cuts a shape into boxes of at most `most` elements that follow each other in row order."""
+    if math.prod(shape) <= most:
+        yield tuple((0, length) for length in shape)
+        return
+    axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= most)
+    step = most // math.prod(shape[axis + 1 :])
+    inner = tuple((0, length) for length in shape[axis + 1 :])
+    for outer in itertools.product(*map(range, shape[:axis])):
+        for start in range(0, shape[axis], step):
+            cut_axis = start, min(step, shape[axis] - start)
+            yield (*((index, 1) for index in outer), cut_axis, *inner)
+
+
+def cut(tensor: Tensor, box: Box) -> Tensor:
+    for axis, (start, length) in enumerate(box):
+        if length != tensor.shape[axis]:
+            tensor = tensor.narrow(axis, start, length)
+    return tensor
+
+
+class Staging:
+    """The one buffer in which slices stop on their way to or from torch."""
+
+    @functools.cached_property
+    def _bytes(self) -> Tensor:
+        return torch.empty(SLICE_BYTES, dtype=torch.uint8, device=CPU)
+
+    def tensor(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+        return self._bytes.view(dtype)[: math.prod(shape)].view(tuple(shape))

@@ -1,0 +1,58 @@
+"""Feeds the entries of a file to a save that C++ has begun."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+
+from lowtide import _core, _errors, _tensors, _values
+from lowtide._pickling import Pickled
+
+
+class Item(NamedTuple):
+    key: str  # for messages
+    value: _values.Value
+    dtype: torch.dtype  # to write it as
+
+    @property
+    def size(self) -> int:
+        return _values.size_of(self.value, self.dtype)
+
+
+Entries = Mapping[str, Item | bytes]
+
+
+def torch_records(pickled: Pickled) -> Entries:
+    # No `.format_version`: it would promise torch's own padding, to the byte.
+    records: dict[str, Item | bytes] = {"data.pkl": pickled.data, "byteorder": b"little"}
+    for number, (value, dtype) in enumerate(pickled.storages):
+        records[f"data/{number}"] = Item("a value of the state", value, dtype)
+    return {**records, "version": b"3\n"}
+
+
+def zip_listing(records: Entries) -> "_core.Listing":
+    return [
+        (name, len(record) if isinstance(record, bytes) else record.size, "", ())
+        for name, record in records.items()
+    ]
+
+
+def write(draft: _core.Draft, entries: Entries) -> None:
+    """Commits the draft, or else leaves nothing of it."""
+
+    def append(piece: torch.Tensor, dtype: torch.dtype) -> None:
+        draft.append(_tensors.view_of(piece), _tensors.element_of(dtype))
+
+    with contextlib.closing(draft), torch.no_grad():
+        pourer = _values.Pourer(append)
+        for name in draft.order():
+            entry = entries[name]
+            if isinstance(entry, bytes):
+                draft.append_bytes(entry)
+            else:
+                pourer.pour(*entry)
+            draft.end_entry()
+        warnings = draft.commit()
+    for warning in warnings:
+        _errors.warn(warning)

@@ -1,0 +1,94 @@
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/bindings.h"
+#include "formats/archive_reader.h"
+#include "store/checkpoint_folder.h"
+#include "store/saved_files.h"
+
+namespace lowtide::bindings {
+namespace {
+
+/// The files of one load. Python closes them when it is done, whatever still refers to them.
+class OpenFiles {
+ public:
+  OpenFiles(std::vector<Archive> archives, Ticker& ticker)
+      : loader_(std::make_unique<Loader>(ticker)) {
+    for (Archive& archive : archives) readers_.emplace_back(std::move(archive), *loader_);
+  }
+  OpenFiles(const OpenFiles&) = delete;
+  OpenFiles& operator=(const OpenFiles&) = delete;
+
+  [[nodiscard]] nb::list describe() const {
+    nb::list files;
+    for (const ArchiveReader& reader : readers_) {
+      nb::list entries;
+      for (const Entry& entry : reader.archive().entries) {
+        entries.append(nb::make_tuple(decoded(entry.name), entry.size, entry.dtype, entry.shape,
+                                      entry.is_compressed));
+      }
+      files.append(nb::make_tuple(reader.archive().file.path(), reader.archive().container, entries));
+    }
+    return files;
+  }
+
+  void read(std::size_t file, const std::vector<std::tuple<std::size_t, Bytes, Element, View>>& all) {
+    std::vector<Request> requests;
+    requests.reserve(all.size());
+    for (const auto& [entry, start, stored, target] : all) {
+      requests.push_back({entry, start, stored, target});
+    }
+    readers_.at(file).read(requests);
+  }
+
+  std::vector<std::size_t> damaged(std::size_t file, const std::vector<std::size_t>& entries) {
+    return readers_.at(file).damaged(entries);
+  }
+
+  [[nodiscard]] nb::bytes contents(std::size_t file, std::size_t entry) const {
+    const std::string bytes = readers_.at(file).contents(entry);
+    return nb::bytes(bytes.data(), bytes.size());
+  }
+
+  void close() {
+    readers_.clear();
+    loader_.reset();
+  }
+
+ private:
+  std::unique_ptr<Loader> loader_;
+  std::vector<ArchiveReader> readers_;
+};
+
+}  // namespace
+
+void bind_loading(nb::module_& module) {
+  nb::enum_<Container>(module, "Container")
+      .value("safetensors", Container::safetensors)
+      .value("zip", Container::zip)
+      .value("legacy", Container::legacy);
+
+  nb::class_<OpenFiles>(module, "OpenFiles")
+      .def("describe", &OpenFiles::describe)
+      .def("read", &OpenFiles::read, ReleaseGil())
+      .def("damaged", &OpenFiles::damaged, ReleaseGil())
+      .def("contents", &OpenFiles::contents)
+      .def("close", &OpenFiles::close);
+
+  module.def(
+      "open_saved",
+      [](Ticker& ticker, const fs::path& path) { return new OpenFiles(open_saved(path), ticker); },
+      ReleaseGil(), nb::keep_alive<0, 1>());
+  module.def(
+      "open_step",
+      [](Ticker& ticker, const CheckpointFolder& folder, Step step) {
+        std::vector<Archive> archives;
+        archives.push_back(folder.open(step));
+        return new OpenFiles(std::move(archives), ticker);
+      },
+      ReleaseGil(), nb::keep_alive<0, 1>());
+}
+
+}  // namespace lowtide::bindings

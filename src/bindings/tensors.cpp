@@ -1,0 +1,34 @@
+#include <nanobind/stl/vector.h>
+
+#include "bindings/bindings.h"
+#include "tensor/view.h"
+
+namespace lowtide::bindings {
+
+void bind_tensors(nb::module_& module) {
+  nb::enum_<Real>(module, "Real")
+      .value("none", Real::none)
+      .value("f32", Real::f32)
+      .value("f16", Real::f16)
+      .value("bf16", Real::bf16);
+
+  nb::class_<Element>(module, "Element").def(nb::init<Bytes, Real>());
+
+  nb::class_<View>(module, "View")
+      .def("__init__",
+           [](View* self, std::uintptr_t address, Element element,
+              const std::vector<std::int64_t>& shape, const std::vector<std::int64_t>& strides) {
+             // NOLINTNEXTLINE(performance-no-int-to-ptr)
+             new (self) View(reinterpret_cast<std::byte*>(address), element, shape, strides);
+           })
+      .def("gather", [](const View& view, std::int64_t first, nb::bytearray& buffer, Element as) {
+        const auto room = static_cast<Bytes>(buffer.size()) / as.size;
+        const auto size = static_cast<std::size_t>(std::min(room, view.count() - first) * as.size);
+        const std::span packed(static_cast<std::byte*>(buffer.data()), size);
+        const nb::gil_scoped_release released;
+        view.gather(first, packed, as);
+        return size;
+      });
+}
+
+}  // namespace lowtide::bindings

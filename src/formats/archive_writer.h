@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "formats/framing.h"
+#include "stream/file_writer.h"
+#include "tensor/view.h"
+
+namespace lowtide {
+
+/// Writes a file's entries in order, each from any number of pieces.
+class ArchiveWriter {
+ public:
+  ArchiveWriter(int fd, const fs::path& name, std::unique_ptr<Framing> framing, Ticker& ticker);
+
+  [[nodiscard]] const std::vector<Entry>& entries() const { return framing_->entries(); }
+
+  /// Gathers `piece`, casts it to `as` and adds it to the current entry.
+  void append(const View& piece, Element as);
+
+  void end_entry();
+  [[nodiscard]] bool has_all_entries() const { return crcs_.size() == entries().size(); }
+
+  /// Returns once the file is durable.
+  void finish();
+
+ private:
+  std::unique_ptr<Framing> framing_;
+  Ticker& ticker_;
+  FileWriter file_;
+  std::vector<Crc> crcs_;
+  Crc crc_ = 0;
+};
+
+}  // namespace lowtide

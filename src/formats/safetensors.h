@@ -1,0 +1,26 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "formats/framing.h"
+
+namespace lowtide {
+
+using Metadata = std::map<std::string, std::string>;
+
+/// Reorders `tensors` as a file needs them: with no gaps allowed, only widest first aligns them all.
+void sort_for_safetensors(std::span<Entry> tensors);
+
+/// `tensors` have a name, dtype, shape and size. Throws UnsupportedError.
+std::unique_ptr<Framing> frame_safetensors(std::vector<Entry> tensors, Metadata metadata);
+
+bool looks_like_safetensors(std::string_view head);
+
+/// Fills in the entries, in the header's order, with their checksums if lowtide wrote this header.
+void read_safetensors_header(Archive& archive);
+
+}  // namespace lowtide

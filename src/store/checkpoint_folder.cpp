@@ -1,0 +1,180 @@
+#include "store/checkpoint_folder.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "base/folder.h"
+#include "base/text.h"
+#include "formats/zip.h"
+#include "store/lock.h"
+#include "store/verify.h"
+
+namespace lowtide {
+namespace {
+
+constexpr std::string_view step_prefix = "step-";
+
+/// The zip file's top folder marks a checkpoint as ours, and gives its format.
+constexpr std::string_view checkpoint_mark = "lowtide-checkpoint-";
+constexpr std::string_view checkpoint_root = "lowtide-checkpoint-1";
+
+}  // namespace
+
+/// Writers only take turns to commit and prune, not to write.
+class CheckpointFolder::StepSave final : public FileSave {
+ public:
+  StepSave(CheckpointFolder& folder, Step step, std::vector<Entry> records, Ticker& ticker)
+      : FileSave(folder.path_of(step), frame_zip(std::move(records), std::string(checkpoint_root)),
+                 ticker),
+        folder_(folder),
+        step_(step),
+        ticker_(ticker) {}
+
+  Warnings commit() override {
+    writer_.finish();
+    const FolderLock lock(folder_.folder_, ticker_);
+    folder_.check_may_save(step_, ticker_);
+    file_.commit();
+    return folder_.saved(step_, ticker_);
+  }
+
+ private:
+  CheckpointFolder& folder_;
+  Step step_;
+  Ticker& ticker_;
+};
+
+fs::path CheckpointFolder::path_of(Step step) const {
+  return folder_ / fmt::format("{}{:09}.pt", step_prefix, step);
+}
+
+std::vector<Step> CheckpointFolder::steps() const {
+  std::vector<Step> steps;
+  if (!is_taken(folder_)) return steps;
+  for (const fs::path name : names_in(folder_)) {
+    const std::string stem = name.stem();
+    if (!stem.starts_with(step_prefix)) continue;
+    const auto step = parse_integer(stem.substr(step_prefix.size()));
+    if (step && *step >= 0 && path_of(*step).filename() == name) steps.push_back(*step);
+  }
+  std::ranges::sort(steps, std::greater{});
+  return steps;
+}
+
+Archive CheckpointFolder::open(Step step) const {
+  Archive archive = open_archive(path_of(step));
+  if (archive.root == checkpoint_root) return archive;
+  // Damage to the mark shows in a closer look. It must not pass for another format.
+  archive = open_archive(path_of(step), Scrutiny::verifying);
+  if (archive.root.starts_with(checkpoint_mark)) {
+    throw UnsupportedError(path_of(step).string() + " needs a newer lowtide");
+  }
+  throw FormatError(path_of(step).string() + " was not written by lowtide.Checkpoints");
+}
+
+void CheckpointFolder::resumed_from(Step step) {
+  abandoned_.clear();
+  told_of_abandoned_ = false;
+  for (const Step other : steps()) {
+    if (other > step) abandoned_.insert(other);
+  }
+}
+
+std::unique_ptr<Save> CheckpointFolder::save(Step step, std::vector<Entry> records,
+                                             Ticker& ticker) {
+  make_folders(folder_);
+  check_may_save(step, ticker);
+  return std::make_unique<StepSave>(*this, step, std::move(records), ticker);
+}
+
+std::optional<CheckpointFolder::Stamp> CheckpointFolder::stamp_of(Step step) const {
+  struct stat status{};
+  if (::stat(path_of(step).c_str(), &status) != 0) {
+    if (errno == ENOENT) return std::nullopt;
+    throw SystemError("cannot look at", path_of(step), errno);
+  }
+  return Stamp{status.st_ino, status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
+}
+
+bool CheckpointFolder::is_ours(Step step) const {
+  std::error_code counts_as_foreign;
+  return fs::is_regular_file(fs::symlink_status(path_of(step), counts_as_foreign)) &&
+         first_zip_root(InputFile(path_of(step))) == checkpoint_root;
+}
+
+bool CheckpointFolder::is_good(Step step, Ticker& ticker) {
+  const auto stamp = stamp_of(step);
+  if (!stamp) return false;
+  if (const auto known = verdicts_.find(step);
+      known != verdicts_.end() && known->second.first == *stamp) {
+    return known->second.second;
+  }
+  bool good = false;
+  try {
+    good = verify_archive(open(step), ticker).health == Health::good;
+  } catch (const SystemError& error) {
+    if (error.code() != EIO && error.code() != ENOENT) throw;
+    return false;  // for now: it may pass
+  } catch (const UnsupportedError&) {
+    throw;
+  } catch (const Error&) {
+    good = false;
+  }
+  verdicts_[step] = {*stamp, good};
+  return good;
+}
+
+void CheckpointFolder::check_may_save(Step step, Ticker& ticker) {
+  for (const Step other : steps()) {
+    if (other > step && !abandoned_.contains(other) && is_good(other, ticker)) {
+      throw Error(fmt::format(
+          "cannot save step {} below step {} in {}, which the next resume would take instead; "
+          "resume from the earlier step first, or use another folder",
+          step, other, folder_.string()));
+    }
+    if (other != step || is_ours(step)) continue;
+    try {
+      std::ignore = open(step);
+    } catch (const CorruptError&) {  // NOLINT(bugprone-empty-catch): ours, damaged past knowing
+    } catch (const FormatError& error) {
+      throw Error(error.what() + std::string("; move it away, or it would be overwritten"));
+    }
+  }
+}
+
+Warnings CheckpointFolder::saved(Step step, Ticker& ticker) {
+  Warnings warnings;
+  abandoned_.erase(step);
+  try {
+    if (const auto stamp = stamp_of(step)) verdicts_[step] = {*stamp, true};
+    if (keep_) prune(step, *keep_, ticker);
+    const auto is_ahead = [&](Step other) { return other > step && is_good(other, ticker); };
+    const auto ahead = std::find_if(abandoned_.rbegin(), abandoned_.rend(), is_ahead);
+    if (ahead != abandoned_.rend() && !std::exchange(told_of_abandoned_, true)) {
+      warnings.push_back(fmt::format("{} is from before this run went back, and resume() takes it "
+                                     "until this run passes it; remove it if it is not wanted",
+                                     path_of(*ahead).string()));
+    }
+  } catch (const Error& error) {
+    warnings.push_back(fmt::format("step {} is saved, but older ones stay: {}", step, error.what()));
+  }
+  return warnings;
+}
+
+void CheckpointFolder::prune(Step newest, std::size_t keep, Ticker& ticker) {
+  std::vector<Step> older = steps();
+  std::erase_if(older, [&](Step step) { return step >= newest; });
+  if (older.size() < keep) return;  // nothing could go, so nothing needs reading
+  std::size_t kept = 1;
+  for (const Step step : older) {
+    if (kept < keep) {
+      if (is_good(step, ticker)) ++kept;
+    } else if (is_ours(step)) {
+      remove_file(path_of(step));
+      verdicts_.erase(step);
+    }
+  }
+}
+
+}  // namespace lowtide

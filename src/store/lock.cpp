@@ -1,0 +1,47 @@
+#include "store/lock.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <thread>
+
+#include "base/error.h"
+
+namespace lowtide {
+
+Locking try_lock(const Fd& file, const fs::path& path) {
+  if (::flock(file.get(), LOCK_EX | LOCK_NB) != 0) {
+    if (errno == EWOULDBLOCK) return Locking::busy;
+    if (errno == ENOSYS || errno == ENOLCK || errno == EOPNOTSUPP) return Locking::unsupported;
+    throw SystemError("cannot lock", path, errno);
+  }
+  struct stat locked{};
+  struct stat named{};
+  if (::fstat(file.get(), &locked) != 0 || ::lstat(path.c_str(), &named) != 0) {
+    if (errno == ENOENT || errno == ESTALE) return Locking::busy;
+    throw SystemError("cannot lock", path, errno);
+  }
+  return locked.st_ino == named.st_ino ? Locking::held : Locking::busy;
+}
+
+FolderLock::FolderLock(const fs::path& folder, Ticker& ticker) : path_(folder / ".lowtide.lock") {
+  constexpr int flags = O_CREAT | O_CLOEXEC | O_NOFOLLOW;
+  while (true) {
+    file_ = Fd(::open(path_.c_str(), O_RDWR | flags, 0666));
+    // It may be another user's. Only NFS insists on write access.
+    if (!file_ && errno == EACCES) file_ = Fd(::open(path_.c_str(), O_RDONLY | flags, 0666));
+    if (!file_) throw SystemError("cannot write in", folder, errno);
+    state_ = try_lock(file_, path_);
+    if (state_ != Locking::busy) return;
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    ticker.tick();
+  }
+}
+
+FolderLock::~FolderLock() {
+  ::unlink(path_.c_str());  // which also frees it from any child that was forked meanwhile
+}
+
+}  // namespace lowtide

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/file.h"
+#include "stream/ticker.h"
+
+namespace lowtide {
+
+enum class Locking : std::uint8_t {
+  held,
+  busy,         // someone else has it, or the name leads to another file by now
+  unsupported,  // as on Lustre without its `flock` option
+};
+
+/// Locks the open file that `path` should name. The kernel lets go when its holder dies.
+Locking try_lock(const Fd& file, const fs::path& path);
+
+/// Makes lowtide's writers in one folder take turns. It is a file, since NFS cannot lock a folder.
+class FolderLock {
+ public:
+  /// Waits for its turn.
+  FolderLock(const fs::path& folder, Ticker& ticker);
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
+  ~FolderLock();
+
+  /// False on a file system without locks, where another writer may be at work.
+  [[nodiscard]] bool is_held() const { return state_ == Locking::held; }
+
+ private:
+  fs::path path_;
+  Fd file_;
+  Locking state_ = Locking::busy;
+};
+
+}  // namespace lowtide

@@ -1,0 +1,88 @@
+#include "store/shard_set.h"
+
+#include <algorithm>
+#include <regex>
+
+#include "base/folder.h"
+#include "base/text.h"
+#include "formats/archive.h"
+#include "formats/shard_index.h"
+#include "store/staged_file.h"
+
+namespace lowtide {
+namespace {
+
+/// Nothing if the index is missing or makes no sense.
+std::optional<std::set<std::string>> shards_listed_in(const fs::path& index) {
+  try {
+    return ShardIndex::read(index).shards();
+  } catch (const SystemError& error) {
+    if (error.code() != ENOENT) throw;
+    return std::set<std::string>{};
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+bool has_our_checksums(const fs::path& shard) {
+  try {
+    const Archive archive = open_archive(shard);
+    return archive.container == Container::safetensors && archive.why_unchecked.empty();
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+ShardSet::ShardSet(const fs::path& index) : index_(index) {
+  const fs::path home = home_of_index(index);
+  folder_ = folder_of(home);
+  stem_ = home.filename().string();
+  stem_ = stem_.substr(0, lower_case(stem_).rfind(".safetensors.index."));
+}
+
+std::vector<std::string> ShardSet::free_names(std::size_t count, bool is_alone) const {
+  const std::set<std::string> live = listed();  // even a shard that is lost must not be stood in for
+  const auto is_in_use = [&](const std::string& name) {
+    return live.contains(name) || is_taken(folder_ / name);
+  };
+  for (bool is_usual = is_alone;; is_usual = false) {
+    const std::string stem = is_usual ? stem_ : stem_ + '-' + random_token();
+    std::vector<std::string> names;
+    for (std::size_t number = 1; number <= count; ++number) {
+      names.push_back(fmt::format("{}-{:05}-of-{:05}.safetensors", stem, number, count));
+    }
+    if (std::ranges::none_of(names, is_in_use)) return names;
+  }
+}
+
+std::set<std::string> ShardSet::listed() const {
+  return shards_listed_in(index_).value_or(std::set<std::string>{});
+}
+
+std::set<std::string> ShardSet::written_by_us() const {
+  std::set<std::string> shards;
+  for (const std::string& name : names_in(folder_)) {
+    if (is_shard_name(name) && has_our_checksums(folder_ / name)) shards.insert(name);
+  }
+  return shards;
+}
+
+void ShardSet::remove_unlisted(std::set<std::string> shards) const {
+  std::erase_if(shards, [&](const std::string& name) { return !is_shard_name(name); });
+  for (const std::string& name : names_in(folder_)) {
+    if (shards.empty() || !is_shard_index(name)) continue;
+    const auto in_use = shards_listed_in(folder_ / name);
+    if (!in_use) return;  // a damaged index can be mended, as long as its shards are there
+    for (const std::string& shard : *in_use) shards.erase(shard);
+  }
+  for (const std::string& name : shards) remove_file(folder_ / name);
+}
+
+bool ShardSet::is_shard_name(const std::string& name) const {
+  static const std::regex rest(R"((-[0-9a-f]{8})?-\d{5,9}-of-\d{5,9}\.safetensors)");
+  return name.starts_with(stem_) && std::regex_match(name.substr(stem_.size()), rest);
+}
+
+}  // namespace lowtide

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+
+#ifdef __x86_64__
+/// Marks a function that may run only where `best_isa()` is `Isa::avx2`.
+#define LOWTIDE_AVX2 [[gnu::target("avx2,f16c,fma,pclmul")]]
+#endif
+
+namespace lowtide {
+
+/// Which instructions a kernel may use. Both give the same bits.
+enum class Isa : std::uint8_t { portable, avx2 };
+
+inline Isa best_isa() {
+#ifdef __x86_64__
+  // Every processor with these has F16C too, which older compilers cannot ask about.
+  if (__builtin_cpu_supports("avx2") != 0 && __builtin_cpu_supports("fma") != 0 &&
+      __builtin_cpu_supports("pclmul") != 0) {
+    return Isa::avx2;
+  }
+#endif
+  return Isa::portable;
+}
+
+}  // namespace lowtide

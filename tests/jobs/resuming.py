@@ -1,0 +1,68 @@
+"""Trains for 15 steps, resuming if it can. Given a step, it first trains without checkpoints, and
+then again until it has saved that step."""
+
+import random
+import sys
+
+import numpy as np
+import torch
+from torch import nn
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+import lowtide
+
+kind, folder, *stop = sys.argv[1:]
+STEPS = 15
+
+
+def train(seed, checkpoints=None, stop_at=None):
+    torch.manual_seed(0)
+    data = torch.utils.data.TensorDataset(torch.randn(20, 4), torch.randn(20, 2))
+    for set_seed in (random.seed, np.random.seed, torch.manual_seed):
+        set_seed(seed)
+    model = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Dropout(), nn.Linear(8, 2))
+    optimizer = torch.optim.AdamW(model.parameters())
+    state = {
+        "model": model,
+        "optimizer": optimizer,
+        "scheduler": torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=STEPS),
+        "scaler": torch.amp.GradScaler("cpu", growth_interval=3),
+        "average": torch.optim.swa_utils.AveragedModel(model),
+    }
+    record = {"losses": []}
+    if kind == "epoch boundary":
+        loader = torch.utils.data.DataLoader(data, 4, shuffle=True)
+    else:
+        loader = StatefulDataLoader(data, 4, shuffle=True, num_workers=2 * ("workers" in kind))
+        record["loader"] = loader
+
+    step = 0
+    if checkpoints:
+        step = checkpoints.resume(state | record)
+        print("from", step)
+        step = step or 0
+    while step < STEPS:
+        for inputs, targets in loader:
+            noise = random.gauss(0, 1) + np.random.normal()
+            loss = (model(inputs + noise) - targets).square().mean()
+            optimizer.zero_grad()
+            state["scaler"].scale(loss).backward()
+            state["scaler"].step(optimizer)
+            state["scaler"].update()
+            state["scheduler"].step()
+            state["average"].update_parameters(model)
+            record["losses"].append(loss.item())
+            step += 1
+            if step == stop_at and kind.startswith("mid"):
+                break
+        if step == stop_at:
+            return checkpoints.save(step, state | record)
+    return [record["losses"], {name: value.state_dict() for name, value in state.items()}]
+
+
+if stop:
+    unbroken = train(seed=1)
+    train(seed=1, checkpoints=lowtide.Checkpoints(folder), stop_at=int(stop[0]))
+    torch.save(unbroken, f"{folder}/unbroken.pt")
+else:
+    torch.save(train(seed=2, checkpoints=lowtide.Checkpoints(folder)), f"{folder}/final.pt")
