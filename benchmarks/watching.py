@@ -1,29 +1,22 @@
 """Measures what watching costs and how true it is. Run it on an idle machine with 12 GiB free."""
 
-import argparse
 import json
 import os
-import random
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).resolve().parent.parent
+from measuring import ROOT, MiB, interleaved, output_of, run_parts, test_job, with_interval
+
 LOWTIDE = os.environ.get("LOWTIDE_PROGRAM", str(Path(sys.executable).with_name("lowtide")))
 JOBS = [sys.executable, str(ROOT / "benchmarks" / "jobs.py")]
-KNOWN_JOBS = [sys.executable, str(ROOT / "tests" / "jobs" / "memory.py")]
+KNOWN_JOBS = test_job("memory")
 WATCH = [LOWTIDE, "run", "--"]
 PSUTIL = [*JOBS, "psutil_loop"]
-MiB = 2**20
-
-
-def output_of(*command: str) -> str:
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
 def seconds_of(*command: str) -> float:
@@ -34,23 +27,6 @@ def seconds_of(*command: str) -> float:
 
 def latest_report() -> Any:
     return json.loads(output_of(LOWTIDE, "report", "--format", "json"))
-
-
-def with_interval(values: list[float], digits: int) -> str:
-    """The mean, and its 95% bootstrap interval."""
-    generator = random.Random(0)
-    means = [statistics.mean(generator.choices(values, k=len(values))) for _ in range(4000)]
-    low, *_, high = statistics.quantiles(means, n=40)
-    return f"{statistics.mean(values):.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
-
-
-def interleaved(rounds: int, measures: dict[str, Callable[[], float]]) -> dict[str, list[float]]:
-    results: dict[str, list[float]] = {name: [] for name in measures}
-    generator = random.Random(0)
-    for _ in range(rounds):
-        for name in generator.sample(list(measures), len(measures)):
-            results[name].append(measures[name]())
-    return results
 
 
 def probe() -> None:
@@ -181,19 +157,5 @@ def week() -> None:
         )
 
 
-def main() -> None:
-    parts = {
-        part.__name__: part for part in (probe, wall_time, watcher, accuracy, ultralytics, week)
-    }
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
-    for name in parser.parse_args().only:
-        print(f"\n== {name}", flush=True)
-        with tempfile.TemporaryDirectory() as folder:
-            os.chdir(folder)
-            parts[name]()
-            os.chdir(ROOT)
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, [probe, wall_time, watcher, accuracy, ultralytics, week])

@@ -7,13 +7,12 @@ import subprocess
 import warnings
 from pathlib import Path
 
+import lowtide
 import numpy as np
 import pytest
 import torch
 from harness import job, python
 from tensors import assert_same, damage, small_model
-
-import lowtide
 
 
 def state_at(step):

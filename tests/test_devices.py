@@ -2,13 +2,12 @@
 
 import random
 
+import lowtide
 import pytest
 import torch
 from harness import MiB
 from tensors import FORMATS, assert_same, random_view, small_model, stock_load, train
 from toy_device import TOY, Meter
-
-import lowtide
 
 
 def large_state(device):

@@ -3,13 +3,12 @@ import os
 import zipfile
 from pathlib import Path
 
+import lowtide
 import pytest
 import safetensors.torch
 import torch
 from tensors import FORMATS, assert_same, damage, small_model, train
 from torch import nn
-
-import lowtide
 
 
 @pytest.mark.parametrize("path", FORMATS)

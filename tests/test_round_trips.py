@@ -5,6 +5,7 @@ import hashlib
 import random
 import zipfile
 
+import lowtide
 import pytest
 import safetensors.torch
 import torch
@@ -19,8 +20,6 @@ from tensors import (
     random_view,
     stock_load,
 )
-
-import lowtide
 
 FLOATS = [torch.float32, torch.float16, torch.bfloat16, torch.float64, torch.float8_e4m3fn]
 SEEDS = range(25)
@@ -44,7 +43,9 @@ def targets_for(rng, state, dtype_of=lambda tensor: tensor.dtype):
     targets = {}
     for name, tensor in state.items():
         order = rng.sample(range(tensor.dim()), tensor.dim())
-        room = noise([*(tensor.shape[axis] for axis in order), rng.choice([1, 2])], dtype_of(tensor))
+        room = noise(
+            [*(tensor.shape[axis] for axis in order), rng.choice([1, 2])], dtype_of(tensor)
+        )
         targets[name] = room[..., 0].permute([order.index(axis) for axis in range(tensor.dim())])
     return targets
 
@@ -107,7 +108,9 @@ def test_every_16_bit_value_and_every_tie_is_cast_as_torch_does(narrow):
     near = torch.cat([middles - 1, middles, middles + 1]).view(torch.float32)
     for source, dtype in [(values, torch.float32), (near, narrow)]:
         save({"x": source}, "x.safetensors", dtype=dtype)
-        assert_same(without_nans(stock_load("x.safetensors")), without_nans({"x": source.to(dtype)}))
+        assert_same(
+            without_nans(stock_load("x.safetensors")), without_nans({"x": source.to(dtype)})
+        )
 
 
 @pytest.mark.parametrize("path", FORMATS[:2])

@@ -9,14 +9,13 @@ import weakref
 import zipfile
 from pathlib import Path
 
+import lowtide
 import pytest
 import safetensors
 import torch
 from harness import python
 from tensors import FORMATS, TORCH_DTYPES, assert_same, noise, small_model, stock_load, train
 from torch.testing._internal.two_tensor import TwoTensor
-
-import lowtide
 
 STATE = {"a": torch.arange(6.0), "b": torch.arange(3)}
 

@@ -3,12 +3,11 @@ import os
 import shutil
 from pathlib import Path
 
+import lowtide
 import pytest
 import safetensors.torch
 import torch
 from tensors import assert_same, stock_load
-
-import lowtide
 
 INDEX = "model.safetensors.index.json"
 

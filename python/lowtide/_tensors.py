@@ -138,7 +138,7 @@ def cut(tensor: Tensor, box: Box) -> Tensor:
 
 
 class Staging:
-    """The one buffer in which slices stop on their way to or from torch."""
+    """A reused buffer in which slices stop on their way to or from torch."""
 
     @functools.cached_property
     def _bytes(self) -> Tensor:

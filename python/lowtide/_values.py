@@ -9,8 +9,10 @@ from functools import reduce
 import torch
 from torch import Tensor
 
-from lowtide import _tensors
+from lowtide import _core, _tensors
 from lowtide._errors import MismatchError, UnsupportedError, UsageError
+
+_WORTH_TRIMMING = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +89,7 @@ class Pourer:
     def __init__(self, take: Callable[[Tensor, torch.dtype], None]) -> None:
         self._take = take
         self._staging = _tensors.Staging()
+        self._cast_staging = _tensors.Staging()
 
     def pour(self, key: str, value: Value, dtype: torch.dtype) -> None:
         if isinstance(value, Deferred):
@@ -109,8 +112,9 @@ class Pourer:
         for box in _tensors.boxes(value.shape, most):
             piece = self._staging.tensor([length for _, length in box], value.dtype)
             _copy_box(value, box, piece)
-            is_ready = _tensors.kernels_can_cast(value.dtype, dtype)
-            self._take(piece if is_ready else piece.to(dtype), dtype)
+            if not _tensors.kernels_can_cast(value.dtype, dtype):
+                piece = self._cast_staging.tensor(piece.shape, dtype).copy_(piece)
+            self._take(piece, dtype)
 
 
 def _parts_follow_each_other(value: Concat) -> bool:
@@ -119,6 +123,8 @@ def _parts_follow_each_other(value: Concat) -> bool:
 
 
 def _computed(key: str, value: Deferred) -> Value:
+    if size_of(value, value.dtype) >= _WORTH_TRIMMING:
+        _core.trim_heap()  # or malloc keeps several earlier results, in holes that it cannot reuse
     result = value.compute()
     if not isinstance(result, Value):
         raise TypeError(f"{key} was computed as a {type(result).__name__}, not a tensor")

@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include "base/error.h"
 #include "base/units.h"
 #include "bindings/bindings.h"
@@ -27,6 +29,13 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   }
 }
 
+/// Gives the system back what has been freed.
+void trim_heap() {
+#ifdef __GLIBC__
+  ::malloc_trim(0);
+#endif
+}
+
 void bind_ticker(nb::module_& module) {
   nb::class_<Ticker>(module, "Ticker")
       .def("__init__",
@@ -54,6 +63,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);  // a traceback that lives until exit would set them off
   nb::register_exception_translator(translate);
   module.def("parse_size", [](const char* text) { return lowtide::parse_size(text); });
+  module.def("trim_heap", trim_heap);
   bind_ticker(module);
   bind_tensors(module);
   bind_loading(module);

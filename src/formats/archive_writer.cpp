@@ -19,8 +19,12 @@ void ArchiveWriter::append(const View& piece, Element as) {
     const Bytes left = (piece.count() - done) * as.size;
     const Bytes size = std::min({left, cached_step, std::ssize(file_.room())});
     const auto packed = part_of(file_.room(), 0, size);
-    piece.gather(done, packed, as);
-    crc_ = crc32(packed, crc_);
+    if (const std::byte* const ready = piece.packed_as(as)) {
+      crc_ = copy_with_crc32({ready + (done * as.size), packed.size()}, packed.data(), crc_);
+    } else {
+      piece.gather(done, packed, as);
+      crc_ = crc32(packed, crc_);
+    }
     file_.advance(size);
     ticker_.tick(size);
     done += size / as.size;

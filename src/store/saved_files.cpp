@@ -46,8 +46,10 @@ fs::path weights_in(const fs::path& folder) {
 }  // namespace
 
 std::vector<Archive> open_saved(const fs::path& path) {
-  std::error_code reported_on_opening;
-  const fs::path file = fs::is_directory(path, reported_on_opening) ? weights_in(path) : path;
+  std::error_code error;
+  const bool is_folder = fs::is_directory(path, error);
+  if (error) throw SystemError("cannot open", path, error.value());
+  const fs::path file = is_folder ? weights_in(path) : path;
   std::vector<Archive> archives;
   if (!is_shard_index(file)) {
     archives.push_back(open_archive(file));

@@ -44,38 +44,26 @@ std::vector<std::span<Slice>> by_chunk(std::span<Slice> slices) {
 /// Takes in the slice's next bytes, which lie at `offset` in the file.
 void deliver(Slice& slice, Bytes offset, std::span<const std::byte> bytes) {
   const auto& [start, size, stored, target] = *slice.transfer;
+  if (std::byte* const home = target ? target->packed_as(stored) : nullptr) {
+    slice.crc = copy_with_crc32(bytes, home + (offset - start), slice.crc);
+    return;
+  }
   slice.crc = crc32(bytes, slice.crc);
   if (target) target->scatter((offset - start) / stored.size, bytes, stored);
-}
-
-void load_from_cache(const InputFile& file, Slice& slice, std::span<std::byte> buffer) {
-  const auto& [start, size, stored, target] = *slice.transfer;
-  std::byte* const home = target && target->element() == stored ? target->adjacent() : nullptr;
-  for (Bytes offset = slice.offset; offset < slice.end(); offset += cached_step) {
-    const auto length = static_cast<std::size_t>(std::min(cached_step, slice.end() - offset));
-    const std::span bytes(home ? home + (offset - start) : buffer.data(), length);
-    file.read_cached(offset, bytes);
-    if (home) {
-      slice.crc = crc32(bytes, slice.crc);
-    } else {
-      deliver(slice, offset, bytes);
-    }
-  }
 }
 
 void load_chunk(const InputFile& file, const Fd& direct, std::span<Slice> slices,
                 std::span<std::byte> buffer) {
   const Bytes start = round_down(slices.front().offset, io_alignment);
   const Bytes size = std::ranges::max(slices, {}, &Slice::end).end() - start;
-  if (file.is_cached(start, size)) {
-    for (Slice& slice : slices) load_from_cache(file, slice, buffer);
-    return;
-  }
-  file.read_uncached(direct, start, size, buffer);
+  const bool is_cached = file.is_cached(start, size);
+  if (!is_cached) file.read_uncached(direct, start, size, buffer);
   for (Slice& slice : slices) {
     for (Bytes offset = slice.offset; offset < slice.end(); offset += cached_step) {
       const Bytes length = std::min(cached_step, slice.end() - offset);
-      deliver(slice, offset, part_of(buffer, offset - start, length));
+      const auto bytes = part_of(buffer, is_cached ? 0 : offset - start, length);
+      if (is_cached) file.read_cached(offset, bytes);
+      deliver(slice, offset, bytes);
     }
   }
 }

@@ -29,7 +29,7 @@ class Loader {
   std::vector<Crc> run(const InputFile& file, std::span<const Transfer> transfers);
 
  private:
-  static constexpr Bytes lane_count = 4;
+  static constexpr Bytes lane_count = 8;
   static constexpr Bytes lane_size = chunk_size + io_alignment;  // an element may straddle the end
 
   Ticker& ticker_;

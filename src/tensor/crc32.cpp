@@ -1,6 +1,8 @@
 #include "tensor/crc32.h"
 
+#include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 
 #ifdef LOWTIDE_AVX2
@@ -63,28 +65,38 @@ constexpr std::size_t lane_size = 16;
 constexpr std::size_t fold_size = 4 * lane_size;
 
 /// Carry-less multiplication moves each lane on to the next 64 bytes, where it is added in. That
-/// leaves 64 bytes with the same remainder as the whole.
-LOWTIDE_AVX2 Crc divide_by_folding(Crc remainder, std::span<const std::byte> data) {
+/// leaves 64 bytes with the same remainder as the whole. `data` is a multiple of 64 bytes, and so
+/// is the address of `copy`, if there is one.
+template <bool copies>
+LOWTIDE_AVX2 Crc divide_by_folding(Crc remainder, std::span<const std::byte> data,
+                                   std::byte* copy = nullptr) {
   constexpr auto low = static_cast<std::int64_t>(x_to_the((8 * fold_size) + 32)) * 2;
   constexpr auto high = static_cast<std::int64_t>(x_to_the((8 * fold_size) - 32)) * 2;
   const __m128i factors = _mm_set_epi64x(high, low);
+  const auto* from = reinterpret_cast<const __m128i*>(data.data());
+  auto* to = reinterpret_cast<__m128i*>(copy);
 
   struct Lane {
     __m128i bits;
+    __m128i moved;
   };
   std::array<Lane, fold_size / lane_size> lanes{};
-  std::memcpy(lanes.data(), data.data(), fold_size);
-  lanes[0].bits = _mm_xor_si128(lanes[0].bits, _mm_cvtsi32_si128(static_cast<int>(remainder)));
-  for (data = data.subspan(fold_size); data.size() >= fold_size; data = data.subspan(fold_size)) {
-    const auto* next = reinterpret_cast<const __m128i*>(data.data());
-    for (auto& [bits] : lanes) {
-      const __m128i moved = _mm_xor_si128(_mm_clmulepi64_si128(bits, factors, 0x00),
-                                          _mm_clmulepi64_si128(bits, factors, 0x11));
-      bits = _mm_xor_si128(moved, _mm_loadu_si128(next++));
+  lanes[0].moved = _mm_cvtsi32_si128(static_cast<int>(remainder));
+  for (std::size_t left = data.size(); left > 0; left -= fold_size) {
+    for (auto& [bits, moved] : lanes) {
+      const __m128i next = _mm_loadu_si128(from++);
+      if constexpr (copies) _mm_stream_si128(to++, next);
+      bits = _mm_xor_si128(moved, next);
+      moved = _mm_xor_si128(_mm_clmulepi64_si128(bits, factors, 0x00),
+                            _mm_clmulepi64_si128(bits, factors, 0x11));
     }
   }
-  const auto folded = lanes;  // a copy, so that the loop's lanes stay in registers
-  return divide_by_table(divide_by_table(0, std::as_bytes(std::span(folded))), data);
+  if constexpr (copies) _mm_sfence();
+  remainder = 0;
+  for (const Lane& lane : lanes) {
+    remainder = divide_by_table(remainder, std::bit_cast<std::array<std::byte, 16>>(lane.bits));
+  }
+  return remainder;
 }
 #endif
 
@@ -92,9 +104,32 @@ LOWTIDE_AVX2 Crc divide_by_folding(Crc remainder, std::span<const std::byte> dat
 
 Crc crc32(std::span<const std::byte> data, Crc before, [[maybe_unused]] Isa isa) {
 #ifdef LOWTIDE_AVX2
-  if (isa == Isa::avx2 && data.size() >= fold_size) return ~divide_by_folding(~before, data);
+  if (isa == Isa::avx2 && data.size() >= fold_size) {
+    const std::size_t whole = data.size() / fold_size * fold_size;
+    before = ~divide_by_folding<false>(~before, data.first(whole));
+    data = data.subspan(whole);
+  }
 #endif
   return ~divide_by_table(~before, data);
+}
+
+Crc copy_with_crc32(std::span<const std::byte> data, std::byte* target, Crc before, Isa isa) {
+  const auto copy_plainly = [&](std::size_t size) {
+    target = std::copy_n(data.data(), size, target);
+    before = crc32(data.first(size), before, isa);
+    data = data.subspan(size);
+  };
+#ifdef LOWTIDE_AVX2
+  if (isa == Isa::avx2 && data.size() >= 2 * fold_size) {
+    copy_plainly(-reinterpret_cast<std::uintptr_t>(target) % fold_size);
+    const std::size_t whole = data.size() / fold_size * fold_size;
+    before = ~divide_by_folding<true>(~before, data.first(whole), target);
+    data = data.subspan(whole);
+    target += whole;
+  }
+#endif
+  copy_plainly(data.size());
+  return before;
 }
 
 Crc join_crcs(Crc first, Crc second, Bytes second_size) {

@@ -20,6 +20,11 @@ inline Crc crc32(std::string_view text) {
   return crc32(std::as_bytes(std::span(text)));
 }
 
+/// The same, while it copies `data` to `target`. That is one pass over memory, and it bypasses the
+/// processor's cache, so the target need not be fetched just to be overwritten.
+Crc copy_with_crc32(std::span<const std::byte> data, std::byte* target, Crc before,
+                    Isa isa = best_isa());
+
 /// The checksum of two pieces in a row, so that threads can take a piece each.
 Crc join_crcs(Crc first, Crc second, Bytes second_size);
 

@@ -79,7 +79,7 @@ void View::for_each_row(std::int64_t first, std::int64_t count, const Visit& vis
 
 void View::gather(std::int64_t first, std::span<std::byte> packed, Element as) const {
   const std::int64_t count = std::ssize(packed) / as.size;
-  if (adjacent()) {
+  if (is_adjacent()) {
     cast(data_ + (first * element_.size), element_, packed.data(), as, count);
     return;
   }
@@ -97,7 +97,7 @@ void View::gather(std::int64_t first, std::span<std::byte> packed, Element as) c
 
 void View::scatter(std::int64_t first, std::span<const std::byte> packed, Element as) const {
   const std::int64_t count = std::ssize(packed) / as.size;
-  if (adjacent()) {
+  if (is_adjacent()) {
     cast(packed.data(), as, data_ + (first * element_.size), element_, count);
     return;
   }

@@ -19,9 +19,9 @@ class View {
   [[nodiscard]] Element element() const { return element_; }
   [[nodiscard]] std::int64_t count() const { return count_; }
 
-  /// Where the elements lie side by side in order, or null if they do not.
-  [[nodiscard]] std::byte* adjacent() const {
-    return outer_.empty() && inner_.step == element_.size ? data_ : nullptr;
+  /// Where the elements lie, if they are of type `as` and side by side in order. Else null.
+  [[nodiscard]] std::byte* packed_as(Element as) const {
+    return as == element_ && is_adjacent() ? data_ : nullptr;
   }
 
   /// Fills `packed` with the elements from `first` on, cast to `as`.
@@ -35,6 +35,8 @@ class View {
     std::int64_t length;
     Bytes step;
   };
+
+  [[nodiscard]] bool is_adjacent() const { return outer_.empty() && inner_.step == element_.size; }
 
   /// Calls `visit(address, elements before it, length)` for each stretch of the innermost axis.
   template <typename Visit>

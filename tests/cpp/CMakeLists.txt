@@ -5,3 +5,8 @@ target_link_libraries(unit_tests PRIVATE lowtide_watch lowtide_report lowtide_st
 add_library(fake_nvml SHARED fake_nvml.cpp)
 set_target_properties(fake_nvml PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1
                                            LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fake_nvml)
+
+add_library(faults SHARED faults.cpp)
+target_compile_options(faults PRIVATE -Wno-shadow)  # flock is both a function and a struct
+target_link_libraries(faults PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

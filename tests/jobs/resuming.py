@@ -4,12 +4,11 @@ then again until it has saved that step."""
 import random
 import sys
 
+import lowtide
 import numpy as np
 import torch
 from torch import nn
 from torchdata.stateful_dataloader import StatefulDataLoader
-
-import lowtide
 
 kind, folder, *stop = sys.argv[1:]
 STEPS = 15

@@ -1,0 +1,53 @@
+"""What the benchmarks share."""
+
+import argparse
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+MiB = 2**20
+
+
+def test_job(name: str) -> list[str]:
+    return [sys.executable, str(ROOT / "tests" / "jobs" / f"{name}.py")]
+
+
+def output_of(*command: str) -> str:
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def with_interval(values: list[float], digits: int) -> str:
+    """The mean, and its 95% bootstrap interval."""
+    generator = random.Random(0)
+    means = [statistics.mean(generator.choices(values, k=len(values))) for _ in range(4000)]
+    low, *_, high = statistics.quantiles(means, n=40)
+    return f"{statistics.mean(values):.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
+
+
+def interleaved(rounds: int, measures: dict[str, Callable[[], float]]) -> dict[str, list[float]]:
+    results: dict[str, list[float]] = {name: [] for name in measures}
+    generator = random.Random(0)
+    for _ in range(rounds):
+        for name in generator.sample(list(measures), len(measures)):
+            results[name].append(measures[name]())
+    return results
+
+
+def run_parts(description: str, parts: list[Callable[[], None]]) -> None:
+    """Each runs in a folder of its own, on the checkout's disk: /tmp may be in memory."""
+    parser = argparse.ArgumentParser(description=description)
+    names = [part.__name__ for part in parts]
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    chosen = parser.parse_args().only
+    for part in (part for part in parts if part.__name__ in chosen):
+        print(f"\n== {part.__name__}", flush=True)
+        with tempfile.TemporaryDirectory(dir=ROOT / "build") as folder:
+            os.chdir(folder)
+            part()
+            os.chdir(ROOT)
