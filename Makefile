@@ -8,7 +8,7 @@ CXX_FILES := $(shell find src tests benchmarks -name '*.cpp' -o -name '*.h')
 PRODUCT_FILES := $(shell find src python cmake -type f -not -path '*/__pycache__/*')
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 
-.PHONY: demo test test-cpp test-python lint format bench clean
+.PHONY: demo test test-cpp test-python test-gpu lint format bench clean
 
 demo: $(VENV)/.torch $(VENV)/.lowtide
 	lowtide run -- python examples/leaky_training.py
@@ -20,8 +20,11 @@ test-cpp: build/build.ninja
 	build/tests/cpp/unit_tests
 
 test-python: $(VENV)/.dev $(VENV)/.lowtide build/build.ninja
-	cmake --build build --target fake_nvml generate_week
+	cmake --build build --target fake_nvml faults generate_week
 	pytest $(PYTEST_FLAGS)
+
+test-gpu:
+	$(MAKE) test-python PYTEST_FLAGS="-m gpu"
 
 lint: build/build.ninja
 	ruff check .
@@ -35,9 +38,11 @@ format: $(VENV)/.dev
 	ruff format .
 	@clang-format -i $(CXX_FILES)
 
-bench: $(VENV)/.dev $(VENV)/.lowtide build/build.ninja
-	cmake --build build --target generate_week
-	python benchmarks/watching.py $(BENCH_FLAGS)
+bench: bench-watching bench-checkpoints
+
+bench-%: $(VENV)/.dev $(VENV)/.lowtide build/build.ninja
+	cmake --build build --target faults generate_week
+	python benchmarks/$*.py $(BENCH_FLAGS)
 
 clean:
 	rm -rf build $(VENV)
