@@ -3,9 +3,7 @@
 import mmap
 import os
 import shutil
-import statistics
 import subprocess
-import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +14,7 @@ import lowtide
 import safetensors.torch
 import torch
 import torch.distributed.checkpoint as dcp
-from measuring import ROOT, MiB, interleaved, run_parts, test_job, with_interval
+from measuring import ROOT, MiB, compare, run_parts, test_job, timed
 
 ROUNDS = 8
 RAW = "raw copy"
@@ -85,22 +83,6 @@ def empty_the_folder() -> None:
     os.sync()
 
 
-def timed(*steps: Work) -> float:
-    """The seconds of the last step."""
-    for step in steps:
-        started = time.perf_counter()
-        step()
-    return time.perf_counter() - started
-
-
-def compare(measures: dict[str, Callable[[], float]], baseline: str) -> None:
-    results = interleaved(ROUNDS, measures)
-    for name, seconds in results.items():
-        ratios = [own / base for own, base in zip(seconds, results[baseline], strict=True)]
-        middle = f"median {statistics.median(seconds):.2f} s, {statistics.median(ratios):.2f}x"
-        print(f"{name:38} {with_interval(seconds, 2)} s, {with_interval(ratios, 2)}x; {middle}")
-
-
 def writers(model: torch.nn.Module) -> dict[str, Work]:
     state = model.state_dict()
     return {
@@ -122,7 +104,7 @@ def saving() -> None:
         if name in ("safetensors", "torch.save", "distributed"):
             durably = partial(timed, write, sync)
             measures[f"{name}, with fsync"] = partial(timed, empty_the_folder, durably)
-    compare(measures, RAW)
+    compare(ROUNDS, measures, RAW)
 
 
 def resume_times(prepare: Work, baseline: str) -> None:
@@ -156,7 +138,7 @@ def resume_times(prepare: Work, baseline: str) -> None:
         os.remove("out")
         return seconds
 
-    compare({name: partial(measure, *reader) for name, reader in readers.items()}, baseline)
+    compare(ROUNDS, {name: partial(measure, *reader) for name, reader in readers.items()}, baseline)
 
 
 def cold_resume() -> None:

@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -37,6 +38,21 @@ def interleaved(rounds: int, measures: dict[str, Callable[[], float]]) -> dict[s
         for name in generator.sample(list(measures), len(measures)):
             results[name].append(measures[name]())
     return results
+
+
+def timed(*steps: Callable[[], object]) -> float:
+    """The seconds of the last step."""
+    for step in steps:
+        started = time.perf_counter()
+        step()
+    return time.perf_counter() - started
+
+
+def compare(rounds: int, measures: dict[str, Callable[[], float]], baseline: str) -> None:
+    results = interleaved(rounds, measures)
+    for name, seconds in results.items():
+        ratios = [own / base for own, base in zip(seconds, results[baseline], strict=True)]
+        print(f"{name:38} {with_interval(seconds, 3)} s, {with_interval(ratios, 2)}x")
 
 
 def run_parts(description: str, parts: list[Callable[[], None]]) -> None:

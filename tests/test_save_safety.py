@@ -7,14 +7,13 @@ import signal
 import subprocess
 import zipfile
 
+import lowtide
 import pytest
 import safetensors.torch
 import torch
 from harness import ROOT, GiB, job, python
 from harness import lowtide as program
 from tensors import assert_same
-
-import lowtide
 
 PRELOAD = {"LD_PRELOAD": str(ROOT / "build" / "libfaults.so")}
 BUFFERED = {**PRELOAD, "REFUSE_DIRECT": "1"}
@@ -98,7 +97,7 @@ def test_long_work_shows_a_bar_on_a_terminal_only(start):
     code = """
         import time, torch, lowtide
         slow = lowtide.deferred(lambda: time.sleep(0.4) or torch.ones(9), [9], torch.float32)
-        lowtide.save({str(n): slow for n in range(4)}, "x.safetensors")
+        lowtide.save({str(n): slow for n in range(5)}, "x.safetensors")
     """
     screen, terminal = pty.openpty()
     shown, piped = start(*python(code), stderr=terminal), start(*python(code))

@@ -3,13 +3,12 @@ import shutil
 import zipfile
 from pathlib import Path
 
+import lowtide
 import pytest
 import safetensors.torch
 import torch
 from harness import lowtide as program
 from tensors import assert_same, damage, flip_bit
-
-import lowtide
 
 STATE = {"good": torch.arange(9.0), "bad\x1b[31m": torch.arange(9, 14), "none": torch.ones(0)}
 VICTIM = STATE["bad\x1b[31m"]

@@ -119,6 +119,7 @@ for _view in (aten.as_strided.default, aten.view.default, aten._reshape_alias.de
 for _name in (
     *("empty.memory_format", "empty_strided", "_local_scalar_dense", "fill_.Scalar", "zero_"),
     *("add.Tensor", "add_.Tensor", "mul.Tensor", "mul_.Tensor", "div.Tensor", "sqrt", "addmm"),
+    *("bitwise_xor.Scalar", "bitwise_and_.Scalar", "isnan", "where.self"),
     *("lerp_.Scalar", "addcmul_", "addcdiv_", "mm"),
 ):
     _register(_name)

@@ -9,18 +9,26 @@ from lowtide._phase import phase
 # These need torch, so each is imported when it is first used.
 _HOMES = {
     "Checkpoints": "_checkpoints",
+    "EMA": "_ema",
     "concat": "_values",
     "deferred": "_values",
     "load": "_load",
+    "pipeline": "_pipeline",
     "save": "_save",
     "sha256": "_save",
+    "validation": "_validation",
+    "watch_inputs": "_watch_inputs",
 }
 
 if TYPE_CHECKING:
     from lowtide._checkpoints import Checkpoints
+    from lowtide._ema import EMA
     from lowtide._load import load
+    from lowtide._pipeline import pipeline
     from lowtide._save import save, sha256
+    from lowtide._validation import validation
     from lowtide._values import concat, deferred
+    from lowtide._watch_inputs import watch_inputs
 else:
 
     def __getattr__(name: str) -> object:
@@ -34,6 +42,7 @@ else:
 
 
 __all__ = [
+    "EMA",
     "Checkpoints",
     "CorruptError",
     "Error",
@@ -44,6 +53,9 @@ __all__ = [
     "deferred",
     "load",
     "phase",
+    "pipeline",
     "save",
     "sha256",
+    "validation",
+    "watch_inputs",
 ]

@@ -39,6 +39,8 @@ def warn(message: str) -> None:
     """Warns at the line of the user's code that called lowtide."""
     frame: FrameType | None = sys._getframe()
     level = 1
-    while frame and frame.f_globals.get("__name__", "").startswith(("lowtide.", "contextlib")):
+    while frame and frame.f_globals.get("__name__", "").startswith(
+        ("lowtide.", "torch.", "contextlib")
+    ):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, stacklevel=level)

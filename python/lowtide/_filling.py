@@ -76,9 +76,7 @@ class Filling:
 
     def new_like(self, saved: Stored, like: Tensor) -> Tensor:
         """A tensor of the saved dtype, laid out like `like` and on its device."""
-        strides = _tensors.compact_strides(like.shape, like.stride())
-        device = self.device_of(like)
-        tensor = torch.empty_strided(like.shape, strides, dtype=saved.dtype, device=device)
+        tensor = _tensors.empty_like(like, saved.dtype, self.device_of(like))
         self._transfers.add(saved, tensor)
         return tensor
 
@@ -94,12 +92,9 @@ class Filling:
     def _materialise(self, live: Tensor) -> Tensor:
         data = self._materialised.get(identity := _tensors.identity_of(live))
         if data is None:
-            data = self._materialised[identity] = torch.empty_strided(
-                live.shape,
-                _tensors.compact_strides(live.shape, live.stride()),
-                dtype=_tensors.cast_to(self._dtype, live.dtype),
-                device=self.device_of(live),
-            )
+            dtype = _tensors.cast_to(self._dtype, live.dtype)
+            data = _tensors.empty_like(live, dtype, self.device_of(live))
+            self._materialised[identity] = data
         self._swaps[id(live)] = live, data
         return data
 
@@ -140,6 +135,8 @@ def why_not_into(live: Tensor, saved: Any) -> str | None:
     if not is_dense(saved):
         kind = _tensors.odd_kind(saved) if isinstance(saved, Tensor) else None
         return f"is a plain tensor here, but {kind or f'a {type(saved).__name__}'} in the file"
+    if not live.is_meta and (reason := _tensors.why_no_data(live)):
+        return f"is {reason}"
     if tuple(live.shape) != tuple(saved.shape):
         return f"has the shape {list(live.shape)} here, but {list(saved.shape)} in the file"
     if isinstance(saved, Tensor) and saved.is_meta:
@@ -150,8 +147,6 @@ def why_not_into(live: Tensor, saved: Any) -> str | None:
         return f"is {live.dtype} here, but {saved.dtype} in the file"
     if live.is_meta:
         return None
-    if reason := _tensors.why_no_data(live):
-        return f"is {reason}"
     if expanded := _tensors.expanded_axes(live.shape, live.stride()):
         strides = saved.strides if isinstance(saved, Stored) else saved.stride()
         if live.numel() and any(strides[axis] for axis in expanded):

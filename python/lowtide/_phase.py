@@ -6,6 +6,9 @@ from contextlib import ContextDecorator
 
 _LONGEST_NAME = 64
 
+# The phases that are open now, in any thread.
+open_phases: list[str] = []
+
 
 class phase(ContextDecorator):  # noqa: N801 - it is used like a function
     """Marks a part of the job, as a `with` block or a decorator.
@@ -25,12 +28,17 @@ class phase(ContextDecorator):  # noqa: N801 - it is used like a function
     def __enter__(self) -> None:
         if _is_being_traced():
             return
+        open_phases.append(self._name)
         # The probe comes from the program that runs us, which may be another release.
         if (probe := sys.modules.get("_lowtide_probe")) is not None:
             self._endings.append(probe.begin_phase(self._name))
 
     def __exit__(self, *exception: object) -> None:
-        if not _is_being_traced() and self._endings:
+        if _is_being_traced():
+            return
+        if self._name in open_phases:
+            open_phases.remove(self._name)
+        if self._endings:
             self._endings.pop()()
 
 

@@ -11,28 +11,35 @@ from lowtide import _core
 _QUIET_SECONDS = 1.0
 
 
-@contextlib.contextmanager
-def ticking(label: str) -> Iterator[_core.Ticker]:
-    """The ticker also gives Ctrl-C its chance while C++ is at work."""
-    started = time.monotonic()
-    bars: list[Any] = []
+class Bar:
+    """A ticker's listener. It shows on a terminal, once it has been ticked for a second."""
 
-    def show(done: int, total: int) -> None:
-        if not bars and time.monotonic() - started >= _QUIET_SECONDS and _on_a_terminal():
+    def __init__(self, label: str) -> None:
+        self._label = repr(label)[1:-1]  # a file's name must not drive the terminal
+        self._started: float | None = None
+        self._bar: Any = None
+
+    def __call__(self, done: int, total: int) -> None:
+        self._started = self._started or time.monotonic()
+        if self._bar is not None:
+            self._bar.total = total
+            self._bar.update(done - self._bar.n)
+        elif time.monotonic() - self._started >= _QUIET_SECONDS and _on_a_terminal():
             from tqdm import tqdm
 
             units: dict[str, Any] = {"unit": "B", "unit_scale": True, "unit_divisor": 1024}
-            printable = repr(label)[1:-1]
-            bars.append(tqdm(desc=printable, initial=done, total=total, leave=False, **units))
-        for bar in bars:
-            bar.total = total
-            bar.update(done - bar.n)
+            self._bar = tqdm(desc=self._label, initial=done, total=total, leave=False, **units)
 
-    try:
-        yield _core.Ticker(show)
-    finally:
-        for bar in bars:
-            bar.close()
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+@contextlib.contextmanager
+def ticking(label: str) -> Iterator[_core.Ticker]:
+    """The ticker also gives Ctrl-C its chance while C++ is at work."""
+    with contextlib.closing(Bar(label)) as bar:
+        yield _core.Ticker(bar)
 
 
 def _on_a_terminal() -> bool:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lowtide import _errors, _generators, _tensors, _trees
+from lowtide._ema import EMA
 from lowtide._filling import Filling, is_dense, why_not_into
 from lowtide._into_module import into_module
 from lowtide._into_optimizer import into_optimizer, is_optimizer_state
@@ -42,6 +43,8 @@ def _place(filling: Filling, key: str, live: Any, saved: Any) -> Any:
         into_module(filling, key, live, saved)
     elif isinstance(live, torch.optim.Optimizer) and is_optimizer_state(live, saved):
         into_optimizer(filling, key, live, saved)
+    elif isinstance(live, EMA):
+        _into_ema(filling, key, live, saved)
     elif (owner := stateful(live)) is not None:
         _into_stateful(filling, key, owner, saved)
     elif isinstance(live, Tensor):
@@ -99,6 +102,20 @@ def _into_sequence(filling: Filling, key: str, live: Any, saved: Any) -> Any:
     if all(new is old for new, old in zip(items, live, strict=True)):
         return live
     return _replace_data(filling, live, items) if isinstance(live, list) else tuple(items)
+
+
+def _into_ema(filling: Filling, key: str, ema: EMA, saved: Any) -> None:
+    state = ema.state_dict()
+    if not isinstance(saved, Mapping) or "shadow" in saved:
+        _into_mapping(filling, key, state, saved)
+        filling.then(lambda: ema.load_state_dict(state))
+        return
+    # An export, or a model's weights: the average starts from them.
+    keyed = ema.weights()
+    filling.compare_names(key, (), (name for name in saved if name not in keyed))
+    _into_mapping(
+        filling, key, state["shadow"], {n: saved[n] for n in state["shadow"] if n in saved}
+    )
 
 
 def _into_stateful(filling: Filling, key: str, owner: Any, saved: Any) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from lowtide import _core
+from lowtide import _core, _displaced
 
 CPU = torch.device("cpu")
 
@@ -70,6 +70,8 @@ def has_opaque_storage(tensor: Tensor) -> bool:
 def why_no_data(tensor: Tensor) -> str | None:
     if tensor.is_meta:
         return "on the meta device, which holds no data"
+    if reason := _displaced.why(tensor):
+        return reason
     if tensor.numel() == 0 or has_opaque_storage(tensor) or tensor._is_zerotensor():
         return None
     reach = int(tensor.storage_offset()) + span_of(tensor.shape, tensor.stride())
@@ -130,6 +132,19 @@ def boxes(shape: Sequence[int], most: int) -> Iterator[Box]:
             yield (*((index, 1) for index in outer), cut_axis, *inner)
 
 
+def slices(*tensors: Tensor) -> Iterator[list[Tensor]]:
+    """The same parts of tensors of one shape, none of them larger than `SLICE_BYTES`."""
+    most = SLICE_BYTES // max(tensor.itemsize for tensor in tensors)
+    for box in boxes(tensors[0].shape, most):
+        yield [cut(tensor, box) for tensor in tensors]
+
+
+def empty_like(tensor: Tensor, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Without gaps, but with its axes in the same order in memory."""
+    strides = compact_strides(tensor.shape, tensor.stride())
+    return torch.empty_strided(tensor.shape, strides, dtype=dtype, device=device)
+
+
 def cut(tensor: Tensor, box: Box) -> Tensor:
     for axis, (start, length) in enumerate(box):
         if length != tensor.shape[axis]:
@@ -140,9 +155,13 @@ def cut(tensor: Tensor, box: Box) -> Tensor:
 class Staging:
     """A reused buffer in which slices stop on their way to or from torch."""
 
+    def __init__(self, device: torch.device = CPU) -> None:
+        self._device = device
+
     @functools.cached_property
     def _bytes(self) -> Tensor:
-        return torch.empty(SLICE_BYTES, dtype=torch.uint8, device=CPU)
+        with torch.inference_mode(False):  # it may be used outside that mode later
+            return torch.empty(SLICE_BYTES, dtype=torch.uint8, device=self._device)
 
     def tensor(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
         return self._bytes.view(dtype)[: math.prod(shape)].view(tuple(shape))

@@ -57,8 +57,8 @@ class Transfers:
                 for axis in _tensors.expanded_axes(target.shape, target.stride()):
                     source, target = source.narrow(axis, 0, 1), target.narrow(axis, 0, 1)
                 if isinstance(source, Tensor):
-                    for box in _tensors.boxes(target.shape, _slice_count(source, target)):
-                        _tensors.cut(target, box).copy_(_tensors.cut(source, box))
+                    for part, values in _tensors.slices(target, source):
+                        part.copy_(values)
                 elif (request := _direct_request(source, target)) is not None:
                     direct[source.entry.file].append(request)
                 else:
@@ -69,7 +69,7 @@ class Transfers:
 
     def _copy_slices(self, source: Stored, target: Tensor) -> None:
         """The way to other devices, and for what else the kernels leave to torch."""
-        most = _slice_count(source, target)
+        most = _tensors.SLICE_BYTES // max(source.dtype.itemsize, target.itemsize)
         if max(source.span, source.count) <= most:
             flat = self._staging.tensor([source.span], source.dtype)
             file = source.entry.file
@@ -97,10 +97,6 @@ def _place_in_file(transfer: tuple[Stored | Tensor, Tensor]) -> tuple[int, ...]:
     if isinstance(source, Tensor):
         return ()
     return source.entry.file.number, source.entry.number, source.offset
-
-
-def _slice_count(source: Stored | Tensor, target: Tensor) -> int:
-    return _tensors.SLICE_BYTES // max(source.dtype.itemsize, target.itemsize)
 
 
 def _request(source: Stored, view: _core.View) -> tuple[int, int, _core.Element, _core.View]:

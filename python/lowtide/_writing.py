@@ -40,11 +40,17 @@ def zip_listing(records: Entries) -> "_core.Listing":
 
 def write(draft: _core.Draft, entries: Entries) -> None:
     """Commits the draft, or else leaves nothing of it."""
+    with contextlib.closing(draft):
+        warnings = commit(draft, entries)
+    for warning in warnings:
+        _errors.warn(warning)
 
+
+def commit(draft: _core.Draft, entries: Entries) -> list[str]:
     def append(piece: torch.Tensor, dtype: torch.dtype) -> None:
         draft.append(_tensors.view_of(piece), _tensors.element_of(dtype))
 
-    with contextlib.closing(draft), torch.no_grad():
+    with torch.no_grad():
         pourer = _values.Pourer(append)
         for name in draft.order():
             entry = entries[name]
@@ -53,6 +59,4 @@ def write(draft: _core.Draft, entries: Entries) -> None:
             else:
                 pourer.pour(*entry)
             draft.end_entry()
-        warnings = draft.commit()
-    for warning in warnings:
-        _errors.warn(warning)
+    return draft.commit()

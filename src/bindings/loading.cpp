@@ -4,9 +4,11 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.h"
+#include "bindings/draft.h"
 #include "formats/archive_reader.h"
 #include "store/checkpoint_folder.h"
 #include "store/saved_files.h"
+#include "store/spill.h"
 
 namespace lowtide::bindings {
 namespace {
@@ -62,6 +64,12 @@ class OpenFiles {
   std::vector<ArchiveReader> readers_;
 };
 
+OpenFiles* opened(Archive archive, Ticker& ticker) {
+  std::vector<Archive> archives;
+  archives.push_back(std::move(archive));
+  return new OpenFiles(std::move(archives), ticker);
+}
+
 }  // namespace
 
 void bind_loading(nb::module_& module) {
@@ -84,11 +92,15 @@ void bind_loading(nb::module_& module) {
   module.def(
       "open_step",
       [](Ticker& ticker, const CheckpointFolder& folder, Step step) {
-        std::vector<Archive> archives;
-        archives.push_back(folder.open(step));
-        return new OpenFiles(std::move(archives), ticker);
+        return opened(folder.open(step), ticker);
       },
       ReleaseGil(), nb::keep_alive<0, 1>());
+  module.def(
+      "open_spill",
+      [](Ticker& ticker, const Draft& draft) {
+        return opened(std::move(dynamic_cast<Spill&>(draft.open())).reopen(), ticker);
+      },
+      nb::keep_alive<0, 1>());
 }
 
 }  // namespace lowtide::bindings

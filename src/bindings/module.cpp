@@ -63,6 +63,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);  // a traceback that lives until exit would set them off
   nb::register_exception_translator(translate);
   module.def("parse_size", [](const char* text) { return lowtide::parse_size(text); });
+  module.def("format_size", [](lowtide::Bytes size) { return decoded(lowtide::format_size(size)); });
   module.def("trim_heap", trim_heap);
   bind_ticker(module);
   bind_tensors(module);

@@ -6,9 +6,11 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.h"
+#include "bindings/draft.h"
 #include "formats/zip.h"
 #include "store/checkpoint_folder.h"
 #include "store/sharded_save.h"
+#include "store/spill.h"
 
 namespace lowtide::bindings {
 namespace {
@@ -22,19 +24,6 @@ std::vector<Entry> entries_from(const Listing& listing) {
   for (const auto& [name, size, dtype, shape] : listing) entries.push_back({name, size, dtype, shape});
   return entries;
 }
-
-/// Python closes it when it is done, since a traceback could keep the files and locks for good.
-struct Draft {
-  explicit Draft(std::unique_ptr<Save> begun) : save(std::move(begun)) {}
-  Draft(Draft&&) = default;
-
-  [[nodiscard]] Save& open() const {
-    if (!save) throw std::logic_error("the save is closed");
-    return *save;
-  }
-
-  std::unique_ptr<Save> save;
-};
 
 void append_bytes(const Draft& draft, const nb::bytes& bytes) {
   const std::array shape{static_cast<std::int64_t>(bytes.size())};
@@ -76,6 +65,10 @@ Draft begin_step(Ticker& ticker, CheckpointFolder& folder, Step step, const List
   return Draft(folder.save(step, entries_from(listing), ticker));
 }
 
+Draft begin_spill(Ticker& ticker, const fs::path& folder, const Listing& listing) {
+  return Draft(std::make_unique<Spill>(folder, entries_from(listing), ticker));
+}
+
 }  // namespace
 
 void bind_saving(nb::module_& module) {
@@ -101,6 +94,8 @@ void bind_saving(nb::module_& module) {
   module.def("begin_safetensors", begin_safetensors, ReleaseGil(), holds_ticker);
   module.def("begin_shards", begin_shards, ReleaseGil(), holds_ticker);
   module.def("begin_zip", begin_zip, ReleaseGil(), holds_ticker);
+  module.def("begin_spill", begin_spill, ReleaseGil(), holds_ticker);
+  module.def("is_in_memory", is_in_memory);
   module.def("begin_step", begin_step, ReleaseGil(), holds_ticker, nb::keep_alive<0, 2>());
 }
 

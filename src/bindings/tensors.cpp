@@ -1,6 +1,8 @@
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.h"
+#include "tensor/lerp.h"
 #include "tensor/view.h"
 
 namespace lowtide::bindings {
@@ -29,6 +31,16 @@ void bind_tensors(nb::module_& module) {
         view.gather(first, packed, as);
         return size;
       });
+
+  module.def(
+      "lerp",
+      [](const std::vector<std::tuple<View, View, std::uint32_t>>& all, float weight, int threads) {
+        std::vector<Averaged> tensors;
+        tensors.reserve(all.size());
+        for (const auto& [average, latest, seed] : all) tensors.push_back({average, latest, seed});
+        lerp(tensors, weight, threads);
+      },
+      ReleaseGil());
 }
 
 }  // namespace lowtide::bindings

@@ -15,6 +15,7 @@ class ArchiveWriter {
   ArchiveWriter(int fd, const fs::path& name, std::unique_ptr<Framing> framing, Ticker& ticker);
 
   [[nodiscard]] const std::vector<Entry>& entries() const { return framing_->entries(); }
+  [[nodiscard]] const std::vector<Crc>& crcs() const { return crcs_; }
 
   /// Gathers `piece`, casts it to `as` and adds it to the current entry.
   void append(const View& piece, Element as);

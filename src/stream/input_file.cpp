@@ -20,13 +20,20 @@ Bytes page_size() {
   return ::sysconf(_SC_PAGESIZE);
 }
 
+/// A pipe would block until it had a writer.
+Fd open_at_once(const fs::path& path) {
+  Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (!file) throw SystemError("cannot open", path, errno);
+  return file;
+}
+
 }  // namespace
 
-InputFile::InputFile(fs::path path)
-    : path_(std::move(path)),
-      fd_(::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {  // a pipe must not block us
+InputFile::InputFile(const fs::path& path) : InputFile(open_at_once(path), path) {}
+
+InputFile::InputFile(Fd file, fs::path name) : path_(std::move(name)), fd_(std::move(file)) {
   struct stat status{};
-  if (!fd_ || ::fstat(fd_.get(), &status) != 0) throw SystemError("cannot open", path_, errno);
+  if (::fstat(fd_.get(), &status) != 0) throw SystemError("cannot open", path_, errno);
   if (!S_ISREG(status.st_mode)) throw FormatError(path_.string() + " is not a regular file");
   size_ = status.st_size;
   ::posix_fadvise(fd_.get(), 0, 0, POSIX_FADV_RANDOM);  // no read-ahead into the cache

@@ -12,7 +12,8 @@ namespace lowtide {
 /// Throws SystemError, or CorruptError if the file ends too soon.
 class InputFile {
  public:
-  explicit InputFile(fs::path path);
+  explicit InputFile(const fs::path& path);
+  InputFile(Fd file, fs::path name);
 
   [[nodiscard]] const fs::path& path() const { return path_; }
   [[nodiscard]] Bytes size() const { return size_; }

@@ -9,7 +9,7 @@
 
 namespace lowtide {
 
-/// Which instructions a kernel may use. Both give the same bits.
+/// Which instructions a kernel may use. Both give the same values.
 enum class Isa : std::uint8_t { portable, avx2 };
 
 inline Isa best_isa() {

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <numeric>
 #include <random>
 #include <vector>
 
 #include "tensor/cast.h"
 #include "tensor/crc32.h"
+#include "tensor/lerp.h"
 #include "tensor/view.h"
 
 namespace lowtide {
@@ -52,6 +54,30 @@ TEST_CASE("both paths round floats alike, at ties and on either side of them") {
   }
   for (const Element to : halves) {
     CHECK((cast_with(Isa::portable, floats, f32, to) == cast_with(best_isa(), floats, f32, to)));
+  }
+}
+
+TEST_CASE("both paths average alike, random rounding included") {
+  std::vector<float> values(1003);
+  std::ranges::generate(values, [n = 0.0F]() mutable { return std::sin(++n); });
+  const std::array<std::int64_t, 1> shape{1001};
+  const std::array<std::int64_t, 1> strides{1};
+  const auto averaged = [&](Isa isa, Element kept, Element given, float weight) {
+    auto average = cast_with(isa, values, f32, kept);
+    auto latest = cast_with(isa, values, f32, given);
+    const Averaged tensor{View(average.data(), kept, shape, strides),
+                          View(latest.data() + given.size, given, shape, strides), 7};
+    lerp({&tensor, 1}, weight, 1, isa);
+    return average;
+  };
+  for (const Element kept : {f32, halves[1]}) {
+    for (const Element given : {f32, halves[0], halves[1]}) {
+      for (const float weight : {0.001F, 0.9F}) {
+        const auto portable = averaged(Isa::portable, kept, given, weight);
+        CHECK((portable == averaged(best_isa(), kept, given, weight)));
+        CHECK((portable != cast_with(Isa::portable, values, f32, kept)));
+      }
+    }
   }
 }
 

@@ -18,8 +18,8 @@ import lowtide
 import numpy
 import safetensors.torch
 import torch
+from gauge import MiB, extra_memory
 
-MiB = 2**20
 INDEX = "out/model.safetensors.index.json"
 libc = ctypes.CDLL(None)
 libc.mmap.restype = ctypes.c_void_p
@@ -143,24 +143,16 @@ def cached_bytes(path):
     return int(numpy.count_nonzero(pages)) * mmap.PAGESIZE
 
 
-def status(field):
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
-
-
 def measure(scenario, size, pipe):
     work = SCENARIOS[scenario](size)
     for path in Path("out").iterdir():
         with open(path) as file:
             os.fsync(file.fileno())
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    libc.malloc_trim(0)  # or the work could hide in what preparing it has freed
     os.write(pipe, b"!")
-    Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
-    before = status("VmRSS")
-    result = work()
+    extra, result = extra_memory(work)
     created = result[0] if isinstance(result, list) else 0
-    os.write(pipe, str(status("VmHWM") - before - created).encode())
+    os.write(pipe, str(extra - created / MiB).encode())
 
 
 def footprint(scenario, size):
@@ -179,10 +171,10 @@ def footprint(scenario, size):
         is_done = bool(select.select([read_end], [], [], 0.01)[0])
         with contextlib.suppress(FileNotFoundError):  # it has just been renamed
             cache = max(cache, sum(map(cached_bytes, Path("out").iterdir())))
-    extra = int(os.read(read_end, 99))
+    extra = float(os.read(read_end, 99))
     os.waitpid(child, 0)
     shutil.rmtree("out")
-    return {"extra": round(extra / MiB, 1), "cache": round(cache / MiB, 1)}
+    return {"extra": round(extra, 1), "cache": round(cache / MiB, 1)}
 
 
 if __name__ == "__main__":

@@ -1,0 +1,183 @@
+"""`EMA`."""
+
+import operator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lowtide import _displaced, _tensors
+from lowtide._averaging import Averager
+from lowtide._errors import MismatchError, UnsupportedError, UsageError, some_of
+from lowtide._stateful import layers_of
+
+_SHADOW_DTYPES = (torch.float32, torch.bfloat16, torch.float64)
+_BUFFER_MODES = ("copy", "average", "live")
+
+
+@dataclass
+class _Followed:
+    """It is looked up each time, since a module may put a new tensor under the same name."""
+
+    name: str
+    owner: nn.Module
+    attribute: str
+    shadow: Tensor
+    is_averaged: bool
+
+    @property
+    def live(self) -> Tensor:
+        tensor: Tensor | None = self.owner._parameters.get(self.attribute)
+        tensor = self.owner._buffers.get(self.attribute) if tensor is None else tensor
+        if tensor is None or (self.is_averaged and tensor.shape != self.shadow.shape):
+            _displaced.refuse("use the EMA", [self.shadow, *([] if tensor is None else [tensor])])
+            raise MismatchError(f"{self.name} has gone or changed its shape since the EMA was made")
+        return tensor
+
+
+class EMA:
+    """An exponential moving average of a model's trainable weights, in one shadow copy.
+
+    Args:
+        decay: How much of the average each update keeps.
+        device: Where the shadow lives. By default each weight's is beside it.
+        dtype: The shadow's. bfloat16 halves its size, and is rounded at random so that it still
+            follows the true average.
+        warmup: Limit the decay to (1 + n) / (10 + n) after n updates, to forget the start sooner.
+        every: Only every so many calls of `update` do anything. The decay is not adjusted.
+        buffers: "copy" them at each update, "average" the floating ones, or use the "live" ones.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        *,
+        decay: float = 0.999,
+        device: torch.device | str | int | None = None,
+        dtype: torch.dtype = torch.float32,
+        warmup: bool = False,
+        every: int = 1,
+        buffers: str = "copy",
+    ) -> None:
+        if not isinstance(model, nn.Module):
+            raise TypeError(f"EMA takes a module, not a {type(model).__name__}")
+        if dtype not in _SHADOW_DTYPES:
+            raise UsageError(f"the shadow must be float32, bfloat16 or float64, not {dtype}")
+        if operator.index(every) < 1:
+            raise UsageError(f"every must be at least 1, not {every}")
+        if buffers not in _BUFFER_MODES:
+            raise UsageError(f"buffers must be one of {_BUFFER_MODES}, not {buffers!r}")
+        self.decay = decay
+        self._model = layers_of(model)[-1]
+        self._warmup = warmup
+        self._every = every
+        self._calls = self._updates = 0
+        self._averager = Averager()
+        self._followed: list[_Followed] = []
+        if not any(weight.requires_grad for weight in self._model.parameters()):
+            raise UsageError("the model has no trainable weights to average")
+        for name, tensor, is_averaged in _tensors_to_follow(self._model, buffers):
+            if problem := _tensors.odd_kind(tensor) or _tensors.why_no_data(tensor):
+                raise UnsupportedError(f"an EMA cannot follow {name}, which is {problem}")
+            if is_averaged and tensor.is_complex():
+                raise UnsupportedError(f"an EMA cannot follow {name}, which is complex")
+            home = tensor.device if device is None else torch.device(device)
+            shadow = _tensors.empty_like(tensor, dtype if is_averaged else tensor.dtype, home)
+            _copy(shadow, tensor)
+            path, _, attribute = name.rpartition(".")
+            owner = self._model.get_submodule(path)
+            self._followed.append(_Followed(name, owner, attribute, shadow, is_averaged))
+
+    @property
+    def decay(self) -> float:
+        """It may be changed between updates."""
+        return self._decay
+
+    @decay.setter
+    def decay(self, value: float) -> None:
+        if not 0 <= value <= 1:
+            raise UsageError(f"decay must be from 0 to 1, not {value}")
+        self._decay = float(value)
+
+    @torch.no_grad()
+    def update(self) -> None:
+        """Call it after each optimizer step."""
+        pairs = self._pairs()
+        for followed, (shadow, live) in zip(self._followed, pairs, strict=True):
+            if problem := _displaced.why(shadow) or _tensors.why_no_data(live):
+                raise UsageError(f"cannot update the EMA: {followed.name} is {problem}")
+        self._calls += 1
+        if self._calls % self._every:
+            return
+        averaged = []
+        for followed, (shadow, live) in zip(self._followed, pairs, strict=True):
+            if followed.is_averaged:
+                averaged.append((shadow, live))
+                continue
+            if (shadow.shape, shadow.dtype) != (live.shape, live.dtype):
+                followed.shadow = _tensors.empty_like(live, live.dtype, shadow.device)
+            _copy(followed.shadow, live)
+        limit = (1 + self._updates) / (10 + self._updates) if self._warmup else 1
+        self._averager.move(averaged, 1 - min(self._decay, limit), seed=self._updates)
+        self._updates += 1
+
+    def weights(self) -> dict[str, Any]:
+        """The averaged model, keyed like its `state_dict()`. Nothing is copied, so the tensors
+        change with the next update."""
+        pairs = self._pairs()
+        _displaced.refuse("read the EMA", (shadow for shadow, _ in pairs))
+        shadows = {_tensors.identity_of(live): shadow for shadow, live in pairs}
+        state = self._model.state_dict(keep_vars=True)
+        for name, value in state.items():
+            if isinstance(value, Tensor):
+                identity = None if _tensors.odd_kind(value) else _tensors.identity_of(value)
+                state[name] = shadows.get(identity, value).detach()
+        return state
+
+    def state_dict(self) -> dict[str, Any]:
+        """What a resume needs. The decay and the other arguments are not part of it."""
+        shadow = {followed.name: followed.shadow for followed in self._followed}
+        _displaced.refuse("read the EMA", shadow.values())
+        return {"shadow": shadow, "calls": self._calls, "updates": self._updates}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        own, given = self.state_dict()["shadow"], state["shadow"]
+        differing = [
+            name
+            for name in {**own, **given}
+            if name not in own or name not in given or own[name].shape != given[name].shape
+        ]
+        if differing:
+            raise MismatchError(f"the EMA's names or shapes differ: {some_of(differing)}")
+        self._calls, self._updates = int(state["calls"]), int(state["updates"])
+        for name, shadow in own.items():
+            if given[name] is not shadow:
+                _copy(shadow, given[name])
+
+    def _pairs(self) -> list[tuple[Tensor, Tensor]]:
+        """Each shadow with its live tensor."""
+        return [(followed.shadow, followed.live) for followed in self._followed]
+
+
+def _tensors_to_follow(model: nn.Module, buffers: str) -> Iterator[tuple[str, Tensor, bool]]:
+    """Each name and tensor, tied ones once, and whether it is averaged."""
+    found: list[tuple[str, Tensor, bool]]
+    found = [(name, p, True) for name, p in model.named_parameters() if p.requires_grad]
+    for name, buffer in model.named_buffers() if buffers != "live" else ():
+        path, _, attribute = name.rpartition(".")
+        is_saved = attribute not in model.get_submodule(path)._non_persistent_buffers_set
+        if is_saved and not _tensors.odd_kind(buffer):
+            found.append((name, buffer, buffers == "average" and buffer.is_floating_point()))
+    seen = set()
+    for name, tensor, is_averaged in found:
+        identity = id(tensor) if _tensors.odd_kind(tensor) else _tensors.identity_of(tensor)
+        if identity not in seen:
+            seen.add(identity)
+            yield name, tensor, is_averaged
+
+
+def _copy(target: Tensor, source: Tensor) -> None:
+    for part, values in _tensors.slices(target, source.detach()):
+        part.copy_(values)

@@ -1,0 +1,99 @@
+"""Remembers how a module is, by reference, so that it can be put back at no cost in memory."""
+
+from collections.abc import Iterator
+from typing import Any, TypeGuard
+
+from torch import Tensor, nn
+
+from lowtide import _tensors
+
+_HOOK_TABLES = frozenset(name for name in vars(nn.Module()) if "_hooks" in name)
+
+# What the offloading of accelerate and diffusers sets on an instance.
+_OFFLOAD_ATTRIBUTES = (
+    "forward",
+    "to",
+    "cuda",
+    "_old_forward",
+    "_hf_hook",
+    "_diffusers_hook",
+    "hf_device_map",
+)
+
+
+class ModuleSnapshot:
+    def __init__(self, root: nn.Module) -> None:
+        self._parts = [_Part(module) for module in root.modules()]
+
+    def restore(self) -> None:
+        for part in self._parts:
+            part.restore()
+        # Parents first, and through `train`, where a module may drop what it cached in eval mode.
+        for part in self._parts:
+            if part.module.training != part.was_training:
+                part.module.train(part.was_training)
+                part.module.training = part.was_training
+
+
+class _Part:
+    """One module, without those inside it."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.module = module
+        self.was_training = module.training
+        self._hooks = {name: dict(hooks) for name, hooks in _hook_tables(module)}
+        self._attributes = {n: vars(module)[n] for n in _OFFLOAD_ATTRIBUTES if n in vars(module)}
+        self._children = dict(module._modules.items())
+        self._parameters = dict(module._parameters.items())
+        self._buffers = dict(module._buffers.items())
+        weights = list(module.parameters(recurse=False))
+        self._gradients = [(weight, weight.grad) for weight in weights if _is_dense(weight.grad)]
+        tensors = [*weights, *module.buffers(recurse=False), *(g for _, g in self._gradients)]
+        self._memory = [(tensor, tensor.data) for tensor in tensors if _is_dense(tensor)]
+
+    def restore(self) -> None:
+        module = self.module
+        for name, hooks in _hook_tables(module):
+            kept = self._hooks.get(name, {})
+            hooks.clear()  # in place, since the hooks' handles refer to the table
+            hooks.update({n: h for n, h in kept.items() if not getattr(h, "is_spent", False)})
+        for name in _OFFLOAD_ATTRIBUTES:
+            vars(module).pop(name, None)
+        vars(module).update(self._attributes)
+        for table, kept in (
+            (module._modules, self._children),
+            (module._parameters, self._parameters),
+        ):
+            _put_back(table, kept)
+        for name, buffer in self._buffers.items():
+            # One that the module itself has replaced, as a cache that grew, belongs to it.
+            if _has_moved(buffer, dict(module._buffers.items()).get(name)):
+                module._buffers[name] = buffer
+        for tensor, data in self._memory:
+            if _tensors.identity_of(tensor) != _tensors.identity_of(data):
+                tensor.data = data
+        for weight, gradient in self._gradients:
+            if _has_moved(gradient, weight.grad):
+                weight.grad = gradient
+
+
+def _hook_tables(module: nn.Module) -> Iterator[tuple[str, dict[Any, Any]]]:
+    for name, table in vars(module).items():
+        if name in _HOOK_TABLES:
+            yield name, table
+
+
+def _put_back(table: Any, kept: dict[str, Any]) -> None:
+    if isinstance(table, dict):  # a ScriptModule's is not, and cannot change
+        table.clear()
+        table.update(kept)
+
+
+def _is_dense(tensor: Tensor | None) -> TypeGuard[Tensor]:
+    return tensor is not None and not _tensors.odd_kind(tensor)
+
+
+def _has_moved(before: Tensor | None, now: Tensor | None) -> bool:
+    if before is None or now is None:
+        return False
+    return (before.device, before.dtype) != (now.device, now.dtype)

@@ -1,0 +1,113 @@
+"""`pipeline`."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from lowtide import _core, _tensors
+from lowtide._arguments import StrPath, check_floating
+from lowtide._errors import UsageError
+from lowtide._stateful import layers_of
+from lowtide._validation import join_open_block
+
+
+def pipeline(
+    cls: Any,
+    path: StrPath,
+    *,
+    components: Mapping[str, Any],
+    dtype: torch.dtype | None = None,
+    device: torch.device | str | int | None = None,
+    **from_pretrained_options: Any,
+) -> Any:
+    """A diffusers pipeline on live components, none of which is copied, cast or moved.
+
+    Args:
+        components: By the pipeline's names for them. One given as None is left out.
+        dtype: For the rest, which is loaded from `path`. By default the live ones' narrowest.
+        device: For the rest. By default where the live ones are.
+    """
+    check_floating(dtype)
+    for name in ("torch_dtype", "device_map"):
+        if name in from_pretrained_options:
+            raise UsageError(f"pass dtype= and device= instead of {name}=")
+    live = {name: _unwrapped(component) for name, component in components.items()}
+    _check_names(cls, live)
+    for component in _flattened(live):
+        join_open_block(component)
+    modules = [component for component in _flattened(live) if isinstance(component, nn.Module)]
+    dtype = dtype or _narrowest(_dtypes_of(modules)) or torch.float32
+    devices = [weight.device for module in modules for weight in module.parameters()]
+    device = max(devices or [_tensors.CPU], key=_is_accelerator) if device is None else device
+
+    pipe = cls.from_pretrained(path, **live, torch_dtype=dtype, **from_pretrained_options)
+    _check_names(type(pipe), live)  # an automatic class has only now picked the real one
+    given = live.keys() | from_pretrained_options.keys()
+    loaded = {n: part for n, part in pipe.components.items() if part is not None and n not in given}
+    for part in loaded.values():
+        if isinstance(part, nn.Module):
+            modules.append(part.to(device))
+    listed = ", ".join(_described(name, part) for name, part in loaded.items())
+    print(f"lowtide: the pipeline loaded {listed or 'nothing'}", file=sys.stderr)
+
+    dtypes = _dtypes_of(modules)
+    if len(dtypes) > 1 and (narrowest := _narrowest(dtypes)) and narrowest.itemsize == 2:
+        _call_under_autocast(pipe, torch.device(device).type, narrowest)
+    return pipe
+
+
+def _unwrapped(component: Any) -> Any:
+    if isinstance(component, list | tuple):
+        return [_unwrapped(part) for part in component]
+    return layers_of(component)[-1] if isinstance(component, nn.Module) else component
+
+
+def _flattened(components: dict[str, Any]) -> Iterator[Any]:
+    for component in components.values():
+        yield from component if isinstance(component, list) else [component]
+
+
+def _check_names(cls: type[Any], components: dict[str, Any]) -> None:
+    """diffusers would ignore a name that it does not know, and load that component again."""
+    parameters = list(inspect.signature(cls.__init__).parameters.values())[1:]
+    known = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    if known and (unknown := [name for name in components if name not in known]):
+        raise UsageError(f"{cls.__name__} has no {', '.join(unknown)}; it has {', '.join(known)}")
+
+
+def _dtypes_of(modules: list[nn.Module]) -> set[torch.dtype]:
+    dtypes = {weight.dtype for module in modules for weight in module.parameters()}
+    return {dtype for dtype in dtypes if dtype.is_floating_point and dtype.itemsize > 1}
+
+
+def _narrowest(dtypes: set[torch.dtype]) -> torch.dtype | None:
+    return min(dtypes, key=lambda dtype: (dtype.itemsize, str(dtype)), default=None)
+
+
+def _is_accelerator(device: torch.device) -> bool:
+    return device.type not in ("cpu", "meta")
+
+
+def _described(name: str, part: Any) -> str:
+    if not isinstance(part, nn.Module):
+        return name
+    size = sum(tensor.nbytes for tensor in (*part.parameters(), *part.buffers()))
+    return f"{name} ({_core.format_size(size)})"
+
+
+def _call_under_autocast(pipe: Any, device_type: str, dtype: torch.dtype) -> None:
+    """Python looks `__call__` up on the class, so this one pipeline gets a subclass."""
+    base = type(pipe)
+
+    @functools.wraps(base.__call__)
+    def call(self: Any, *arguments: Any, **options: Any) -> Any:
+        # With its cache, autocast would keep a cast copy of every trainable weight.
+        with torch.autocast(device_type, dtype, cache_enabled=False):
+            return base.__call__(self, *arguments, **options)
+
+    pipe.__class__ = type(base.__name__, (base,), {"__call__": call, "__module__": base.__module__})

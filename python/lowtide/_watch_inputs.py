@@ -1,0 +1,138 @@
+"""`watch_inputs`."""
+
+import inspect
+import math
+import os
+import sysconfig
+import traceback
+from collections import Counter
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
+
+from lowtide import _errors, _phase, _tensors
+
+_CALLS_PER_PHASE = 8
+_SCALE_FACTOR = 3  # the extremes of two batches of the same data differ by less
+_LIBRARIES = (*map(sysconfig.get_path, ("stdlib", "purelib")), os.path.dirname(__file__), "<frozen")
+
+# A call's whole stack, since two lines may share a helper.
+_Site = tuple[tuple[str, int], ...]
+
+
+class _Range(NamedTuple):
+    low: float
+    high: float
+
+    @property
+    def scale(self) -> float:
+        return max(-self.low, self.high)
+
+    def exceeds(self, other: "_Range") -> bool:
+        is_newly_negative = self.low < -self.scale / 4 and other.low >= -other.scale / 50
+        return is_newly_negative or self.scale > _SCALE_FACTOR * other.scale
+
+    def resembles(self, other: "_Range") -> bool:
+        return not (self.exceeds(other) or other.exceeds(self))
+
+
+def watch_inputs(module: nn.Module) -> None:
+    """Warns once if validation feeds `module` other ranges than training does, and once if an
+    output inside it is not finite. It looks at the first few calls of each phase only."""
+    if not isinstance(module, nn.Module):
+        raise TypeError(f"watch_inputs takes a module, not a {type(module).__name__}")
+    _Watch(module)
+
+
+class _Watch:
+    def __init__(self, root: nn.Module) -> None:
+        self._root = root
+        self._has_trained = False
+        self._calls: Counter[tuple[str, bool]] = Counter()
+        # By input, then by whether it was in validation, then by where it was called from.
+        self._ranges: dict[str, tuple[dict[_Site, _Range], ...]] = {}
+        self._warned: set[str] = set()
+        self._in_call: list[Any] = []
+        # The children too: `vae.encode` calls `vae.encoder` without calling `vae`.
+        self._hooks = []
+        for name, part in [("", root), *root.named_children()]:
+            hook = partial(self._before, f"{type(root).__name__}.{name}".rstrip("."))
+            self._hooks.append((hook, part.register_forward_pre_hook(hook, with_kwargs=True)))
+
+    def _before(self, name: str, module: nn.Module, arguments: Any, options: Any) -> None:
+        if self._in_call or torch.compiler.is_compiling():
+            return
+        self._has_trained |= module.training
+        has_left_training = self._has_trained and not self._root.training
+        is_validation = "validation" in _phase.open_phases or has_left_training
+        if self._calls[name, is_validation] >= _CALLS_PER_PHASE:
+            return
+        self._calls[name, is_validation] += 1
+        names = [*inspect.signature(module.forward).parameters, *map(str, range(len(arguments)))]
+        for argument, value in {**dict(zip(names, arguments, strict=False)), **options}.items():
+            self._note(f"{argument!r} of {name}", value, is_validation)
+        for path, part in module.named_modules(prefix=name):
+            self._in_call.append(part.register_forward_hook(partial(self._check_finite, path)))
+        self._in_call.append(module.register_forward_hook(self._after, always_call=True))
+
+    def _note(self, what: str, value: Any, is_validation: bool) -> None:
+        seen = _range_of(value)
+        # A few numbers, such as timesteps, say nothing of their range.
+        if seen is None or value.numel() < 16 or value.dim() < 2 or not 0 < seen.scale < math.inf:
+            return
+        frames = traceback.walk_stack(None)
+        site = tuple((frame.f_code.co_filename, line) for frame, line in frames)
+        training, validation = sides = self._ranges.setdefault(what, ({}, {}))
+        before = sides[is_validation].get(site, seen)
+        sides[is_validation][site] = _Range(min(before.low, seen.low), max(before.high, seen.high))
+        if training and validation and _differ(list(training.values()), list(validation.values())):
+            lines = [
+                f"\n  {label}: {span.low:.3g} to {span.high:.3g}, from {_described(site)}"
+                for label, side in (("training", training), ("validation", validation))
+                for site, span in side.items()
+            ]
+            heading = f"validation and training feed {what} differently:"
+            self._warn_once("inputs", heading + "".join(lines))
+
+    def _check_finite(self, path: str, module: nn.Module, arguments: Any, output: Any) -> None:
+        spans = filter(None, map(_range_of, tree_leaves(output)))
+        if not all(math.isfinite(end) for span in spans for end in span):
+            kind = type(module).__name__
+            self._warn_once("finite", f"{path} ({kind}) is the first whose output is not finite")
+
+    def _after(self, *_: Any) -> None:
+        while self._in_call:
+            self._in_call.pop().remove()
+        finished = {side for (_, side), calls in self._calls.items() if calls >= _CALLS_PER_PHASE}
+        if finished == {False, True}:
+            for hook, handle in self._hooks:
+                vars(hook)["is_spent"] = True  # so that a validation does not put it back
+                handle.remove()
+
+    def _warn_once(self, topic: str, message: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            _errors.warn(message)
+
+
+def _range_of(value: Any) -> _Range | None:
+    if not isinstance(value, Tensor) or _tensors.odd_kind(value) or value.is_meta:
+        return None
+    if not value.is_floating_point() or value.itemsize < 2 or value.numel() == 0:
+        return None
+    return _Range(value.detach().min().item(), value.detach().max().item())
+
+
+def _differ(training: list[_Range], validation: list[_Range]) -> bool:
+    """A training line that validation has no use for, as for targets, is only suspect if validation
+    goes beyond what that line gave."""
+    is_new = any(not any(span.resembles(other) for other in training) for span in validation)
+    return is_new or any(all(span.exceeds(other) for span in validation) for other in training)
+
+
+def _described(site: _Site) -> str:
+    own = [(file, line) for file, line in site if not file.startswith(_LIBRARIES)]
+    return " in ".join(f"{file}:{line}" for file, line in (own or site)[:2])

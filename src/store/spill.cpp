@@ -1,0 +1,57 @@
+#include "store/spill.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "formats/zip.h"
+
+namespace lowtide {
+namespace {
+
+Fd open_nameless(const fs::path& folder) {
+  const fs::path path = folder / (".lowtide-parked-" + random_token());
+  Fd file(::open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  if (!file || ::unlink(path.c_str()) != 0) throw SystemError("cannot write in", folder, errno);
+  return file;
+}
+
+}  // namespace
+
+bool is_in_memory(const fs::path& folder) {
+  struct statfs system{};
+  struct stat status{};
+  if (::statfs(folder.c_str(), &system) != 0 || ::stat(folder.c_str(), &status) != 0) {
+    throw SystemError("cannot look at", folder, errno);
+  }
+  if (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC) return true;
+  std::error_code has_no_block_device;
+  const auto link = fmt::format("/sys/dev/block/{}:{}", major(status.st_dev), minor(status.st_dev));
+  const std::string device = fs::read_symlink(link, has_no_block_device).filename();
+  return device.starts_with("zram") || device.starts_with("ram");
+}
+
+Spill::Spill(const fs::path& folder, std::vector<Entry> entries, Ticker& ticker)
+    : name_(folder / "(parked tensors)"),
+      file_(open_nameless(folder)),
+      writer_(file_.get(), name_, frame_zip(std::move(entries), "spill"), ticker) {
+  expect(writer_.entries(), ticker);
+}
+
+Warnings Spill::commit() {
+  writer_.finish();  // any late write error shows here, while the tensors are still in memory
+  return {};
+}
+
+Archive Spill::reopen() && {
+  Archive archive{InputFile(std::move(file_), name_), Container::zip, writer_.entries()};
+  for (std::size_t n = 0; n < archive.entries.size(); ++n) {
+    archive.entries[n].crc = writer_.crcs().at(n);
+  }
+  return archive;
+}
+
+}  // namespace lowtide

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "store/save.h"
+
+namespace lowtide {
+
+/// Whether files in `folder` would be kept in memory. Throws SystemError.
+bool is_in_memory(const fs::path& folder);
+
+/// Tensors that wait on disk for a while. The file has no name, so a kill leaves nothing behind.
+class Spill final : public Save {
+ public:
+  Spill(const fs::path& folder, std::vector<Entry> entries, Ticker& ticker);
+
+  void append(const View& piece, Element as) override { writer_.append(piece, as); }
+  void end_entry() override { writer_.end_entry(); }
+  Warnings commit() override;
+
+  /// After `commit`. The file lasts as long as what this returns.
+  Archive reopen() &&;
+
+ private:
+  fs::path name_;  // for messages
+  Fd file_;
+  ArchiveWriter writer_;
+};
+
+}  // namespace lowtide
