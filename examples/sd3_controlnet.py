@@ -98,7 +98,7 @@ class Trainer:
         return pipe(
             prompt_embeds=self.prompt,
             pooled_prompt_embeds=self.pooled,
-            control_image=self.condition,
+            control_image=self.condition[0].permute(1, 2, 0).numpy(),
             num_inference_steps=2,
             guidance_scale=1.0,
             output_type="pt",

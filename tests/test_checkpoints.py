@@ -96,6 +96,7 @@ def cut_short(path):
 DAMAGES = {
     "flipped": lambda path: damage(path, torch.load(path)["weights"]),
     "cut short": cut_short,
+    "garbled start": lambda path: path.write_bytes(b"?" * 512 + path.read_bytes()[512:]),
     "empty": lambda path: os.truncate(path, 0),
 }
 
@@ -194,6 +195,35 @@ def test_after_going_back_the_new_checkpoints_are_kept():
         warnings.simplefilter("error")
         checkpoints.save(31, state_at(31))
     assert steps_on_disk() == [31]
+
+
+def test_abandoned_checkpoints_do_not_count_as_kept():
+    filled(10, 20, 30)
+    checkpoints = lowtide.Checkpoints("run", keep=2)
+    checkpoints.resume(state_at(0), step=10)
+    with pytest.warns(UserWarning, match="went back"):
+        checkpoints.save(17, state_at(17))
+    checkpoints.save(31, state_at(31))
+    assert 17 in steps_on_disk()
+
+
+@pytest.mark.parametrize("saved_after", [3, 7, 8])
+def test_a_stateful_loader_with_its_own_generator(saved_after):
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    def batches(seed, checkpoints):
+        generator = torch.Generator().manual_seed(seed)
+        loader = StatefulDataLoader(range(8), 2, shuffle=True, generator=generator)
+        state = {"loader": loader, "seen": []}
+        is_first = checkpoints.resume(state) is None
+        while len(state["seen"]) < 16:
+            for batch in loader:
+                state["seen"].append(batch.tolist())
+                if is_first and len(state["seen"]) == saved_after:
+                    checkpoints.save(saved_after, state)
+        return state["seen"]
+
+    assert batches(1, lowtide.Checkpoints("run")) == batches(2, lowtide.Checkpoints("run"))
 
 
 def test_a_newer_format_is_not_skipped():

@@ -62,6 +62,8 @@ def test_without_strict_names_may_differ_but_not_shapes():
         (3, torch.ones(1), "a plain tensor here, but a int"),
         (torch.ones(2, device="meta"), torch.ones(2), "without data"),
         (torch.ones(2, dtype=torch.cfloat), torch.ones(2), "complex64 in the file"),
+        (torch.tensor(0.93), torch.tensor(0), "int64 here, but torch.float32"),
+        ([torch.ones(1), torch.zeros(1)], [torch.ones(1)] * 2, "same memory as"),
         (torch.arange(2.0), torch.ones(1).expand(2), "expanded view"),
         ([torch.ones(1)], [torch.ones(1)] * 2, "2 items here, but 1"),
         (torch.ones(1), nn.Linear(1, 1), "not a state dict"),
@@ -75,10 +77,10 @@ def test_values_of_the_wrong_kind(saved, live, message):
 
 
 def test_plain_data_is_replaced_and_containers_keep_their_identity():
-    lowtide.save({"best": 0.5, "log": [1, torch.ones(1)], "inner": {"n": 2}, "late": {}}, "x.pt")
-    log, inner = [], {"old": 1}
+    lowtide.save({"best": 0.5, "log": [1, torch.ones(1)], "inner": {"n": [2]}, "late": {}}, "x.pt")
+    log, inner = [], {"old": 1, "n": (deep := [])}
     target = lowtide.load("x.pt", into={"best": None, "log": log, "inner": inner, "late": None})
-    assert_same([target["best"], log, inner], [0.5, [1, torch.ones(1)], {"n": 2}])
+    assert_same([target["best"], log, inner, deep], [0.5, [1, torch.ones(1)], {"n": [2]}, [2]])
     assert_same(lowtide.load("x.pt", into={}), target)
 
 
@@ -221,7 +223,7 @@ def test_an_optimizer_that_does_not_fit_is_refused(make, message):
 
 class Averager:
     def __init__(self, value, seen):
-        self.state = {"shadow": [torch.full((3,), value)], "seen": torch.arange(seen)}
+        self.state = {"shadow": [torch.full((9999,), value)], "seen": torch.arange(seen)}
 
     def state_dict(self):
         return self.state
@@ -236,6 +238,63 @@ def test_other_objects_reuse_their_tensors_and_may_grow():
     lowtide.save(source, "x.pt")
     assert_same(lowtide.load("x.pt", into=target).state, source.state)
     assert target.state["shadow"][0] is shadow
+
+
+def test_an_object_that_resets_itself_before_it_copies():
+    class Resetting(Averager):
+        def load_state_dict(self, state):
+            self.state["shadow"][0].zero_().add_(state["shadow"][0])
+
+    lowtide.save(Resetting(5.0, seen=0), "x.pt")
+    assert lowtide.load("x.pt", into=Resetting(1.0, seen=0)).state["shadow"][0].unique() == 5
+
+
+def test_an_alias_of_the_model_does_not_overwrite_it():
+    model = small_model(0)
+    lowtide.save({"model": model.state_dict(), "best": small_model(1).state_dict()}, "x.pt")
+    with pytest.raises(lowtide.MismatchError, match=r"same memory as state\['model'\]"):
+        lowtide.load("x.pt", into={"model": model, "best": model.state_dict()})
+    lowtide.save(tied_model(), "x.safetensors")
+    lowtide.load("x.safetensors", into=tied_model().state_dict())
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "make", [lambda: nn.GRU(2, 2), lambda: nn.utils.weight_norm(nn.Linear(2, 2))]
+)
+def test_modules_that_refer_to_their_weights_are_materialised(make):
+    lowtide.save(source := make(), "x.pt")
+    with torch.device("meta"):
+        target = make()
+    lowtide.load("x.pt", into=target)(torch.ones(1, 2))[0].sum().backward()
+    assert_same(target(torch.ones(1, 2)), source(torch.ones(1, 2)))
+
+
+def test_a_wrapper_s_own_weights_are_saved():
+    wrapper = nn.DataParallel(nn.Linear(1, 1))
+    wrapper.head = nn.Linear(1, 1)
+    lowtide.save(wrapper, "x.pt")
+    assert_same(torch.load("x.pt"), wrapper.state_dict())
+
+
+def test_named_parameters_in_another_order_are_refused():
+    named = list(nn.Linear(1, 1).named_parameters())
+    lowtide.save(torch.optim.SGD(named), "x.pt")
+    with pytest.raises(lowtide.MismatchError, match="another order"):
+        lowtide.load("x.pt", into=torch.optim.SGD(named[::-1]))
+
+
+def test_a_lazy_module_resumes_with_its_optimizer():
+    def build():
+        model = nn.LazyLinear(2)
+        return {"model": model, "optimizer": torch.optim.Adam(model.parameters())}
+
+    source, target = build(), build()
+    source["model"](torch.ones(4))
+    train(*source.values())
+    lowtide.Checkpoints("run").save(1, source)
+    lowtide.Checkpoints("run").resume(target)
+    assert_same(target["optimizer"].state_dict(), source["optimizer"].state_dict())
 
 
 @pytest.mark.parametrize("path", ["x.safetensors", "x.pt", "stock.pt"])

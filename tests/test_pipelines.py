@@ -85,7 +85,8 @@ def test_the_traps_of_diffusers_leave_training_bit_identical(base):
 
 
 @pytest.mark.parametrize("offload", ["enable_model_cpu_offload", "enable_sequential_cpu_offload"])
-def test_offloading_leaves_nothing_on_the_live_modules(trainer, device, offload):
+def test_offloading_leaves_nothing_on_the_live_modules(trainer, device, offload, monkeypatch):
+    monkeypatch.setattr(torch.accelerator, "empty_cache", lambda: None)  # the toy has none
     pipe = trainer.live_pipeline()
     weights = copy.deepcopy(trainer.controlnet.state_dict())
     attributes = [set(vars(part)) for part in trainer.controlnet.modules()]
@@ -99,7 +100,8 @@ def test_offloading_leaves_nothing_on_the_live_modules(trainer, device, offload)
 
 def test_a_live_scheduler_gets_its_tables_back(trainer):
     scheduler = diffusers.FlowMatchEulerDiscreteScheduler()
-    live = {"controlnet": trainer.controlnet, "scheduler": scheduler, **sd3.NO_TEXT}
+    live = {"controlnet": trainer.controlnet, "vae": trainer.vae, "scheduler": scheduler}
+    live |= sd3.NO_TEXT
     with lowtide.validation():
         trainer.generate(lowtide.pipeline(sd3.Pipeline, trainer.base, components=live))
         assert len(scheduler.timesteps) == 2

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -51,6 +52,7 @@ def test_new_shards_never_take_the_names_of_live_ones_and_other_files_stay():
         lowtide.save(state(value), INDEX, max_shard_size=400)
         assert not live & shards()
         live = shards()
+        assert all(re.fullmatch(r"model-\d{5}-of-\d{5}\.safetensors", name) for name in live)
         assert files() == {INDEX, *live, *others}
         assert_same(stock_load(INDEX), state(value))
 
@@ -60,6 +62,25 @@ def test_shards_that_a_copy_of_the_index_lists_stay():
     shutil.copy(INDEX, "best.safetensors.index.json")
     lowtide.save(state(2), INDEX, max_shard_size=400)
     assert_same(lowtide.load("best.safetensors.index.json"), state(1))
+
+
+def test_a_failed_save_leaves_shards_whose_index_is_away():
+    lowtide.save(state(1), INDEX, max_shard_size=400)
+    os.rename(INDEX, "backup")
+    with pytest.raises(ZeroDivisionError):
+        lowtide.save({"a": lowtide.deferred(lambda: 1 / 0, [1], torch.float32)}, INDEX)
+    os.rename("backup", INDEX)
+    assert_same(lowtide.load(INDEX), state(1))
+
+
+def test_a_save_inside_a_save_does_not_wait_for_itself():
+    def as_a_signal_handler_might():
+        lowtide.save(state(1), INDEX)
+        return torch.ones(1)
+
+    lowtide.save({"a": lowtide.deferred(as_a_signal_handler_might, [1], torch.float32)}, INDEX)
+    assert_same(lowtide.load(INDEX), {"a": torch.ones(1)})
+    assert files() == {INDEX, *shards()}
 
 
 def test_a_damaged_index_is_replaced_with_its_shards():
@@ -73,7 +94,7 @@ def test_a_damaged_index_is_replaced_with_its_shards():
 def test_from_pretrained_gets_the_new_weights(earlier_shard_size):
     language_model(0).save_pretrained(".", max_shard_size=earlier_shard_size)
     model = language_model(1)
-    for _ in ("usual names", "names with a token"):
+    for _ in ("usual names", "the next generation"):
         lowtide.save(model.state_dict(), INDEX, max_shard_size="10KB")
         assert_same(type(model).from_pretrained(".").state_dict(), model.state_dict())
         assert {name for name in files() if name.endswith(".safetensors")} == shards()
@@ -84,7 +105,7 @@ def test_diffusers_reads_our_shards():
 
     model = diffusers.AutoencoderKL(block_out_channels=(8,), norm_num_groups=2)
     model.save_pretrained(".")
-    for _ in ("usual names", "names with a token"):
+    for _ in ("usual names", "the next generation"):
         torch.nn.init.normal_(model.quant_conv.weight)
         lowtide.save(model, "diffusion_pytorch_model.safetensors.index.json", max_shard_size="9KB")
         assert_same(type(model).from_pretrained(".").state_dict(), model.state_dict())

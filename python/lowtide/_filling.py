@@ -32,8 +32,10 @@ class Filling:
         self._device = device
         self._dtype = dtype
         self._strict = strict
+        self._ticker = ticker
         self._transfers = Transfers(ticker)
         self._differences: list[str] = []
+        self._claims: dict[Hashable, tuple[str, Any]] = {}
         self._materialised: dict[Hashable, Tensor] = {}
         self._swaps: dict[int, tuple[Tensor, Tensor]] = {}
         self._last_steps: list[Callable[[], object]] = []
@@ -74,16 +76,34 @@ class Filling:
 
         return _trees.mapped(saved, new_leaf)
 
+    def read_now(self, saved: Any) -> Any:
+        """The same, at once. For a last step that turns out to need its own copy."""
+        again = Filling(self._path, self._saved, self._ticker, self._device)
+        state = again.new(saved)
+        again.finish()
+        return state
+
     def new_like(self, saved: Stored, like: Tensor) -> Tensor:
         """A tensor of the saved dtype, laid out like `like` and on its device."""
         tensor = _tensors.empty_like(like, saved.dtype, self.device_of(like))
         self._transfers.add(saved, tensor)
         return tensor
 
-    def into_tensor(self, key: str, live: Tensor, saved: Any) -> None:
-        if why := why_not_into(live, saved):
+    def rival_for(self, live: Tensor, saved: Any) -> str | None:
+        """The key under which this same memory is to get other values."""
+        key, other = self._claims.get(_tensors.identity_of(live), (None, None))
+        are_stored = isinstance(saved, Stored) and isinstance(other, Stored)
+        return key if are_stored and saved.surely_differs_from(other) else None
+
+    def into_tensor(self, key: str, live: Tensor, saved: Any, *, is_tied: bool = False) -> None:
+        why = why_not_into(live, saved)
+        if not (why or is_tied) and (rival := self.rival_for(live, saved)):
+            why = f"is the same memory as {rival} here, but differs from it in the file; clone it"
+        if why:
             self.differ(key, why)
-        elif live.is_meta:
+            return
+        self._claims[_tensors.identity_of(live)] = key, saved
+        if live.is_meta:
             self._transfers.add(saved, self._materialise(live))
         else:
             self._fills_live_tensors = True
@@ -115,9 +135,9 @@ class Filling:
             raise damage_error(damaged, keys, self._outcome())
         for live, data in self._swaps.values():
             # The object stays, so ties hold and an optimizer that has it still has it.
+            # `swap_tensors` would refuse a weight with a weak reference, as an LSTM's have.
             real = Tensor._make_subclass(type(live), data, live.requires_grad)
-            vars(real).update(vars(live))
-            torch.utils.swap_tensors(live, real)
+            torch._C._swap_tensor_impl(live, real)
         for step in self._last_steps:
             step()
 
@@ -141,7 +161,7 @@ def why_not_into(live: Tensor, saved: Any) -> str | None:
         return f"has the shape {list(live.shape)} here, but {list(saved.shape)} in the file"
     if isinstance(saved, Tensor) and saved.is_meta:
         return "was saved from the meta device, without data"
-    drops_a_part = saved.dtype.is_complex and not live.dtype.is_complex
+    drops_a_part = _richness(saved.dtype) > _richness(live.dtype)
     cannot_cast = saved.dtype != live.dtype and _safetensors.PAIRED in (saved.dtype, live.dtype)
     if drops_a_part or cannot_cast:
         return f"is {live.dtype} here, but {saved.dtype} in the file"
@@ -152,6 +172,10 @@ def why_not_into(live: Tensor, saved: Any) -> str | None:
         if live.numel() and any(strides[axis] for axis in expanded):
             return "is an expanded view here, which cannot hold the file's values"
     return None
+
+
+def _richness(dtype: torch.dtype) -> int:
+    return 2 if dtype.is_complex else int(dtype.is_floating_point)
 
 
 def _home_of(stored: Stored) -> torch.device:

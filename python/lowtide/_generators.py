@@ -64,15 +64,3 @@ def _backends() -> dict[str, Any]:
     backends = {kind: getattr(torch, kind, None) for kind in kinds}
     needed = "is_initialized", "get_rng_state", "set_rng_state"
     return {k: b for k, b in backends.items() if all(hasattr(b, name) for name in needed)}
-
-
-def restart_without_drawing(loader: Any) -> None:
-    """A loader draws a seed from torch's generator whenever it starts to iterate. One that resumes
-    in mid-epoch drew it before the checkpoint, and must not shift the stream by drawing again."""
-
-    def start_once() -> Any:
-        del loader._get_iterator
-        with torch.random.fork_rng(devices=[]):
-            return loader._get_iterator()
-
-    loader._get_iterator = start_once

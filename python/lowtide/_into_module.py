@@ -31,8 +31,11 @@ def into_module(filling: Filling, key: str, module: nn.Module, saved: Any) -> No
         if name not in saved:
             continue
         if is_dense(value) and not (name.endswith("_extra_state") or name.startswith(self_loading)):
-            filling.into_tensor(child_key(key, name), value, saved[name])
-            filled.add(_tensors.identity_of(value))
+            identity = _tensors.identity_of(value)
+            filling.into_tensor(
+                child_key(key, name), value, saved[name], is_tied=identity in filled
+            )
+            filled.add(identity)
             state[name] = value
         else:
             state[name] = filling.new(saved[name])

@@ -57,6 +57,10 @@ def _pair_parameters(
     if here != there:
         filling.differ(key, f"has groups of {here} parameters here, but of {there} in the file")
         return None
+    for group, live in zip(groups, optimizer.param_groups, strict=True):
+        names = [list(side.get("param_names", ())) for side in (group, live)]
+        if names[0] != names[1] and sorted(names[0]) == sorted(names[1]):
+            filling.differ(key, "has its parameters in another order here than in the file")
     # Switches come and go between releases of torch, but not an algorithm's numbers.
     numbers = [name for name, v in optimizer.defaults.items() if type(v) in (float, tuple)]
     if _is_stock(optimizer) and (lost := [n for n in numbers if any(n not in g for g in groups)]):
@@ -83,7 +87,9 @@ def _parameter_state(
     live = optimizer.state.get(parameter, {})
     state = {}
     for name, value in saved.items():
-        if is_dense(value) and is_dense(live.get(name)):
+        if torch.nn.parameter.is_lazy(parameter):  # it has no shape to compare yet
+            state[name] = filling.new(value, _tensors.CPU if name == "step" else parameter.device)
+        elif is_dense(value) and is_dense(live.get(name)):
             filling.into_tensor(child_key(key, name), live[name], value)
             state[name] = live[name]
         elif is_dense(value) and not value.shape and (parameter.shape or name == "step"):

@@ -75,12 +75,12 @@ def read_state(
     states = []
     for number, (path, container, listing) in enumerate(files.describe()):
         file = File(files, number, path)
-        entries = {row[0]: Entry(file, n, row[0], row[1]) for n, row in enumerate(listing)}
+        entries = {row[0]: Entry(file, n, *row[:2], row[5]) for n, row in enumerate(listing)}
         if container is _core.Container.safetensors:
             states.append({row[0]: _tensor(entries[row[0]], row[2], row[3]) for row in listing})
         elif (
             container is _core.Container.legacy
-            or any(is_compressed for *_, is_compressed in listing)
+            or any(is_compressed for *_, is_compressed, _ in listing)
             or ("byteorder" in entries and entries["byteorder"].contents() != b"little")
         ) and "constants.pkl" not in entries:
             states.append(_unpickling.read_with_torch(path, device, weights_only=weights_only))

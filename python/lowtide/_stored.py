@@ -25,6 +25,7 @@ class Entry:
     number: int
     name: str
     size: int
+    crc: int | None = None
 
     def contents(self) -> bytes:
         return self.file.files.contents(self.file.number, self.number)
@@ -59,6 +60,12 @@ class Stored:
     def is_verbatim(self) -> bool:
         """False for a conjugate or negative view, whose values are not its bytes."""
         return self.template is None or not (self.template.is_conj() or self.template.is_neg())
+
+    def surely_differs_from(self, other: "Stored") -> bool:
+        if (self.dtype, self.offset) != (other.dtype, other.offset):
+            return True
+        crcs = self.entry.crc, other.entry.crc
+        return None not in crcs and crcs[0] != crcs[1]
 
     def check_bounds(self) -> None:
         if self.count and (self.offset + self.span) * self.dtype.itemsize > self.entry.size:

@@ -1,17 +1,17 @@
 """Plans how saved state goes into each kind of live object."""
 
-import copy
-from collections.abc import Hashable, Mapping, MutableMapping
+from collections.abc import Mapping, MutableMapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from lowtide import _errors, _generators, _tensors, _trees
+from lowtide import _errors, _tensors, _trees
 from lowtide._ema import EMA
-from lowtide._filling import Filling, is_dense, why_not_into
+from lowtide._filling import Filling, is_dense
 from lowtide._into_module import into_module
 from lowtide._into_optimizer import into_optimizer, is_optimizer_state
+from lowtide._into_stateful import into_stateful
 from lowtide._stateful import state_of, stateful
 from lowtide._trees import child_key
 
@@ -46,7 +46,7 @@ def _place(filling: Filling, key: str, live: Any, saved: Any) -> Any:
     elif isinstance(live, EMA):
         _into_ema(filling, key, live, saved)
     elif (owner := stateful(live)) is not None:
-        _into_stateful(filling, key, owner, saved)
+        into_stateful(filling, key, owner, saved)
     elif isinstance(live, Tensor):
         if not is_dense(live):
             return filling.new(saved, live.device)
@@ -61,10 +61,13 @@ def _place(filling: Filling, key: str, live: Any, saved: Any) -> Any:
 
 
 def _replace_data(filling: Filling, live: Any, new: Any) -> Any:
-    """A list, dict or set of plain data keeps its identity."""
+    """A list, dict or set of plain data keeps its identity, inside another dict too."""
     if isinstance(live, list) and isinstance(new, list):
         filling.then(lambda: live.__setitem__(slice(None), new))
     elif any(isinstance(live, kind) and isinstance(new, kind) for kind in (dict, set)):
+        if isinstance(live, dict):
+            for name in live.keys() & new.keys():
+                new[name] = _replace_data(filling, live[name], new[name])
         filling.then(live.clear)
         filling.then(lambda: live.update(new))
     else:
@@ -116,37 +119,6 @@ def _into_ema(filling: Filling, key: str, ema: EMA, saved: Any) -> None:
     _into_mapping(
         filling, key, state["shadow"], {n: saved[n] for n in state["shadow"] if n in saved}
     )
-
-
-def _into_stateful(filling: Filling, key: str, owner: Any, saved: Any) -> None:
-    """Its own `load_state_dict` decides what fits, since its state may grow. Tensors that it has
-    already are filled beforehand, which spares a copy."""
-    leaves = (leaf for _, leaf in _trees.leaves(saved, key))
-    is_loader = isinstance(owner, torch.utils.data.DataLoader)  # asking would start its workers
-    is_worth_asking = not is_loader and any(is_dense(leaf) for leaf in leaves)
-    state = _reusing(filling, key, owner.state_dict() if is_worth_asking else None, saved, set())
-    filling.then(lambda: owner.load_state_dict(state))
-    if is_loader:
-        filling.then(lambda: _generators.restart_without_drawing(owner))
-
-
-def _reusing(filling: Filling, key: str, live: Any, saved: Any, taken: set[Hashable]) -> Any:
-    if isinstance(live, Tensor) and is_dense(live) and not live.is_meta:
-        identity = _tensors.identity_of(live)
-        if why_not_into(live, saved) or live.dtype != saved.dtype or identity in taken:
-            return filling.new(saved, live.device)
-        taken.add(identity)
-        filling.into_tensor(key, live, saved)
-        return live
-    if isinstance(live, Mapping) and type(saved) in _trees.DICTS:
-        state = copy.copy(saved)
-        for name, value in saved.items():
-            state[name] = _reusing(filling, child_key(key, name), live.get(name), value, taken)
-        return state
-    if isinstance(live, list | tuple) and type(saved) in (list, tuple) and len(live) == len(saved):
-        pairs = enumerate(zip(live, saved, strict=True))
-        return type(saved)(_reusing(filling, child_key(key, n), *pair, taken) for n, pair in pairs)
-    return filling.new(saved)
 
 
 def _kind_of(saved: Any) -> str:

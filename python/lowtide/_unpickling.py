@@ -120,8 +120,8 @@ def _explaining_errors(path: Path, *, weights_only: bool) -> Iterator[None]:
             raise
         if isinstance(error, pickle.UnpicklingError):
             raise UnsupportedError(
-                f"{path} holds more than weights_only allows. If you trust it, pass "
-                f"weights_only=False. {error}"
+                f"{path} holds more than weights_only allows. If you trust it, allow what "
+                f"it names, or give lowtide.load weights_only=False. {error}"
             ) from error
         raise _garbled(path, error) from error
 

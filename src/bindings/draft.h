@@ -7,7 +7,8 @@
 
 namespace lowtide::bindings {
 
-/// A save, which Python closes when it is done, since a traceback could keep the files and locks for good.
+/// A save, which Python closes when it is done, since a traceback could keep the files and locks
+/// for good.
 struct Draft {
   explicit Draft(std::unique_ptr<Save> begun) : save(std::move(begun)) {}
 

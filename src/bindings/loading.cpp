@@ -1,4 +1,5 @@
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -29,14 +30,16 @@ class OpenFiles {
       nb::list entries;
       for (const Entry& entry : reader.archive().entries) {
         entries.append(nb::make_tuple(decoded(entry.name), entry.size, entry.dtype, entry.shape,
-                                      entry.is_compressed));
+                                      entry.is_compressed, entry.crc));
       }
-      files.append(nb::make_tuple(reader.archive().file.path(), reader.archive().container, entries));
+      files.append(
+          nb::make_tuple(reader.archive().file.path(), reader.archive().container, entries));
     }
     return files;
   }
 
-  void read(std::size_t file, const std::vector<std::tuple<std::size_t, Bytes, Element, View>>& all) {
+  void read(std::size_t file,
+            const std::vector<std::tuple<std::size_t, Bytes, Element, View>>& all) {
     std::vector<Request> requests;
     requests.reserve(all.size());
     for (const auto& [entry, start, stored, target] : all) {

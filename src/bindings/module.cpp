@@ -53,7 +53,8 @@ void bind_ticker(nb::module_& module) {
 }  // namespace
 
 nb::str decoded(std::string_view text) {
-  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+  return nb::steal<nb::str>(
+      PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
 }
 
 }  // namespace lowtide::bindings
@@ -63,7 +64,8 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);  // a traceback that lives until exit would set them off
   nb::register_exception_translator(translate);
   module.def("parse_size", [](const char* text) { return lowtide::parse_size(text); });
-  module.def("format_size", [](lowtide::Bytes size) { return decoded(lowtide::format_size(size)); });
+  module.def("format_size",
+             [](lowtide::Bytes size) { return decoded(lowtide::format_size(size)); });
   module.def("trim_heap", trim_heap);
   bind_ticker(module);
   bind_tensors(module);

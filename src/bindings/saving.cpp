@@ -21,7 +21,8 @@ using Listing = std::vector<std::tuple<std::string, Bytes, std::string, std::vec
 std::vector<Entry> entries_from(const Listing& listing) {
   std::vector<Entry> entries;
   entries.reserve(listing.size());
-  for (const auto& [name, size, dtype, shape] : listing) entries.push_back({name, size, dtype, shape});
+  for (const auto& [name, size, dtype, shape] : listing)
+    entries.push_back({name, size, dtype, shape});
   return entries;
 }
 
@@ -58,7 +59,8 @@ Draft begin_shards(Ticker& ticker, const fs::path& index, const Listing& listing
 }
 
 Draft begin_zip(Ticker& ticker, const fs::path& path, const Listing& listing) {
-  return Draft(std::make_unique<FileSave>(path, frame_zip(entries_from(listing), "archive"), ticker));
+  return Draft(
+      std::make_unique<FileSave>(path, frame_zip(entries_from(listing), "archive"), ticker));
 }
 
 Draft begin_step(Ticker& ticker, CheckpointFolder& folder, Step step, const Listing& listing) {
@@ -79,7 +81,8 @@ void bind_saving(nb::module_& module) {
           [](const Draft& draft, const View& piece, Element as) { draft.open().append(piece, as); },
           ReleaseGil())
       .def("append_bytes", append_bytes)
-      .def("end_entry", [](const Draft& draft) { draft.open().end_entry(); }, ReleaseGil())
+      .def(
+          "end_entry", [](const Draft& draft) { draft.open().end_entry(); }, ReleaseGil())
       .def("commit", commit)
       .def("close", [](Draft& draft) { draft.save.reset(); }, ReleaseGil());
 

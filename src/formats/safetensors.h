@@ -12,7 +12,8 @@ namespace lowtide {
 
 using Metadata = std::map<std::string, std::string>;
 
-/// Reorders `tensors` as a file needs them: with no gaps allowed, only widest first aligns them all.
+/// Reorders `tensors` as a file needs them: with no gaps allowed, only widest first aligns them
+/// all.
 void sort_for_safetensors(std::span<Entry> tensors);
 
 /// `tensors` have a name, dtype, shape and size. Throws UnsupportedError.

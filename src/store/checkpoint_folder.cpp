@@ -19,6 +19,18 @@ constexpr std::string_view step_prefix = "step-";
 constexpr std::string_view checkpoint_mark = "lowtide-checkpoint-";
 constexpr std::string_view checkpoint_root = "lowtide-checkpoint-1";
 
+/// A file whose start is garbled looks like no format at all, but its directory still has the mark.
+Archive open_marked(const fs::path& path) {
+  try {
+    return open_archive(path);
+  } catch (const FormatError&) {
+    const InputFile file(path);
+    const Bytes size = std::min(file.size(), KiB);
+    if (file.text(file.size() - size, size).find(checkpoint_root) == std::string::npos) throw;
+    throw_damaged(path, "its first bytes are wrong");
+  }
+}
+
 }  // namespace
 
 /// Writers only take turns to commit and prune, not to write.
@@ -63,7 +75,7 @@ std::vector<Step> CheckpointFolder::steps() const {
 }
 
 Archive CheckpointFolder::open(Step step) const {
-  Archive archive = open_archive(path_of(step));
+  Archive archive = open_marked(path_of(step));
   if (archive.root == checkpoint_root) return archive;
   // Damage to the mark shows in a closer look. It must not pass for another format.
   archive = open_archive(path_of(step), Scrutiny::verifying);
@@ -150,14 +162,17 @@ Warnings CheckpointFolder::saved(Step step, Ticker& ticker) {
     if (const auto stamp = stamp_of(step)) verdicts_[step] = {*stamp, true};
     if (keep_) prune(step, *keep_, ticker);
     const auto is_ahead = [&](Step other) { return other > step && is_good(other, ticker); };
-    const auto ahead = std::find_if(abandoned_.rbegin(), abandoned_.rend(), is_ahead);
-    if (ahead != abandoned_.rend() && !std::exchange(told_of_abandoned_, true)) {
-      warnings.push_back(fmt::format("{} is from before this run went back, and resume() takes it "
-                                     "until this run passes it; remove it if it is not wanted",
-                                     path_of(*ahead).string()));
+    const std::vector<Step> left(abandoned_.rbegin(), abandoned_.rend());  // a handler may save
+    const auto ahead = std::ranges::find_if(left, is_ahead);
+    if (ahead != left.end() && !std::exchange(told_of_abandoned_, true)) {
+      warnings.push_back(
+          fmt::format("{} is from before this run went back, and resume() takes it "
+                      "until this run passes it; remove it if it is not wanted",
+                      path_of(*ahead).string()));
     }
   } catch (const Error& error) {
-    warnings.push_back(fmt::format("step {} is saved, but older ones stay: {}", step, error.what()));
+    warnings.push_back(
+        fmt::format("step {} is saved, but older ones stay: {}", step, error.what()));
   }
   return warnings;
 }
@@ -169,7 +184,7 @@ void CheckpointFolder::prune(Step newest, std::size_t keep, Ticker& ticker) {
   std::size_t kept = 1;
   for (const Step step : older) {
     if (kept < keep) {
-      if (is_good(step, ticker)) ++kept;
+      if (!abandoned_.contains(step) && is_good(step, ticker)) ++kept;
     } else if (is_ours(step)) {
       remove_file(path_of(step));
       verdicts_.erase(step);

@@ -25,12 +25,14 @@ class FolderLock {
   FolderLock& operator=(const FolderLock&) = delete;
   ~FolderLock();
 
-  /// False on a file system without locks, where another writer may be at work.
+  /// False where another writer may be at work: on a file system without locks, or in a signal
+  /// handler that has interrupted this thread's own save.
   [[nodiscard]] bool is_held() const { return state_ == Locking::held; }
 
  private:
   fs::path path_;
   Fd file_;
+  const FolderLock* outer_ = nullptr;  // what this thread held before
   Locking state_ = Locking::busy;
 };
 

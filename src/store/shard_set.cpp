@@ -43,15 +43,21 @@ ShardSet::ShardSet(const fs::path& index) : index_(index) {
 }
 
 std::vector<std::string> ShardSet::free_names(std::size_t count, bool is_alone) const {
-  const std::set<std::string> live = listed();  // even a shard that is lost must not be stood in for
+  const std::set<std::string> live =
+      listed();  // even a shard that is lost must not be stood in for
   const auto is_in_use = [&](const std::string& name) {
     return live.contains(name) || is_taken(folder_ / name);
   };
-  for (bool is_usual = is_alone;; is_usual = false) {
-    const std::string stem = is_usual ? stem_ : stem_ + '-' + random_token();
+  // Downloaders pick shards by the shape of their names, so a first digit tells generations apart.
+  constexpr std::size_t generation = 10'000;
+  for (std::size_t base = 0;; base += generation) {
+    const bool keeps_shape = is_alone && base < 10 * generation;
+    const std::string stem = keeps_shape ? stem_ : stem_ + '-' + random_token();
+    const std::size_t before = keeps_shape ? base : 0;
     std::vector<std::string> names;
-    for (std::size_t number = 1; number <= count; ++number) {
-      names.push_back(fmt::format("{}-{:05}-of-{:05}.safetensors", stem, number, count));
+    for (std::size_t n = 1; n <= count; ++n) {
+      names.push_back(
+          fmt::format("{}-{:05}-of-{:05}.safetensors", stem, before + n, before + count));
     }
     if (std::ranges::none_of(names, is_in_use)) return names;
   }

@@ -19,8 +19,8 @@ class ShardSet {
   /// `NAME.safetensors`, which transformers would load instead of the index.
   [[nodiscard]] fs::path single_file() const { return folder_ / (stem_ + ".safetensors"); }
 
-  /// Names for `count` shards that nothing in the folder has: the usual ones if they are free and
-  /// `is_alone`, or else with a token in them.
+  /// Names for `count` shards that nothing in the folder has: the usual ones if they are free.
+  /// Unless the writer `is_alone`, they have a random token in them.
   [[nodiscard]] std::vector<std::string> free_names(std::size_t count, bool is_alone) const;
 
   /// The shards that the index names now; none if it is missing or damaged.

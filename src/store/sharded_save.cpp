@@ -30,7 +30,8 @@ ShardedSave::ShardedSave(const fs::path& index, std::vector<Entry> tensors, Meta
       lock_(set_.folder(), ticker),
       index_file_(index),
       shards_(into_shards(std::move(tensors), most_shard_bytes)) {
-  if (lock_.is_held()) set_.remove_unlisted(set_.written_by_us());
+  // Without an index, what looks left over may be the only copy.
+  if (lock_.is_held() && !set_.listed().empty()) set_.remove_unlisted(set_.written_by_us());
   names_ = set_.free_names(shards_.size(), lock_.is_held());
   for (std::size_t n = 0; n < shards_.size(); ++n) {
     expect(shards_[n], ticker);

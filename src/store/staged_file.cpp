@@ -57,8 +57,8 @@ StagedFile::StagedFile(const fs::path& path) : target_(follow_links(path)) {
   for (auto state = Locking::busy; state == Locking::busy;) {
     staged_ =
         folder_of(target_) / fmt::format("{}{}{}", staged_prefix, random_token(), staged_suffix);
-    file_ = Fd(::open(staged_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC,
-                      permissions.value_or(0666)));
+    file_ = Fd(
+        ::open(staged_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, permissions.value_or(0666)));
     if (!file_) throw SystemError("cannot write", target_, errno);
     try {
       state = try_lock(file_, staged_);

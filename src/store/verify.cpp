@@ -39,7 +39,8 @@ class Verifier {
       folders.pop_back();
       reporting_errors([&] { check_folder(folder, folders); });
     }
-    if (reports_ == 0) tell({Health::unreadable, path.string() + " holds no weights or checkpoints"});
+    if (reports_ == 0)
+      tell({Health::unreadable, path.string() + " holds no weights or checkpoints"});
   }
 
  private:
@@ -118,11 +119,14 @@ Checkup verify_archive(Archive archive, Ticker& ticker) {
   const auto unchecked = static_cast<std::size_t>(
       std::ranges::count_if(read.entries, [](const Entry& entry) { return !entry.crc; }));
   if (read.why_unchecked.empty()) {
-    return {Health::good, fmt::format("{} is good: {}, {}", path, counted(read.entries.size(), read),
-                                      format_size(read.file.size()))};
+    return {Health::good,
+            fmt::format("{} is good: {}, {}", path, counted(read.entries.size(), read),
+                        format_size(read.file.size()))};
   }
-  const std::string part = unchecked < read.entries.size() ? " for " + counted(unchecked, read) : "";
-  return {Health::unchecked, fmt::format("{} has no checksum{}: {}", path, part, read.why_unchecked)};
+  const std::string part =
+      unchecked < read.entries.size() ? " for " + counted(unchecked, read) : "";
+  return {Health::unchecked,
+          fmt::format("{} has no checksum{}: {}", path, part, read.why_unchecked)};
 }
 
 void verify_path(const fs::path& path, Ticker& ticker, const std::function<void(Checkup)>& report) {

@@ -27,7 +27,8 @@ class InputFile {
   /// A second descriptor for `read_uncached`; empty where direct I/O is refused.
   [[nodiscard]] Fd open_direct() const;
 
-  /// Reads `size` bytes. `offset` and `into` are aligned, and `into` has room for a whole last block.
+  /// Reads `size` bytes. `offset` and `into` are aligned, and `into` has room for a whole last
+  /// block.
   void read_uncached(const Fd& direct, Bytes offset, Bytes size, std::span<std::byte> into) const;
 
  private:

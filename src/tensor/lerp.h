@@ -8,7 +8,8 @@
 
 namespace lowtide {
 
-/// A running average of f32 or bf16, whose elements lie side by side, and the values that it follows.
+/// A running average of f32 or bf16, whose elements lie side by side, and the values that it
+/// follows.
 struct Averaged {
   View average;
   View latest;

@@ -118,19 +118,47 @@ int posix_fadvise(int fd, off_t offset, off_t size, int advice) {
 int sync_file_range(int fd, off_t offset, off_t size, unsigned flags) {
   return call("sync_file_range", fd, offset, size, flags);
 }
-int fsync(int fd) { return call("fsync", fd); }
-int fdatasync(int fd) { return call("fdatasync", fd); }
-int flock(int fd, int operation) { return call("flock", fd, operation); }
-int fchmod(int fd, mode_t mode) { return call("fchmod", fd, mode); }
-int fstat(int fd, void* status) { return call("fstat", fd, status); }
-int stat(const char* path, void* status) { return call("stat", path, status); }
-int lstat(const char* path, void* status) { return call("lstat", path, status); }
-int access(const char* path, int mode) { return call("access", path, mode); }
-int mkdir(const char* path, mode_t mode) { return call("mkdir", path, mode); }
-int rename(const char* from, const char* to) { return call("rename", from, to); }
-int unlink(const char* path) { return call("unlink", path); }
-int mincore(void* start, size_t size, void* pages) { return call("mincore", start, size, pages); }
-void* opendir(const char* path) { return call<void*>("opendir", path); }
-void* readdir(void* listing) { return call<void*>("readdir", listing); }
+int fsync(int fd) {
+  return call("fsync", fd);
+}
+int fdatasync(int fd) {
+  return call("fdatasync", fd);
+}
+int flock(int fd, int operation) {
+  return call("flock", fd, operation);
+}
+int fchmod(int fd, mode_t mode) {
+  return call("fchmod", fd, mode);
+}
+int fstat(int fd, void* status) {
+  return call("fstat", fd, status);
+}
+int stat(const char* path, void* status) {
+  return call("stat", path, status);
+}
+int lstat(const char* path, void* status) {
+  return call("lstat", path, status);
+}
+int access(const char* path, int mode) {
+  return call("access", path, mode);
+}
+int mkdir(const char* path, mode_t mode) {
+  return call("mkdir", path, mode);
+}
+int rename(const char* from, const char* to) {
+  return call("rename", from, to);
+}
+int unlink(const char* path) {
+  return call("unlink", path);
+}
+int mincore(void* start, size_t size, void* pages) {
+  return call("mincore", start, size, pages);
+}
+void* opendir(const char* path) {
+  return call<void*>("opendir", path);
+}
+void* readdir(void* listing) {
+  return call<void*>("readdir", listing);
+}
 }
 // NOLINTEND(misc-use-internal-linkage)
