@@ -16,7 +16,7 @@ import torch
 import torch.distributed.checkpoint as dcp
 from measuring import ROOT, MiB, compare, run_parts, test_job, timed
 
-ROUNDS = 8
+ROUNDS = 6
 RAW = "raw copy"
 Work = Callable[[], object]
 

@@ -119,3 +119,10 @@ def train(model, optimizer, steps=1):
         optimizer.zero_grad()
         model(torch.randn(6, 4).to(like)).square().mean().backward()
         optimizer.step()
+
+
+def data_parallel(module):
+    """Its constructor would move the module to whatever accelerator there is."""
+    wrapper = nn.DataParallel(nn.Identity())
+    wrapper.module = module
+    return wrapper

@@ -209,3 +209,19 @@ def test_the_state_of_another_model_is_refused():
 def test_bad_arguments(model, options, message):
     with pytest.raises(lowtide.Error, match=message):
         lowtide.EMA(model, **options)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_it_follows_replaced_and_scripted_modules():
+    model = nn.Sequential(torch.jit.script(nn.BatchNorm1d(2)), nn.Linear(2, 2))
+    ema = lowtide.EMA(model, decay=0)
+    model[1] = nn.Linear(2, 2)
+    ema.update()
+    assert_same(ema.state_dict()["shadow"], model.state_dict())
+
+
+def test_live_weights_are_never_passed_off_as_averages():
+    model = nn.Linear(2, 2)
+    model.register_state_dict_post_hook(lambda m, state, *_: state.update(bias=m.bias.half()))
+    with pytest.raises(lowtide.UnsupportedError, match="bias"):
+        lowtide.EMA(model).weights()

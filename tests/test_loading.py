@@ -7,7 +7,7 @@ import lowtide
 import pytest
 import safetensors.torch
 import torch
-from tensors import FORMATS, assert_same, damage, small_model, train
+from tensors import FORMATS, assert_same, damage, data_parallel, small_model, train
 from torch import nn
 
 
@@ -149,10 +149,10 @@ def test_modules_that_shape_themselves(kind):
 
 def test_the_prefixes_of_wrappers_are_optional():
     source = small_model(0)
-    for saved in (source, nn.DataParallel(source)):
+    for saved in (source, data_parallel(source)):
         torch.save(saved.state_dict(), "x.pt")
         target = small_model(1)
-        lowtide.load("x.pt", into=torch.compile(nn.DataParallel(target)))
+        lowtide.load("x.pt", into=torch.compile(data_parallel(target)))
         assert_same(target.state_dict(), source.state_dict())
 
 
@@ -271,7 +271,7 @@ def test_modules_that_refer_to_their_weights_are_materialised(make):
 
 
 def test_a_wrapper_s_own_weights_are_saved():
-    wrapper = nn.DataParallel(nn.Linear(1, 1))
+    wrapper = data_parallel(nn.Linear(1, 1))
     wrapper.head = nn.Linear(1, 1)
     lowtide.save(wrapper, "x.pt")
     assert_same(torch.load("x.pt"), wrapper.state_dict())

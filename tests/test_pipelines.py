@@ -12,7 +12,7 @@ import lowtide
 import pytest
 import torch
 from harness import ROOT, job
-from tensors import assert_same
+from tensors import assert_same, data_parallel
 from torch import nn
 
 sys.path.append(str(ROOT / "examples"))
@@ -28,6 +28,7 @@ def base(tmp_path_factory):
 
 @pytest.fixture
 def trainer(base):
+    torch.manual_seed(0)
     return sd3.Trainer(base)
 
 
@@ -36,7 +37,7 @@ def figures_of(*arguments):
 
 
 def test_live_components_are_used_as_they_are_and_the_rest_is_listed(trainer, capsys):
-    wrapped = torch.compile(nn.DataParallel(trainer.controlnet))
+    wrapped = torch.compile(data_parallel(trainer.controlnet))
     live = {"controlnet": wrapped, "transformer": trainer.transformer, **sd3.NO_TEXT}
     pipe = lowtide.pipeline(sd3.Pipeline, trainer.base, components=live)
     assert isinstance(pipe, sd3.Pipeline)
@@ -108,6 +109,26 @@ def test_a_live_scheduler_gets_its_tables_back(trainer):
     assert len(scheduler.timesteps) == 1000
 
 
+def test_a_pipeline_from_before_the_block_and_an_fp32_vae_beside_fp16(trainer):
+    trainer.transformer.half()
+    trainer.vae.float()
+    seen = []
+    trainer.vae.decoder.conv_in.register_forward_hook(lambda *call: seen.append(call[2].dtype))
+    with lowtide.validation(pipe := trainer.live_pipeline()):
+        trainer.prompt, trainer.pooled = trainer.prompt.half(), trainer.pooled.half()
+        trainer.generate(pipe)
+    assert (seen, len(pipe.scheduler.timesteps)) == ([torch.float32], 1000)
+
+
+def test_watching_leaves_compiled_code_whole():
+    block = torch.compile(
+        nn.Sequential(nn.Linear(4, 4), nn.ReLU()), backend="eager", fullgraph=True
+    )
+    for model in (block, nn.Sequential(block, nn.Tanh())):
+        lowtide.watch_inputs(model)
+        assert model(torch.ones(8, 4)).shape == (8, 4)
+
+
 def warnings_of(work):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -128,7 +149,7 @@ def test_the_sd3_range_mistake_is_caught_by_its_line(trainer, watched, is_correc
         lines, first = inspect.getsourcelines(sd3.Trainer.step)
         culprit = first + next(n for n, line in enumerate(lines) if "prepare_condition" in line)
         (line,) = (line for line in said[0].splitlines() if f"controlnet.py:{culprit}" in line)
-        assert line.startswith("  training: 0")
+        assert 0 <= float(line.removeprefix("  training: ").split()[0]) < 0.1
         assert "  validation: -0.99" in said[0] or "  validation: -1" in said[0]
 
 
@@ -189,7 +210,7 @@ def test_sd3_validation_adds_no_copy_and_gives_the_same_image():
 
 
 def test_sdxl_backup_export_and_resume_add_no_copy():
-    figures = figures_of("sdxl", 64, 1)
+    figures = figures_of("sdxl", 32, 10)
     assert figures["identical"]
     assert max(figures[step] for step in ("backup", "export", "resume")) <= 32
     assert figures["usual export"] > figures["weights"] > 64

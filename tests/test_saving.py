@@ -14,7 +14,16 @@ import pytest
 import safetensors
 import torch
 from harness import python
-from tensors import FORMATS, TORCH_DTYPES, assert_same, noise, small_model, stock_load, train
+from tensors import (
+    FORMATS,
+    TORCH_DTYPES,
+    assert_same,
+    data_parallel,
+    noise,
+    small_model,
+    stock_load,
+    train,
+)
 from torch.testing._internal.two_tensor import TwoTensor
 
 STATE = {"a": torch.arange(6.0), "b": torch.arange(3)}
@@ -94,7 +103,7 @@ def test_objects_are_pickled_as_by_torch_save():
 @pytest.mark.parametrize("path", FORMATS)
 def test_a_module_stands_for_its_state_dict(path):
     model = small_model(0)
-    lowtide.save(torch.nn.DataParallel(model), path)
+    lowtide.save(data_parallel(model), path)
     assert_same(stock_load(path), model.state_dict())
 
 

@@ -309,3 +309,42 @@ def test_lowtide_run_counts_one_validation(watch):
             model(torch.ones(2).bfloat16())
     """
     assert watch(*python(code)).report["phase_counts"]["validation"] == 1
+
+
+def test_a_moved_model_is_still_known_to_be_swapped(device):
+    run = Training(device=device)
+    with run.left_as_it_was(), lowtide.validation(ema=run.ema):
+        with pytest.raises(lowtide.Error, match="swapped"):
+            lowtide.save(run.model.cpu()[0].weight, "x.pt")
+
+
+def test_pickling_a_swapped_module_warns():
+    run = Training()
+    with lowtide.validation(ema=run.ema), pytest.warns(UserWarning, match="averaged"):
+        torch.save(run.model, "x.pt")
+
+
+def test_statistics_and_flags_that_change_inside_come_back():
+    run = Training()
+    with run.left_as_it_was(), lowtide.validation(ema=run.ema):
+        run.model.train().requires_grad_(False)(torch.randn(5, 4))
+
+
+def test_a_lazy_module_may_be_first_called_inside():
+    with lowtide.validation(model := nn.LazyLinear(2)):
+        model(torch.ones(3))
+    assert model(torch.ones(3)).requires_grad
+
+
+def test_a_write_to_a_parked_tensor_is_reported():
+    run = Training()
+    with pytest.warns(UserWarning, match="no effect"), lowtide.validation(park=run.optimizer):
+        run.optimizer.zero_grad(set_to_none=False)
+
+
+def test_state_from_torch_load_can_be_parked():
+    run = Training()
+    torch.save(run.optimizer.state_dict(), "x.pt")
+    run.optimizer.load_state_dict(torch.load("x.pt"))
+    with lowtide.validation(park=run.optimizer):
+        assert run.moment.numel() == 0

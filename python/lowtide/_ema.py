@@ -19,22 +19,9 @@ _BUFFER_MODES = ("copy", "average", "live")
 
 @dataclass
 class _Followed:
-    """It is looked up each time, since a module may put a new tensor under the same name."""
-
     name: str
-    owner: nn.Module
-    attribute: str
     shadow: Tensor
     is_averaged: bool
-
-    @property
-    def live(self) -> Tensor:
-        tensor: Tensor | None = self.owner._parameters.get(self.attribute)
-        tensor = self.owner._buffers.get(self.attribute) if tensor is None else tensor
-        if tensor is None or (self.is_averaged and tensor.shape != self.shadow.shape):
-            _displaced.refuse("use the EMA", [self.shadow, *([] if tensor is None else [tensor])])
-            raise MismatchError(f"{self.name} has gone or changed its shape since the EMA was made")
-        return tensor
 
 
 class EMA:
@@ -86,9 +73,7 @@ class EMA:
             home = tensor.device if device is None else torch.device(device)
             shadow = _tensors.empty_like(tensor, dtype if is_averaged else tensor.dtype, home)
             _copy(shadow, tensor)
-            path, _, attribute = name.rpartition(".")
-            owner = self._model.get_submodule(path)
-            self._followed.append(_Followed(name, owner, attribute, shadow, is_averaged))
+            self._followed.append(_Followed(name, shadow, is_averaged))
 
     @property
     def decay(self) -> float:
@@ -130,9 +115,14 @@ class EMA:
         _displaced.refuse("read the EMA", (shadow for shadow, _ in pairs))
         shadows = {_tensors.identity_of(live): shadow for shadow, live in pairs}
         state = self._model.state_dict(keep_vars=True)
+        averaged = {followed.name for followed in self._followed if followed.is_averaged}
         for name, value in state.items():
             if isinstance(value, Tensor):
                 identity = None if _tensors.odd_kind(value) else _tensors.identity_of(value)
+                if name in averaged and identity not in shadows:
+                    raise UnsupportedError(
+                        f"state_dict() transforms {name}; its average would not be"
+                    )
                 state[name] = shadows.get(identity, value).detach()
         return state
 
@@ -157,17 +147,27 @@ class EMA:
                 _copy(shadow, given[name])
 
     def _pairs(self) -> list[tuple[Tensor, Tensor]]:
-        """Each shadow with its live tensor."""
-        return [(followed.shadow, followed.live) for followed in self._followed]
+        """Each shadow with its live tensor, looked up afresh, since modules may replace them."""
+        tensors: dict[str, Tensor] = dict(self._model.named_buffers(remove_duplicate=False))
+        tensors.update(self._model.named_parameters(remove_duplicate=False))
+        pairs = []
+        for followed in self._followed:
+            shadow, live = followed.shadow, tensors.get(followed.name)
+            if live is None or (followed.is_averaged and live.shape != shadow.shape):
+                _displaced.refuse("use the EMA", [shadow] if live is None else [shadow, live])
+                raise MismatchError(f"{followed.name} has gone or changed its shape in the model")
+            pairs.append((shadow, live))
+        return pairs
 
 
 def _tensors_to_follow(model: nn.Module, buffers: str) -> Iterator[tuple[str, Tensor, bool]]:
     """Each name and tensor, tied ones once, and whether it is averaged."""
     found: list[tuple[str, Tensor, bool]]
     found = [(name, p, True) for name, p in model.named_parameters() if p.requires_grad]
+    owners = dict(model.named_modules())
     for name, buffer in model.named_buffers() if buffers != "live" else ():
         path, _, attribute = name.rpartition(".")
-        is_saved = attribute not in model.get_submodule(path)._non_persistent_buffers_set
+        is_saved = attribute not in owners[path]._non_persistent_buffers_set
         if is_saved and not _tensors.odd_kind(buffer):
             found.append((name, buffer, buffers == "average" and buffer.is_floating_point()))
     seen = set()

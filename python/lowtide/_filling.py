@@ -122,6 +122,7 @@ class Filling:
         if self._differences:
             listed = some_of(self._differences, "\n  ", most=50)
             raise MismatchError(f"{self._path} does not fit, and nothing was changed:\n  {listed}")
+        self._claims.clear()
         damaged = self._transfers.verify() if verify_first else []
         if not damaged:
             self.has_overwritten = self._fills_live_tensors

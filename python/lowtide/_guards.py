@@ -40,9 +40,16 @@ def _checked_apply(
         for part in module.modules():
             for tensor in own_tensors(part) if id(part) in guarded else ():
                 _check_change(module, change, tensor)
-        change = functools.partial(change)
+        change = functools.partial(_keeping_marks, change)
         vars(change)["is_checked"] = True  # for the children, which come through here again
     return _apply(module, change, recurse)
+
+
+def _keeping_marks(change: Callable[[Tensor], Tensor], tensor: Tensor) -> Tensor:
+    result = change(tensor)
+    if reason := _displaced.why(tensor):
+        _displaced.mark(result, reason)
+    return result
 
 
 def _check_change(module: nn.Module, change: Callable[[Tensor], Tensor], tensor: Tensor) -> None:
@@ -67,7 +74,7 @@ def guard_displaced(undo: ExitStack, modules: list[nn.Module], optimizers: list[
     for part in {id(part): part for module in modules for part in module.modules()}.values():
         reasons = set(map(_displaced.why, own_tensors(part))) - {None}
         if reasons and not isinstance(part, torch.jit.ScriptModule):
-            undo.enter_context(part.register_state_dict_pre_hook(_before_module_state))
+            undo.enter_context(part.register_state_dict_pre_hook(_BeforeModuleState()))
             undo.enter_context(part.register_load_state_dict_pre_hook(_before_module_load))
             if _displaced.PARKED in reasons:
                 undo.enter_context(part.register_forward_pre_hook(_before_forward))
@@ -82,12 +89,20 @@ def _before_optimizer_state(optimizer: torch.optim.Optimizer, *_: Any) -> None:
     _displaced.refuse("save or load the optimizer", optimizer_tensors(optimizer))
 
 
-def _before_module_state(module: nn.Module, *_: Any) -> None:
-    reasons = set(map(_displaced.why, own_tensors(module)))
-    if _displaced.PARKED in reasons:
-        raise UsageError(f"cannot save {type(module).__name__}: it is {_displaced.PARKED}")
-    if _displaced.SWAPPED in reasons:  # which may be meant, for an export
-        _errors.warn("inside lowtide.validation(ema=...), state_dict() gives the averaged weights")
+class _BeforeModuleState:
+    def __call__(self, module: nn.Module, *_: Any) -> None:
+        reasons = set(map(_displaced.why, own_tensors(module)))
+        if _displaced.PARKED in reasons:
+            raise UsageError(f"cannot save {type(module).__name__}: it is {_displaced.PARKED}")
+        if _displaced.SWAPPED in reasons:  # which may be meant, for an export
+            _errors.warn(
+                "inside lowtide.validation(ema=...), state_dict() gives the averaged weights"
+            )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A module that is pickled or copied whole takes its hooks along."""
+        _errors.warn("inside lowtide.validation(ema=...), a module's copy has the averaged weights")
+        return type(self), ()
 
 
 def _before_module_load(module: nn.Module, *_: Any) -> None:

@@ -9,8 +9,11 @@ from lowtide import _tensors
 
 _HOOK_TABLES = frozenset(name for name in vars(nn.Module()) if "_hooks" in name)
 
-# What the offloading of accelerate and diffusers sets on an instance.
-_OFFLOAD_ATTRIBUTES = (
+_LARGEST_COPIED_BUFFER = 2**14
+
+# What DDP's forward, and the offloading of accelerate and diffusers, set on an instance.
+_RESTORED_ATTRIBUTES = (
+    "require_forward_param_sync",
     "forward",
     "to",
     "cuda",
@@ -42,22 +45,30 @@ class _Part:
         self.module = module
         self.was_training = module.training
         self._hooks = {name: dict(hooks) for name, hooks in _hook_tables(module)}
-        self._attributes = {n: vars(module)[n] for n in _OFFLOAD_ATTRIBUTES if n in vars(module)}
+        self._attributes = {n: vars(module)[n] for n in _RESTORED_ATTRIBUTES if n in vars(module)}
         self._children = dict(module._modules.items())
         self._parameters = dict(module._parameters.items())
         self._buffers = dict(module._buffers.items())
         weights = list(module.parameters(recurse=False))
-        self._gradients = [(weight, weight.grad) for weight in weights if _is_dense(weight.grad)]
-        tensors = [*weights, *module.buffers(recurse=False), *(g for _, g in self._gradients)]
+        self._was_lazy = any(map(nn.parameter.is_lazy, weights))
+        self._weights = [(w, w.requires_grad, w.grad) for w in weights if _is_dense(w)]
+        tensors = [*weights, *module.buffers(recurse=False), *(g for *_, g in self._weights)]
         self._memory = [(tensor, tensor.data) for tensor in tensors if _is_dense(tensor)]
+        # A forward may write to these, as a quantisation observer does even in eval mode.
+        self._statistics = [
+            (buffer, buffer.detach().clone())
+            for name, buffer in self._buffers.items()
+            if _is_dense(buffer) and name not in module._non_persistent_buffers_set
+            if buffer.is_contiguous() and 0 < buffer.nbytes <= _LARGEST_COPIED_BUFFER
+        ]
 
     def restore(self) -> None:
         module = self.module
-        for name, hooks in _hook_tables(module):
+        for name, hooks in () if self._was_lazy else _hook_tables(module):
             kept = self._hooks.get(name, {})
             hooks.clear()  # in place, since the hooks' handles refer to the table
             hooks.update({n: h for n, h in kept.items() if not getattr(h, "is_spent", False)})
-        for name in _OFFLOAD_ATTRIBUTES:
+        for name in _RESTORED_ATTRIBUTES:
             vars(module).pop(name, None)
         vars(module).update(self._attributes)
         for table, kept in (
@@ -72,8 +83,11 @@ class _Part:
         for tensor, data in self._memory:
             if _tensors.identity_of(tensor) != _tensors.identity_of(data):
                 tensor.data = data
-        for weight, gradient in self._gradients:
-            if _has_moved(gradient, weight.grad):
+        for buffer, values in self._statistics:
+            buffer.data.copy_(values)
+        for weight, requires_grad, gradient in self._weights:
+            weight.requires_grad_(requires_grad)
+            if gradient is None or _has_moved(gradient, weight.grad):
                 weight.grad = gradient
 
 
@@ -84,9 +98,9 @@ def _hook_tables(module: nn.Module) -> Iterator[tuple[str, dict[Any, Any]]]:
 
 
 def _put_back(table: Any, kept: dict[str, Any]) -> None:
+    """Only what was replaced. What was added or removed goes with changes that cannot be seen."""
     if isinstance(table, dict):  # a ScriptModule's is not, and cannot change
-        table.clear()
-        table.update(kept)
+        table.update({name: value for name, value in kept.items() if name in table})
 
 
 def _is_dense(tensor: Tensor | None) -> TypeGuard[Tensor]:

@@ -13,12 +13,15 @@ from lowtide import _core, _displaced, _errors, _tensors, _trees
 from lowtide._ema import EMA
 from lowtide._errors import UsageError
 from lowtide._spill import Spill, disk_folder
+from lowtide._stateful import layers_of
 from lowtide._undoing import uninterrupted
 
 
 def tensors_to_park(items: list[Any], validated: list[nn.Module]) -> list[Tensor]:
     """All that the items hold, but for what a module that is being validated uses too."""
-    parked_modules = {id(item) for item in items if isinstance(item, nn.Module)}
+    parked_modules = {
+        id(layer) for item in items if isinstance(item, nn.Module) for layer in layers_of(item)
+    }
     if any(id(module) in parked_modules for module in validated):
         raise UsageError("a module cannot be validated and parked at once")
     needed: set[int] = set()
@@ -67,14 +70,18 @@ class _Lot:
         self.device = tensors[0].device
         self.size = tensors[0].untyped_storage().nbytes()
         self._is_pinned = tensors[0].is_cpu and tensors[0].is_pinned()
+        self._mark = _displaced.why(tensors[0])
+        self._versions = [tensor._version for tensor in tensors]
         self._layouts = [(t.dtype, t.shape, t.stride(), t.storage_offset()) for t in tensors]
 
     def has_other_users(self) -> bool:
         """Then no memory would come free, and they would be left with a stale copy."""
         storage = self.tensors[0].untyped_storage()
         users = torch._C._storage_Use_Count(storage._cdata) - 1  # less that Python object
+        # Frozen weights may be a mapped file, and would come back as memory that cannot be dropped.
+        is_frozen = any(isinstance(t, nn.Parameter) and not t.requires_grad for t in self.tensors)
         is_borrowed = self.device == _tensors.CPU and (
-            storage.is_shared() or not storage.resizable()
+            storage.is_shared() or (is_frozen and not storage.resizable())
         )
         return users > len(self.tensors) or is_borrowed
 
@@ -96,6 +103,10 @@ class _Lot:
             view = torch.empty(0, dtype=dtype, device=home.device)
             tensor.data = view.set_(home.untyped_storage(), offset, shape, strides)
             vars(tensor).pop("_lowtide_parked", None)
+        _displaced.mark(home, self._mark)
+
+    def has_been_written(self) -> bool:
+        return self._versions != [tensor._version for tensor in self.tensors]
 
     def fetch(self, copy: Tensor) -> None:
         self.move_into(self.new_home().copy_(copy))
@@ -118,6 +129,7 @@ class _Unsaveable:
 
 def park(undo: ExitStack, tensors: list[Tensor], folder: Path | None, *, only_to_cpu: bool) -> None:
     lots = _movable_lots([t for t in tensors if not (only_to_cpu and t.is_cpu)])
+    undo.callback(_warn_of_lost_writes, lots)
     to_disk = [lot for lot in lots if folder is not None or lot.device == _tensors.CPU]
     if to_disk:
         spill = Spill(_unmarked_bytes(to_disk), disk_folder(folder))
@@ -135,19 +147,24 @@ def park(undo: ExitStack, tensors: list[Tensor], folder: Path | None, *, only_to
         _core.trim_heap()
 
 
+def _warn_of_lost_writes(lots: list[_Lot]) -> None:
+    if any(lot.has_been_written() for lot in lots):
+        _errors.warn("a tensor was changed in place while it was parked, which had no effect")
+
+
 def _movable_lots(tensors: list[Tensor]) -> list[_Lot]:
     by_storage = defaultdict(list)
     for tensor in tensors:
         is_plain = not (_tensors.odd_kind(tensor) or tensor.is_conj() or tensor.is_neg())
         # A scalar, such as a step count, is not worth a trip.
-        if is_plain and not tensor.is_meta and tensor.numel() > 1:
+        if is_plain and not (tensor.is_meta or tensor.is_inference()) and tensor.numel() > 1:
             by_storage[tensor.untyped_storage()._cdata].append(tensor)
     lots = [_Lot(sharing) for sharing in by_storage.values()]
     lots = [lot for lot in lots if _displaced.why(lot.tensors[0]) != _displaced.PARKED]
     if stuck := sum(lot.size for lot in lots if lot.has_other_users()):
         _errors.warn(
             f"{_core.format_size(stuck)} cannot be parked, since something else holds the same "
-            "memory: a kept state_dict(), a view, NumPy, a mapped file or another process"
+            "memory: a kept state_dict(), a view, an outer validation, a mapped file or a worker"
         )
     return [lot for lot in lots if not lot.has_other_users()]
 

@@ -2,7 +2,8 @@
 
 import io
 import pickle
-from collections import OrderedDict, defaultdict
+import sys
+from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +16,7 @@ from lowtide._errors import UnsupportedError
 from lowtide._values import Concat, Deferred, Value
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Blob:
     """What becomes one storage of the file."""
 
@@ -55,7 +56,7 @@ def _first_unpicklable(state: Any) -> str:
     return "the state"
 
 
-@dataclass
+@dataclass(slots=True)
 class _Window:
     """The part of a storage that one tensor reaches, in bytes."""
 
@@ -131,6 +132,7 @@ class _Pickler(pickle.Pickler):
         self._shared = shared
         self._dtype = dtype
         self._own: dict[Hashable, Blob] = {}
+        self._layouts: dict[Any, Any] = {}  # the pickle writes and remembers each tuple once
         self._numbers: dict[Blob, int] = {}
         self.windows: dict[Hashable, _Window] = {}
 
@@ -199,13 +201,13 @@ class _Pickler(pickle.Pickler):
         if storage_class is not torch.UntypedStorage:
             length //= self._written(value.dtype).itemsize
         device = value.value.device if isinstance(value.value, Tensor) else _tensors.CPU
-        return "storage", storage_class, str(number), str(device), length
+        return "storage", storage_class, str(number), sys.intern(str(device)), length
 
     def _rebuilding(
         self, blob: Blob, offset: int, shape: torch.Size, strides: tuple[int, ...], grad: bool
     ) -> tuple[Any, tuple[Any, ...]]:
-        no_hooks: OrderedDict[int, Any] = OrderedDict()
-        arguments = blob, offset, tuple(shape), strides, grad, no_hooks
+        layout = tuple(shape), strides
+        arguments = blob, offset, *self._layouts.setdefault(layout, layout), grad, None  # no hooks
         dtype = self._written(blob.dtype)
         if _storage_class(dtype) is torch.UntypedStorage:
             return torch._utils._rebuild_tensor_v3, (*arguments, dtype)

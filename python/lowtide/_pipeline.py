@@ -4,10 +4,12 @@ import functools
 import inspect
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch import nn
+from torch.utils._pytree import tree_map_only
 
 from lowtide import _core, _tensors
 from lowtide._arguments import StrPath, check_floating
@@ -107,7 +109,27 @@ def _call_under_autocast(pipe: Any, device_type: str, dtype: torch.dtype) -> Non
     @functools.wraps(base.__call__)
     def call(self: Any, *arguments: Any, **options: Any) -> Any:
         # With its cache, autocast would keep a cast copy of every trainable weight.
-        with torch.autocast(device_type, dtype, cache_enabled=False):
+        with torch.autocast(device_type, dtype, cache_enabled=False), ExitStack() as hooks:
+            vae = getattr(self, "vae", None)
+            if dtype is torch.float16 and vae is not None and _dtypes_of([vae]) == {torch.float32}:
+                _keep_in_fp32(hooks, vae, device_type)
             return base.__call__(self, *arguments, **options)
 
     pipe.__class__ = type(base.__name__, (base,), {"__call__": call, "__module__": base.__module__})
+
+
+def _keep_in_fp32(hooks: ExitStack, vae: nn.Module, device_type: str) -> None:
+    """Trainers keep a VAE in fp32 because it overflows in fp16."""
+
+    def before(part: nn.Module, arguments: Any) -> Any:
+        torch.set_autocast_enabled(device_type, False)
+        return tree_map_only(
+            torch.Tensor, lambda t: t.float() if t.dtype is torch.half else t, arguments
+        )
+
+    def after(*_: Any) -> None:
+        torch.set_autocast_enabled(device_type, True)
+
+    for part in vae.children():
+        hooks.enter_context(part.register_forward_pre_hook(before))
+        hooks.enter_context(part.register_forward_hook(after, always_call=True))

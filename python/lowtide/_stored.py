@@ -17,7 +17,7 @@ class File:
     path: Path
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Entry:
     """A tensor of a safetensors file, or a record of a torch file."""
 
@@ -31,7 +31,7 @@ class Entry:
         return self.file.files.contents(self.file.number, self.number)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Stored:
     """A strided view of an entry."""
 
@@ -41,7 +41,7 @@ class Stored:
     strides: tuple[int, ...]
     offset: int = 0
     location: str = "cpu"  # the device that it was saved from
-    # From a torch file: a meta tensor with its class, flags and attributes.
+    # If it has a class, flags or attributes of its own: a meta tensor with those.
     template: torch.Tensor | None = None
 
     @classmethod

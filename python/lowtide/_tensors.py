@@ -84,8 +84,9 @@ def identity_of(tensor: Tensor) -> Hashable:
     """Equal for tensors that are the same view of the same memory, while they live."""
     if has_opaque_storage(tensor) and tensor.untyped_storage().nbytes() == 0:
         return id(tensor)
-    place = tensor.untyped_storage()._cdata, tensor.storage_offset()
-    return place, tensor.dtype, tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg()
+    # Flat and small, since a large model's state has ten thousand of these.
+    place = tensor.untyped_storage()._cdata, tensor.storage_offset(), tensor.dtype
+    return *place, tensor.is_conj(), tensor.is_neg(), *tensor.shape, *tensor.stride()
 
 
 def span_of(shape: Sequence[int], strides: Sequence[int]) -> int:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,6 +11,8 @@ from torch import Tensor
 from lowtide import _core, _tensors
 from lowtide._errors import CorruptError, some_of
 from lowtide._stored import Entry, File, Stored
+
+_MOST_REQUESTS = 1024  # at a time, since each takes memory
 
 
 class Transfers:
@@ -50,7 +53,8 @@ class Transfers:
     def run(self) -> list[Entry]:
         """Returns the entries that turned out to be damaged."""
         self._ticker.expect(sum(entry.size for entry in self._entries))
-        direct = defaultdict(list)
+        _core.trim_heap()  # what unpickling has freed makes room for the buffers
+        direct: dict[File, list[Any]] = defaultdict(list)
         with torch.inference_mode():  # which may write to tensors made in it or out of it
             for source, target in sorted(self._by_target.values(), key=_place_in_file):
                 torch.autograd.graph.increment_version(target)
@@ -60,7 +64,10 @@ class Transfers:
                     for part, values in _tensors.slices(target, source):
                         part.copy_(values)
                 elif (request := _direct_request(source, target)) is not None:
-                    direct[source.entry.file].append(request)
+                    batch = direct[file := source.entry.file]
+                    batch.append(request)
+                    if len(batch) == _MOST_REQUESTS:
+                        file.files.read(file.number, direct.pop(file))
                 else:
                     self._copy_slices(source, target)
         for file, requests in direct.items():

@@ -76,7 +76,7 @@ def read_torch_file(
         if (source := waiting.get(leaf.untyped_storage()._cdata)) is None:
             return leaf  # it was saved as a meta tensor
         layout = tuple(leaf.shape), leaf.stride(), leaf.storage_offset()
-        stored = Stored(source[0], leaf.dtype, *layout, location=source[1], template=leaf)
+        stored = Stored(source[0], leaf.dtype, *layout, source[1], None if _is_bare(leaf) else leaf)
         stored.check_bounds()
         return stored
 
@@ -87,6 +87,11 @@ def read_torch_file(
     storages.update(_read_storages({key: record_of(key) for key in early}, ticker, device))
     with _explaining_errors(path, weights_only=weights_only):
         return _trees.mapped(unpickled(data, storage_for, weights_only=weights_only), as_stored)
+
+
+def _is_bare(tensor: torch.Tensor) -> bool:
+    has_flags = tensor.requires_grad or tensor.is_conj() or tensor.is_neg()
+    return type(tensor) is torch.Tensor and not has_flags
 
 
 def _read_storages(

@@ -59,6 +59,9 @@ def validation(
             for module in live:
                 _take_in(undo, module)
             undo.callback(_open_block.reset, _open_block.set(undo))
+            for given in modules:
+                if not isinstance(given, nn.Module):
+                    join_open_block(given.components.get("scheduler"))
             undo.enter_context(torch.no_grad())
             # Its cache would hold a cast copy of each weight, and stale ones around a swap.
             undo.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())

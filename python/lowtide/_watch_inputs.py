@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from lowtide import _errors, _phase, _tensors
+from lowtide._stateful import layers_of
 
 _CALLS_PER_PHASE = 8
 _SCALE_FACTOR = 3  # the extremes of two batches of the same data differ by less
@@ -31,6 +32,11 @@ class _Range(NamedTuple):
     def scale(self) -> float:
         return max(-self.low, self.high)
 
+    @property
+    def is_sound(self) -> bool:
+        """Finite, or an attention mask of zeros and minus infinity."""
+        return math.isfinite(self.high) and (math.isfinite(self.low) or self.high == 0)
+
     def exceeds(self, other: "_Range") -> bool:
         is_newly_negative = self.low < -self.scale / 4 and other.low >= -other.scale / 50
         return is_newly_negative or self.scale > _SCALE_FACTOR * other.scale
@@ -44,7 +50,11 @@ def watch_inputs(module: nn.Module) -> None:
     output inside it is not finite. It looks at the first few calls of each phase only."""
     if not isinstance(module, nn.Module):
         raise TypeError(f"watch_inputs takes a module, not a {type(module).__name__}")
-    _Watch(module)
+    if isinstance(root := layers_of(module)[-1], torch.jit.ScriptModule):
+        raise _errors.UnsupportedError(
+            "watch_inputs cannot watch TorchScript, which takes no hooks"
+        )
+    _Watch(root)
 
 
 class _Watch:
@@ -57,13 +67,15 @@ class _Watch:
         self._warned: set[str] = set()
         self._in_call: list[Any] = []
         # The children too: `vae.encode` calls `vae.encoder` without calling `vae`.
-        self._hooks = []
+        self._name = type(root).__name__
+        self._hooks = {}
         for name, part in [("", root), *root.named_children()]:
-            hook = partial(self._before, f"{type(root).__name__}.{name}".rstrip("."))
-            self._hooks.append((hook, part.register_forward_pre_hook(hook, with_kwargs=True)))
+            if not isinstance(part, torch.jit.ScriptModule):
+                hook = partial(self._before, path := f"{self._name}.{name}".rstrip("."))
+                self._hooks[path] = hook, part.register_forward_pre_hook(hook, with_kwargs=True)
 
     def _before(self, name: str, module: nn.Module, arguments: Any, options: Any) -> None:
-        if self._in_call or torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() or self._in_call:
             return
         self._has_trained |= module.training
         has_left_training = self._has_trained and not self._root.training
@@ -75,8 +87,10 @@ class _Watch:
         for argument, value in {**dict(zip(names, arguments, strict=False)), **options}.items():
             self._note(f"{argument!r} of {name}", value, is_validation)
         for path, part in module.named_modules(prefix=name):
-            self._in_call.append(part.register_forward_hook(partial(self._check_finite, path)))
-        self._in_call.append(module.register_forward_hook(self._after, always_call=True))
+            if "._orig_mod" not in path and not isinstance(part, torch.jit.ScriptModule):
+                self._in_call.append(part.register_forward_hook(partial(self._check_finite, path)))
+        after = partial(self._after, name)
+        self._in_call.append(module.register_forward_hook(after, always_call=True))
 
     def _note(self, what: str, value: Any, is_validation: bool) -> None:
         seen = _range_of(value)
@@ -98,17 +112,17 @@ class _Watch:
             self._warn_once("inputs", heading + "".join(lines))
 
     def _check_finite(self, path: str, module: nn.Module, arguments: Any, output: Any) -> None:
-        spans = filter(None, map(_range_of, tree_leaves(output)))
-        if not all(math.isfinite(end) for span in spans for end in span):
+        spans = () if torch.compiler.is_compiling() else map(_range_of, tree_leaves(output))
+        if any(span is not None and not span.is_sound for span in spans):
             kind = type(module).__name__
             self._warn_once("finite", f"{path} ({kind}) is the first whose output is not finite")
 
-    def _after(self, *_: Any) -> None:
+    def _after(self, name: str, *_: Any) -> None:
         while self._in_call:
             self._in_call.pop().remove()
-        finished = {side for (_, side), calls in self._calls.items() if calls >= _CALLS_PER_PHASE}
-        if finished == {False, True}:
-            for hook, handle in self._hooks:
+        if min(self._calls[name, False], self._calls[name, True]) >= _CALLS_PER_PHASE:
+            for path in list(self._hooks) if name == self._name else [name]:
+                hook, handle = self._hooks.pop(path)
                 vars(hook)["is_spent"] = True  # so that a validation does not put it back
                 handle.remove()
 
@@ -120,6 +134,8 @@ class _Watch:
 
 def _range_of(value: Any) -> _Range | None:
     if not isinstance(value, Tensor) or _tensors.odd_kind(value) or value.is_meta:
+        return None
+    if torch._C._functorch.is_functorch_wrapped_tensor(value):
         return None
     if not value.is_floating_point() or value.itemsize < 2 or value.numel() == 0:
         return None

@@ -24,6 +24,7 @@ Entries = Mapping[str, Item | bytes]
 
 
 def torch_records(pickled: Pickled) -> Entries:
+    _core.trim_heap()  # what pickling has freed makes room for the buffers
     # No `.format_version`: it would promise torch's own padding, to the byte.
     records: dict[str, Item | bytes] = {"data.pkl": pickled.data, "byteorder": b"little"}
     for number, (value, dtype) in enumerate(pickled.storages):

@@ -2,7 +2,7 @@
 
 #include <nanobind/nanobind.h>
 
-#include <string_view>
+#include <string>
 
 /// `lowtide._core`. Tensors cross as addresses, so the extension needs no libtorch. Python keeps
 /// them alive for the length of a call, and no call leaves a thread that still touches them.
@@ -17,6 +17,6 @@ void bind_saving(nb::module_& module);
 void bind_loading(nb::module_& module);
 
 /// A message may quote a path or a name that is not UTF-8.
-nb::str decoded(std::string_view text);
+nb::str decoded(const std::string& text);
 
 }  // namespace lowtide::bindings

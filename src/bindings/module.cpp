@@ -36,7 +36,7 @@ void trim_heap() {
 #endif
 }
 
-void bind_ticker(nb::module_& module) {
+void bind_ticker(const nb::module_& module) {
   nb::class_<Ticker>(module, "Ticker")
       .def("__init__",
            [](Ticker* self, const nb::callable& listener) {
@@ -52,9 +52,9 @@ void bind_ticker(nb::module_& module) {
 
 }  // namespace
 
-nb::str decoded(std::string_view text) {
+nb::str decoded(const std::string& text) {
   return nb::steal<nb::str>(
-      PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+      PyUnicode_DecodeUTF8(text.c_str(), std::ssize(text), "backslashreplace"));
 }
 
 }  // namespace lowtide::bindings

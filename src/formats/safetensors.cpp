@@ -191,7 +191,13 @@ void check_layout(const Archive& archive, Bytes data_start) {
 }  // namespace
 
 void sort_for_safetensors(std::span<Entry> tensors) {
-  std::ranges::stable_sort(tensors, std::greater{}, bits_of);
+  std::multimap<int, Entry, std::greater<>> by_width;  // equals keep their order
+  for (Entry& tensor : tensors) {
+    const int bits = bits_of(tensor);
+    by_width.emplace(bits, std::move(tensor));
+  }
+  auto place = tensors.begin();
+  for (auto& [bits, tensor] : by_width) *place++ = std::move(tensor);
 }
 
 std::unique_ptr<Framing> frame_safetensors(std::vector<Entry> tensors, Metadata metadata) {

@@ -14,7 +14,7 @@ constexpr int deepest_index = 64;
 bool stays_inside(const std::string& shard) {
   const fs::path path = shard;
   return !shard.empty() && shard.find('\0') == std::string::npos && path.is_relative() &&
-         std::find(path.begin(), path.end(), "..") == path.end();
+         ('/' + shard + '/').find("/../") == std::string::npos;
 }
 
 }  // namespace
@@ -64,7 +64,7 @@ bool is_shard_index(const fs::path& path) {
 }
 
 fs::path home_of_index(const fs::path& path) {
-  fs::path target = follow_links(path);
+  const fs::path target = follow_links(path);
   return is_shard_index(target) ? target : path;
 }
 

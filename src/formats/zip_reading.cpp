@@ -101,7 +101,7 @@ std::vector<Listed> list_records(const InputFile& file, const Directory& directo
   if (!rest.empty() || records.empty() || std::ssize(records) != directory.count) {
     throw_damaged(file.path(), "its directory is garbled");
   }
-  std::ranges::stable_sort(records, {}, &Listed::header_offset);
+  std::ranges::sort(records, {}, &Listed::header_offset);
   return records;
 }
 

@@ -27,7 +27,8 @@ bool is_in_memory(const fs::path& folder) {
   if (::statfs(folder.c_str(), &system) != 0 || ::stat(folder.c_str(), &status) != 0) {
     throw SystemError("cannot look at", folder, errno);
   }
-  if (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC) return true;
+  if (std::cmp_equal(system.f_type, TMPFS_MAGIC) || std::cmp_equal(system.f_type, RAMFS_MAGIC))
+    return true;
   std::error_code has_no_block_device;
   const auto link = fmt::format("/sys/dev/block/{}:{}", major(status.st_dev), minor(status.st_dev));
   const std::string device = fs::read_symlink(link, has_no_block_device).filename();

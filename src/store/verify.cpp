@@ -33,7 +33,10 @@ class Verifier {
 
   void check(const fs::path& path) {
     std::error_code reported_on_opening;
-    if (!fs::is_directory(path, reported_on_opening)) return check_file(path);
+    if (!fs::is_directory(path, reported_on_opening)) {
+      check_file(path);
+      return;
+    }
     for (std::vector<fs::path> folders{path}; !folders.empty();) {
       const fs::path folder = folders.back();
       folders.pop_back();
@@ -47,7 +50,9 @@ class Verifier {
   void check_folder(const fs::path& folder, std::vector<fs::path>& subfolders) {
     std::vector<std::string> names = names_in(folder);
     std::erase_if(names, [](const std::string& name) { return name.starts_with('.'); });
-    std::ranges::stable_partition(names, [](const auto& name) { return is_shard_index(name); });
+    // Indexes first, so that their shards are known.
+    std::ranges::sort(names, {},
+                      [](const auto& name) { return std::pair(!is_shard_index(name), name); });
     for (const std::string& name : names) {
       const fs::path path = folder / name;
       std::error_code reported_on_opening;
@@ -61,8 +66,11 @@ class Verifier {
 
   void check_file(const fs::path& path) {
     reporting_errors([&] {
-      if (is_shard_index(path)) return check_index(path);
-      tell(verify_archive(open_archive(path, Scrutiny::verifying), ticker_));
+      if (is_shard_index(path)) {
+        check_index(path);
+      } else {
+        tell(verify_archive(open_archive(path, Scrutiny::verifying), ticker_));
+      }
     });
   }
 

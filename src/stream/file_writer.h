@@ -32,7 +32,7 @@ class FileWriter {
   void finish(std::string_view head = {});
 
  private:
-  static constexpr std::size_t lane_count = 8;
+  static constexpr std::size_t lane_count = 4;
 
   [[nodiscard]] std::size_t lane() const;
   void wait_for(std::future<void>& write);

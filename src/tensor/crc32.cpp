@@ -66,15 +66,14 @@ constexpr std::size_t fold_size = 4 * lane_size;
 
 /// Carry-less multiplication moves each lane on to the next 64 bytes, where it is added in. That
 /// leaves 64 bytes with the same remainder as the whole. `data` is a multiple of 64 bytes, and so
-/// is the address of `copy`, if there is one.
+/// is the address `to`, if it copies.
 template <bool copies>
 LOWTIDE_AVX2 Crc divide_by_folding(Crc remainder, std::span<const std::byte> data,
-                                   std::byte* copy = nullptr) {
+                                   [[maybe_unused]] __m128i* to = nullptr) {
   constexpr auto low = static_cast<std::int64_t>(x_to_the((8 * fold_size) + 32)) * 2;
   constexpr auto high = static_cast<std::int64_t>(x_to_the((8 * fold_size) - 32)) * 2;
   const __m128i factors = _mm_set_epi64x(high, low);
   const auto* from = reinterpret_cast<const __m128i*>(data.data());
-  auto* to = reinterpret_cast<__m128i*>(copy);
 
   struct Lane {
     __m128i bits;
@@ -123,7 +122,8 @@ Crc copy_with_crc32(std::span<const std::byte> data, std::byte* target, Crc befo
   if (isa == Isa::avx2 && data.size() >= 2 * fold_size) {
     copy_plainly(-reinterpret_cast<std::uintptr_t>(target) % fold_size);
     const std::size_t whole = data.size() / fold_size * fold_size;
-    before = ~divide_by_folding<true>(~before, data.first(whole), target);
+    before =
+        ~divide_by_folding<true>(~before, data.first(whole), reinterpret_cast<__m128i*>(target));
     data = data.subspan(whole);
     target += whole;
   }

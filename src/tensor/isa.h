@@ -15,8 +15,8 @@ enum class Isa : std::uint8_t { portable, avx2 };
 inline Isa best_isa() {
 #ifdef __x86_64__
   // Every processor with these has F16C too, which older compilers cannot ask about.
-  if (__builtin_cpu_supports("avx2") != 0 && __builtin_cpu_supports("fma") != 0 &&
-      __builtin_cpu_supports("pclmul") != 0) {
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+      __builtin_cpu_supports("pclmul")) {
     return Isa::avx2;
   }
 #endif

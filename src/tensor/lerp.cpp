@@ -13,7 +13,7 @@
 namespace lowtide {
 namespace {
 
-constexpr std::int64_t share_length = 1 << 18;  // what a thread takes at a time
+constexpr std::int64_t share_length = 256 * KiB;  // what a thread takes at a time
 constexpr std::int64_t tile_length = 4096;
 
 /// The constants of Chris Wellons's lowbias32 hash.

@@ -75,14 +75,14 @@ ssize_t transfer(const char* function, int fd, Data* data, size_t size, off_t of
 }
 
 /// As on a file system without direct I/O.
-bool is_refused(long flags) {
+bool is_refused(unsigned long flags) {
   static const bool refuses_direct = std::getenv("REFUSE_DIRECT") != nullptr;
-  return refuses_direct && (flags & O_DIRECT) != 0;
+  return refuses_direct && (flags & unsigned{O_DIRECT}) != 0;
 }
 
 }  // namespace
 
-// NOLINTBEGIN(misc-use-internal-linkage): libc's signatures
+// NOLINTBEGIN(misc-use-internal-linkage, readability-inconsistent-declaration-parameter-name)
 extern "C" {
 
 void faults_arm(long first, long last, int fault, const char* only) {
@@ -96,10 +96,10 @@ const char* faults_disarm() {
   return plan().log.c_str();
 }
 
-int open(const char* path, int flags, mode_t mode) {
+int open(const char* path, unsigned flags, mode_t mode) {
   return call_with(is_refused(flags) ? EINVAL : fault_for("open"), "open", path, flags, mode);
 }
-int fcntl(int fd, int command, long value) {
+int fcntl(int fd, int command, unsigned long value) {
   const int fault = command == F_SETFL && is_refused(value) ? EINVAL : fault_for("fcntl");
   return call_with(fault, "fcntl", fd, command, value);
 }
@@ -161,4 +161,4 @@ void* readdir(void* listing) {
   return call<void*>("readdir", listing);
 }
 }
-// NOLINTEND(misc-use-internal-linkage)
+// NOLINTEND(misc-use-internal-linkage, readability-inconsistent-declaration-parameter-name)
