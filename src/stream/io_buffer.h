@@ -10,9 +10,8 @@ namespace lowtide {
 /// Direct I/O needs addresses, offsets and lengths that are multiples of the device's block.
 inline constexpr Bytes io_alignment = 4 * KiB;
 
-/// What one system call moves. Writes gain from being long, and reads from being many.
+/// What one system call moves.
 inline constexpr Bytes chunk_size = 2 * MiB;
-inline constexpr Bytes read_size = MiB;
 
 /// What is copied and checksummed in one go, while it is still in the processor's cache.
 inline constexpr Bytes cached_step = 128 * KiB;

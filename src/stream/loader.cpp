@@ -15,7 +15,7 @@ struct Slice {
   Crc crc = 0;
 
   [[nodiscard]] Bytes end() const { return offset + size; }
-  [[nodiscard]] Bytes chunk() const { return offset / read_size; }
+  [[nodiscard]] Bytes chunk() const { return offset / chunk_size; }
 };
 
 /// In the file's order.
@@ -24,7 +24,7 @@ std::vector<Slice> slice_up(std::span<const Transfer> transfers) {
   for (const Transfer& transfer : transfers) {
     const Bytes end = transfer.offset + transfer.size;
     for (Bytes offset = transfer.offset; offset < end; offset = slices.back().end()) {
-      const Bytes reach = round_up(read_size - (offset % read_size), transfer.stored.size);
+      const Bytes reach = round_up(chunk_size - (offset % chunk_size), transfer.stored.size);
       slices.push_back({&transfer, offset, std::min(reach, end - offset)});
     }
   }

@@ -30,7 +30,7 @@ class Loader {
 
  private:
   static constexpr Bytes lane_count = 8;
-  static constexpr Bytes lane_size = read_size + io_alignment;  // an element may straddle the end
+  static constexpr Bytes lane_size = chunk_size + io_alignment;  // an element may straddle the end
 
   Ticker& ticker_;
   IoBuffer buffer_{lane_count * lane_size};
