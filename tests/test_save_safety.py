@@ -102,6 +102,7 @@ def test_long_work_shows_a_bar_on_a_terminal_only(start):
     screen, terminal = pty.openpty()
     shown, piped = start(*python(code), stderr=terminal), start(*python(code))
     assert (shown.wait(), piped.wait(), piped.stderr.read()) == (0, 0, "")
+    os.set_blocking(screen, False)
     assert b"saving x.safetensors" in os.read(screen, 9999)
     os.close(screen)
     os.close(terminal)

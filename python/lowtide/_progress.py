@@ -1,6 +1,7 @@
 """The progress bar of long work."""
 
 import contextlib
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -27,8 +28,10 @@ class Bar:
         elif time.monotonic() - self._started >= _QUIET_SECONDS and _on_a_terminal():
             from tqdm import tqdm
 
-            units: dict[str, Any] = {"unit": "B", "unit_scale": True, "unit_divisor": 1024}
-            self._bar = tqdm(desc=self._label, initial=done, total=total, leave=False, **units)
+            options: dict[str, Any] = {"unit": "B", "unit_scale": True, "unit_divisor": 1024}
+            if 0 in os.get_terminal_size(sys.stderr.fileno()):  # where tqdm would show nothing
+                options |= {"ncols": 80, "nrows": 24}
+            self._bar = tqdm(desc=self._label, initial=done, total=total, leave=False, **options)
 
     def close(self) -> None:
         if self._bar is not None:
@@ -44,6 +47,6 @@ def ticking(label: str) -> Iterator[_core.Ticker]:
 
 def _on_a_terminal() -> bool:
     try:
-        return sys.stderr.isatty()
-    except (AttributeError, ValueError):  # replaced by a logger, or closed
+        return os.isatty(sys.stderr.fileno())
+    except (AttributeError, OSError, ValueError):  # replaced by a logger, or closed
         return False
