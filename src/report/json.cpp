@@ -74,8 +74,8 @@ Json describe(const Finding& finding) {
           {"bytes_per_epoch", or_null(finding.bytes_per_epoch)},
           {"bytes_per_second", or_null(finding.bytes_per_second)},
           {"seconds_to_limit", finding.time_to_limit ? seconds(*finding.time_to_limit) : Json()},
-          {"rank", nullptr},
-          {"holder", nullptr},
+          {"rank", or_null(finding.rank)},
+          {"holder", or_null(finding.holder)},
           {"summary", finding.summary},
           {"evidence", finding.evidence},
           {"remedy", finding.remedy}};
