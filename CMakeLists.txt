@@ -27,7 +27,7 @@ endif()
 
 # Each folder of src/ is a library, and uses only the layers named after it.
 function(add_layer name)
-  file(GLOB sources CONFIGURE_DEPENDS src/${name}/*.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${name}/*.cpp)
   add_library(lowtide_${name} STATIC ${sources})
   target_include_directories(lowtide_${name} PUBLIC src)
   list(TRANSFORM ARGN PREPEND lowtide_)
@@ -54,7 +54,7 @@ target_link_libraries(lowtide_recording PRIVATE nlohmann_json::nlohmann_json Thr
 target_link_libraries(lowtide_report PRIVATE nlohmann_json::nlohmann_json)
 
 set(probe_folder ${PROJECT_SOURCE_DIR}/python/lowtide/probe)
-file(GLOB probe_sources CONFIGURE_DEPENDS ${probe_folder}/*.py)
+file(GLOB_RECURSE probe_sources CONFIGURE_DEPENDS ${probe_folder}/*.py)
 add_custom_command(
   OUTPUT probe_files.cpp
   COMMAND ${CMAKE_COMMAND} -DFOLDER=${probe_folder} -DOUTPUT=probe_files.cpp

@@ -1,5 +1,5 @@
 # Writes OUTPUT, a C++ source that holds the Python files in FOLDER, laid out as the job imports them.
-file(GLOB names RELATIVE ${FOLDER} ${FOLDER}/*.py)
+file(GLOB_RECURSE names RELATIVE ${FOLDER} ${FOLDER}/*.py)
 set(entries "")
 foreach(name IN LISTS names)
   file(READ ${FOLDER}/${name} text)

@@ -32,7 +32,10 @@ void Account::add(const Record& record) {
                  [&](const Sample& sample) { add_sample(sample); },
                  [&](const ProcessSample& process) { add_process(process); },
                  [&](const GpuSample& gpu) { gpus[gpu.uuid] = gpu; },
-                 [](const ProbeMessage&) {},  // samples carry what these add up to
+                 [&](const ProbeMessage& message) {  // samples carry what else these add up to
+                   if (message.gpu_oom && !gpu_oom) gpu_oom = message;
+                 },
+                 [&](const Census& census) { censuses.add(census); },
                  [&](const Ending& end) { ending = end; },
              },
              record);
@@ -44,6 +47,11 @@ Seconds Account::duration() const {
 
 std::int64_t Account::count_of(const std::string& phase) const {
   return counts && counts->contains(phase) ? counts->at(phase) : 0;
+}
+
+bool Account::is_short_of_memory() const {
+  return ending.outcome == Outcome::over_limit || gpu_oom ||
+         (peak && limit && peak->bytes >= limit->bytes / 10 * 9);
 }
 
 std::span<const Row> Account::epochs() const {
@@ -63,6 +71,7 @@ void Account::add_sample(const Sample& sample) {
   swap_peak = greater(swap_peak, sample.swap);
   file_peak = greater(file_peak, sample.file);
   last = sample;
+  highs.add(sample, start_up_end);
   Row row = Row::of(sample);
   if (row.complete) by_epoch.add(static_cast<double>(row.epoch), row);
   row.peak = sample.peak;

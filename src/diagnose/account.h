@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "diagnose/censuses.h"
+#include "diagnose/highs.h"
 #include "diagnose/row.h"
 #include "diagnose/series.h"
 #include "recording/records.h"
@@ -28,6 +30,9 @@ struct Account {
   [[nodiscard]] Seconds duration() const;
   [[nodiscard]] std::int64_t count_of(const std::string& phase) const;
 
+  /// Whether the job has run out of memory, or come within a tenth of it.
+  [[nodiscard]] bool is_short_of_memory() const;
+
   /// A row for each epoch that had a step, in order.
   [[nodiscard]] std::span<const Row> epochs() const;
 
@@ -45,6 +50,9 @@ struct Account {
   std::optional<Sample> last;                // while the job still had memory
   std::map<pid_t, ProcessSample> processes;  // the latest figures of the live and the largest
   std::map<std::string, GpuSample> gpus;
+  std::optional<ProbeMessage> gpu_oom;  // the first that told of one
+  Censuses censuses;
+  Highs highs;
 
   Series by_epoch{1};
   Series by_time{0.25};

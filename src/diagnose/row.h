@@ -21,7 +21,13 @@ struct Row {
             .swap = sample.swap,
             .page_cache = sample.page_cache,
             .heap_used = sample.heap_used,
-            .gpu = sample.gpu};
+            .heap_free = sample.heap_free,
+            .gpu = sample.gpu,
+            .gpu_allocated = sample.gpu_allocated,
+            .copied = sample.copied,
+            .descriptors = sample.descriptors,
+            .worker_count = sample.worker_count.value_or(0),
+            .steps = sample.steps.value_or(0)};
   }
 
   Seconds time = 0;
@@ -35,7 +41,13 @@ struct Row {
   std::optional<Bytes> swap;
   std::optional<Bytes> page_cache;
   std::optional<Bytes> heap_used;
+  std::optional<Bytes> heap_free;
   std::optional<Bytes> gpu;
+  std::optional<Bytes> gpu_allocated;
+  std::optional<Bytes> copied;
+  std::optional<std::int64_t> descriptors;
+  std::int64_t worker_count = 0;
+  std::int64_t steps = 0;
 };
 
 }  // namespace lowtide

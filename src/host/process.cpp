@@ -56,6 +56,11 @@ std::optional<Status> read_status(const fs::path& root, pid_t pid) {
   return status;
 }
 
+std::optional<Bytes> read_transferred(const fs::path& root, pid_t pid) {
+  const auto text = read_file(process_folder(root, pid) / "io").value_or("");
+  return plus(keyed_number(text, "rchar:"), keyed_number(text, "wchar:"));
+}
+
 std::vector<std::string> read_command(const fs::path& root, pid_t pid) {
   return read_strings(process_folder(root, pid) / "cmdline");
 }

@@ -37,6 +37,7 @@ fs::path process_folder(const fs::path& root, pid_t pid);
 /// Each gives nothing once the process is gone.
 std::optional<Identity> read_identity(const fs::path& root, pid_t pid);
 std::optional<Status> read_status(const fs::path& root, pid_t pid);
+std::optional<Bytes> read_transferred(const fs::path& root, pid_t pid);  // read and written
 std::vector<std::string> read_command(const fs::path& root, pid_t pid);
 std::vector<std::string> read_environment(const fs::path& root, pid_t pid);
 

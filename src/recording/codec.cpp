@@ -23,10 +23,13 @@ concept Structure = requires(T& value) { schema::fields(value, [](const char*, a
 template <typename T>
 Json as_json(const T& value);
 
-Json with_fields(const Structure auto& value, Json object) {
+template <Structure T>
+Json with_fields(const T& value, Json object) {
+  constexpr bool is_sparse = std::same_as<T, Holder>;  // most of its figures are zero
   schema::fields(value, [&](const char* key, const auto& field) {
     Json json = as_json(field);
-    if (!json.empty() && json != false) object[key] = std::move(json);
+    const bool says_nothing = json.empty() || json == false || (is_sparse && json == 0);
+    if (!says_nothing) object[key] = std::move(json);
   });
   return object;
 }
@@ -39,6 +42,10 @@ Json as_json(const T& value) {
     return name_of(value);
   } else if constexpr (std::is_floating_point_v<T>) {
     return std::round(value * 1000) / 1000;
+  } else if constexpr (std::same_as<T, std::vector<Holder>>) {
+    Json list = Json::array();
+    for (const auto& item : value) list.push_back(as_json(item));
+    return list;
   } else if constexpr (Structure<T>) {
     return with_fields(value, Json::object());
   } else {
@@ -71,6 +78,10 @@ void read_json(const Json& json, T& value) {
     for (const auto& [name, count] : json.get_ref<const Json::object_t&>()) {
       read_json(count, value[name]);
     }
+  } else if constexpr (std::same_as<T, std::vector<Holder>>) {
+    const auto& items = json.get_ref<const Json::array_t&>();
+    if (items.size() > most_holders) throw Error("it has too many holders");
+    for (const auto& item : items) read_json(item, value.emplace_back());
   } else if constexpr (Structure<T>) {
     const auto& object = json.get_ref<const Json::object_t&>();
     schema::fields(value, [&](std::string_view key, auto& field) {

@@ -60,6 +60,11 @@ void Recorder::offer_detail(const Record& record, Seconds now) {
   if (details_.allows(burst / 2, now)) details_.spend(emit(record), now);
 }
 
+void Recorder::offer_census(const Census& census) {
+  const double kept_for_trainers = census.role == Role::worker ? burst / 4 : 0;
+  if (censuses_.allows(kept_for_trainers, census.time)) censuses_.spend(emit(census), census.time);
+}
+
 double Recorder::emit(const Record& record) {
   const auto line = encode(record);
   sink_(record, line);

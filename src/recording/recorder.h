@@ -35,6 +35,9 @@ class Recorder {
   /// Keeps a single process's start, end or message, unless that would crowd out snapshots.
   void offer_detail(const Record& record, Seconds now);
 
+  /// Keeps a census, unless there have been far more than a diagnosis needs.
+  void offer_census(const Census& census);
+
  private:
   double emit(const Record& record);
   [[nodiscard]] bool is_wanted(const Sample& sample, Reason reason) const;
@@ -43,7 +46,8 @@ class Recorder {
 
   Sink sink_;
   Budget extra_samples_{20, burst};  // bytes a second
-  Budget details_{20, burst};
+  Budget details_{14, burst};
+  Budget censuses_{2, burst / 2};
   std::optional<Sample> written_;
   std::optional<Sample> dropped_;
   std::optional<Counts> counts_;

@@ -11,6 +11,7 @@
 
 #include "base/memory_split.h"
 #include "base/units.h"
+#include "recording/census.h"
 
 /// The lines of a recording; docs/recording.md gives their JSON. Fields may be added without a new
 /// format number, but never renamed or given another meaning. Every `time` counts from the start.
@@ -101,7 +102,11 @@ struct Sample {
   std::optional<Bytes> heap_used;  // malloc's figures, summed over the trainers
   std::optional<Bytes> heap_free;
   std::optional<Bytes> gpu;
-  std::optional<Bytes> gpu_peak;  // since the sample before, if above `gpu`
+  std::optional<Bytes> gpu_peak;             // since the sample before, if above `gpu`
+  std::optional<Bytes> gpu_allocated;        // by live tensors
+  std::optional<std::int64_t> worker_count;  // if there are any
+  std::optional<Bytes> copied;               // inherited pages that workers have made their own
+  std::optional<std::int64_t> descriptors;   // summed over the trainers
 
   std::optional<Bytes> available;
   std::optional<Bytes> headroom;  // to the nearest limit, if less than `available`
@@ -125,6 +130,7 @@ struct ProcessSample {
   std::optional<Bytes> swap;
   std::optional<std::int64_t> descriptors;
   std::optional<Bytes> gpu;
+  std::optional<Bytes> transferred;  // by read and write calls, in all its life
 };
 
 struct GpuSample {
@@ -141,7 +147,8 @@ struct ProbeMessage {
   Seconds time = 0;  // this and `pid` are filled in by the watcher
   pid_t pid = 0;
   std::int64_t protocol = probe_protocol;
-  std::string event;  // "start", "mark", "tick" or "exit"
+  std::string event;                  // "start", "mark", "tick", "census" or "exit"
+  std::optional<std::string> moment;  // the process could take a census now: see Holdings
   Role role = Role::other;
   std::optional<std::int64_t> rank;
 
@@ -162,6 +169,20 @@ struct ProbeMessage {
   std::optional<Bytes> gpu_peak_reserved;
   TextMap versions;
   std::optional<std::string> fault;  // the probe failed in this process, and has switched off
+  std::optional<GpuOom> gpu_oom;
+  std::optional<Holdings> census;  // all that a "census" message has
+};
+
+/// Who held a process's memory at one moment.
+struct Census {
+  Seconds time = 0;
+  pid_t pid = 0;
+  Role role = Role::other;
+  std::optional<std::int64_t> rank;
+  std::int64_t epoch = 0;
+  Bytes level = 0;  // its anonymous memory; unless it is a worker, shared and GPU memory too
+  Bytes rise = 0;   // of that, since the last step, the start of the load, or a worker's own start
+  Holdings holdings;
 };
 
 /// The watcher's answer, which lets the process go on.
@@ -171,6 +192,7 @@ struct ProbeReply {
   bool stop = false;     // end at the next step
   bool wait = false;     // but not yet: another process is saving, or has its epoch to finish
   std::optional<std::int64_t> last_epoch;  // in this process's own count
+  std::optional<CensusOrder> census;
 };
 
 struct Ending {
@@ -181,6 +203,6 @@ struct Ending {
 };
 
 using Record = std::variant<Header, Versions, Limit, Notice, Sample, ProcessSample, GpuSample,
-                            ProbeMessage, Ending>;
+                            ProbeMessage, Ending, Census>;
 
 }  // namespace lowtide

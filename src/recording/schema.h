@@ -14,9 +14,9 @@ namespace lowtide::schema {
 using namespace std::string_view_literals;
 
 /// In the order of Record's alternatives.
-inline constexpr std::array record_types{"header"sv, "versions"sv, "limit"sv,
-                                         "notice"sv, "sample"sv,   "process"sv,
-                                         "gpu"sv,    "probe"sv,    "end"sv};
+inline constexpr std::array record_types{"header"sv, "versions"sv, "limit"sv, "notice"sv,
+                                         "sample"sv, "process"sv,  "gpu"sv,   "probe"sv,
+                                         "end"sv,    "census"sv};
 static_assert(record_types.size() == std::variant_size_v<Record>);
 
 /// In the order of each enum. A name from a later release reads as the first.
@@ -97,6 +97,10 @@ void fields(Is<Sample> auto& sample, auto visit) {
   visit("heap_free", sample.heap_free);
   visit("gpu", sample.gpu);
   visit("gpu_peak", sample.gpu_peak);
+  visit("gpu_used", sample.gpu_allocated);
+  visit("forks", sample.worker_count);
+  visit("copied", sample.copied);
+  visit("fds", sample.descriptors);
   visit("available", sample.available);
   visit("headroom", sample.headroom);
   visit("cache", sample.page_cache);
@@ -119,6 +123,7 @@ void fields(Is<ProcessSample> auto& process, auto visit) {
   visit("swap", process.swap);
   visit("descriptors", process.descriptors);
   visit("gpu", process.gpu);
+  visit("io", process.transferred);
 }
 
 void fields(Is<GpuSample> auto& gpu, auto visit) {
@@ -130,11 +135,74 @@ void fields(Is<GpuSample> auto& gpu, auto visit) {
   visit("job", gpu.job);
 }
 
+void fields(Is<Holder> auto& holder, auto visit) {
+  visit("path", holder.path);
+  visit("kind", holder.kind);
+  visit("line", holder.line);
+  visit("deep", holder.deep);
+  visit("items", holder.items);
+  visit("bytes", holder.bytes);
+  visit("small_objects", holder.small_objects);
+  visit("shared", holder.shared);
+  visit("device", holder.device);
+  visit("tensors", holder.tensors);
+  visit("segments", holder.segments);
+  visit("graphs", holder.graphs);
+  visit("graph_steps", holder.graph_steps);
+  visit("modules", holder.modules);
+  visit("workers", holder.workers);
+  visit("opaque", holder.opaque);
+  visit("like_weights", holder.like_weights);
+  visit("copies", holder.copies);
+  visit("loaded", holder.loaded);
+  visit("unused", holder.unused);
+}
+
+void fields(Is<Holdings> auto& holdings, auto visit) {
+  visit("moment", holdings.moment);
+  visit("steps", holdings.steps);
+  visit("steps_heard", holdings.steps_heard);
+  visit("makes_graphs", holdings.makes_graphs);
+  visit("line", holdings.line);
+  visit("deep", holdings.deep);
+  visit("cut_short", holdings.cut_short);
+  visit("seconds", holdings.seconds);
+  visit("holders", holdings.holders);
+  visit("garbage", holdings.garbage);
+  visit("fault", holdings.fault);
+}
+
+void fields(Is<Census> auto& census, auto visit) {
+  visit("time", census.time);
+  visit("pid", census.pid);
+  visit("role", census.role);
+  visit("rank", census.rank);
+  visit("epoch", census.epoch);
+  visit("level", census.level);
+  visit("rise", census.rise);
+  fields(census.holdings, visit);
+}
+
+void fields(Is<CensusOrder> auto& order, auto visit) {
+  visit("seconds", order.seconds);
+  visit("deep", order.deep);
+}
+
+void fields(Is<GpuOom> auto& oom, auto visit) {
+  visit("requested", oom.requested);
+  visit("capacity", oom.capacity);
+  visit("free", oom.free);
+  visit("allowed", oom.allowed);
+  visit("allocated", oom.allocated);
+  visit("unused", oom.unused);
+}
+
 void fields(Is<ProbeMessage> auto& message, auto visit) {
   visit("time", message.time);
   visit("pid", message.pid);
   visit("protocol", message.protocol);
   visit("event", message.event);
+  visit("moment", message.moment);
   visit("role", message.role);
   visit("rank", message.rank);
   visit("phase", message.phase);
@@ -153,6 +221,8 @@ void fields(Is<ProbeMessage> auto& message, auto visit) {
   visit("gpu_peak_reserved", message.gpu_peak_reserved);
   visit("versions", message.versions);
   visit("fault", message.fault);
+  visit("gpu_oom", message.gpu_oom);
+  visit("census", message.census);
 }
 
 void fields(Is<ProbeReply> auto& reply, auto visit) {
@@ -161,6 +231,7 @@ void fields(Is<ProbeReply> auto& reply, auto visit) {
   visit("stop", reply.stop);
   visit("wait", reply.wait);
   visit("last_epoch", reply.last_epoch);
+  visit("census", reply.census);
 }
 
 void fields(Is<Ending> auto& ending, auto visit) {

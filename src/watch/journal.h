@@ -24,6 +24,8 @@ class Journal {
   [[nodiscard]] Recorder& recorder() { return recorder_; }
   [[nodiscard]] const Account& account() const { return account_; }
 
+  void say(const std::string& text) const { say_(text); }
+
   /// Tells the user and the recording, the first time only.
   void notice(const std::string& text);
 

@@ -58,7 +58,10 @@ Seconds Sampler::advance() {
 
 bool Sampler::hear(ProbeMessage message) {
   if (!tree_.members().contains(message.pid)) look_for_processes();
-  if (!tree_.members().contains(message.pid)) return false;
+  const auto sender = tree_.members().find(message.pid);
+  if (sender == tree_.members().end()) return false;
+  if (message.event == "exit")
+    sender->second.transferred = host::read_transferred(root_, message.pid);
   message.time = journal_.now();
   journal_.note_versions(std::exchange(message.versions, {}));
   if (message.path) message.path = mask_secrets(*message.path);
@@ -70,9 +73,15 @@ bool Sampler::hear(ProbeMessage message) {
   if (is_mark) {  // measured first: all until now belongs to the phase that is ending
     tick();
     read_high_water_marks();
+  } else if (message.moment) {  // a census may be ordered on this reading
+    tick();
   }
   progress_.update(message);
-  journal_.recorder().offer_detail(message, message.time);
+  if (message.gpu_oom) {
+    journal_.recorder().write(message);
+  } else {
+    journal_.recorder().offer_detail(message, message.time);
+  }
   assign_roles(tree_.members(), progress_);
   if (is_mark) {
     const ProbeMessage* lead = progress_.lead();
@@ -221,7 +230,10 @@ void Sampler::advance_survey() {
     correction = usage().total() - before.total();
     note_level(usage().total());
     record_processes(survey.footprints());
-    for (auto& [sample, reason] : awaiting_survey_) correct(sample, before, usage());
+    for (auto& [sample, reason] : awaiting_survey_) {
+      correct(sample, before, usage());
+      if (sample.copied) sample.copied = copied_by_workers(tree_.members());
+    }
   }
   planner_.note_survey(evidence(false), survey.cost(), correction);
 
@@ -242,6 +254,7 @@ Sample Sampler::take_sample() {
     sample.counts = progress_.counts();
     sample.heap_used = progress_.sum(&ProbeMessage::heap_used);
     sample.heap_free = progress_.sum(&ProbeMessage::heap_free);
+    sample.gpu_allocated = progress_.sum(&ProbeMessage::gpu_allocated);
     sample.gpu_peak = progress_.sum(&ProbeMessage::gpu_peak_reserved);
     if (!sample.gpu) sample.gpu = progress_.sum(&ProbeMessage::gpu_reserved);
   }
@@ -267,6 +280,7 @@ void Sampler::record_processes(const std::map<pid_t, host::Footprint>& footprint
   next_snapshot_ = now + std::clamp(now / 4, sweep_interval, snapshot_interval);
   std::vector<Record> records(surroundings_.gpus().begin(), surroundings_.gpus().end());
   for (auto& [pid, member] : tree_.members()) {
+    member.transferred = greater(member.transferred, host::read_transferred(root_, pid));
     ProcessSample process = describe(pid, member, now);
     if (const auto found = footprints.find(pid); found != footprints.end()) {
       process.rss = found->second.rss;

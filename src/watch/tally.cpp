@@ -14,13 +14,27 @@ Usage usage_of(const Members& members, Bytes shared) {
   return usage;
 }
 
+std::optional<Bytes> copied_by_workers(const Members& members) {
+  std::optional<Bytes> copied;
+  for (const auto& [pid, member] : members) {
+    if (member.role == Role::worker) copied = plus(copied, member.copied);
+  }
+  return copied;
+}
+
 void add_up(const Members& members, Sample& sample) {
   for (const auto& [pid, member] : members) {
     const MemorySplit& rss = member.status.rss;
     sample.rss += rss.total();
     sample.file += std::max<Bytes>(rss.file - member.file_elsewhere, 0);
     sample.swap = plus(sample.swap, member.status.swap);
+    if (member.role == Role::trainer) {
+      sample.descriptors = plus(sample.descriptors, member.descriptors);
+    } else if (member.role == Role::worker) {
+      sample.worker_count = plus(sample.worker_count, 1);
+    }
   }
+  sample.copied = copied_by_workers(members);
   const Bytes unmapped = std::max<Bytes>(sample.usage.shared - mapped_shared(members), 0);
   sample.pss = sample.usage.total() - unmapped + sample.file;
 }
@@ -35,7 +49,8 @@ ProcessSample describe(pid_t pid, const Member& member, Seconds now) {
           .high_water = member.status.high_water > 0 ? member.status.high_water : std::nullopt,
           .swap = member.status.swap,
           .descriptors = member.descriptors,
-          .gpu = member.gpu};
+          .gpu = member.gpu,
+          .transferred = member.transferred};
 }
 
 void correct(Sample& sample, const Usage& before, const Usage& after) {

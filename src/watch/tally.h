@@ -8,7 +8,9 @@ namespace lowtide {
 
 Usage usage_of(const Members& members, Bytes shared);
 
-/// Fills in RSS, PSS, file pages and swap. `sample.usage` must be there already.
+std::optional<Bytes> copied_by_workers(const Members& members);  // nothing if there are none
+
+/// Fills in RSS, PSS, file pages, swap and the counts. `sample.usage` must be there already.
 void add_up(const Members& members, Sample& sample);
 
 ProcessSample describe(pid_t pid, const Member& member, Seconds now);

@@ -71,7 +71,7 @@ void Tree::admit(pid_t pid, const host::Identity& identity, Seconds now) {
   Member member{.gauge = std::move(gauge), .identity = identity, .born = now, .status = *status};
   // A new image has its own high-water mark, which may already hold a spike.
   if (!identity.forked && now > 0) member.status.high_water = 0;
-  member.inherited = inheritance_of(member);
+  member.inherited = member.birthright = inheritance_of(member);
   if (identity.forked) {
     member.file_elsewhere = status->rss.file;
     ++generation_;
@@ -121,7 +121,7 @@ Members Tree::refresh() {
 void Tree::reread_identity(pid_t pid, Member& member) {
   const auto identity = host::read_identity(root_, pid);
   if (identity && !identity->forked && member.identity.forked) {
-    member.inherited = 0;
+    member.inherited = member.birthright = member.copied = 0;
     member.file_elsewhere = 0;
     member.status.high_water = 0;
     member.top = {};
@@ -194,6 +194,8 @@ void Tree::calibrate(const std::map<pid_t, host::Footprint>& footprints) {
     const auto inherited = share * static_cast<double>(shared_by(member, footprint));
     member.inherited = std::min(static_cast<Bytes>(inherited), member.status.rss.anonymous);
     member.file_elsewhere = footprint.rss.file - footprint.pss.file;
+    const Bytes grown = std::max<Bytes>(footprint.rss.anonymous - member.birthright, 0);
+    member.copied = std::max<Bytes>(footprint.uss.anonymous - grown, 0);
   }
 }
 

@@ -22,11 +22,15 @@ struct Member {
 
   /// Anonymous bytes that it shares with a relative through fork, and that count for the relative.
   Bytes inherited = 0;
+  /// What it had of those at first, and how much of that is now its alone.
+  Bytes birthright = 0;
+  Bytes copied = 0;
   /// File bytes of its RSS that count for others who map the same pages.
   Bytes file_elsewhere = 0;
 
   std::optional<std::int64_t> descriptors;
   std::optional<Bytes> gpu;
+  std::optional<Bytes> transferred;
 
   /// The largest it was seen since its high-water mark was read, and the tree's total then.
   MemorySplit top;

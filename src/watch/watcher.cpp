@@ -32,7 +32,8 @@ Watcher::Watcher(Tree tree, pid_t job, ProbeLink* link, Bounds bounds, Journal& 
     : journal_(journal),
       link_(link),
       sampler_("/", std::move(tree), job, bounds.memory, journal),
-      enforcer_(bounds, sampler_, journal) {
+      enforcer_(bounds, sampler_, journal),
+      inquirer_(sampler_, journal) {
   allow_many_descriptors();
 }
 
@@ -60,6 +61,7 @@ bool Watcher::work(int fd) {
     idle_ = sampler_.advance();
     answer();
     look_for_silent_pythons();
+    inquirer_.warn();
   });
   return waiting[0].revents != 0;
 }
@@ -74,6 +76,10 @@ void Watcher::listen() {
       continue;
     }
     if (!received) return;
+    if (auto& census = received->message.census) {
+      inquirer_.record(received->message.pid, std::move(*census));
+      continue;
+    }
     if (!sampler_.hear(received->message)) continue;
     received->message.time = journal_.now();
     enforcer_.heard(received->message);
@@ -87,8 +93,11 @@ void Watcher::answer() {
     // Workers that are about to end can be measured now or never.
     const bool hold = message.workers_leaving && sampler_.is_surveying() &&
                       journal_.now() < message.time + longest_hold;
-    if (!hold) link_->reply(received.sender, enforcer_.reply_to(message));
-    return !hold;
+    if (hold) return false;
+    ProbeReply reply = enforcer_.reply_to(message);
+    reply.census = inquirer_.order_for(message);
+    link_->reply(received.sender, reply);
+    return true;
   });
 }
 

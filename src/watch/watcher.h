@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "watch/enforcer.h"
+#include "watch/inquirer.h"
 #include "watch/probe_link.h"
 #include "watch/sampler.h"
 
@@ -39,6 +40,7 @@ class Watcher {
   ProbeLink* link_;
   Sampler sampler_;
   Enforcer enforcer_;
+  Inquirer inquirer_;
   std::vector<ProbeLink::Received> unanswered_;
   Seconds idle_ = 0;
 };

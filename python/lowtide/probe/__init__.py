@@ -2,6 +2,7 @@
 
 It needs only the standard library of Python 3.9. At start-up it imports nothing that Python has not
 loaded or built in: that would be slow, and would hide a script's own `random.py` or `token.py`.
+The census does, but only once training has begun.
 It starts no thread and keeps no descriptor open.
 """
 

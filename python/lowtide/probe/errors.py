@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 _CALLED_BY_THE_PROBE = frozenset(
-    (__name__.partition(".")[0], "ctypes", "importlib", "json", "multiprocessing", "re", "torch")
+    (
+        __name__.partition(".")[0],
+        *("collections", "contextlib", "ctypes", "dis", "importlib", "json", "multiprocessing"),
+        *("re", "torch", "typing"),
+    )
 )
 
 

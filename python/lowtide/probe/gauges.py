@@ -6,6 +6,7 @@ import os
 import sys
 import time
 
+from .allowance import Allowance
 from .errors import reraise_if_foreign
 
 TYPE_CHECKING = False
@@ -35,21 +36,19 @@ class Gauges:
     def __init__(self) -> None:
         self._libc: Any = None
         self._figures: dict[str, int] = {}
-        self._paid_until = 0.0
+        self._allowance = Allowance(_SHARE_OF_TIME, _TIME_AT_ONCE)
 
     def read(self) -> dict[str, int]:
         """The latest figures that could be afforded. What is unknown is left out."""
-        now = time.monotonic()
-        if now >= self._paid_until:
+        if self._allowance.is_open():
+            started = time.monotonic()
             self._figures = {}
             for gauge in (self._read_heap, _read_devices):
                 try:
                     self._figures.update(gauge())
                 except Exception as error:  # no glibc, or a device in a bad state
                     reraise_if_foreign(error)
-            earliest = now - _TIME_AT_ONCE / _SHARE_OF_TIME
-            cost = time.monotonic() - now
-            self._paid_until = max(self._paid_until, earliest) + cost / _SHARE_OF_TIME
+            self._allowance.spend(time.monotonic() - started)
         return self._figures
 
     def _read_heap(self) -> dict[str, int]:

@@ -60,6 +60,8 @@ def encode(value: object) -> str:
     if isinstance(value, dict):
         kept = (item for item in value.items() if item[1] is not None and item[1] is not False)
         return "{" + ",".join(f"{encode(key)}:{encode(item)}" for key, item in kept) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(encode, value)) + "]"
     if not isinstance(value, str):
         return str(value).lower()
     if value.isascii() and value.isprintable() and '"' not in value and "\\" not in value:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import _weakref
+
 from .tracker import Span, Tracker
 
 _LOOKAHEAD = 2  # batches that frameworks fetch before their first backward
@@ -13,6 +15,7 @@ class Pass:
 
     def __init__(self, dataset: object) -> None:
         self.dataset_id = id(dataset)
+        self.dataset = _weakref.ref(dataset) if type(dataset).__weakrefoffset__ else lambda: None
         self.requests = 0
         self.pending = 0  # requests since the last step
         self.last_step = 0
@@ -47,7 +50,10 @@ class Passes:
             if current.requests == _LOOKAHEAD + 1 and not current.trains:
                 current.evaluates = True
                 self._label(current, "validation")
-            self._tracker.tick()
+            if current.evaluates:
+                self._tracker.tick("validation")
+            elif current.pending > _LOOKAHEAD:  # otherwise the next step will do
+                self._tracker.tick()
 
     def step(self) -> None:
         """Called before each backward."""
@@ -122,6 +128,7 @@ class Passes:
         if self._epoch is not None:
             self._tracker.end(self._epoch.span)
         self._epoch = new
+        self._tracker.inquiry.dataset = new.dataset
         self._dataset_varies = self._trained_on not in (None, new.dataset_id)
         self._trained_on = new.dataset_id
         span = self._label(new, "epoch")

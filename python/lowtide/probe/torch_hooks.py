@@ -9,15 +9,17 @@ import sys
 from .imports import AfterImport
 from .passes import Pass, Passes
 from .tracker import Span, Tracker
+from .wrapping import wrap
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
     from typing import Any
 
-    Function = Callable[..., Any]
+    from .wrapping import Function
 
 _LEASE = "_lowtide_lease"
+_OF_A_WORKER = ("dataset", "collate_fn", "dataset_iter")
 _PATH_KEYWORDS = ("f", "filename", "checkpoint_id")
 
 
@@ -34,23 +36,6 @@ class _Lease:
 
     def __del__(self) -> None:
         self._passes.finish(self.current)
-
-
-def _wrap(owner: Any, name: str, around: Function) -> None:
-    """Makes `owner.name(...)` call `around(original, ...)`, if this release has such a function."""
-    original = getattr(owner, name, None)
-    if original is None:
-        return
-
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        return around(original, *args, **kwargs)
-
-    import functools
-    import inspect
-
-    functools.update_wrapper(wrapper, original)
-    vars(wrapper)["__signature__"] = inspect.signature(original)  # getfullargspec does not unwrap
-    setattr(owner, name, wrapper)
 
 
 class TorchHooks:
@@ -70,6 +55,8 @@ class TorchHooks:
 
         hooks: dict[str, Callable[[Any], None]] = {
             "torch.autograd": self._hook_backward,
+            "torch.nn.modules.module": self._hook_modules,
+            "torch._dynamo.eval_frame": self._tracker.module_calls.hook_compiler,
             "torch.utils.data.dataloader": self._hook_loaders,
             "torch.utils.data._utils.worker": self._hook_worker_start,
             "torch.utils.data._utils.fetch": self._hook_worker_batches,
@@ -100,7 +87,7 @@ class TorchHooks:
 
         # The private name leaves the identity of the public one alone, which tensor subclasses use.
         has_engine_call = hasattr(autograd, "_engine_run_backward")
-        _wrap(autograd, "_engine_run_backward" if has_engine_call else "backward", backward)
+        wrap(autograd, "_engine_run_backward" if has_engine_call else "backward", backward)
 
     def _is_step(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         """autograd.grad comes the same way. It counts in a job that trains by it alone."""
@@ -112,18 +99,28 @@ class TorchHooks:
         create_graph, inputs = args[3:5]
         return not create_graph and any(type(x).__name__ == "Parameter" for x in inputs[:1])
 
+    def _hook_modules(self, module: Any) -> None:
+        def load_state_dict(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+            if self._is_watched():  # a model that is built after the load stands beside it only now
+                with self._tracker:
+                    self._tracker.tick_if_grown("load")
+            return original(*args, **kwargs)
+
+        wrap(module.Module, "load_state_dict", load_state_dict)
+        self._tracker.module_calls.hook_modules(module)
+
     def _hook_loaders(self, dataloader: Any) -> None:
         loader_class = dataloader.DataLoader
 
         def init_subclass(subclass: Any, /, **kwargs: Any) -> None:
             super(loader_class, subclass).__init_subclass__(**kwargs)
             if "__iter__" in vars(subclass):
-                _wrap(subclass, "__iter__", self._iterate)
+                wrap(subclass, "__iter__", self._iterate)
 
         loader_class.__init_subclass__ = classmethod(init_subclass)
-        _wrap(loader_class, "__iter__", self._iterate)
-        _wrap(dataloader._BaseDataLoaderIter, "__next__", self._next)
-        _wrap(dataloader._MultiProcessingDataLoaderIter, "_shutdown_workers", self._shut_down)
+        wrap(loader_class, "__iter__", self._iterate)
+        wrap(dataloader._BaseDataLoaderIter, "__next__", self._next)
+        wrap(dataloader._MultiProcessingDataLoaderIter, "_shutdown_workers", self._shut_down)
 
     def _iterate(self, original: Function, loader: Any, /, *args: Any, **kwargs: Any) -> Any:
         iterator = original(loader, *args, **kwargs)
@@ -186,22 +183,23 @@ class TorchHooks:
                 self._tracker.become("worker")
                 self._tracker.tick()
 
-        _wrap(worker.WorkerInfo, "__init__", describe_worker)
+        wrap(worker.WorkerInfo, "__init__", describe_worker)
 
     def _hook_worker_batches(self, fetch: Any) -> None:
-        def fetch_batch(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        def fetch_batch(original: Function, fetcher: Any, /, *args: Any, **kwargs: Any) -> Any:
             if self._tracker.role == "worker":
                 with self._tracker:
-                    self._tracker.tick()
-            return original(*args, **kwargs)
+                    parts = vars(fetcher)
+                    self._tracker.tick("batch", [(name, parts.get(name)) for name in _OF_A_WORKER])
+            return original(fetcher, *args, **kwargs)
 
         for fetcher in (fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher):
-            _wrap(fetcher, "fetch", fetch_batch)
+            wrap(fetcher, "fetch", fetch_batch)
 
     def _file_hook(self, **phases: str) -> Callable[[Any], None]:
         def hook(module: Any) -> None:
             for function, phase in phases.items():
-                _wrap(module, function, self._in_phase(phase))
+                wrap(module, function, self._in_phase(phase))
 
         return hook
 
@@ -210,11 +208,14 @@ class TorchHooks:
             if not self._is_watched() or self._tracker.is_in(name) or _is_pickling_a_tensor():
                 return original(*args, **kwargs)
             span = Span(name, counted=True)
+            subjects = [("", part) for part in (*args, *kwargs.values()) if name == "save"]
             try:
-                self._tracker.begin(span, _path_among(args[name == "save" :], kwargs))
-                return original(*args, **kwargs)
+                self._tracker.begin(span, _path_among(args[name == "save" :], kwargs), subjects)
+                result = original(*args, **kwargs)
+                subjects.append(("", result))
+                return result
             finally:
-                self._tracker.end(span)
+                self._tracker.end(span, subjects)
 
         return around
 

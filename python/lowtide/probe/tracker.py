@@ -6,19 +6,24 @@ import _thread
 import sys
 import time
 
+from .allowance import Allowance
 from .errors import reraise_if_foreign
 from .gauges import Gauges, read_rank, read_versions
+from .gpu_oom import read_gpu_oom
+from .inquiry import Inquiry
+from .module_calls import ModuleCalls
+from .pulse import Pulse
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
     from types import TracebackType
     from typing import Any
 
     from .link import Link
 
-_TICK_INTERVAL = 1.0  # seconds
-_WORKER_TICK_INTERVAL = 5.0
+    Subjects = Sequence[tuple[str, object]]  # for a census: see Scene
+
 _MARKS_AT_ONCE = 1000
 _MARKS_PER_SECOND = 4
 _MOST_NAMES = 64
@@ -40,6 +45,8 @@ class Tracker:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._gauges = Gauges()
+        self.module_calls = ModuleCalls(self)
+        self.inquiry = Inquiry(link, self.module_calls)
         self.is_on = True
         self.role = "other"
         self.before_exit: Callable[[], None] = lambda: None
@@ -56,8 +63,8 @@ class Tracker:
         self._versions: dict[str, str] = {}
         self._orders: dict[str, Any] = {}
         self._stopping = False
-        self._next_tick = 0.0
-        self._marks_paid_until = 0.0
+        self._pulse = Pulse(in_worker=False)
+        self._marks = Allowance(_MARKS_PER_SECOND, _MARKS_AT_ONCE, longest_debt=1)
         self.marks_its_own_epochs = False
         if self.role == "trainer":
             self.role = "other"
@@ -84,13 +91,14 @@ class Tracker:
         with self:
             self.before_exit()
             self._spans.clear()
-            self._publish("exit")
+            self._publish("exit", gpu_oom=read_gpu_oom())
             self.is_on = False
 
     def become(self, role: str) -> None:
         if self.role != "other":
             return
         self.role = role
+        self._pulse = Pulse(in_worker=role == "worker")
         # multiprocessing ends its children with os._exit, which skips atexit.
         util = sys.modules.get("multiprocessing.util")
         if role == "trainer" and util and sys.modules["multiprocessing"].parent_process():
@@ -98,6 +106,9 @@ class Tracker:
 
     def is_main_thread(self) -> bool:
         return _thread.get_ident() == self._main_thread
+
+    def is_training(self) -> bool:
+        return self.role == "trainer" and (self._steps > 0 or self.marks_its_own_epochs)
 
     def is_in(self, name: str, *, explicit: bool = False) -> bool:
         """Whether this thread is in such a phase."""
@@ -107,12 +118,12 @@ class Tracker:
             for span in self._spans
         )
 
-    def begin(self, span: Span, path: str | None = None) -> Span:
+    def begin(self, span: Span, path: str | None = None, subjects: Subjects = ()) -> Span:
         with self:
             if span.counted:
                 self.count(span.name)
             self._spans.append(span)
-            self.mark(path=path, essential=span.name == "save")
+            self.mark(subjects, path=path, essential=span.name == "save")
         return span
 
     def begin_explicit(self, name: str) -> Span | None:
@@ -128,12 +139,15 @@ class Tracker:
             self.stop_if_asked(before_epoch=True)
         return self.begin(Span(name, counted=True, explicit=True))
 
-    def end(self, span: Span | None, *, workers_leaving: bool = False) -> None:
+    def end(
+        self, span: Span | None, subjects: Subjects = (), *, workers_leaving: bool = False
+    ) -> None:
         with self:
             if span is None or span not in self._spans:
                 return
             self._spans.remove(span)
             self.mark(
+                subjects,
                 ended=span.name if span.counted and not self._stopping else None,
                 essential=span.name == "save",
                 workers_leaving=workers_leaving,
@@ -147,22 +161,35 @@ class Tracker:
         self._steps += 1
         if self._steps == 1:
             self.become("trainer")
-            self._next_tick = 0
-        self.tick()
+            self._pulse.hurry()
+        self.inquiry.note_step()
+        self.tick("step")
 
-    def tick(self) -> None:
-        if time.monotonic() >= self._next_tick:
-            self._publish("tick")
+    def tick(self, moment: str | None = None, subjects: Subjects = ()) -> None:
+        """With a `moment`, the watcher may answer by asking for a census."""
+        if self._pulse.is_due():
+            self._beat(moment, subjects)
 
-    def mark(self, *, essential: bool = False, **details: object) -> None:
+    def tick_if_grown(self, moment: str, subjects: Subjects = ()) -> None:
+        if self._pulse.has_grown():
+            self._beat(moment, subjects)
+
+    def _beat(self, moment: str | None, subjects: Subjects) -> None:
+        self._pulse.beat()
+        self._publish("tick", moment, subjects)
+
+    def mark(self, subjects: Subjects = (), *, essential: bool = False, **details: object) -> None:
         """Tells of a change of phase, unless they come too fast. The counts stay exact anyway."""
-        now = time.monotonic()
         misleads = self._told is not None and self._told not in self._spans
-        if now >= self._marks_paid_until or misleads or (essential and self._orders.get("guarded")):
-            earliest = now - _MARKS_AT_ONCE / _MARKS_PER_SECOND
-            paid_until = max(self._marks_paid_until or earliest, earliest) + 1 / _MARKS_PER_SECOND
-            self._marks_paid_until = min(paid_until, now + 1)
-            self._publish("mark", **details)
+        if self._marks.is_open() or misleads or (essential and self._orders.get("guarded")):
+            self._marks.spend(1)
+            self._publish("mark", self._moment_of_mark(details.get("ended")), subjects, **details)
+
+    def _moment_of_mark(self, ended: object) -> str | None:
+        if ended == "epoch":
+            return None if self._steps else "step"  # with no steps, these are what is alike
+        name = ended or (self._spans and self._spans[-1].name)
+        return str(name) if name in ("validation", "save") or ended == "load" else None
 
     def stop_if_asked(self, *, before_epoch: bool = False) -> None:
         """Ends a trial run with SystemExit, so that clean-up runs. Call it without the lock."""
@@ -180,25 +207,27 @@ class Tracker:
                 raise SystemExit(0)
             time.sleep(0.05)
 
-    def _publish(self, event: str, **details: object) -> None:
+    def _publish(
+        self, event: str, moment: str | None = None, subjects: Subjects = (), /, **details: object
+    ) -> None:
         if not self.is_on:
             return
-        is_worker = self.role == "worker"
-        self._next_tick = time.monotonic() + (
-            _WORKER_TICK_INTERVAL if is_worker else _TICK_INTERVAL
-        )
         self._told = self._spans[-1] if self._spans else None
         # The start of an epoch is nothing to measure, so only a job that may be ended waits there.
         span = self._told
         opens_epoch = event == "mark" and span and span.name == "epoch" and not span.explicit
         is_unguarded = self._orders and not self._orders.get("guarded")
-        wait = not (is_worker or (opens_epoch and is_unguarded and not details.get("ended")))
-        reply = self._link.send({"event": event, **self._state(event), **details}, wait=wait)
+        is_silent_worker = self.role == "worker" and moment is None
+        wait = not (is_silent_worker or (opens_epoch and is_unguarded and not details.get("ended")))
+        message = {"event": event, "moment": moment, **self._state(event), **details}
+        reply = self._link.send(message, wait=wait)
         self.is_on = self._link.is_open
         if reply is not None and event != "exit":
             import json
 
             self._orders = json.loads(reply)
+            if moment is not None and "census" in self._orders:
+                self.inquiry.answer(self._orders["census"], moment, self._steps, subjects)
 
     def _state(self, event: str) -> dict[str, object]:
         if self._rank is None:

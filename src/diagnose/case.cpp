@@ -1,0 +1,143 @@
+#include "diagnose/case.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "diagnose/wording.h"
+
+namespace lowtide {
+
+Case::Case(const Account& of, const std::optional<Window>& judged)
+    : account(of), window(judged), growths(judged ? Growths::in(*judged) : Growths{}) {}
+
+Finding& Case::claim(Growth& growth, double bytes, std::string cause, bool certain) {
+  bytes = std::clamp(bytes, 0.0, growth.unclaimed);
+  growth.unclaimed -= bytes;
+  const bool may_be_drift = growth.may_be_drift && !certain;
+  const auto& rows = growth.window.rows;
+  Finding finding{.cause = std::move(cause),
+                  .confidence = certain ? Confidence::confirmed : Confidence::likely,
+                  .bytes = std::llround(bytes),
+                  .bytes_per_second = std::llround(growth.per_second(bytes)),
+                  .on_gpu = growth.on_gpu,
+                  .from = rows.front().time,
+                  .to = rows.back().time,
+                  .summary = fmt::format("Memory grows {}, in {}.",
+                                         growth.pace_of(growth.rate_of(bytes)), growth.where)};
+  if (growth.window.by_epoch) finding.bytes_per_epoch = std::llround(growth.rate_of(bytes));
+  forecast(growth, finding);
+
+  const Bytes level = growth.measure(rows.back()).value_or(0);
+  const bool large = may_be_drift ? finding.bytes >= std::max(128 * MiB, level / 100 * 15)
+                                  : finding.bytes >= std::max(48 * MiB, level / 50);
+  const bool threatens = finding.time_to_limit &&
+                         *finding.time_to_limit < 10 * account.duration() &&
+                         growth.per_second(bytes) >= pace_towards_limit(growth) / 4;
+  finding.severity = large || threatens ? Severity::problem : Severity::note;
+  finding.evidence.push_back(fmt::format("It went from {} to {} over {}, with noise of {}.",
+                                         format_size(growth.measure(rows.front()).value_or(0)),
+                                         format_size(level), growth.window.describe(),
+                                         size_of(growth.trend.noise)));
+  return findings.emplace_back(std::move(finding));
+}
+
+/// All growth in RAM eats into the same room.
+double Case::pace_towards_limit(const Growth& growth) const {
+  const auto pace_of = [](const Growth& one) { return one.per_second(one.trend.rise); };
+  double pace = 0;
+  for (const auto* part : {&growths.trainer, &growths.workers, &growths.shared, &growths.other}) {
+    if (*part && !growth.on_gpu) pace += pace_of(**part);
+  }
+  return std::max(pace, pace_of(growth));
+}
+
+/// How far the job's floor can rise before its recurring peaks touch the limit.
+std::optional<Bytes> Case::room_for(const Growth& growth) const {
+  std::optional<Bytes> room;
+  if (growth.on_gpu) {
+    for (const auto& [uuid, device] : account.gpus) {
+      if (device.job && device.total && device.used)
+        room = plus(room, *device.total - *device.used);
+    }
+    return room;
+  }
+  if (account.last) room = lesser(account.last->headroom, account.last->available);
+  if (!room || !account.last) return std::nullopt;
+  Bytes recent_peak = 0;
+  const Seconds recently = growth.window.rows.back().time - (growth.window.duration() / 4);
+  for (const auto& row : account.by_time.rows()) {
+    if (row.time >= recently) recent_peak = std::max(recent_peak, row.peak);
+  }
+  return *room + account.last->usage.total() - recent_peak;
+}
+
+void Case::forecast(const Growth& growth, Finding& finding) const {
+  const auto room = room_for(growth);
+  if (!room) return;
+  const Seconds left = static_cast<double>(std::max<Bytes>(*room, 0)) / pace_towards_limit(growth);
+  finding.time_to_limit = left;
+  std::string limit =
+      account.limit ? fmt::format("the {} limit", format_size(account.limit->bytes)) : "the limit";
+  if (growth.on_gpu) limit = "the card's size";
+  const Seconds per_epoch = growth.trend.rate / growth.per_second(growth.trend.rise);
+  const auto epochs =
+      growth.window.by_epoch ? fmt::format(" ({:.0f} more epochs)", left / per_epoch) : "";
+  finding.summary +=
+      fmt::format(" The job would reach {} in about {}{}.", limit, format_duration(left), epochs);
+}
+
+Finding& Case::add(std::string cause, Bytes bytes, Seconds from, Seconds to) {
+  const bool matters = is_large(bytes) || account.is_short_of_memory();
+  return findings.emplace_back(Finding{.cause = std::move(cause),
+                                       .severity = matters ? Severity::problem : Severity::note,
+                                       .confidence = Confidence::confirmed,
+                                       .bytes = bytes,
+                                       .from = from,
+                                       .to = to});
+}
+
+Finding& Case::add(std::string cause, Bytes bytes, const Gain& gain) {
+  Finding& finding = add(std::move(cause), bytes, gain.first->time, gain.top->time);
+  const Seconds training = account.last_step.value_or(account.duration()) - account.start_up_end;
+  const bool goes_on = gain.lasts && bytes >= 96 * MiB &&
+                       (!window || gain.top->time - account.start_up_end >= 0.75 * training);
+  if (!goes_on && !account.is_short_of_memory()) finding.severity = Severity::note;
+  finding.summary = fmt::format("Memory grew by {}{}.", format_size(bytes),
+                                goes_on ? "" : ", and then no further");
+  finding.evidence.push_back(fmt::format("That was between a census {} and one {}.",
+                                         when_of(*gain.first), when_of(*gain.top)));
+  return finding;
+}
+
+bool Case::is_large(Bytes bytes) const {
+  const Bytes job = std::max(account.peak ? account.peak->bytes : 0, account.gpu_peak.value_or(0));
+  return bytes >= std::max(64 * MiB, job / 20);
+}
+
+bool Case::has(std::string_view cause) const {
+  return std::ranges::find(findings, cause, &Finding::cause) != findings.end();
+}
+
+bool Case::has_named(const Holder& holder) const {
+  return holder.path &&
+         std::ranges::find(findings, holder.path, &Finding::holder) != findings.end();
+}
+
+std::vector<Gain> Case::gains(const std::optional<Growth>& growth, Figure figure) const {
+  const auto& trainers = account.censuses.of_trainers();
+  if (!growth) return find_gains(trainers, figure);
+  auto found = find_gains(trainers, figure, growth->window.rows.front().time);
+  std::erase_if(found, [](const Gain& gain) { return !gain.lasts; });
+  return found;
+}
+
+void blame(Finding& finding, const Holder& holder, const Census& census, std::string_view deed) {
+  finding.holder = holder.path;
+  finding.rank = census.rank;
+  finding.summary +=
+      fmt::format("{}{} {}.", finding.summary.empty() ? "" : " ", introduce(holder), deed);
+}
+
+}  // namespace lowtide

@@ -1,0 +1,75 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "diagnose/causes/causes.h"
+#include "diagnose/wording.h"
+
+namespace lowtide {
+namespace {
+
+constexpr Bytes least_step_at_fork = 96 * MiB;
+
+void find_slack_that_grows(Case& found) {
+  auto& growth = found.growths.trainer;
+  if (!growth || !growth->is_mostly_unclaimed()) return;
+  const double free = growth->rise_of(&Row::heap_free).value_or(0);
+  if (free < growth->unclaimed / 2) return;
+
+  const bool follows_a_leak = growth->unclaimed < 0.75 * growth->trend.rise;
+  const double in_use = growth->rise_of(&Row::heap_used).value_or(0);
+  Finding& finding = found.claim(*growth, growth->unclaimed, "heap-fragmentation", false);
+  if (follows_a_leak) finding.severity = Severity::note;  // and is likely to go with it
+  if (!growth->may_be_drift) finding.confidence = Confidence::confirmed;
+  finding.summary += " The job has freed that memory, but malloc keeps it.";
+  finding.evidence.push_back(fmt::format(
+      "malloc's free bytes change by {}, and those in use by {}.",
+      growth->pace_of(growth->rate_of(free)), growth->pace_of(growth->rate_of(in_use))));
+  const auto pins = found.gains(growth, [](const Holder& holder) { return holder.tensors; });
+  if (!pins.empty() && !found.has_named(*pins.front().holder)) {
+    finding.evidence.push_back(fmt::format("{} gathers small tensors, which can pin the heap.",
+                                           introduce(*pins.front().holder)));
+  }
+  finding.remedy =
+      "Set `MALLOC_MMAP_THRESHOLD_=65536`, or call `ctypes.CDLL(None).malloc_trim(0)` once an "
+      "epoch.";
+}
+
+/// After a fork, each side that reuses the free heap gets its own copy of it.
+void find_slack_that_was_forked(Case& found) {
+  if (found.has("worker-copy-on-write") || found.has("worker-growth") ||
+      found.has("worker-pileup")) {
+    return;
+  }
+  const auto rows = found.account.by_epoch.rows();
+  for (std::size_t at = 1; at + 1 < rows.size(); ++at) {
+    const Row& before = rows[at];
+    const Row& after = rows[std::min(at + 2, rows.size() - 1)];
+    const Bytes step =
+        std::min(after.usage.workers, rows.back().usage.workers) - before.usage.workers;
+    const bool begins_here = rows[at + 1].usage.workers - before.usage.workers >= step / 3;
+    const Bytes free = before.heap_free.value_or(0);
+    if (step < least_step_at_fork || free < step / 4 || !begins_here) continue;
+
+    Finding& finding = found.add("heap-fragmentation", step, before.time, after.time);
+    if (!found.account.is_short_of_memory()) finding.severity = Severity::note;
+    finding.confidence = Confidence::likely;
+    finding.summary = fmt::format(
+        "The loader workers took one step of {} after epoch {}. That is no leak: workers that are "
+        "forked from a trainer with much freed heap come to copy it.",
+        format_size(step), before.epoch);
+    finding.evidence.push_back(
+        fmt::format("malloc had {} free in the trainer.", format_size(free)));
+    finding.remedy = "Call `ctypes.CDLL(None).malloc_trim(0)` before the workers start again.";
+    return;
+  }
+}
+
+}  // namespace
+
+void find_heap_fragmentation(Case& found) {
+  find_slack_that_grows(found);
+  find_slack_that_was_forked(found);
+}
+
+}  // namespace lowtide

@@ -1,0 +1,59 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "diagnose/causes/causes.h"
+#include "diagnose/wording.h"
+
+namespace lowtide {
+namespace {
+
+constexpr Bytes least_queue = 128 * MiB;
+
+/// Shared memory that has a holder, such as a shared dataset, is in no queue.
+Bytes shared_by_holders(const Account& account) {
+  Bytes most = 0;
+  for (const auto& [pid, history] : account.censuses.of_trainers()) {
+    for (const Census& census : history.steady) {
+      for (const Holder& holder : census.holdings.holders) {
+        if (holder.segments > 8) most = std::max(most, holder.shared);  // fewer are one batch
+      }
+    }
+  }
+  return most;
+}
+
+}  // namespace
+
+void find_loader_queue(Case& found) {
+  if (found.growths.shared || found.has("worker-pileup") || found.has("retained-batches")) return;
+  const Account& account = found.account;
+  const High& queued = account.highs.queued;
+  const Bytes bytes = queued.bytes - shared_by_holders(account);
+  const Bytes dev_shm = account.header.dev_shm.value_or(max_bytes);
+  const bool fills_dev_shm = account.highs.dev_shm >= dev_shm / 5 * 4 && bytes >= dev_shm / 4;
+  if (queued.workers == 0 || (bytes < least_queue && !fills_dev_shm)) return;
+
+  Finding& finding = found.add("loader-queue", bytes, queued.time, queued.time);
+  // Every loader has a queue, so it takes more than being large.
+  const bool matters = fills_dev_shm || account.is_short_of_memory() || bytes >= queued.total / 4;
+  finding.severity = matters ? Severity::problem : Severity::note;
+  if (account.censuses.of_trainers().empty()) finding.confidence = Confidence::likely;
+  finding.summary = fmt::format(
+      "Batches that {} have prefetched take up to {} of shared memory. It does not grow.",
+      counted(queued.workers, "worker"), format_size(bytes));
+  finding.evidence.push_back(fmt::format("That is {} for each worker, in a job of {}.",
+                                         format_size(bytes / queued.workers),
+                                         format_size(queued.total)));
+  finding.remedy =
+      "Lower `prefetch_factor` or `num_workers`, in validation loaders too: the queue is their "
+      "product times one batch.";
+  if (fills_dev_shm) {
+    finding.evidence.push_back(
+        fmt::format("/dev/shm had {} of its {} in use; when it is full, a worker dies of SIGBUS.",
+                    format_size(account.highs.dev_shm), format_size(dev_shm)));
+    finding.remedy += " Or enlarge /dev/shm, as with Docker's `--shm-size`.";
+  }
+}
+
+}  // namespace lowtide

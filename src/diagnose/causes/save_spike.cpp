@@ -1,0 +1,48 @@
+#include <fmt/format.h>
+
+#include "diagnose/causes/causes.h"
+#include "diagnose/spike.h"
+
+namespace lowtide {
+namespace {
+
+bool is_buffer(const Holder& holder) {
+  return holder.kind == "BytesIO" || holder.kind == "bytes" || holder.kind == "bytearray";
+}
+
+Bytes made_for_the_save(const Holder& holder, const CensusHistory& history, const Census& census) {
+  const Figure figure = is_buffer(holder) ? figures::bytes : figures::like_weights;
+  return figure(holder) - (holder.path ? figure_in(history.before(census), holder, figure) : 0);
+}
+
+}  // namespace
+
+void find_save_spike(Case& found) {
+  if (const auto spike = find_spike(found, "save", made_for_the_save)) {
+    Finding& finding = add_spike(found, "save-spike", *spike);
+    finding.summary =
+        fmt::format("Saving takes {} more than training holds.", format_size(spike->bytes));
+    const bool is_in_memory = is_buffer(*spike->holder);
+    blame(finding, *spike->holder, *spike->census,
+          is_in_memory ? "holds the whole file in memory"
+                       : "is a copy of the state, made before the save call");
+    finding.remedy = is_in_memory
+                         ? "Save to a path. `lowtide.save(state, path)` streams it, and is atomic."
+                         : "Drop the cast, clone or move, and call "
+                           "`lowtide.save(model.state_dict(), path, dtype=...)`, which "
+                           "casts as it streams. Changing only the writer cannot help: the copy "
+                           "exists before it is called.";
+  } else if (const auto excursion = find_transient(found, "save")) {
+    Finding& finding = found.add("save-spike", excursion->height, excursion->time, excursion->time);
+    finding.confidence = Confidence::likely;
+    finding.summary = fmt::format("Memory rises by {} inside a save, and falls again.",
+                                  format_size(excursion->height));
+    finding.evidence.push_back(fmt::format("It peaks at {}.", format_size(excursion->peak)));
+    finding.remedy = "Save with `lowtide.save(state, path)`, which streams through a small buffer.";
+  } else {
+    return;
+  }
+  weigh_against_training(found, found.findings.back(), "save");
+}
+
+}  // namespace lowtide

@@ -1,0 +1,53 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "diagnose/causes/causes.h"
+#include "diagnose/wording.h"
+
+namespace lowtide {
+
+void find_uncollected_cycles(Case& found) {
+  const Census* worst = nullptr;
+  const Census* first = nullptr;
+  Holder garbage;
+  for (const auto& [pid, history] : found.account.censuses.of_trainers()) {
+    for (const Census& census : history.steady) {
+      const Holder seen = census.holdings.garbage.value_or(Holder{});
+      if (figures::anywhere(seen) <= figures::anywhere(garbage)) continue;
+      garbage = seen;
+      worst = &census;
+      first = &history.steady.front();
+    }
+  }
+  if (worst == nullptr) return;
+  const Bytes bytes = figures::anywhere(garbage);
+  const Bytes climbed = worst->level - first->level;
+  auto& growth =
+      garbage.device > garbage.bytes ? found.growths.gpu_allocated : found.growths.trainer;
+  // A graph in the garbage holds more than can be seen.
+  const bool explains_it = bytes >= climbed / 5 || garbage.graphs >= 8;
+  if (growth && explains_it && growth->unclaimed >= growth->trend.rise / 5) {
+    const double share = static_cast<double>(bytes) / static_cast<double>(std::max(climbed, bytes));
+    const bool takes_all = share >= 0.5 || garbage.graphs >= 8;
+    found.claim(*growth, growth->trend.rise * (takes_all ? 1 : share), "uncollected-cycles", true);
+  } else if (found.is_large(std::min(bytes, climbed))) {
+    found.add("uncollected-cycles", bytes, first->time, worst->time).summary =
+        "Memory climbs until Python's collector runs.";
+  } else {
+    return;
+  }
+
+  Finding& finding = found.findings.back();
+  finding.rank = worst->rank;
+  finding.summary +=
+      fmt::format(" {} was garbage {}, kept by reference cycles{}.", format_size(bytes),
+                  when_of(*worst), garbage.kind ? " among " + *garbage.kind : "");
+  finding.evidence.push_back(
+      fmt::format("No variable reaches it. It has {}.", counted(garbage.tensors, "tensor")));
+  finding.remedy =
+      "Break the cycle, with a `weakref` or by clearing the reference back, or call `gc.collect()` "
+      "once an epoch.";
+}
+
+}  // namespace lowtide

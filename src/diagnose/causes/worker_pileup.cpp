@@ -1,0 +1,59 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "diagnose/causes/causes.h"
+#include "diagnose/wording.h"
+
+namespace lowtide {
+namespace {
+
+constexpr std::int64_t fewest_piled_up = 3;
+
+std::optional<Bytes> memory_of_workers(const Row& row) {
+  return row.usage.workers + row.usage.shared;
+}
+
+}  // namespace
+
+void find_worker_pileup(Case& found) {
+  const auto gains = found.gains(std::nullopt, [](const Holder& holder) { return holder.workers; });
+  const auto count = found.window ? found.window->trend(&Row::worker_count) : std::nullopt;
+  if (found.window && count && count->steady && count->rise >= fewest_piled_up) {
+    const Window& window = *found.window;
+    Growth growth{.window = window,
+                  .trend = window.trend(memory_of_workers).value_or(Trend{}),
+                  .measure = memory_of_workers,
+                  .where = "the loader workers and their queues"};
+    Finding& finding =
+        growth.trend.rise > 0
+            ? found.claim(growth, growth.trend.rise, "worker-pileup", true)
+            : found.add("worker-pileup", 0, window.rows.front().time, window.rows.back().time);
+    finding.summary +=
+        fmt::format("{}The workers multiply, from {} to {}.", finding.summary.empty() ? "" : " ",
+                    window.rows.front().worker_count, window.rows.back().worker_count);
+  } else if (!gains.empty() && gains.front().lasts && gains.front().amount > fewest_piled_up &&
+             !found.window) {
+    const Gain& gain = gains.front();
+    const Bytes bytes = found.account.last ? found.account.last->usage.workers : 0;
+    found.add("worker-pileup", bytes, gain).summary = "The loader workers multiply.";
+  } else {
+    return;
+  }
+
+  for (auto* growth : {&found.growths.workers, &found.growths.shared}) {
+    if (*growth) (*growth)->unclaimed = 0;
+  }
+  Finding& finding = found.findings.back();
+  finding.severity = Severity::problem;  // processes and descriptors may run out before memory
+  if (!gains.empty()) {
+    const Gain& gain = gains.front();
+    blame(finding, *gain.holder, *gain.top,
+          fmt::format("kept {} alive {}", counted(gain.holder->workers, "worker"),
+                      when_of(*gain.top)));
+  }
+  finding.remedy =
+      "Drop each loader's iterator when you are done with it, or make one and reuse it.";
+}
+
+}  // namespace lowtide

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "recording/records.h"
+
+namespace lowtide {
+
+/// The censuses of one process, oldest first.
+struct CensusHistory {
+  std::vector<Census> steady;   // at steps, or at a worker's batches: alike from one to the next
+  std::vector<Census> passing;  // in validations, saves and loads
+
+  /// The last steady census before `census`, if any.
+  [[nodiscard]] const Census* before(const Census& census) const;
+};
+
+/// The censuses of a run, in bounded memory.
+class Censuses {
+ public:
+  void add(const Census& census);
+
+  [[nodiscard]] const std::map<pid_t, CensusHistory>& of_trainers() const { return trainers_; }
+  [[nodiscard]] const std::map<pid_t, CensusHistory>& of_workers() const { return workers_; }
+
+ private:
+  std::map<pid_t, CensusHistory> trainers_;  // and of what only saves or loads
+  std::map<pid_t, CensusHistory> workers_;
+};
+
+/// One figure of the same holder in another census, which may be null. Holders with no name are
+/// added up by kind.
+using Figure = std::int64_t (*)(const Holder&);
+std::int64_t figure_in(const Census* census, const Holder& holder, Figure figure);
+
+}  // namespace lowtide

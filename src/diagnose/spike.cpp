@@ -1,0 +1,78 @@
+#include "diagnose/spike.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "diagnose/wording.h"
+
+namespace lowtide {
+namespace {
+
+constexpr Bytes least_spike = 48 * MiB;
+
+Spike spike_in(const Case& found, const CensusHistory& history, const Census& census,
+               const Share& share) {
+  Spike spike{.census = &census};
+  Bytes largest = 0;
+  for (const Holder& holder : census.holdings.holders) {
+    const Bytes bytes = found.has_named(holder) ? 0 : share(holder, history, census);
+    if (bytes <= 0) continue;
+    spike.bytes = std::min(spike.bytes + bytes, max_bytes);
+    if (bytes > largest) spike.holder = &holder;
+    largest = std::max(largest, bytes);
+  }
+  // Some of it may lie in heap that was free, but a mapped file raises nothing at all.
+  if (census.rise < spike.bytes / 2) spike.bytes = census.rise;
+  return spike;
+}
+
+}  // namespace
+
+std::optional<Spike> find_spike(const Case& found, std::string_view moment, const Share& share) {
+  Spike highest;
+  for (const auto& [pid, history] : found.account.censuses.of_trainers()) {
+    for (const Census& census : history.passing) {
+      if (census.holdings.moment != moment) continue;
+      const Spike spike = spike_in(found, history, census, share);
+      if (spike.bytes > highest.bytes) highest = spike;
+    }
+  }
+  return highest.bytes >= least_spike ? std::optional(highest) : std::nullopt;
+}
+
+Finding& add_spike(Case& found, std::string cause, const Spike& spike) {
+  const Census& census = *spike.census;
+  Finding& finding = found.add(std::move(cause), spike.bytes, census.time, census.time);
+  finding.on_gpu = spike.holder->device > spike.holder->bytes;
+  finding.evidence.push_back(
+      fmt::format("At a census {}, the process was {} above its level before.", when_of(census),
+                  format_size(census.rise)));
+  if (spike.holder->line) {
+    finding.evidence.push_back(fmt::format("The variable is set at `{}`.", *spike.holder->line));
+  } else if (census.holdings.line) {
+    finding.evidence.push_back(fmt::format("The job was at `{}`.", *census.holdings.line));
+  }
+  return finding;
+}
+
+void weigh_against_training(const Case& found, Finding& finding, const std::string& phase) {
+  const Highs& highs = found.account.highs;
+  const auto excursion = highs.excursion(phase);
+  if (!excursion || finding.on_gpu) return;
+  // A load may come before any training. Otherwise what training takes later may be a leak.
+  const auto training = excursion->training_peak ? excursion->training_peak : highs.training_peak;
+  if (training.value_or(0) <= excursion->peak + (excursion->peak / 20)) return;
+  finding.severity = Severity::note;
+  finding.evidence.push_back(fmt::format("It peaks at {}, below the {} of training itself.",
+                                         format_size(excursion->peak),
+                                         format_size(training.value_or(0))));
+}
+
+std::optional<Excursion> find_transient(const Case& found, const std::string& phase) {
+  auto excursion = found.account.highs.excursion(phase);
+  if (excursion) excursion->height -= excursion->kept;
+  return excursion && found.is_large(excursion->height) ? excursion : std::nullopt;
+}
+
+}  // namespace lowtide

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "recording/records.h"
+
+/// The phrases that findings are made of.
+namespace lowtide {
+
+std::string size_of(double bytes);
+
+/// "1 tensor", "4,812 tensors".
+std::string counted(std::int64_t count, std::string_view noun);
+
+/// Begins a sentence: "`__main__.history`, a list of 12 items," or "A list that has no name".
+std::string introduce(const Holder& holder);
+
+/// "in epoch 3", or "12 s into the run".
+std::string when_of(const Census& census);
+
+}  // namespace lowtide

@@ -1,0 +1,130 @@
+#include "guard/census_planner.h"
+
+#include <algorithm>
+
+namespace lowtide {
+namespace {
+
+constexpr Bytes rung = 16 * MiB;
+constexpr Bytes rung_in_a_phase = 24 * MiB;
+constexpr Bytes rung_in_a_worker = 6 * MiB;
+constexpr Bytes room_for_a_census = 64 * MiB;
+constexpr Bytes room_for_a_deep_census = 256 * MiB;
+constexpr Seconds longest_census = 0.5;
+constexpr Seconds longest_deep_census = 1.5;
+constexpr Seconds longest_in_a_worker = 0.1;
+constexpr Seconds kept_from_workers = 1;
+constexpr int unexplained_before_deep = 2;  // the first is usually a library warming up
+constexpr std::int64_t epochs_of_new_workers = 3;
+constexpr std::int64_t last_follow_up_step = 4096;
+
+}  // namespace
+
+std::optional<CensusOrder> CensusPlanner::consider(const ProbeMessage& message,
+                                                   const Reading& reading) {
+  const bool in_worker = message.role == Role::worker;
+  const Bytes elsewhere = in_worker ? 0 : reading.shared + message.gpu_allocated.value_or(0);
+  const Snapshot now{.reading = reading,
+                     .level = reading.anonymous + elsewhere,
+                     .in_use = message.heap_used.value_or(0) + elsewhere,
+                     .outside_free = reading.anonymous - message.heap_free.value_or(0) + elsewhere};
+  Subject& subject = subjects_[message.pid];
+  const std::string moment = message.moment.value_or("");
+  const bool load_begins = message.event == "mark" && message.phase == "load" && !message.ended;
+  const bool is_first = !subject.floor && (in_worker || moment == "validation");
+  if (moment == "step" || load_begins || is_first) subject.floor = now.level;
+  if (moment.empty() || !subject.floor) return std::nullopt;
+
+  const Bytes room = reading.headroom.value_or(max_bytes);
+  const bool is_wanted = in_worker          ? wants_of_worker(subject, now)
+                         : moment == "step" ? wants_at_step(subject, now, message.steps)
+                                            : wants_in_phase(subject, now, moment);
+  if (!is_wanted || room < room_for_a_census ||
+      !budget_.allows(in_worker ? kept_from_workers : 0, reading.now)) {
+    return std::nullopt;
+  }
+  subject.ordered = now;
+  if (in_worker) return CensusOrder{longest_in_a_worker};
+  const bool deep = moment == "step" && subject.unexplained >= unexplained_before_deep &&
+                    room >= room_for_a_deep_census;
+  return CensusOrder{deep ? longest_deep_census : longest_census, deep};
+}
+
+bool CensusPlanner::wants_at_step(const Subject& subject, const Snapshot& now, std::int64_t steps) {
+  if (!subject.last || steps >= subject.follow_up_step.value_or(steps + 1)) return true;
+  // The rungs widen with the height, so a leak of any size takes a few dozen censuses.
+  const Bytes climbed = subject.last->level - subject.first_level.value_or(0);
+  const bool is_deep = subject.unexplained >= unexplained_before_deep;
+  const Bytes next_rung = std::max(rung, climbed / (is_deep ? 3 : 5));
+  const Reading& most = subject.most;
+  return now.level >= subject.last->level + next_rung ||
+         now.reading.workers > most.workers + (most.workers / 4) ||
+         now.reading.descriptors > most.descriptors + std::max<Bytes>(64, most.descriptors / 4) ||
+         now.reading.copied > (2 * most.copied) + (4 * rung);
+}
+
+bool CensusPlanner::wants_in_phase(const Subject& subject, const Snapshot& now,
+                                   const std::string& phase) {
+  const auto known = subject.highest_rises.find(phase);
+  const Bytes highest = known == subject.highest_rises.end() ? 0 : known->second;
+  return now.level - subject.floor.value_or(0) >= highest + std::max(rung_in_a_phase, highest / 4);
+}
+
+bool CensusPlanner::wants_of_worker(const Subject& subject, const Snapshot& now) const {
+  const auto known = subject.highest_rises.find("batch");
+  Bytes highest = known == subject.highest_rises.end() ? 0 : known->second;
+  // Workers that are new in each epoch all warm up alike, and the first few have shown how.
+  if (now.reading.epoch > epochs_of_new_workers && known == subject.highest_rises.end()) {
+    highest = highest_in_a_worker_;
+  }
+  return now.level - subject.floor.value_or(0) >= highest + std::max(rung_in_a_worker, highest / 4);
+}
+
+void CensusPlanner::receive(Census& census) {
+  const Holdings& holdings = census.holdings;
+  budget_.spend(holdings.seconds, census.time);
+  Subject& subject = subjects_[census.pid];
+  census.level = subject.ordered.level;
+  census.rise = std::max<Bytes>(census.level - subject.floor.value_or(census.level), 0);
+  if (holdings.moment == "step") {
+    learn_from_step(subject, holdings);
+  } else {
+    subject.highest_rises[holdings.moment] = census.rise;
+  }
+  if (census.role == Role::worker)
+    highest_in_a_worker_ = std::max(highest_in_a_worker_, census.rise);
+}
+
+void CensusPlanner::learn_from_step(Subject& subject, const Holdings& holdings) {
+  Snapshot now = subject.ordered;
+  bool has_unused = false;
+  for (const Holder& holder : holdings.holders) {
+    if (holder.deep) continue;
+    now.held += holder.bytes + holder.shared + holder.device;
+    now.graphs += holder.graphs + holder.graph_steps;
+    has_unused = has_unused || holder.unused > 0;
+  }
+  if (const auto& last = subject.last) {
+    const Bytes added = std::max(now.in_use - last->in_use, now.outside_free - last->outside_free);
+    const bool is_explained = now.held - last->held >= 2 * added / 3 ||
+                              now.graphs > last->graphs + 1 ||
+                              now.reading.workers > last->reading.workers;
+    if (added >= rung / 2) subject.unexplained = is_explained ? 0 : subject.unexplained + 1;
+    now.level = std::max(now.level, last->level);
+  }
+  if (!subject.first_level) subject.first_level = now.level;
+  subject.last = now;
+
+  Reading& most = subject.most;
+  most.workers = std::max(most.workers, now.reading.workers);
+  most.descriptors = std::max(most.descriptors, now.reading.descriptors);
+  most.copied = std::max(most.copied, now.reading.copied);
+
+  // Until a module that nobody trains is heard to run, it may be idle.
+  subject.follow_up_step.reset();
+  if (has_unused && holdings.steps > 0 && holdings.steps < last_follow_up_step) {
+    subject.follow_up_step = 4 * holdings.steps;
+  }
+}
+
+}  // namespace lowtide

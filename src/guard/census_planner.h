@@ -1,0 +1,69 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "base/budget.h"
+#include "recording/records.h"
+
+namespace lowtide {
+
+/// Decides when a process is asked for a census: as training begins, and then only at new heights,
+/// so that a healthy run is soon left in peace. No I/O.
+class CensusPlanner {
+ public:
+  /// A process as it waits for the answer to a message.
+  struct Reading {
+    Seconds now = 0;
+    Bytes anonymous = 0;  // with what is in swap
+    Bytes shared = 0;     // this and the next two are the whole job's
+    Bytes copied = 0;
+    std::int64_t workers = 0;
+    std::int64_t descriptors = 0;
+    std::int64_t epoch = 0;
+    std::optional<Bytes> headroom;
+  };
+
+  std::optional<CensusOrder> consider(const ProbeMessage& message, const Reading& reading);
+
+  /// Learns from the result, and gives it the `level` and `rise` at which it was ordered.
+  void receive(Census& census);
+
+  template <typename IsLive>
+  void forget_all_but(IsLive is_live) {
+    std::erase_if(subjects_, [&](const auto& entry) { return !is_live(entry.first); });
+  }
+
+ private:
+  struct Snapshot {
+    Reading reading;
+    Bytes level = 0;
+    Bytes in_use = 0;        // as malloc counts it
+    Bytes outside_free = 0;  // by the kernel's count, which also has Python's own arenas
+    Bytes held = 0;          // by the holders that any census finds
+    std::int64_t graphs = 0;
+  };
+
+  struct Subject {
+    std::optional<Bytes> first_level;
+    std::optional<Bytes> floor;  // the level in training, or before the phase
+    std::map<std::string, Bytes> highest_rises;
+    Snapshot ordered;
+    std::optional<Snapshot> last;  // at the last census in training
+    Reading most;
+    int unexplained = 0;  // censuses in a row that found less than had been added
+    std::optional<std::int64_t> follow_up_step;
+  };
+
+  static bool wants_at_step(const Subject& subject, const Snapshot& now, std::int64_t steps);
+  static bool wants_in_phase(const Subject& subject, const Snapshot& now, const std::string& phase);
+  [[nodiscard]] bool wants_of_worker(const Subject& subject, const Snapshot& now) const;
+  static void learn_from_step(Subject& subject, const Holdings& holdings);
+
+  std::map<pid_t, Subject> subjects_;
+  Bytes highest_in_a_worker_ = 0;
+  Budget budget_{0.012, 3};  // of the job's time
+};
+
+}  // namespace lowtide

@@ -1,0 +1,36 @@
+#include "guard/warner.h"
+
+#include <utility>
+
+namespace lowtide {
+namespace {
+
+constexpr Seconds horizon = 48 * 3600;
+constexpr const char* no_cause = "unexplained-growth";
+
+bool threatens(const Finding& finding, const Account& account, const Verdict& verdict) {
+  if (finding.severity != Severity::problem) return false;
+  if (!finding.time_to_limit) return account.is_short_of_memory();
+  // Early on, growth that has no holder may be a library warming up.
+  const bool is_certain = finding.holder || (verdict.window && !verdict.window->is_brief());
+  return *finding.time_to_limit <= (is_certain ? horizon : 10 * account.duration());
+}
+
+}  // namespace
+
+std::vector<Finding> Warner::look(const Account& account, const Verdict& verdict) {
+  const auto before = std::exchange(suspected_, {});
+  std::vector<Finding> news;
+  for (const Finding& finding : verdict.findings) {
+    if (!threatens(finding, account, verdict)) continue;
+    suspected_.insert(finding.cause);
+    // The same growth may be unexplained at one look and explained at another.
+    const bool is_retold = finding.cause == no_cause ? !told_.empty() : told_.contains(no_cause);
+    if (before.contains(finding.cause) && !is_retold && told_.insert(finding.cause).second) {
+      news.push_back(finding);
+    }
+  }
+  return news;
+}
+
+}  // namespace lowtide

@@ -1,0 +1,78 @@
+#include "watch/inquirer.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/clock.h"
+#include "recording/secrets.h"
+#include "watch/tally.h"
+
+namespace lowtide {
+namespace {
+
+constexpr double share_for_diagnosing = 0.0005;
+
+void mask(std::optional<std::string>& text) {
+  if (text) text = mask_secrets(*text);
+}
+
+}  // namespace
+
+std::optional<CensusOrder> Inquirer::order_for(const ProbeMessage& message) {
+  const Members& members = sampler_.tree().members();
+  const auto sender = members.find(message.pid);
+  if (sender == members.end()) return std::nullopt;
+  const Member& member = sender->second;
+  Sample job{.usage = sampler_.usage()};
+  add_up(members, job);
+  return planner_.consider(
+      message, {.now = journal_.now(),
+                .anonymous = member.status.rss.anonymous + member.status.swap.value_or(0),
+                .shared = job.usage.shared,
+                .copied = job.copied.value_or(0),
+                .workers = job.worker_count.value_or(0),
+                .descriptors = member.descriptors.value_or(0),
+                .epoch = sampler_.progress().place().epoch,
+                .headroom = sampler_.surroundings().headroom()});
+}
+
+void Inquirer::record(pid_t pid, Holdings holdings) {
+  const auto& probes = sampler_.progress().processes();
+  const auto sender = probes.find(pid);
+  if (sender == probes.end()) return;
+  mask(holdings.fault);
+  mask(holdings.line);
+  for (Holder& holder : holdings.holders) {
+    mask(holder.path);
+    mask(holder.line);
+  }
+  Census census{.time = journal_.now(),
+                .pid = pid,
+                .role = sender->second.role,
+                .rank = sender->second.rank,
+                .epoch = sampler_.progress().place().epoch,
+                .holdings = std::move(holdings)};
+  planner_.receive(census);
+  if (const auto& fault = census.holdings.fault) {
+    journal_.notice("a census failed, so a holder may go unnamed: " + *fault);
+  } else {
+    journal_.recorder().offer_census(census);
+  }
+}
+
+void Inquirer::warn() {
+  const Seconds now = journal_.now();
+  if (now < next_look_) return;
+  const auto stopwatch = Stopwatch::cpu();
+  planner_.forget_all_but([&](pid_t pid) { return sampler_.tree().members().contains(pid); });
+  const Account& account = journal_.account();
+  for (const Finding& finding : warner_.look(account, diagnose(account))) {
+    journal_.say(
+        fmt::format("warning ({}): {} {}", finding.cause, finding.summary, finding.remedy));
+  }
+  next_look_ =
+      now + std::max(2 * Recorder::heartbeat(now), stopwatch.elapsed() / share_for_diagnosing);
+}
+
+}  // namespace lowtide
