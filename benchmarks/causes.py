@@ -1,0 +1,106 @@
+"""Measures how often lowtide names the right cause and holder, and how often it blames in vain.
+
+Set RUNS (10 at each pace), TWIN_RUNS (3 at each pace), PARALLEL (3) and CASES, a regular expression
+for names such as retained-graph:sum. The recordings of misses are kept in build/cause-misses.
+"""
+
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from measuring import ROOT, run_parts
+
+sys.path.append(str(ROOT / "tests"))
+from cause_cases import CASES, HAS_GPU, HEALTHY, Case, first_finding, watch_healthy
+from harness import Run, problems
+
+RUNS = int(os.environ.get("RUNS", "10"))
+TWIN_RUNS = int(os.environ.get("TWIN_RUNS", "3"))
+PARALLEL = int(os.environ.get("PARALLEL", "3"))
+CHOSEN = re.compile(os.environ.get("CASES", ""))
+MISSES = ROOT / "build" / "cause-misses"
+
+
+@dataclass(frozen=True)
+class Score:
+    cause: bool
+    holder: bool
+    problem: bool
+
+
+def described(finding: dict[str, Any]) -> str:
+    if not finding:
+        return "no finding"
+    return "{severity} {cause}, held by {holder}: {summary}".format_map(finding)
+
+
+def score(case: Case, *, slow: bool, mended: bool) -> Score:
+    name = f"{case}{'-slow' * slow}{'-mended' * mended}-"
+    folder = Path(tempfile.mkdtemp(prefix=name, dir="."))
+    report = case.watch(folder, slow=slow, mended=mended)
+    result = Score(
+        case.has_right_cause(report), case.has_right_holder(report), bool(problems(report))
+    )
+    if result.problem if mended else not (result.cause and result.holder):
+        kept = shutil.copytree(folder, MISSES / folder.name)
+        print(f"{kept}: {described(first_finding(report))}", file=sys.stderr)
+    return result
+
+
+def tally(runs: list[Future[Score]], field: str) -> str:
+    return f"{sum(getattr(run.result(), field) for run in runs)} of {len(runs)}"
+
+
+def print_row(*cells: object) -> None:
+    print("", *(f" {cell} " for cell in cells), "", sep="|", flush=True)
+
+
+def accuracy() -> None:
+    cases = [c for c in CASES if CHOSEN.search(str(c)) and (HAS_GPU or not c.needs_gpu)]
+    pool = ThreadPoolExecutor(PARALLEL)
+
+    def start(case: Case, count: int, *, slow: bool, mended: bool = False) -> list[Future[Score]]:
+        return [pool.submit(score, case, slow=slow, mended=mended) for _ in range(count)]
+
+    try:
+        rows = []
+        for case in cases:
+            fast, slow = (start(case, RUNS, slow=slow) for slow in (False, True))
+            twins = start(case, TWIN_RUNS, slow=False, mended=True)
+            twins += start(case, TWIN_RUNS, slow=True, mended=True)
+            rows.append((case, fast, slow, twins))
+
+        heads = ["Case", "Right cause, fast", "Right cause, slow", "Right holder", "Twins blamed"]
+        print_row(*heads)
+        print_row(*["---"] * len(heads))
+        for case, fast, slow, twins in rows:
+            holders = tally(fast + slow, "holder") if case.holder else "-"
+            causes = tally(fast, "cause"), tally(slow, "cause")
+            print_row(f"`{case}`", *causes, holders, tally(twins, "problem"))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def healthy() -> None:
+    yolo = [sys.executable, ROOT / "examples" / "ultralytics_segmentation.py", "yolo"]
+    jobs: dict[str, Callable[[Path], Any]] = {
+        "ultralytics": lambda folder: Run(folder, yolo).report,
+        **{name: partial(watch_healthy, name) for name in HEALTHY},
+    }
+    for name, watch in jobs.items():
+        report = watch(Path(f"{name}-run"))
+        print(f"{name}: {len(problems(report))} problems", flush=True)
+        for finding in report["findings"]:
+            print(f"  {described(finding)}")
+
+
+if __name__ == "__main__":
+    run_parts(__doc__, [accuracy, healthy])

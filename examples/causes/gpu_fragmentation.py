@@ -1,0 +1,47 @@
+"""Runs out of GPU memory although most of what torch has reserved is unused. Needs CUDA.
+
+The first epoch reserves a segment for each layer's activations. In the second they are a little
+smaller, and a long-lived statistic lands in the rest of each segment. None can be released after
+that, and none is large enough for the last epoch's one big activation.
+"""
+
+import os
+
+import torch
+from common import MiB, image_loader, set_up, sgd, small_model, train_step
+from torch import Tensor
+
+CARD_MIB = 1024
+LAYERS = 12
+
+
+def on_device(mib: int) -> Tensor:
+    return torch.zeros(mib * MiB, dtype=torch.uint8, device="cuda")
+
+
+def main() -> None:
+    options = set_up()
+    # The mistake: segments of a fixed size, for shapes that change.
+    os.environ["PYTORCH_CUDA_ALLOC_CONF"] = f"expandable_segments:{options.mended}"
+    whole_card = torch.cuda.get_device_properties(0).total_memory
+    torch.cuda.set_per_process_memory_fraction(CARD_MIB * MiB / whole_card)
+    model = small_model().cuda()
+    optimizer = sgd(model)
+    loader = image_loader(options.steps)
+    statistics: dict[int, Tensor] = {}
+
+    usual = [62] * LAYERS
+    schedule = [[64] * LAYERS, *[usual] * (options.epochs - 2), [320]]
+    for sizes in schedule:
+        for images, labels in loader:
+            train_step(model, optimizer, images.cuda(), labels.cuda())
+            activations = []
+            for layer, mib in enumerate(sizes):
+                activations.append(on_device(mib))
+                if sizes is usual and layer not in statistics:
+                    statistics[layer] = on_device(2)
+            del activations
+
+
+if __name__ == "__main__":
+    main()
