@@ -61,7 +61,9 @@ std::span<const Row> Account::epochs() const {
 
 void Account::add_sample(const Sample& sample) {
   if (sample.counts) counts = sample.counts;
+  const Seconds start_up_so_far = start_up_end;
   note_progress(sample);
+  if (start_up_end != start_up_so_far) files.begin();
   note_epoch(sample);
   if (sample.peak > (peak ? peak->bytes : 0)) {
     peak = Peak{sample.peak, sample.time, sample.peak_place.value_or(sample.place)};
@@ -71,7 +73,8 @@ void Account::add_sample(const Sample& sample) {
   swap_peak = greater(swap_peak, sample.swap);
   file_peak = greater(file_peak, sample.file);
   last = sample;
-  highs.add(sample, start_up_end);
+  highs.add(sample);
+  files.add(sample);
   Row row = Row::of(sample);
   if (row.complete) by_epoch.add(static_cast<double>(row.epoch), row);
   row.peak = sample.peak;
@@ -124,6 +127,7 @@ void Account::note_epoch(const Sample& sample) {
 }
 
 void Account::add_process(const ProcessSample& process) {
+  files.add(process);
   ProcessSample& known = processes[process.pid];
   const ProcessSample before = std::exchange(known, process);
   if (!known.pss && !before.gone) {

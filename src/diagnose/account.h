@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "diagnose/censuses.h"
+#include "diagnose/file_use.h"
 #include "diagnose/highs.h"
 #include "diagnose/row.h"
 #include "diagnose/series.h"
@@ -53,6 +54,7 @@ struct Account {
   std::optional<ProbeMessage> gpu_oom;  // the first that told of one
   Censuses censuses;
   Highs highs;
+  FileUse files;
 
   Series by_epoch{1};
   Series by_time{0.25};

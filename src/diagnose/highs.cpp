@@ -13,9 +13,8 @@ void raise(High& high, Bytes bytes, const Sample& sample) {
 
 }  // namespace
 
-void Highs::add(const Sample& sample, Seconds start_up_end) {
+void Highs::add(const Sample& sample) {
   follow_phase(sample);
-  follow_files(sample, start_up_end);
   raise(copied, sample.copied.value_or(0), sample);
   if (sample.worker_count) {
     raise(queued, sample.usage.shared - shared_without_workers_, sample);
@@ -64,18 +63,6 @@ std::optional<Excursion> Highs::excursion(const std::string& phase) const {
   const bool is_open = !phase.empty() && phase == phase_;
   if (closed == excursions_.end()) return is_open ? std::optional(current_) : std::nullopt;
   return is_open && current_.height > closed->second.height ? current_ : closed->second;
-}
-
-/// Importing torch maps and reads hundreds of MiB, which is nobody's data.
-void Highs::follow_files(const Sample& sample, Seconds start_up_end) {
-  if (sample.time <= start_up_end) {
-    least_cache_ = least_mapped_ = std::nullopt;
-    page_cache = mapped = {};
-  }
-  least_cache_ = lesser(least_cache_, sample.page_cache);
-  least_mapped_ = lesser(least_mapped_, sample.file);
-  raise(page_cache, sample.page_cache.value_or(0) - least_cache_.value_or(0), sample);
-  raise(mapped, sample.file - least_mapped_.value_or(0), sample);
 }
 
 }  // namespace lowtide

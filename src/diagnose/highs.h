@@ -27,7 +27,7 @@ struct High {
 /// The highest points of a run, which a series of floors leaves out.
 class Highs {
  public:
-  void add(const Sample& sample, Seconds start_up_end);
+  void add(const Sample& sample);
 
   /// The highest in that phase.
   [[nodiscard]] std::optional<Excursion> excursion(const std::string& phase) const;
@@ -35,13 +35,10 @@ class Highs {
   std::optional<Bytes> training_peak;
   High copied;      // by forked workers
   High queued;      // shared memory that came with the workers
-  High page_cache;  // its rise since start-up
-  High mapped;      // file pages, likewise
   Bytes dev_shm = 0;
 
  private:
   void follow_phase(const Sample& sample);
-  void follow_files(const Sample& sample, Seconds start_up_end);
 
   std::map<std::string, Excursion> excursions_;
   std::string phase_;  // that `current_` is of, or empty
@@ -51,8 +48,6 @@ class Highs {
 
   std::int64_t steps_ = 0;
   Bytes shared_without_workers_ = 0;
-  std::optional<Bytes> least_cache_;
-  std::optional<Bytes> least_mapped_;
 };
 
 }  // namespace lowtide

@@ -76,6 +76,7 @@ bool Sampler::hear(ProbeMessage message) {
   } else if (message.moment) {  // a census may be ordered on this reading
     tick();
   }
+  const bool is_first_step = message.moment == "step" && progress_.steps() == 0 && message.steps > 0;
   progress_.update(message);
   if (message.gpu_oom) {
     journal_.recorder().write(message);
@@ -83,6 +84,7 @@ bool Sampler::hear(ProbeMessage message) {
     journal_.recorder().offer_detail(message, message.time);
   }
   assign_roles(tree_.members(), progress_);
+  if (is_first_step) record_processes({});  // what start-up has left
   if (is_mark) {
     const ProbeMessage* lead = progress_.lead();
     const bool leads = lead != nullptr && lead->pid == message.pid;
