@@ -26,43 +26,53 @@ void Highs::add(const Sample& sample) {
 
 void Highs::follow_phase(const Sample& sample) {
   const auto phase = sample.peak_place.value_or(sample.place).phase.value_or("");
-  const bool has_stepped = sample.steps.value_or(0) > steps_;
+  const bool has_stepped = sample.steps.value_or(0) > steps_ || sample.ended == "epoch";
   steps_ = sample.steps.value_or(steps_);
   const bool is_passing = phase == "validation" || phase == "save" || phase == "load";
-  if (!is_passing && (phase == "epoch" || has_stepped)) {
+  if (is_passing) {
+    extend_visit(phase, sample);
+  } else if (phase == "epoch" || has_stepped) {
     training_peak = greater(training_peak, sample.peak);
   }
 
-  const auto close = [this] {
-    if (const auto highest = excursion(phase_)) excursions_[phase_] = *highest;
-    phase_.clear();
-  };
-  if (phase != phase_) close();
-  if (is_passing) {
-    if (phase_.empty()) {
-      phase_ = phase;
-      current_ = {.training_peak = training_peak};
-      brought_by_workers_ = 0;
-    }
-    const Usage& usage = sample.usage;
-    const Usage& before = before_phase_;
-    brought_by_workers_ = std::max(brought_by_workers_,
-                                   usage.workers + usage.shared - before.workers - before.shared);
-    if (sample.peak > current_.peak) current_.time = sample.time;
-    current_.peak = std::max(current_.peak, sample.peak);
-    current_.height = current_.peak - before.total() - brought_by_workers_;
-    if (sample.ended != phase && sample.place.phase == phase) return;
-    current_.kept = std::max<Bytes>(usage.trainer + usage.other - before.trainer - before.other, 0);
-    close();
+  const bool goes_on = is_passing && sample.place.phase == phase && sample.ended != phase;
+  const Level level{sample.usage, sample.heap_free.value_or(0)};
+  for (auto& [name, visit] : latest_) {
+    if (visit.is_settled || (goes_on && name == phase)) continue;
+    const Usage& before = visit.before.usage;
+    const Bytes freed = std::max<Bytes>(level.heap_free - visit.before.heap_free, 0);
+    const Bytes kept = std::max<Bytes>(
+        level.usage.trainer + level.usage.other - before.trainer - before.other - freed, 0);
+    visit.excursion.kept = visit.is_open ? kept : std::min(kept, visit.excursion.kept);
+    visit.is_settled = has_stepped && !visit.is_open;
+    visit.is_open = false;
   }
-  before_phase_ = sample.usage;
+  if (!goes_on) outside_ = level;
+}
+
+void Highs::extend_visit(const std::string& phase, const Sample& sample) {
+  if (!latest_.contains(phase) || !latest_[phase].is_open) {
+    if (const auto highest = excursion(phase)) highest_[phase] = *highest;
+    latest_[phase] = {.excursion = {.training_peak = training_peak}, .before = outside_};
+  }
+  Visit& visit = latest_[phase];
+  const Usage& before = visit.before.usage;
+  visit.brought_by_workers =
+      std::max(visit.brought_by_workers,
+               sample.usage.workers + sample.usage.shared - before.workers - before.shared);
+  Excursion& excursion = visit.excursion;
+  if (sample.peak > excursion.peak) excursion.time = sample.time;
+  excursion.peak = std::max(excursion.peak, sample.peak);
+  excursion.height = excursion.peak - before.total() - visit.brought_by_workers;
 }
 
 std::optional<Excursion> Highs::excursion(const std::string& phase) const {
-  const auto closed = excursions_.find(phase);
-  const bool is_open = !phase.empty() && phase == phase_;
-  if (closed == excursions_.end()) return is_open ? std::optional(current_) : std::nullopt;
-  return is_open && current_.height > closed->second.height ? current_ : closed->second;
+  if (!latest_.contains(phase)) return std::nullopt;
+  const Excursion& latest = latest_.at(phase).excursion;
+  if (!highest_.contains(phase)) return latest;
+  return std::max(highest_.at(phase), latest, [](const Excursion& a, const Excursion& b) {
+    return (2 * a.height) - a.kept < (2 * b.height) - b.kept;
+  });
 }
 
 }  // namespace lowtide

@@ -11,7 +11,7 @@ namespace lowtide {
 /// How far memory rose within one validation, save or load.
 struct Excursion {
   Bytes height = 0;  // above the level before, less what loader workers brought
-  Bytes kept = 0;    // the part of that which was still there at the end
+  Bytes kept = 0;    // the part of that which stayed in use, as a first import does
   Bytes peak = 0;
   std::optional<Bytes> training_peak;  // until then
   Seconds time = 0;
@@ -33,19 +33,30 @@ class Highs {
   [[nodiscard]] std::optional<Excursion> excursion(const std::string& phase) const;
 
   std::optional<Bytes> training_peak;
-  High copied;      // by forked workers
-  High queued;      // shared memory that came with the workers
+  High copied;  // by forked workers
+  High queued;  // shared memory that came with the workers
   Bytes dev_shm = 0;
 
  private:
+  struct Level {
+    Usage usage;
+    Bytes heap_free = 0;
+  };
+
+  struct Visit {
+    Excursion excursion;
+    Level before;
+    Bytes brought_by_workers = 0;
+    bool is_open = true;
+    bool is_settled = false;  // a step has followed it
+  };
+
   void follow_phase(const Sample& sample);
+  void extend_visit(const std::string& phase, const Sample& sample);
 
-  std::map<std::string, Excursion> excursions_;
-  std::string phase_;  // that `current_` is of, or empty
-  Excursion current_;
-  Usage before_phase_;
-  Bytes brought_by_workers_ = 0;
-
+  std::map<std::string, Visit> latest_;
+  std::map<std::string, Excursion> highest_;  // of those before
+  Level outside_;
   std::int64_t steps_ = 0;
   Bytes shared_without_workers_ = 0;
 };

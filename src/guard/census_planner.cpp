@@ -25,14 +25,19 @@ std::optional<CensusOrder> CensusPlanner::consider(const ProbeMessage& message,
   const bool in_worker = message.role == Role::worker;
   const Bytes elsewhere = in_worker ? 0 : reading.shared + message.gpu_allocated.value_or(0);
   const Snapshot now{.reading = reading,
-                     .level = reading.anonymous + elsewhere,
+                     .own = reading.anonymous + (in_worker ? 0 : message.gpu_allocated.value_or(0)),
+      .level = reading.anonymous + elsewhere,
                      .in_use = message.heap_used.value_or(0) + elsewhere,
                      .outside_free = reading.anonymous - message.heap_free.value_or(0) + elsewhere};
   Subject& subject = subjects_[message.pid];
   const std::string moment = message.moment.value_or("");
   const bool load_begins = message.event == "mark" && message.phase == "load" && !message.ended;
   const bool is_first = !subject.floor && (in_worker || moment == "validation");
-  if (moment == "step" || load_begins || is_first) subject.floor = now.level;
+  if (moment == "step" || load_begins || is_first) subject.floor = now.own;
+  if (moment == "step") {
+    subject.climbing.reset();
+    subject.unexplained_in_validation = 0;
+  }
   if (moment.empty() || !subject.floor) return std::nullopt;
 
   const Bytes room = reading.headroom.value_or(max_bytes);
@@ -45,8 +50,8 @@ std::optional<CensusOrder> CensusPlanner::consider(const ProbeMessage& message,
   }
   subject.ordered = now;
   if (in_worker) return CensusOrder{longest_in_a_worker};
-  const bool deep = moment == "step" && subject.unexplained >= unexplained_before_deep &&
-                    room >= room_for_a_deep_census;
+  const int unexplained = moment == "step" ? subject.unexplained : moment == "validation" ? subject.unexplained_in_validation : 0;
+  const bool deep = unexplained >= unexplained_before_deep && room >= room_for_a_deep_census;
   return CensusOrder{deep ? longest_deep_census : longest_census, deep};
 }
 
@@ -67,7 +72,7 @@ bool CensusPlanner::wants_in_phase(const Subject& subject, const Snapshot& now,
                                    const std::string& phase) {
   const auto known = subject.highest_rises.find(phase);
   const Bytes highest = known == subject.highest_rises.end() ? 0 : known->second;
-  return now.level - subject.floor.value_or(0) >= highest + std::max(rung_in_a_phase, highest / 4);
+  return now.own - subject.floor.value_or(0) >= highest + std::max(rung_in_a_phase, highest / 4);
 }
 
 bool CensusPlanner::wants_of_worker(const Subject& subject, const Snapshot& now) const {
@@ -77,40 +82,47 @@ bool CensusPlanner::wants_of_worker(const Subject& subject, const Snapshot& now)
   if (now.reading.epoch > epochs_of_new_workers && known == subject.highest_rises.end()) {
     highest = highest_in_a_worker_;
   }
-  return now.level - subject.floor.value_or(0) >= highest + std::max(rung_in_a_worker, highest / 4);
+  return now.own - subject.floor.value_or(0) >= highest + std::max(rung_in_a_worker, highest / 4);
 }
 
 void CensusPlanner::receive(Census& census) {
   const Holdings& holdings = census.holdings;
   budget_.spend(holdings.seconds, census.time);
   Subject& subject = subjects_[census.pid];
-  census.level = subject.ordered.level;
-  census.rise = std::max<Bytes>(census.level - subject.floor.value_or(census.level), 0);
-  if (holdings.moment == "step") {
-    learn_from_step(subject, holdings);
-  } else {
-    subject.highest_rises[holdings.moment] = census.rise;
-  }
-  if (census.role == Role::worker)
-    highest_in_a_worker_ = std::max(highest_in_a_worker_, census.rise);
-}
-
-void CensusPlanner::learn_from_step(Subject& subject, const Holdings& holdings) {
   Snapshot now = subject.ordered;
-  bool has_unused = false;
+  census.level = now.level;
+  census.rise = std::max<Bytes>(now.own - subject.floor.value_or(now.own), 0);
   for (const Holder& holder : holdings.holders) {
     if (holder.deep) continue;
-    now.held += holder.bytes + holder.shared + holder.device;
-    now.graphs += holder.graphs + holder.graph_steps;
-    has_unused = has_unused || holder.unused > 0;
+    now.held = std::min(now.held + holder.bytes + holder.shared + holder.device, max_bytes);
+    now.graphs = std::min(now.graphs + holder.graphs + holder.graph_steps, max_bytes);
   }
-  if (const auto& last = subject.last) {
-    const Bytes added = std::max(now.in_use - last->in_use, now.outside_free - last->outside_free);
-    const bool is_explained = now.held - last->held >= 2 * added / 3 ||
-                              now.graphs > last->graphs + 1 ||
-                              now.reading.workers > last->reading.workers;
-    if (added >= rung / 2) subject.unexplained = is_explained ? 0 : subject.unexplained + 1;
-    now.level = std::max(now.level, last->level);
+
+  if (holdings.moment == "step") {
+    learn_from_step(subject, now, holdings);
+    return;
+  }
+  subject.highest_rises[holdings.moment] = census.rise;
+  if (census.role == Role::worker) {
+    highest_in_a_worker_ = std::max(highest_in_a_worker_, census.rise);
+  } else if (holdings.moment == "validation") {
+    if (subject.climbing) note_explained(subject.unexplained_in_validation, *subject.climbing, now);
+    subject.climbing = now;
+  }
+}
+
+void CensusPlanner::note_explained(int& unexplained, const Snapshot& before, const Snapshot& now) {
+  const Bytes added = std::max(now.in_use - before.in_use, now.outside_free - before.outside_free);
+  const bool is_explained = now.held - before.held >= 2 * added / 3 ||
+                            now.graphs > before.graphs + 1 ||
+                            now.reading.workers > before.reading.workers;
+  if (added >= rung / 2) unexplained = is_explained ? 0 : unexplained + 1;
+}
+
+void CensusPlanner::learn_from_step(Subject& subject, Snapshot now, const Holdings& holdings) {
+  if (subject.last) {
+    note_explained(subject.unexplained, *subject.last, now);
+    now.level = std::max(now.level, subject.last->level);
   }
   if (!subject.first_level) subject.first_level = now.level;
   subject.last = now;
@@ -121,6 +133,7 @@ void CensusPlanner::learn_from_step(Subject& subject, const Holdings& holdings) 
   most.copied = std::max(most.copied, now.reading.copied);
 
   // Until a module that nobody trains is heard to run, it may be idle.
+  const bool has_unused = std::ranges::any_of(holdings.holders, &Holder::unused);
   subject.follow_up_step.reset();
   if (has_unused && holdings.steps > 0 && holdings.steps < last_follow_up_step) {
     subject.follow_up_step = 4 * holdings.steps;

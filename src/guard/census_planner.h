@@ -38,7 +38,8 @@ class CensusPlanner {
  private:
   struct Snapshot {
     Reading reading;
-    Bytes level = 0;
+    Bytes own = 0;           // anonymous and GPU memory: a loader's queue is no spike
+    Bytes level = 0;         // with shared memory
     Bytes in_use = 0;        // as malloc counts it
     Bytes outside_free = 0;  // by the kernel's count, which also has Python's own arenas
     Bytes held = 0;          // by the holders that any census finds
@@ -47,19 +48,22 @@ class CensusPlanner {
 
   struct Subject {
     std::optional<Bytes> first_level;
-    std::optional<Bytes> floor;  // the level in training, or before the phase
+    std::optional<Bytes> floor;  // of `own`: in training, or before the phase
     std::map<std::string, Bytes> highest_rises;
+    std::optional<Snapshot> climbing;  // at the last census in this validation
     Snapshot ordered;
     std::optional<Snapshot> last;  // at the last census in training
     Reading most;
     int unexplained = 0;  // censuses in a row that found less than had been added
+    int unexplained_in_validation = 0;
     std::optional<std::int64_t> follow_up_step;
   };
 
   static bool wants_at_step(const Subject& subject, const Snapshot& now, std::int64_t steps);
   static bool wants_in_phase(const Subject& subject, const Snapshot& now, const std::string& phase);
   [[nodiscard]] bool wants_of_worker(const Subject& subject, const Snapshot& now) const;
-  static void learn_from_step(Subject& subject, const Holdings& holdings);
+  static void note_explained(int& unexplained, const Snapshot& before, const Snapshot& now);
+  static void learn_from_step(Subject& subject, Snapshot now, const Holdings& holdings);
 
   std::map<pid_t, Subject> subjects_;
   Bytes highest_in_a_worker_ = 0;

@@ -181,7 +181,7 @@ struct Census {
   std::optional<std::int64_t> rank;
   std::int64_t epoch = 0;
   Bytes level = 0;  // its anonymous memory; unless it is a worker, shared and GPU memory too
-  Bytes rise = 0;   // of that, since the last step, the start of the load, or a worker's own start
+  Bytes rise = 0;   // without shared memory, since the last step, or the load's or worker's start
   Holdings holdings;
 };
 

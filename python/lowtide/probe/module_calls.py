@@ -36,11 +36,11 @@ class ModuleCalls:
     def hook_modules(self, module: Any) -> None:
         def train(original: Function, /, *args: Any, **kwargs: Any) -> Any:
             if args[1:] == (False,) or kwargs.get("mode") is False:
-                self._expect_validation()
+                self.expect_validation()
             return original(*args, **kwargs)
 
         def be_copied(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-            self._expect_validation()
+            self.expect_validation()
             return original(*args, **kwargs)
 
         self._unwrap = [
@@ -68,7 +68,8 @@ class ModuleCalls:
             self._expects_validation = False
             self._update()
 
-    def _expect_validation(self) -> None:
+    def expect_validation(self) -> None:
+        """For when a module is copied, loaded or put in eval mode. It lasts until the next step."""
         tracker = self._tracker
         if not self._expects_validation and tracker.is_on and tracker.is_training():
             with tracker:
@@ -101,4 +102,4 @@ class ModuleCalls:
                 self._update()
         if self._expects_validation and tracker.is_training() and tracker.is_main_thread():
             with tracker:
-                tracker.tick_if_grown("validation")
+                tracker.tick("validation")

@@ -103,7 +103,8 @@ class TorchHooks:
         def load_state_dict(original: Function, /, *args: Any, **kwargs: Any) -> Any:
             if self._is_watched():  # a model that is built after the load stands beside it only now
                 with self._tracker:
-                    self._tracker.tick_if_grown("load")
+                    self._tracker.tick("load")
+                self._tracker.module_calls.expect_validation()
             return original(*args, **kwargs)
 
         wrap(module.Module, "load_state_dict", load_state_dict)
@@ -213,6 +214,8 @@ class TorchHooks:
                 self._tracker.begin(span, _path_among(args[name == "save" :], kwargs), subjects)
                 result = original(*args, **kwargs)
                 subjects.append(("", result))
+                if name == "load":
+                    self._tracker.module_calls.expect_validation()
                 return result
             finally:
                 self._tracker.end(span, subjects)

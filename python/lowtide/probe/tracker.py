@@ -63,7 +63,7 @@ class Tracker:
         self._versions: dict[str, str] = {}
         self._orders: dict[str, Any] = {}
         self._stopping = False
-        self._pulse = Pulse(in_worker=False)
+        self._pulses: dict[str | None, Pulse] = {}  # by moment, so that none crowds out another
         self._marks = Allowance(_MARKS_PER_SECOND, _MARKS_AT_ONCE, longest_debt=1)
         self.marks_its_own_epochs = False
         if self.role == "trainer":
@@ -98,7 +98,6 @@ class Tracker:
         if self.role != "other":
             return
         self.role = role
-        self._pulse = Pulse(in_worker=role == "worker")
         # multiprocessing ends its children with os._exit, which skips atexit.
         util = sys.modules.get("multiprocessing.util")
         if role == "trainer" and util and sys.modules["multiprocessing"].parent_process():
@@ -161,22 +160,16 @@ class Tracker:
         self._steps += 1
         if self._steps == 1:
             self.become("trainer")
-            self._pulse.hurry()
         self.inquiry.note_step()
         self.tick("step")
 
     def tick(self, moment: str | None = None, subjects: Subjects = ()) -> None:
         """With a `moment`, the watcher may answer by asking for a census."""
-        if self._pulse.is_due():
-            self._beat(moment, subjects)
-
-    def tick_if_grown(self, moment: str, subjects: Subjects = ()) -> None:
-        if self._pulse.has_grown():
-            self._beat(moment, subjects)
-
-    def _beat(self, moment: str | None, subjects: Subjects) -> None:
-        self._pulse.beat()
-        self._publish("tick", moment, subjects)
+        pulse = self._pulses.get(moment)
+        if pulse is None:
+            pulse = self._pulses[moment] = Pulse(in_worker=self.role == "worker")
+        if pulse.beats():
+            self._publish("tick", moment, subjects)
 
     def mark(self, subjects: Subjects = (), *, essential: bool = False, **details: object) -> None:
         """Tells of a change of phase, unless they come too fast. The counts stay exact anyway."""

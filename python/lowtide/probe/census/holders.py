@@ -121,7 +121,8 @@ class Division:
         kinds = Counter(id(type(sibling.value)) for sibling in siblings)
         if len(kinds) > 1 and kinds[id(type(child.value))] == 1:
             return True
-        is_keyed = peek.container_of(container.value) is dict
-        has_more_to_name = child in self._heavy or peek.length_of(child.value) is not None
-        is_record = is_keyed or peek.length_of(child.value) is None
-        return child.score >= 0.6 * container.score and has_more_to_name and is_record
+        is_collection = peek.length_of(child.value) is not None
+        if peek.container_of(container.value) is dict:
+            return child.score >= 0.6 * container.score and (is_collection or child in self._heavy)
+        is_alone = len(siblings) == 1 and child.score >= 0.6 * container.score
+        return is_alone and child in self._heavy and not is_collection
