@@ -62,6 +62,15 @@ add_custom_command(
   DEPENDS ${probe_sources} cmake/embed_probe.cmake)
 target_sources(lowtide_watch PRIVATE ${PROJECT_BINARY_DIR}/probe_files.cpp)
 
+set(page_folder ${PROJECT_SOURCE_DIR}/src/report/page)
+file(GLOB page_sources CONFIGURE_DEPENDS ${page_folder}/*)
+add_custom_command(
+  OUTPUT page_files.cpp
+  COMMAND ${CMAKE_COMMAND} -DFOLDER=${page_folder} -DOUTPUT=page_files.cpp
+          -P ${PROJECT_SOURCE_DIR}/cmake/embed_page.cmake
+  DEPENDS ${page_sources} cmake/embed_page.cmake)
+target_sources(lowtide_report PRIVATE ${PROJECT_BINARY_DIR}/page_files.cpp)
+
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(lowtide ${cli_sources})
 target_link_libraries(lowtide PRIVATE lowtide_watch lowtide_report lowtide_store CLI11::CLI11)

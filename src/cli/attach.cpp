@@ -1,3 +1,4 @@
+#include "cli/closing.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/run_folder.h"
@@ -11,7 +12,7 @@ int attach(pid_t pid, const std::optional<fs::path>& output) {
   folder.announce();
   Journal journal(folder.take_file(), say);
   attachment.watch(journal);
-  print_closing_report(journal.account());
+  give_closing_report(journal.account(), folder);
   return 0;
 }
 

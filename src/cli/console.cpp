@@ -6,24 +6,15 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "diagnose/verdict.h"
-#include "report/text.h"
 
 namespace lowtide::cli {
-namespace {
 
 void print(std::string_view text) {
   write_all(STDERR_FILENO, text);
 }
 
-}  // namespace
-
 void say(const std::string& text) {
   print("lowtide: " + printable(text) + '\n');
-}
-
-void print_closing_report(const Account& account) {
-  print('\n' + text_report(account, diagnose(account)));
 }
 
 void ProgressBar::show(Bytes done, Bytes total) {

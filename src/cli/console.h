@@ -1,8 +1,9 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
-#include "diagnose/account.h"
+#include "base/units.h"
 
 /// lowtide's own words go to stderr: stdout belongs to the job, or to the report.
 namespace lowtide::cli {
@@ -10,7 +11,8 @@ namespace lowtide::cli {
 /// One line, whatever the text holds.
 void say(const std::string& text);
 
-void print_closing_report(const Account& account);
+/// As it is, so the job's text must have been made printable.
+void print(std::string_view text);
 
 /// Shows how far long work is, if stderr is a terminal.
 class ProgressBar {

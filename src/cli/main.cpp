@@ -85,7 +85,7 @@ void add_report(CLI::App& app, ReportOptions& options) {
   report->footer("Example: lowtide report --format json");
   add(*report, "DIR", options.folder, as_path, "", "The run's folder (default: the latest run)");
   report->add_option("--format", options.format, "Default: text")
-      ->check(CLI::IsMember({"text", "json"}));
+      ->check(CLI::IsMember({"text", "json", "markdown", "html"}));
   report->add_flag("--check", options.check, "Exit with 1 if there is a problem");
 }
 

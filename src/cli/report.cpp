@@ -6,7 +6,9 @@
 #include "cli/console.h"
 #include "cli/run_folder.h"
 #include "recording/reader.h"
+#include "report/html.h"
 #include "report/json.h"
+#include "report/markdown.h"
 #include "report/text.h"
 
 namespace lowtide::cli {
@@ -33,6 +35,10 @@ int report(const ReportOptions& options) {
   const Verdict verdict = diagnose(account);
   if (options.format == "json") {
     write_json_report(std::cout, account, verdict);
+  } else if (options.format == "markdown") {
+    std::cout << markdown_report(account, verdict);
+  } else if (options.format == "html") {
+    write_html_report([](std::string_view text) { std::cout << text; }, account, verdict);
   } else {
     std::cout << text_report(account, verdict) << text_notices(account);
   }

@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include "cli/closing.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/run_folder.h"
@@ -29,7 +30,7 @@ int run(const RunPlan& plan, const std::optional<fs::path>& output) {
   folder.announce();
   Journal journal(folder.take_file(), say);
   run->watch(journal);
-  print_closing_report(journal.account());
+  give_closing_report(journal.account(), folder);
 
   const bool was_interrupted = run->was_interrupted();
   run.reset();

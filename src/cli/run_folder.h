@@ -15,6 +15,12 @@ class RunFolder {
   explicit RunFolder(const std::optional<fs::path>& wanted);
 
   void announce() const;
+
+  /// Nothing if the disk was too full to record.
+  [[nodiscard]] std::optional<fs::path> path() const {
+    return failure_ ? std::nullopt : std::optional(path_);
+  }
+
   Fd take_file() { return std::move(file_); }
 
   /// For a job that never started.

@@ -55,6 +55,7 @@ void Account::add_sample(const Sample& sample) {
   if (sample.counts) counts = sample.counts;
   note_progress(sample);
   note_epoch(sample);
+  timeline.add(sample);
   if (sample.peak > (peak ? peak->bytes : 0)) {
     peak = Peak{sample.peak, sample.time, sample.peak_place.value_or(sample.place)};
   }

@@ -8,6 +8,7 @@
 
 #include "diagnose/row.h"
 #include "diagnose/series.h"
+#include "diagnose/timeline.h"
 #include "recording/records.h"
 
 namespace lowtide {
@@ -48,6 +49,7 @@ struct Account {
 
   Series by_epoch{1};
   Series by_time{0.25};
+  Timeline timeline;
   Seconds start_up_end = 0;
   std::vector<Seconds> first_epoch_ends;  // two at most
   std::optional<Seconds> last_step;

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "recording/codec.h"
+#include "report/wording.h"
 
 namespace lowtide {
 namespace {
@@ -68,8 +69,8 @@ Json describe(const ProcessSample& process) {
 
 Json describe(const Finding& finding) {
   return {{"cause", finding.cause},
-          {"severity", finding.severity == Severity::problem ? "problem" : "note"},
-          {"confidence", finding.confidence == Confidence::confirmed ? "confirmed" : "likely"},
+          {"severity", wording::severity(finding)},
+          {"confidence", wording::confidence(finding)},
           {"bytes", finding.bytes},
           {"bytes_per_epoch", or_null(finding.bytes_per_epoch)},
           {"bytes_per_second", or_null(finding.bytes_per_second)},

@@ -3,91 +3,152 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
+#include <functional>
+#include <ranges>
 #include <span>
+#include <utility>
+
+#include "recording/codec.h"
 
 namespace lowtide {
 namespace {
 
-struct Column {
-  const char* title = nullptr;
-  std::optional<Bytes> (*value)(const Row&) = nullptr;
-  Bytes shown_from = 0;  // left out unless some row has this much
-};
-
-constexpr std::array columns{
-    Column{"trainer", [](const Row& row) { return std::optional(row.usage.trainer); }},
-    Column{"workers", [](const Row& row) { return std::optional(row.usage.workers); }},
-    Column{"other", [](const Row& row) { return std::optional(row.usage.other); }, MiB},
-    Column{"shared", [](const Row& row) { return std::optional(row.usage.shared); }},
-    Column{"total", [](const Row& row) { return std::optional(row.usage.total()); }},
-    Column{"peak", [](const Row& row) { return std::optional(row.peak); }},
-    Column{"swap", [](const Row& row) { return row.swap; }, MiB},
-    Column{"file cache", [](const Row& row) { return row.page_cache; }},
-    Column{"GPU", [](const Row& row) { return row.gpu; }},
-    Column{"sum RSS", [](const Row& row) { return std::optional(row.rss); }},
-    Column{"PSS", [](const Row& row) { return row.pss; }},
-};
-
-/// Evenly spaced rows, the first and the last among them.
-std::vector<Row> thinned(std::span<const Row> rows, std::size_t most_rows) {
-  if (rows.size() <= most_rows) return {rows.begin(), rows.end()};
-  std::vector<Row> kept;
-  kept.reserve(most_rows);
-  for (std::size_t at = 0; at < most_rows; ++at) {
-    kept.push_back(rows[at * (rows.size() - 1) / (most_rows - 1)]);
+/// Evenly spaced items, the first and the last among them.
+template <typename Item>
+std::vector<Item> thinned(std::span<const Item> items, std::size_t most) {
+  if (items.size() <= most) return {items.begin(), items.end()};
+  std::vector<Item> kept;
+  kept.reserve(most);
+  for (std::size_t at = 0; at < most; ++at) {
+    kept.push_back(items[at * (items.size() - 1) / (most - 1)]);
   }
   return kept;
 }
 
-/// Appends right-aligned `cells` to `lines`.
-void add_column(std::vector<std::string>& lines, const std::vector<std::string>& cells) {
-  const auto width = std::ranges::max(cells, {}, &std::string::size).size();
-  for (std::size_t at = 0; at < lines.size(); ++at) {
-    lines[at] += fmt::format("{}{:>{}}", lines[at].empty() ? "" : "  ", cells[at], width);
+/// Makes a table with a row for each item, a column at a time.
+template <typename Item>
+struct Tabulator {
+  void add(const char* title, const std::function<std::string(const Item&)>& cell,
+           Table::Kind kind = Table::Kind::number) {
+    table.columns.push_back({title, kind});
+    for (const auto& item : items) table.columns.back().cells.push_back(cell(item));
   }
+
+  /// In MiB. The column is left out unless some row has `shown_from`.
+  void add_size(const char* title, const std::function<std::optional<Bytes>(const Item&)>& size,
+                Bytes shown_from = 0) {
+    const auto is_shown = [&](const Item& item) { return size(item).value_or(0) >= shown_from; };
+    if (std::ranges::none_of(items, is_shown)) return;
+    add(title, [&](const Item& item) {
+      const auto bytes = size(item);
+      return bytes ? std::to_string((*bytes + (MiB / 2)) / MiB) : "-";
+    });
+  }
+
+  const std::vector<Item>& items;
+  Table table;
+};
+
+std::string how_many(std::size_t shown, std::int64_t all) {
+  return std::cmp_less(shown, all) ? fmt::format(", for {} of {}", shown, all) : "";
 }
 
-std::string epoch_title(const Account& account, const std::vector<Row>& rows) {
-  std::string title = "MiB at the end of each epoch";
-  if (const auto all = account.count_of("epoch"); all > std::ssize(rows)) {
-    title += fmt::format(", for {} of {}", rows.size(), all);
-  }
-  if (!std::ranges::all_of(rows, &Row::complete)) title += " (* as last seen)";
-  if (std::ranges::any_of(rows, &Row::estimated)) title += " (~ estimated)";
-  return title + ":\n";
+std::string epoch_caption(const Account& account, const std::vector<Row>& rows) {
+  auto caption = "MiB at the end of each epoch" + how_many(rows.size(), account.count_of("epoch"));
+  if (!std::ranges::all_of(rows, &Row::complete)) caption += " (* as last seen)";
+  if (std::ranges::any_of(rows, &Row::estimated)) caption += " (~ estimated)";
+  return caption;
+}
+
+/// Exact enough to be laid beside the job's own log: "1:02:03.45".
+std::string clock_time(Seconds time) {
+  const auto hundredths = static_cast<std::int64_t>(std::clamp(time * 100, 0.0, 1e17));
+  const auto seconds = hundredths / 100;
+  return fmt::format("{}:{:02}:{:02}.{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60,
+                     hundredths % 100);
+}
+
+std::optional<Bytes> total_of(const std::optional<MemorySplit>& split) {
+  return split ? std::optional(split->total()) : std::nullopt;
 }
 
 }  // namespace
 
-std::string memory_table(const Account& account, std::size_t most_rows) {
+Table memory_table(const Account& account, std::size_t most_rows) {
   const bool by_epoch = !account.epochs().empty();
-  const auto rows =
-      by_epoch ? thinned(account.epochs(), most_rows) : thinned(account.by_time.rows(), most_rows);
-  if (rows.empty()) return {};
-
-  std::vector<std::string> lines(rows.size() + 1);
-  std::vector<std::string> labels{by_epoch ? "epoch" : "time"};
-  for (const auto& row : rows) {
-    labels.push_back(by_epoch ? fmt::format("{}{}{}", row.complete ? "" : "*",
-                                            row.estimated ? "~" : "", row.epoch)
-                              : format_duration(row.time));
+  const auto rows = by_epoch ? thinned(account.epochs(), most_rows)
+                             : thinned<Row>(account.by_time.rows(), most_rows);
+  Tabulator<Row> out{rows};
+  if (by_epoch) {
+    out.table = {"Epochs", epoch_caption(account, rows)};
+    out.add("epoch", [](const Row& row) {
+      return fmt::format("{}{}{}", row.complete ? "" : "*", row.estimated ? "~" : "", row.epoch);
+    });
+  } else {
+    out.table = {"Memory over time", "MiB over time"};
+    out.add("time", [](const Row& row) { return format_duration(row.time); });
   }
-  add_column(lines, labels);
-  for (const auto& column : columns) {
-    std::vector<std::string> cells{column.title};
-    Bytes most = 0;
-    for (const auto& row : rows) {
-      const auto value = column.value(row);
-      cells.push_back(value ? std::to_string((*value + (MiB / 2)) / MiB) : "-");
-      most = std::max(most, value.value_or(0));
-    }
-    if (most >= column.shown_from) add_column(lines, cells);
-  }
+  out.add_size("trainer", [](const Row& row) { return row.usage.trainer; });
+  out.add_size("workers", [](const Row& row) { return row.usage.workers; });
+  out.add_size("other", [](const Row& row) { return row.usage.other; }, MiB);
+  out.add_size("shared", [](const Row& row) { return row.usage.shared; });
+  out.add_size("total", [](const Row& row) { return row.usage.total(); });
+  out.add_size("peak", &Row::peak);
+  out.add_size("swap", &Row::swap, MiB);
+  out.add_size("file cache", &Row::page_cache);
+  out.add_size("GPU", &Row::gpu);
+  out.add_size("sum RSS", &Row::rss);
+  out.add_size("PSS", &Row::pss);
+  return std::move(out.table);
+}
 
-  std::string table = by_epoch ? epoch_title(account, rows) : "MiB over time:\n";
-  for (const auto& line : lines) table += line + '\n';
-  return table;
+Table validation_table(const Account& account, std::size_t most_rows) {
+  using Pass = Timeline::Validation;
+  const auto passes = thinned<Pass>(account.timeline.validations(), most_rows);
+  const auto caption =
+      "When each began and ended, from the start of the run, and the total in MiB" +
+      how_many(passes.size(), account.count_of("validation"));
+  Tabulator<Pass> out{passes, {"Validations", caption}};
+  out.add("epoch", [](const Pass& pass) { return std::to_string(pass.epoch); });
+  out.add("began", [](const Pass& pass) { return clock_time(pass.from); });
+  out.add("ended", [](const Pass& pass) { return clock_time(pass.to); });
+  out.add_size("before", &Pass::before);
+  out.add_size("peak", &Pass::peak);
+  out.add_size("after", &Pass::after);
+  out.add_size("sum RSS after", &Pass::rss);
+  out.add_size("PSS after", &Pass::pss);
+  return std::move(out.table);
+}
+
+Table process_table(const Account& account, std::size_t most_rows) {
+  using Process = const ProcessSample*;
+  std::vector<Process> processes;
+  for (const auto& process : std::views::values(account.processes)) processes.push_back(&process);
+  std::ranges::sort(processes, {}, [](Process process) {
+    return std::tuple(process->role != Role::trainer, -process->rss.total(), process->pid);
+  });
+  processes.resize(std::min(processes.size(), most_rows));
+  const auto caption =
+      "MiB when each was last read" + how_many(processes.size(), std::ssize(account.processes));
+
+  Tabulator<Process> out{processes, {"Processes", caption}};
+  out.add("pid", [](Process process) { return std::to_string(process->pid); });
+  out.add("parent", [](Process process) { return std::to_string(process->parent); });
+  out.add("name", &ProcessSample::name, Table::Kind::name);
+  out.add("role", [](Process process) { return std::string(name_of(process->role)); });
+  out.add("read at", [](Process process) { return format_duration(process->time); });
+  out.add_size("RSS", [](Process process) { return process->rss.total(); });
+  out.add_size("anonymous", [](Process process) { return process->rss.anonymous; });
+  out.add_size("shared", [](Process process) { return process->rss.shared; });
+  out.add_size("PSS", [](Process process) { return total_of(process->pss); });
+  out.add_size("USS", [](Process process) { return total_of(process->uss); });
+  out.add_size("peak RSS", &ProcessSample::high_water);
+  out.add_size("swap", &ProcessSample::swap, MiB);
+  out.add_size("GPU", &ProcessSample::gpu, MiB);
+  out.add("descriptors", [](Process process) {
+    return process->descriptors ? std::to_string(*process->descriptors) : "-";
+  });
+  return std::move(out.table);
 }
 
 }  // namespace lowtide

@@ -1,13 +1,35 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
+#include <vector>
 
 #include "diagnose/account.h"
 
 namespace lowtide {
 
-/// Memory by epoch or, with no epochs, over time; two lines of headings, then evenly spaced rows.
-/// Empty if there are none.
-std::string memory_table(const Account& account, std::size_t most_rows);
+/// Figures for any format to lay out. Cells are not escaped.
+struct Table {
+  enum class Kind : std::uint8_t { number, name };  // a name comes from the job
+  struct Column {
+    std::string title;
+    Kind kind = Kind::number;
+    std::vector<std::string> cells;
+  };
+
+  [[nodiscard]] std::size_t height() const { return columns.front().cells.size(); }
+
+  std::string title;
+  std::string caption;
+  std::vector<Column> columns;
+};
+
+/// Memory by epoch or, with no epochs, over time. The rows are evenly spaced.
+Table memory_table(const Account& account, std::size_t most_rows);
+
+Table validation_table(const Account& account, std::size_t most_rows);
+
+/// Trainers first, then the largest.
+Table process_table(const Account& account, std::size_t most_rows);
 
 }  // namespace lowtide

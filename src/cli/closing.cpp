@@ -1,0 +1,50 @@
+#include "cli/closing.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/folder.h"
+#include "cli/console.h"
+#include "report/html.h"
+#include "report/text.h"
+#include "store/staged_file.h"
+
+namespace lowtide::cli {
+namespace {
+
+void write_page(const fs::path& path, const Account& account, const Verdict& verdict) {
+  if (is_taken(path)) throw Error(path.string() + " exists already");  // -o may name any folder
+  StagedFile file(path);
+  const auto write = [&](std::string_view text) {
+    if (!write_all(file.fd(), text)) throw SystemError("cannot write", path, errno);
+  };
+  write_html_report(write, account, verdict);
+  if (::fdatasync(file.fd()) != 0 && errno != EINVAL)
+    throw SystemError("cannot write", path, errno);
+  file.commit();
+}
+
+void leave_page(const fs::path& folder, const Account& account, const Verdict& verdict) {
+  // The latest run is found by its folder's time. It is the last to start, not the last to end.
+  std::error_code error;
+  const auto started = fs::last_write_time(folder, error);
+  try {
+    const auto path = folder / "report.html";
+    write_page(path, account, verdict);
+    say("the full report, with a timeline, is " + path.string());
+  } catch (const std::exception& failure) {
+    say(fmt::format("there is no HTML report: {}", failure.what()));
+  }
+  if (!error) fs::last_write_time(folder, started, error);
+}
+
+}  // namespace
+
+void give_closing_report(const Account& account, const RunFolder& folder) {
+  const Verdict verdict = diagnose(account);
+  if (const auto path = folder.path()) leave_page(*path, account, verdict);
+  print('\n' + text_report(account, verdict));
+}
+
+}  // namespace lowtide::cli

@@ -1,0 +1,61 @@
+#include "report/environment.h"
+
+#include <fmt/format.h>
+
+#include <ranges>
+
+#include "recording/codec.h"
+
+namespace lowtide {
+namespace {
+
+std::string size_if_known(std::optional<Bytes> size) {
+  return size ? format_size(*size) : "unknown";
+}
+
+const char* way_of_watching(const Header& header) {
+  if (header.attached) return "attached, from outside";
+  return header.probe ? "with the probe" : "with no probe";
+}
+
+Facts machine_facts(const Account& account) {
+  const Header& header = account.header;
+  const auto& limit = account.limit;
+  Facts facts{
+      "Machine",
+      {{"limit", limit ? fmt::format("{} ({})", format_size(limit->bytes), name_of(limit->source))
+                       : "unknown"},
+       {"memory", size_if_known(header.memory)},
+       {"swap", size_if_known(header.swap)},
+       {"/dev/shm", size_if_known(header.dev_shm)},
+       {"CPUs", header.cpus > 0 ? std::to_string(header.cpus) : "unknown"}}};
+  for (const auto& gpu : std::views::values(account.gpus)) {
+    facts.entries.emplace_back("GPU", fmt::format("{}, {}", gpu.name, size_if_known(gpu.total)));
+  }
+  if (!header.started.empty()) facts.entries.emplace_back("started", header.started);
+  facts.entries.emplace_back("watched", way_of_watching(header));
+  return facts;
+}
+
+Facts version_facts(const Account& account) {
+  Facts facts{"Versions", {account.versions.begin(), account.versions.end()}};
+  const auto& system = account.header.system;
+  for (const char* name : {"kernel", "glibc"}) {
+    if (system.contains(name)) facts.entries.emplace_back(name, system.at(name));
+  }
+  if (!account.versions.contains("lowtide")) {
+    facts.entries.emplace_back("lowtide", account.header.lowtide);
+  }
+  return facts;
+}
+
+}  // namespace
+
+std::vector<Facts> environment_of(const Account& account) {
+  const auto& settings = account.header.settings;
+  return {machine_facts(account),
+          version_facts(account),
+          {"Memory settings", {settings.begin(), settings.end()}}};
+}
+
+}  // namespace lowtide

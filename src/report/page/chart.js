@@ -1,0 +1,241 @@
+// Draws a view of the run: the stack, a lane for each phase, and a panel for each figure beside it.
+
+const LEFT = 66;
+const TOP = 34;
+const LANE = 17;
+const MOST_LANES = 10;
+
+const chart = document.getElementById("chart");
+
+function shape(parent, tag, classes, attributes = {}, text = "") {
+  const element = document.createElementNS(chart.namespaceURI, tag);
+  for (const [name, value] of Object.entries({ class: classes, ...attributes })) {
+    element.setAttribute(name, value);
+  }
+  element.textContent = text;
+  return parent.appendChild(element);
+}
+
+const pathThrough = (corners) => "M" + corners.map((xy) => xy.map((n) => n.toFixed(1))).join("L");
+
+/** What all panels share: the points in view, and the time axis. */
+function frameOf(view) {
+  const right = chart.clientWidth - 10;
+  const scale = (right - LEFT) / (view.to - view.from);
+  const x = (time) => LEFT + (time - view.from) * scale;
+  return {
+    view,
+    right,
+    x,
+    stretch: pointsBetween(view.from, view.to),
+    timeAt: (pixel) => view.from + (clamp(pixel, LEFT, right) - LEFT) / scale,
+    /** Where a span of time shows, never too thin to see. */
+    extent(from, to) {
+      const left = clamp(x(from), LEFT, right);
+      return { x: left, width: Math.max(clamp(x(to), LEFT, right) - left, 1) };
+    },
+    shows: (from, to) => to >= view.from && from <= view.to,
+  };
+}
+
+/** A grid with a scale that fits the curve. A limit far above the curve would flatten it. */
+function drawPanel(frame, { top, height, peak, limit, forecasts = [] }) {
+  const { view, right } = frame;
+  const ahead = forecasts.map(({ forecast }) => forecast.levelAt(Math.min(view.to, forecast.end)));
+  const level = Math.max(peak, MiB, ...ahead.map((size) => Math.min(size, limit ?? size)));
+  const hasLimit = limit !== null && (view.toLimit || limit <= 1.6 * level);
+  const ceiling = 1.1 * Math.max(level, hasLimit ? limit : 0);
+  const bottom = top + height;
+  const y = (size) => bottom - (size / ceiling) * height;
+
+  for (const { value, label } of sizeTicks(ceiling, Math.max(height / 42, 2.6))) {
+    shape(chart, "line", "grid", { x1: LEFT, x2: right, y1: y(value), y2: y(value) });
+    shape(chart, "text", "end", { x: LEFT - 8, y: y(value) + 4 }, label);
+  }
+  // An inner svg cuts off what lies outside it.
+  const box = { x: LEFT, y: top, width: right - LEFT, height };
+  const plot = shape(chart, "svg", "", { ...box, viewBox: Object.values(box).join(" ") });
+  if (view.to > run.duration) {
+    shape(plot, "rect", "future", { ...frame.extent(run.duration, view.to), y: top, height });
+  }
+  return { plot, top, bottom, y, limit, hasLimit, forecasts };
+}
+
+function drawArea(frame, panel, classes, levels) {
+  if (levels.length === 0) return;
+  const edge = levels.map(([time, size]) => [frame.x(time), panel.y(size)]);
+  const floor = [edge.at(-1), edge[0]].map(([x]) => [x, panel.bottom]);
+  shape(panel.plot, "path", `area ${classes}`, { d: pathThrough([...edge, ...floor]) });
+}
+
+function drawLine(frame, panel, classes, levels) {
+  if (levels.length === 0) return;
+  const d = pathThrough(levels.map(([time, size]) => [frame.x(time), panel.y(size)]));
+  shape(panel.plot, "path", `line ${classes}`, { d });
+}
+
+/** The outline of the peaks. One that came and went between two readings is drawn between them. */
+function peaksOf(stretch, level, peak) {
+  return stretch.flatMap((point, at) => {
+    if (point.merged) return [[point.time, point[peak]]];
+    const reading = [point.time, point[level]];
+    const isSpike = point[peak] > Math.max(point[level], stretch[at - 1]?.[level] ?? 0);
+    return isSpike ? [[(point.from + point.time) / 2, point[peak]], reading] : [reading];
+  });
+}
+
+function drawLimit(frame, { top, y, limit, hasLimit, plot }, name) {
+  if (limit === null) return;
+  const label = `${name} ${formatSize(limit)}`;
+  if (hasLimit) {
+    shape(plot, "line", "line limit", { x1: LEFT, x2: frame.right, y1: y(limit), y2: y(limit) });
+  }
+  const place = { x: LEFT + 6, y: hasLimit ? y(limit) - 5 : top + 12 };
+  shape(chart, "text", "limit halo", place, hasLimit ? label : `↑ ${label}, off the scale`);
+}
+
+function drawForecasts(frame, panel) {
+  const { view, x } = frame;
+  for (const { forecast, severity } of panel.forecasts) {
+    const times = [forecast.from, Math.min(forecast.end, view.to)];
+    const levels = times.map((time) => [time, forecast.levelAt(time)]);
+    drawLine(frame, panel, `forecast dashed ${severity}`, levels);
+  }
+  const [soonest] = [...panel.forecasts].sort((a, b) => a.timeLeft - b.timeLeft);
+  if (!soonest) return;
+  const { forecast, severity, timeLeft } = soonest;
+  const arrives = forecast.end <= view.to;
+  const edge = arrives ? x(forecast.end) : frame.right;
+  if (arrives) {
+    const ends = { x1: edge, x2: edge, y1: panel.top, y2: panel.bottom };
+    shape(panel.plot, "line", `line dotted ${severity}`, ends);
+  }
+  const label = `full in about ${formatDuration(timeLeft)}${arrives ? "" : " →"}`;
+  const place = { x: edge - 6, y: panel.bottom - 8 };
+  shape(chart, "text", `end halo strong ${severity}`, place, label);
+}
+
+/** A numbered badge above the panel, over a rule for the part of the run that shows the finding. */
+function drawMarkers(frame, panel, marked) {
+  const taken = [];
+  const y = panel.top - 15;
+  for (const { from, to, number, severity, cause } of marked) {
+    if (!frame.shows(from, to)) continue;
+    const { x, width } = frame.extent(from, to);
+    const bracket = [[x, y + 5], [x, y], [x + width, y], [x + width, y + 5]];
+    const stem = [[x, y], [x, panel.bottom]];
+    const classes = width > 8 ? `line ${severity}` : `line dotted ${severity}`;
+    shape(chart, "path", classes, { d: pathThrough(width > 8 ? bracket : stem) });
+    const nearby = [0, -1, 1, -2, 2, -3, 3, -4, 4].map((step) => x + width / 2 + 21 * step);
+    const isFree = (place) => place <= frame.right && taken.every((at) => Math.abs(at - place) > 20);
+    taken.push(nearby.find(isFree) ?? nearby[0]);
+    const link = shape(chart, "a", `marker ${severity}`, { href: `#finding-${number}` });
+    shape(link, "title", "", {}, cause);
+    shape(link, "circle", "", { cx: taken.at(-1), cy: y, r: 10 });
+    shape(link, "text", "middle", { x: taken.at(-1), y: y + 4 }, number);
+  }
+  for (const link of chart.querySelectorAll(".marker")) chart.append(link); // above every rule
+}
+
+const forecastsIn = (frame, marked) =>
+  marked.filter(({ forecast }) => forecast && frame.view.to > run.duration);
+
+const shownSpans = (frame, phase) =>
+  spansOf(phase, frame.stretch).filter(({ from, to }) => frame.shows(from, to));
+
+function drawStack(frame) {
+  const { stretch } = frame;
+  const marked = findings.filter((finding) => !finding.onGpu);
+  const height = frame.right < 560 ? 210 : 270;
+  const peak = highest(stretch, "peak");
+  const forecasts = forecastsIn(frame, marked);
+  const panel = drawPanel(frame, { top: TOP, height, peak, limit: run.limit, forecasts });
+
+  for (const phase of phases.filter(({ name }) => name !== "epoch")) {
+    const spans = shownSpans(frame, phase).filter((span) => !span.mixed);
+    if (spans.length > frame.right / 12) continue; // they would only blur the picture
+    for (const { from, to } of spans) {
+      shape(panel.plot, "rect", `band ${phase.tone}`, { ...frame.extent(from, to), y: TOP, height });
+    }
+  }
+  const peaks = peaksOf(stretch, "total", "peak");
+  drawArea(frame, panel, "peak pale", peaks);
+  drawLine(frame, panel, "peak", peaks);
+  // Each is filled down to the axis, so the top one goes first.
+  for (let count = parts.length; count > 0; count--) {
+    const upTo = (point) => parts.slice(0, count).reduce((sum, part) => sum + point[part], 0);
+    drawArea(frame, panel, parts[count - 1], stretch.map((point) => [point.time, upTo(point)]));
+  }
+  drawForecasts(frame, panel);
+  drawLimit(frame, panel, "limit");
+  drawMarkers(frame, panel, marked);
+  return panel.bottom;
+}
+
+function drawLane(frame, phase, y) {
+  const height = LANE - 4;
+  const label = phase.name.length > 10 ? phase.name.slice(0, 9) + "…" : phase.name;
+  shape(chart, "text", `end ${phase.tone}`, { x: LEFT - 8, y: y + 10 }, label);
+  shape(chart, "rect", "lane", { ...frame.extent(0, run.duration), y, height });
+  const spans = shownSpans(frame, phase);
+  // As one path each, since translucent spans that overlap would darken.
+  for (const mixed of [true, false]) {
+    const boxes = spans
+      .filter((span) => span.mixed === mixed)
+      .map(({ from, to }) => frame.extent(from, to))
+      .map(({ x, width }) => `M${x},${y}v${height}h${width > 4 ? width - 1 : width}v${-height}z`);
+    shape(chart, "path", `span ${phase.tone}${mixed ? " mixed" : ""}`, { d: boxes.join("") });
+  }
+  if (phase.name !== "epoch") return;
+  for (const { from, to, epoch, mixed } of spans) {
+    const { x, width } = frame.extent(from, to);
+    if (mixed || width < 7 * String(epoch).length + 1) continue;
+    shape(chart, "text", "middle epoch-number", { x: x + width / 2, y: y + 10 }, epoch);
+  }
+}
+
+const sidePanels = [
+  { name: "gpu", title: "GPU", height: 110, peak: "gpuPeak", limit: run.gpuLimit },
+  { name: "swap", title: "Swap", height: 48, peak: "swap", limit: null },
+  { name: "cache", title: "File cache, which the kernel can drop", height: 48, peak: "cache", limit: null },
+].filter(({ peak }) => highest(points, peak) >= MiB);
+
+function drawSidePanel(frame, { name, title, height, peak, limit }, above) {
+  const marked = findings.filter((finding) => finding.onGpu && name === "gpu");
+  const top = above + (marked.length > 0 ? 54 : 30);
+  const known = frame.stretch.filter((point) => point[name] !== null);
+  const forecasts = forecastsIn(frame, marked);
+  const panel = drawPanel(frame, { top, height, peak: highest(known, peak), limit, forecasts });
+  shape(chart, "text", "strong", { x: LEFT, y: above + 22 }, title);
+  const outline = peaksOf(known, name, peak);
+  drawArea(frame, panel, `${name} pale`, outline);
+  drawLine(frame, panel, name, outline);
+  drawForecasts(frame, panel);
+  drawLimit(frame, panel, "capacity");
+  drawMarkers(frame, panel, marked);
+  return panel.bottom;
+}
+
+function drawTimeAxis({ view, x, right }, y) {
+  // Labels get longer as the view closes in on a moment late in the run.
+  const room = 70 + 7 * formatTime(view.from, 1).length * (view.from > 0);
+  for (const { value, label } of timeTicks(view.from, view.to, Math.max((right - LEFT) / room, 2))) {
+    shape(chart, "line", "grid", { x1: x(value), x2: x(value), y1: y, y2: y + 5 });
+    const fits = x(value) + 3.5 * label.length < chart.clientWidth;
+    shape(chart, "text", fits ? "tick middle" : "tick end", { x: x(value), y: y + 17 }, label);
+  }
+}
+
+function drawChart(view) {
+  const frame = frameOf(view);
+  chart.replaceChildren();
+  let bottom = drawStack(frame);
+  for (const phase of phases.slice(0, MOST_LANES)) {
+    drawLane(frame, phase, bottom + 5);
+    bottom += LANE;
+  }
+  for (const panel of sidePanels) bottom = drawSidePanel(frame, panel, bottom);
+  drawTimeAxis(frame, bottom);
+  chart.setAttribute("height", bottom + 24);
+  return { ...frame, bottom };
+}

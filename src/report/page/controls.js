@@ -1,0 +1,100 @@
+// Zooming and panning, by pointer, buttons and keys.
+
+const LEAST_DRAG = 6;
+
+const button = (id) => document.getElementById(id);
+const pixelOf = (event) => event.clientX - chart.getBoundingClientRect().left;
+
+let frame = null;
+let dragStart = null;
+
+function show(view) {
+  frame = drawChart(view);
+  hideTooltip();
+  const whole = wholeView(view.toLimit);
+  const isWhole = view.to - view.from >= (whole.to - whole.from) * 0.999;
+  button("zoom-out").disabled = isWhole;
+  button("reset").disabled = isWhole && !view.toLimit;
+  button("to-limit").setAttribute("aria-pressed", view.toLimit);
+}
+
+/** Stays inside the whole view, and stops at a few points' width: there is no more to see. */
+function showAround(middle, wanted) {
+  const whole = wholeView(frame.view.toLimit);
+  const narrowest = Math.min((4 * run.duration) / points.length, run.duration / 20);
+  const length = clamp(wanted, Math.max(narrowest, 0.01), whole.to);
+  const from = clamp(Math.min(middle - length / 2, run.duration - length / 4), 0, whole.to - length);
+  show({ ...whole, from, to: from + length });
+}
+
+function move({ zoom = 1, pan = 0 }) {
+  const { from, to } = frame.view;
+  showAround((from + to) / 2 + pan * (to - from), (to - from) / zoom);
+}
+
+const reset = () => show(wholeView(false));
+
+function cancelDrag() {
+  dragStart = null;
+  chart.querySelector(".selection")?.remove();
+}
+
+function followPointer(event) {
+  const pixel = pixelOf(event);
+  if (dragStart === null || Math.abs(pixel - dragStart) < LEAST_DRAG) return showTooltip(frame, pixel);
+  chart.setPointerCapture(event.pointerId); // not sooner, or it would take a marker's click
+  hideTooltip();
+  chart.querySelector(".selection")?.remove();
+  const times = [dragStart, pixel].sort((a, b) => a - b).map(frame.timeAt);
+  shape(chart, "rect", "selection", { ...frame.extent(...times), y: TOP, height: frame.bottom - TOP });
+}
+
+function endDrag(event) {
+  const [start, end] = [dragStart, pixelOf(event)];
+  cancelDrag();
+  if (start === null || Math.abs(end - start) < LEAST_DRAG) return;
+  const [a, b] = [start, end].map(frame.timeAt);
+  showAround((a + b) / 2, Math.abs(b - a));
+}
+
+const keys = {
+  ArrowLeft: () => move({ pan: -0.25 }),
+  ArrowRight: () => move({ pan: 0.25 }),
+  "+": () => move({ zoom: 2 }),
+  "-": () => move({ zoom: 0.5 }),
+  Escape: reset,
+};
+
+function listen() {
+  chart.onpointerdown = (event) => {
+    if (event.button === 0) dragStart = pixelOf(event);
+    showTooltip(frame, pixelOf(event));
+  };
+  chart.onpointermove = followPointer;
+  chart.onpointerup = endDrag;
+  chart.onpointercancel = cancelDrag;
+  chart.onpointerleave = (event) => {
+    cancelDrag();
+    if (event.pointerType !== "touch") hideTooltip(); // a finger leaves as soon as it has tapped
+  };
+  chart.ondblclick = reset;
+  figure.onkeydown = (event) => {
+    if (!(event.key in keys) || event.ctrlKey || event.metaKey || event.altKey) return;
+    event.preventDefault();
+    keys[event.key]();
+  };
+  button("zoom-in").onclick = keys["+"];
+  button("zoom-out").onclick = keys["-"];
+  button("reset").onclick = reset;
+  button("to-limit").onclick = () => show(wholeView(!frame.view.toLimit));
+  window.onresize = () => show(frame.view);
+}
+
+if (points.length >= 2) {
+  document.getElementById("no-chart").remove();
+  figure.hidden = false;
+  button("to-limit").hidden = run.limit === null;
+  fillLegend();
+  reset();
+  listen();
+}

@@ -1,0 +1,186 @@
+#include "report/wording.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstring>
+
+namespace lowtide::wording {
+namespace {
+
+std::string shell_word(const std::string& word) {
+  const bool is_plain = std::ranges::all_of(word, [](unsigned char letter) {
+    return std::isalnum(letter) != 0 ||
+           std::string_view("_-+=/.,:@%").find(static_cast<char>(letter)) != std::string_view::npos;
+  });
+  if (is_plain && !word.empty()) return word;
+  std::string quoted = "'";
+  for (const char letter : word) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
+  return quoted + '\'';
+}
+
+std::string in_place(const Place& place) {
+  if (place.phase == "epoch") return fmt::format("in epoch {}", place.epoch);
+  if (place.epoch == 0) return place.phase ? "in " + *place.phase : "outside any marked phase";
+  return fmt::format("{}after epoch {}", place.phase ? "in " + *place.phase + ' ' : "",
+                     place.epoch);
+}
+
+std::string the_limit(const Limit& limit) {
+  const auto size = format_size(limit.bytes);
+  switch (limit.source) {
+    case LimitSource::cgroup:
+      return fmt::format("the cgroup's {}", size);
+    case LimitSource::flag:
+      return fmt::format("the --limit of {}", size);
+    case LimitSource::machine:
+      break;
+  }
+  return fmt::format("the machine's {}", size);
+}
+
+const char* what_the_ending_shows(const Ending& ending) {
+  if (ending.outcome == Outcome::over_limit) return "lowtide ended the job, not the kernel.";
+  if (ending.outcome == Outcome::stopped) return "lowtide stopped the job, not the kernel.";
+  if (ending.outcome == Outcome::running) return "The job has not ended.";
+  if (ending.signal == SIGKILL || ending.exit_code == 128 + SIGKILL) {
+    return "The ending points to SIGKILL, which the OOM killer sends, but so can a scheduler or a "
+           "person.";
+  }
+  if (!ending.signal && !ending.exit_code) {
+    return "How the job ended was not seen, so an OOM kill is neither shown nor ruled out.";
+  }
+  return "The job's first process was not OOM-killed.";
+}
+
+std::string kernel_log_command(const Header& header) {
+  // The boot's id finds the log after a freeze and a restart, too.
+  auto boot = header.system.contains("boot_id") ? header.system.at("boot_id") : "";
+  std::erase_if(boot, [](unsigned char letter) { return std::isxdigit(letter) == 0; });
+  return fmt::format("journalctl -k{} | grep -i oom", boot.size() == 32 ? " -b " + boot : "");
+}
+
+}  // namespace
+
+std::string counted(std::int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string command(const Header& header) {
+  std::string line;
+  for (const auto& word : header.command) line += (line.empty() ? "" : " ") + shell_word(word);
+  return line;
+}
+
+std::string outcome(const Ending& ending) {
+  switch (ending.outcome) {
+    case Outcome::running:
+      return "Still running";
+    case Outcome::stopped:
+      if (const auto code = ending.exit_code.value_or(0); code != 0) {
+        return fmt::format("Stopped as asked, but with code {}", code);
+      }
+      return "Stopped as asked";
+    case Outcome::over_limit:
+      return "Ended for passing --limit";
+    case Outcome::killed: {
+      const auto signal = static_cast<int>(ending.signal.value_or(0));
+      return fmt::format("Killed by signal {} ({})", signal, ::strsignal(signal));
+    }
+    case Outcome::exited:
+      if (!ending.exit_code) return "Ended, with an unknown exit code";
+      return fmt::format("Exited with code {}", *ending.exit_code);
+    case Outcome::lost:
+      break;
+  }
+  return "Lost (a freeze, a power cut, or lowtide was killed too)";
+}
+
+std::string work_done(const Account& account) {
+  std::vector<std::string> done;
+  for (const char* phase : {"epoch", "validation", "save", "load"}) {
+    if (const auto count = account.count_of(phase); count > 0)
+      done.push_back(counted(count, phase));
+  }
+  if (const auto steps = account.steps.value_or(0); steps > 0) {
+    done.push_back(counted(steps, "step"));
+  }
+  return fmt::format("{}", fmt::join(done, ", "));
+}
+
+std::string how_it_ended(const Account& account) {
+  const auto ending = outcome(account.ending);
+  const bool has_open_aside = ending.find(',') != std::string::npos && !ending.ends_with(')');
+  const auto work = work_done(account);
+  return fmt::format("{}{} after {}{}.", ending, has_open_aside ? "," : "",
+                     format_duration(account.duration()), work.empty() ? "" : ": " + work);
+}
+
+std::string share_and_place(const Account& account) {
+  if (!account.peak) return "It ended before its memory could be read";
+  const Peak& peak = *account.peak;
+  const bool has_place = peak.place.phase || peak.place.epoch > 0 || account.last_step;
+  auto place = has_place ? in_place(peak.place) : "at " + format_duration(peak.time);
+  if (!account.limit || account.limit->bytes <= 0) return place;
+  const double share = static_cast<double>(peak.bytes) / static_cast<double>(account.limit->bytes);
+  return fmt::format("{:.0f}% of {}, {}", 100 * share, the_limit(*account.limit), place);
+}
+
+std::string the_peak(const Account& account) {
+  auto text = share_and_place(account) + '.';
+  if (!account.peak) return text;
+  text = fmt::format("Peak {}, {}", format_size(account.peak->bytes), text);
+  if (account.gpu_peak) text += fmt::format(" GPU peak {}.", format_size(*account.gpu_peak));
+  if (const auto swap = account.swap_peak.value_or(0); swap >= MiB) {
+    text += fmt::format(" Up to {} more was in swap.", format_size(swap));
+  }
+  return text;
+}
+
+std::string oom_kills(const Account& account) {
+  std::string text = what_the_ending_shows(account.ending);
+  if (const auto& last = account.last) {
+    text += fmt::format(" At the last reading the job held {}", format_size(last->usage.total()));
+    const auto room = lesser(last->headroom, last->available);
+    text += room ? fmt::format(", with room for {} more.", format_size(*room)) : ".";
+  }
+  return text + fmt::format(
+                    " The recording holds no kernel log, so it cannot tell whether the kernel "
+                    "killed any process, such as a worker. On that machine, `{}` can.",
+                    kernel_log_command(account.header));
+}
+
+std::string headline(const Verdict& verdict) {
+  if (!verdict.window && verdict.findings.empty()) return "Too short to judge";
+  const auto problems = std::ranges::count(verdict.findings, Severity::problem, &Finding::severity);
+  const auto notes = std::ssize(verdict.findings) - problems;
+  if (problems == 0) return "No problem found";
+  return counted(problems, "problem") + (notes > 0 ? " and " + counted(notes, "note") : " found");
+}
+
+std::string absence_of_growth(const Account& account, const Verdict& verdict) {
+  if (verdict.has_problem()) return {};
+  const bool something_grows = std::ranges::any_of(verdict.findings, [](const Finding& note) {
+    return note.bytes_per_epoch || note.bytes_per_second;
+  });
+  if (something_grows) return {};
+  if (!verdict.window) return "The run is too short to tell whether memory grows.";
+  const Window& window = *verdict.window;
+  const bool few_epochs = !window.by_epoch && account.count_of("epoch") > 1;
+  return fmt::format("{}No steady growth: the total went from {} to {} over {}.",
+                     few_epochs ? "There are too few epochs to compare. " : "",
+                     format_size(window.rows.front().usage.total()),
+                     format_size(window.rows.back().usage.total()), window.describe());
+}
+
+const char* severity(const Finding& finding) {
+  return finding.severity == Severity::problem ? "problem" : "note";
+}
+
+const char* confidence(const Finding& finding) {
+  return finding.confidence == Confidence::confirmed ? "confirmed" : "likely";
+}
+
+}  // namespace lowtide::wording

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "diagnose/account.h"
+#include "diagnose/verdict.h"
+
+/// What every format says. The job's own text is in it unescaped.
+namespace lowtide::wording {
+
+inline constexpr std::string_view column_key =
+    "The total is the anonymous and shared memory of the process tree, each page counted once. "
+    "File cache is the machine's or the cgroup's, and the kernel can drop it. Summed RSS counts a "
+    "shared page once for each process; PSS divides it among them; USS leaves it out. A dash is "
+    "unknown.";
+
+std::string counted(std::int64_t count, std::string_view noun);  // "3 epochs"
+
+/// As a shell would take it.
+std::string command(const Header& header);
+
+std::string outcome(const Ending& ending);            // "Exited with code 0"
+std::string work_done(const Account& account);        // "3 epochs, 90 steps", or empty
+std::string how_it_ended(const Account& account);     // those two and the duration, as a sentence
+std::string share_and_place(const Account& account);  // "4% of the cgroup's 28.0 GiB, in epoch 3"
+std::string the_peak(const Account& account);
+
+/// What the recording does and does not show of the kernel's OOM killer. Code is in backticks.
+std::string oom_kills(const Account& account);
+
+std::string headline(const Verdict& verdict);  // "2 problems and 1 note"
+
+/// That nothing grows, or that it is too early to say. Empty if there is a problem or growth.
+std::string absence_of_growth(const Account& account, const Verdict& verdict);
+
+const char* severity(const Finding& finding);
+const char* confidence(const Finding& finding);
+
+}  // namespace lowtide::wording
