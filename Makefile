@@ -8,10 +8,13 @@ CXX_FILES := $(shell find src tests benchmarks -name '*.cpp' -o -name '*.h')
 PRODUCT_FILES := $(shell find src python cmake -type f -not -path '*/__pycache__/*')
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 
-.PHONY: demo test test-cpp test-python test-gpu lint format bench clean
+.PHONY: demo picture test test-cpp test-python test-gpu lint format bench clean
 
 demo: $(VENV)/.torch $(VENV)/.lowtide
 	lowtide run -- python examples/leaky_training.py
+
+picture: $(VENV)/.dev $(VENV)/.lowtide
+	python docs/draw_picture.py
 
 test: lint test-cpp test-python
 
@@ -20,7 +23,7 @@ test-cpp: build/build.ninja
 	build/tests/cpp/unit_tests
 
 test-python: $(VENV)/.dev $(VENV)/.lowtide build/build.ninja
-	cmake --build build --target fake_nvml faults generate_week
+	cmake --build build --target fake_nvml faults generate_week staged_report
 	pytest $(PYTEST_FLAGS)
 
 test-gpu:

@@ -138,7 +138,8 @@ void Timeline::begin_validation(const Point& point) {
   validations_.push_back({.ordinal = ordinal,
                           .epoch = point.epoch,
                           .from = point.time - point.length,
-                          .before = last_total_});
+                          .before = last_total_,
+                          .peak = last_total_});
 }
 
 }  // namespace lowtide

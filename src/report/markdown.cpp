@@ -12,8 +12,8 @@ namespace lowtide::markdown {
 namespace {
 
 // GitHub takes 65,536 characters, and the reporter needs some. So each part has its share.
-constexpr std::size_t room_for_findings = 20'000;
-constexpr std::size_t room_for_table = 6'000;
+constexpr std::size_t room_for_findings = 18'000;
+constexpr std::size_t room_for_table = 7'500;
 constexpr std::size_t room_for_list = 2'500;
 constexpr std::size_t longest_command = 2'000;
 constexpr std::size_t longest_sentence = 1'000;

@@ -51,8 +51,8 @@ std::string words(std::string_view text) {
   std::string markup = shown.starts_with(' ') ? " " : "";
   for (const auto word : split(shown, " ")) {
     // At the start of a line, "-", "+" and "1." would begin a list.
-    const bool may_begin_list = markup.size() <= 1 && word.size() < shown.size() &&
-                                word.find_first_not_of("0123456789-+.)") == std::string_view::npos;
+    const bool may_begin_list =
+        markup.size() <= 1 && word.find_first_not_of("0123456789-+.)") == std::string_view::npos;
     markup += github_would_act_on(word)
                   ? code(word)
                   : backslashed(word, may_begin_list ? "-+.)" : "\\`*_[]<>&~");

@@ -85,7 +85,7 @@ Table memory_table(const Account& account, std::size_t most_rows) {
       return fmt::format("{}{}{}", row.complete ? "" : "*", row.estimated ? "~" : "", row.epoch);
     });
   } else {
-    out.table = {"Memory over time", "MiB over time"};
+    out.table = {"Readings", "MiB over time"};
     out.add("time", [](const Row& row) { return format_duration(row.time); });
   }
   out.add_size("trainer", [](const Row& row) { return row.usage.trainer; });

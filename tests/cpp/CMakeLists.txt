@@ -10,3 +10,7 @@ add_library(faults SHARED faults.cpp)
 target_compile_options(faults PRIVATE -Wno-shadow)  # flock is both a function and a struct
 target_link_libraries(faults PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+add_executable(staged_report staged_report.cpp)
+target_link_libraries(staged_report PRIVATE lowtide_report)
+set_target_properties(staged_report PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

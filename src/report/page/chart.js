@@ -1,7 +1,9 @@
 // Draws a view of the run: the stack, a lane for each phase, and a panel for each figure beside it.
 
 const LEFT = 66;
-const TOP = 34;
+const TIER = 9;
+const headroomFor = (marked) => (marked.length > 0 ? 28 + TIER * highest(marked, "tier") : 6);
+const TOP = headroomFor(findings.filter((finding) => !finding.onGpu)) + 2;
 const LANE = 17;
 const MOST_LANES = 10;
 
@@ -20,7 +22,7 @@ const pathThrough = (corners) => "M" + corners.map((xy) => xy.map((n) => n.toFix
 
 /** What all panels share: the points in view, and the time axis. */
 function frameOf(view) {
-  const right = chart.clientWidth - 10;
+  const right = Math.max(chart.clientWidth - 10, 2 * LEFT); // a hidden frame has no width
   const scale = (right - LEFT) / (view.to - view.from);
   const x = (time) => LEFT + (time - view.from) * scale;
   return {
@@ -61,17 +63,15 @@ function drawPanel(frame, { top, height, peak, limit, forecasts = [] }) {
   return { plot, top, bottom, y, limit, hasLimit, forecasts };
 }
 
-function drawArea(frame, panel, classes, levels) {
-  if (levels.length === 0) return;
-  const edge = levels.map(([time, size]) => [frame.x(time), panel.y(size)]);
-  const floor = [edge.at(-1), edge[0]].map(([x]) => [x, panel.bottom]);
-  shape(panel.plot, "path", `area ${classes}`, { d: pathThrough([...edge, ...floor]) });
-}
-
-function drawLine(frame, panel, classes, levels) {
+/** `levels` are pairs of a time and a size. */
+function drawPath(frame, panel, classes, levels) {
   if (levels.length === 0) return;
   const d = pathThrough(levels.map(([time, size]) => [frame.x(time), panel.y(size)]));
-  shape(panel.plot, "path", `line ${classes}`, { d });
+  shape(panel.plot, "path", classes, { d });
+}
+
+function drawArea(frame, panel, classes, levels, floor = levels.map(([time]) => [time, 0])) {
+  drawPath(frame, panel, `area ${classes}`, [...levels, ...[...floor].reverse()]);
 }
 
 /** The outline of the peaks. One that came and went between two readings is drawn between them. */
@@ -99,7 +99,7 @@ function drawForecasts(frame, panel) {
   for (const { forecast, severity } of panel.forecasts) {
     const times = [forecast.from, Math.min(forecast.end, view.to)];
     const levels = times.map((time) => [time, forecast.levelAt(time)]);
-    drawLine(frame, panel, `forecast dashed ${severity}`, levels);
+    drawPath(frame, panel, `line forecast dashed ${severity}`, levels);
   }
   const [soonest] = [...panel.forecasts].sort((a, b) => a.timeLeft - b.timeLeft);
   if (!soonest) return;
@@ -110,17 +110,19 @@ function drawForecasts(frame, panel) {
     const ends = { x1: edge, x2: edge, y1: panel.top, y2: panel.bottom };
     shape(panel.plot, "line", `line dotted ${severity}`, ends);
   }
-  const label = `full in about ${formatDuration(timeLeft)}${arrives ? "" : " →"}`;
-  const place = { x: edge - 6, y: panel.bottom - 8 };
-  shape(chart, "text", `end halo strong ${severity}`, place, label);
+  const lines = ["limit in about", formatDuration(timeLeft) + (arrives ? "" : " →")];
+  lines.forEach((line, at) => {
+    const place = { x: edge - 6, y: panel.bottom - 22 + 14 * at };
+    shape(chart, "text", `end halo ${severity}${at > 0 ? " strong" : ""}`, place, line);
+  });
 }
 
 /** A numbered badge above the panel, over a rule for the part of the run that shows the finding. */
 function drawMarkers(frame, panel, marked) {
   const taken = [];
-  const y = panel.top - 15;
-  for (const { from, to, number, severity, cause } of marked) {
+  for (const { from, to, number, tier, severity, cause } of marked) {
     if (!frame.shows(from, to)) continue;
+    const y = panel.top - 12 - TIER * tier;
     const { x, width } = frame.extent(from, to);
     const bracket = [[x, y + 5], [x, y], [x + width, y], [x + width, y + 5]];
     const stem = [[x, y], [x, panel.bottom]];
@@ -158,14 +160,15 @@ function drawStack(frame) {
       shape(panel.plot, "rect", `band ${phase.tone}`, { ...frame.extent(from, to), y: TOP, height });
     }
   }
-  const peaks = peaksOf(stretch, "total", "peak");
-  drawArea(frame, panel, "peak pale", peaks);
-  drawLine(frame, panel, "peak", peaks);
-  // Each is filled down to the axis, so the top one goes first.
-  for (let count = parts.length; count > 0; count--) {
-    const upTo = (point) => parts.slice(0, count).reduce((sum, part) => sum + point[part], 0);
-    drawArea(frame, panel, parts[count - 1], stretch.map((point) => [point.time, upTo(point)]));
+  let floor = stretch.map((point) => [point.time, 0]);
+  for (const part of parts) {
+    const levels = floor.map(([time, size], at) => [time, size + stretch[at][part]]);
+    drawArea(frame, panel, part, levels, floor);
+    floor = levels;
   }
+  const peaks = peaksOf(stretch, "total", "peak");
+  drawArea(frame, panel, "peak pale", peaks, floor);
+  drawPath(frame, panel, "line peak", peaks);
   drawForecasts(frame, panel);
   drawLimit(frame, panel, "limit");
   drawMarkers(frame, panel, marked);
@@ -187,10 +190,14 @@ function drawLane(frame, phase, y) {
     shape(chart, "path", `span ${phase.tone}${mixed ? " mixed" : ""}`, { d: boxes.join("") });
   }
   if (phase.name !== "epoch") return;
-  for (const { from, to, epoch, mixed } of spans) {
+  const exact = spans.filter((span) => !span.mixed);
+  const room = 7 * String(exact.at(-1)?.epoch).length + 6;
+  let taken = -Infinity;
+  for (const { from, to, epoch } of exact) {
     const { x, width } = frame.extent(from, to);
-    if (mixed || width < 7 * String(epoch).length + 1) continue;
-    shape(chart, "text", "middle epoch-number", { x: x + width / 2, y: y + 10 }, epoch);
+    if (width < room / 2 || x + width / 2 - taken < room) continue;
+    taken = x + width / 2;
+    shape(chart, "text", "middle epoch-number", { x: taken, y: y + 10 }, epoch);
   }
 }
 
@@ -202,14 +209,14 @@ const sidePanels = [
 
 function drawSidePanel(frame, { name, title, height, peak, limit }, above) {
   const marked = findings.filter((finding) => finding.onGpu && name === "gpu");
-  const top = above + (marked.length > 0 ? 54 : 30);
+  const top = above + 24 + headroomFor(marked);
   const known = frame.stretch.filter((point) => point[name] !== null);
   const forecasts = forecastsIn(frame, marked);
   const panel = drawPanel(frame, { top, height, peak: highest(known, peak), limit, forecasts });
   shape(chart, "text", "strong", { x: LEFT, y: above + 22 }, title);
   const outline = peaksOf(known, name, peak);
   drawArea(frame, panel, `${name} pale`, outline);
-  drawLine(frame, panel, name, outline);
+  drawPath(frame, panel, `line ${name}`, outline);
   drawForecasts(frame, panel);
   drawLimit(frame, panel, "capacity");
   drawMarkers(frame, panel, marked);

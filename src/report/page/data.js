@@ -42,11 +42,14 @@ function spansOf(phase, stretch) {
   return spans;
 }
 
-/** It starts from the curve as it was late in the finding: the very last readings are of the exit. */
+/** After this the job is only letting go of its memory, which is no base for a forecast. */
+const endOfWork = points.findLast((point) => point.phases > 1)?.time ?? 0;
+
 function forecastOf({ from, to, onGpu, rate, timeLeft }) {
   if (timeLeft === null) return null;
   const name = onGpu ? "gpu" : "total";
-  const late = pointsBetween(to - (to - from) / 20, to).reverse();
+  const until = endOfWork > (from + to) / 2 ? Math.min(to, endOfWork) : to;
+  const late = pointsBetween(until - (until - from) / 10, until).reverse();
   const start = late.find((point) => point[name] === highest(late, name)) ?? late[0];
   const end = run.duration + timeLeft;
   const shortfall = (onGpu ? run.gpuLimit : run.limit) - start[name];
@@ -60,6 +63,14 @@ const findings = run.findings.map((finding, at) => {
   return { ...placed, forecast: points.length > 0 ? forecastOf(placed) : null };
 });
 
+// Findings that overlap in time are marked on different tiers.
+for (const finding of findings) {
+  const earlier = findings.slice(0, finding.number - 1).filter(({ from, to }) => to > from);
+  const overlaps = ({ from, to, onGpu }) =>
+    onGpu === finding.onGpu && from < finding.to && to > finding.from;
+  finding.tier = finding.to > finding.from ? Math.min(earlier.filter(overlaps).length, 3) : 0;
+}
+
 const forecastEnd = Math.min(...findings.map(({ forecast }) => forecast?.end ?? Infinity));
 
 /** The run and as much of the forecast as leaves the run readable, or all of it. */
@@ -68,5 +79,6 @@ function wholeView(toLimit) {
   const length = Math.max(run.duration, 0.01);
   if (forecastEnd === Infinity) return { from, to: length, toLimit };
   const fits = toLimit || forecastEnd <= 2 * length;
-  return { from, to: fits ? Math.max(forecastEnd, length) * 1.03 : length * 1.2, toLimit };
+  const glimpse = window.innerWidth < 640 ? 1.5 : 1.2; // wide enough for its label
+  return { from, to: fits ? Math.max(forecastEnd, length) * 1.03 : length * glimpse, toLimit };
 }

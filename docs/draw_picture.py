@@ -1,0 +1,42 @@
+"""Redraws docs/report.png from a real run of examples/leaky_training.py: `make picture`."""
+
+import io
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from PIL import Image
+from playwright.sync_api import sync_playwright
+
+ROOT = Path(__file__).parent.parent
+WIDTH = 1000
+
+
+def photograph(report: Path) -> Image.Image:
+    """The page down to the end of its timeline."""
+    browser = shutil.which("chromium-headless-shell") or shutil.which("chromium")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=browser).new_page(
+            viewport={"width": WIDTH, "height": 2000}, device_scale_factor=1.5
+        )
+        page.goto(report.as_uri())
+        bottom = page.evaluate("document.getElementById('timeline').getBoundingClientRect().bottom")
+        clip = {"x": 0, "y": 0, "width": WIDTH, "height": bottom + 20}
+        return Image.open(io.BytesIO(page.screenshot(clip=clip)))
+
+
+def main() -> None:
+    lowtide = os.environ.get("LOWTIDE_PROGRAM", "lowtide")
+    with tempfile.TemporaryDirectory() as folder:
+        job = ["python", "examples/leaky_training.py"]
+        subprocess.run([lowtide, "run", "-o", folder, "--", *job], cwd=ROOT, check=True)
+        picture = photograph(Path(folder, "report.html"))
+    picture.quantize(method=Image.Quantize.MAXCOVERAGE).save(
+        ROOT / "docs/report.png", optimize=True
+    )
+
+
+if __name__ == "__main__":
+    main()
