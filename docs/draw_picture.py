@@ -1,20 +1,18 @@
 """Redraws docs/report.png from a real run of examples/leaky_training.py: `make picture`."""
 
-import io
 import os
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
-from PIL import Image
 from playwright.sync_api import sync_playwright
 
 ROOT = Path(__file__).parent.parent
 WIDTH = 1000
 
 
-def photograph(report: Path) -> Image.Image:
+def photograph(report: Path, picture: Path) -> None:
     """The page down to the end of its timeline."""
     browser = shutil.which("chromium-headless-shell") or shutil.which("chromium")
     with sync_playwright() as playwright:
@@ -24,7 +22,7 @@ def photograph(report: Path) -> Image.Image:
         page.goto(report.as_uri())
         bottom = page.evaluate("document.getElementById('timeline').getBoundingClientRect().bottom")
         clip = {"x": 0, "y": 0, "width": WIDTH, "height": bottom + 20}
-        return Image.open(io.BytesIO(page.screenshot(clip=clip)))
+        page.screenshot(path=picture, clip=clip)
 
 
 def main() -> None:
@@ -32,10 +30,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         job = ["python", "examples/leaky_training.py"]
         subprocess.run([lowtide, "run", "-o", folder, "--", *job], cwd=ROOT, check=True)
-        picture = photograph(Path(folder, "report.html"))
-    picture.quantize(method=Image.Quantize.MAXCOVERAGE).save(
-        ROOT / "docs/report.png", optimize=True
-    )
+        photograph(Path(folder, "report.html"), ROOT / "docs" / "report.png")
 
 
 if __name__ == "__main__":

@@ -390,6 +390,7 @@ def test_text_gives_every_problem_s_remedy_and_the_first_finding_s_evidence(trai
     notes = staged(training, "text", "notes").rpartition("\n\n")[2]
     assert notes.startswith("No problem found. No steady growth")
     assert notes.endswith("  It had no forward.\n  Delete it.\n")
+    assert "No problem found.\nNote (idle-weights)" in staged(training, "text", "drift")
 
 
 def test_text_gives_findings_for_a_run_too_short_for_a_trend(watch):

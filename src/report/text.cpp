@@ -23,7 +23,7 @@ std::string wrapped(std::string_view text, std::string_view indent = "") {
   for (const auto word : split(safe)) {
     if (column > indent.size()) {
       const bool fits = column + 1 + word.size() <= line_width;
-      lines += fits ? " " : "\n" + std::string(indent);
+      lines += fits ? " " : fmt::format("\n{}", indent);
       column = fits ? column + 1 : indent.size();
     }
     lines += word;

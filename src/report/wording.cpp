@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cctype>
 #include <csignal>
 #include <cstring>
 
@@ -69,9 +70,10 @@ std::string counted(std::int64_t count, std::string_view noun) {
 }
 
 std::string command(const Header& header) {
-  std::string line;
-  for (const auto& word : header.command) line += (line.empty() ? "" : " ") + shell_word(word);
-  return line;
+  std::vector<std::string> words;
+  words.reserve(header.command.size());
+  for (const auto& word : header.command) words.push_back(shell_word(word));
+  return fmt::format("{}", fmt::join(words, " "));
 }
 
 std::string outcome(const Ending& ending) {

@@ -1,6 +1,6 @@
 // Reports on a real recording with findings of every shape, which no single job would yield.
 //
-//   staged_report RECORDING text|markdown|html problems|notes HOLDER [COPIES]
+//   staged_report RECORDING text|markdown|html problems|notes|drift HOLDER [COPIES]
 
 #include <fmt/format.h>
 
@@ -59,6 +59,7 @@ void report(const std::vector<std::string>& words) {
     for (const auto& finding : problems(account, words.at(4))) verdict.findings.push_back(finding);
   }
   verdict.findings.push_back(note(account));
+  if (words.at(3) == "drift") verdict.findings.back().bytes_per_epoch = MiB;
 
   if (words.at(2) == "html") {
     write_html_report([](std::string_view text) { std::cout << text; }, account, verdict);
