@@ -129,7 +129,7 @@ function drawMarkers(frame, panel, marked) {
     const classes = width > 8 ? `line ${severity}` : `line dotted ${severity}`;
     shape(chart, "path", classes, { d: pathThrough(width > 8 ? bracket : stem) });
     const nearby = [0, -1, 1, -2, 2, -3, 3, -4, 4].map((step) => x + width / 2 + 21 * step);
-    const isFree = (place) => place <= frame.right && taken.every((at) => Math.abs(at - place) > 20);
+    const isFree = (cx) => cx <= frame.right && taken.every((at) => Math.abs(at - cx) > 20);
     taken.push(nearby.find(isFree) ?? nearby[0]);
     const link = shape(chart, "a", `marker ${severity}`, { href: `#finding-${number}` });
     shape(link, "title", "", {}, cause);
@@ -157,7 +157,8 @@ function drawStack(frame) {
     const spans = shownSpans(frame, phase).filter((span) => !span.mixed);
     if (spans.length > frame.right / 12) continue; // they would only blur the picture
     for (const { from, to } of spans) {
-      shape(panel.plot, "rect", `band ${phase.tone}`, { ...frame.extent(from, to), y: TOP, height });
+      const box = { ...frame.extent(from, to), y: TOP, height };
+      shape(panel.plot, "rect", `band ${phase.tone}`, box);
     }
   }
   let floor = stretch.map((point) => [point.time, 0]);
@@ -203,11 +204,11 @@ function drawLane(frame, phase, y) {
 
 const sidePanels = [
   { name: "gpu", title: "GPU", height: 110, peak: "gpuPeak", limit: run.gpuLimit },
-  { name: "swap", title: "Swap", height: 48, peak: "swap", limit: null },
-  { name: "cache", title: "File cache, which the kernel can drop", height: 48, peak: "cache", limit: null },
+  { name: "swap", title: "Swap", height: 48, peak: "swap" },
+  { name: "cache", title: "File cache, which the kernel can drop", height: 48, peak: "cache" },
 ].filter(({ peak }) => highest(points, peak) >= MiB);
 
-function drawSidePanel(frame, { name, title, height, peak, limit }, above) {
+function drawSidePanel(frame, { name, title, height, peak, limit = null }, above) {
   const marked = findings.filter((finding) => finding.onGpu && name === "gpu");
   const top = above + 24 + headroomFor(marked);
   const known = frame.stretch.filter((point) => point[name] !== null);
@@ -226,7 +227,8 @@ function drawSidePanel(frame, { name, title, height, peak, limit }, above) {
 function drawTimeAxis({ view, x, right }, y) {
   // Labels get longer as the view closes in on a moment late in the run.
   const room = 70 + 7 * formatTime(view.from, 1).length * (view.from > 0);
-  for (const { value, label } of timeTicks(view.from, view.to, Math.max((right - LEFT) / room, 2))) {
+  const most = Math.max((right - LEFT) / room, 2);
+  for (const { value, label } of timeTicks(view.from, view.to, most)) {
     shape(chart, "line", "grid", { x1: x(value), x2: x(value), y1: y, y2: y + 5 });
     const fits = x(value) + 3.5 * label.length < chart.clientWidth;
     shape(chart, "text", fits ? "tick middle" : "tick end", { x: x(value), y: y + 17 }, label);

@@ -23,7 +23,8 @@ function showAround(middle, wanted) {
   const whole = wholeView(frame.view.toLimit);
   const narrowest = Math.min((4 * run.duration) / points.length, run.duration / 20);
   const length = clamp(wanted, Math.max(narrowest, 0.01), whole.to);
-  const from = clamp(Math.min(middle - length / 2, run.duration - length / 4), 0, whole.to - length);
+  const latest = Math.min(whole.to - length, run.duration - length / 4); // some of the run shows
+  const from = clamp(middle - length / 2, 0, Math.max(latest, 0));
   show({ ...whole, from, to: from + length });
 }
 
@@ -41,12 +42,14 @@ function cancelDrag() {
 
 function followPointer(event) {
   const pixel = pixelOf(event);
-  if (dragStart === null || Math.abs(pixel - dragStart) < LEAST_DRAG) return showTooltip(frame, pixel);
+  const isDrag = dragStart !== null && Math.abs(pixel - dragStart) >= LEAST_DRAG;
+  if (!isDrag) return showTooltip(frame, pixel);
   chart.setPointerCapture(event.pointerId); // not sooner, or it would take a marker's click
   hideTooltip();
   chart.querySelector(".selection")?.remove();
   const times = [dragStart, pixel].sort((a, b) => a - b).map(frame.timeAt);
-  shape(chart, "rect", "selection", { ...frame.extent(...times), y: TOP, height: frame.bottom - TOP });
+  const box = { ...frame.extent(...times), y: TOP, height: frame.bottom - TOP };
+  shape(chart, "rect", "selection", box);
 }
 
 function endDrag(event) {

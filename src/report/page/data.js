@@ -36,7 +36,8 @@ function spansOf(phase, stretch) {
     if (!(phases & phase.bit)) continue;
     const mixed = phases !== phase.bit;
     const last = spans.at(-1);
-    if (last?.to === from && last.mixed === mixed && (mixed || last.epoch === epoch)) last.to = time;
+    const continues = last?.to === from && last.mixed === mixed && (mixed || last.epoch === epoch);
+    if (continues) last.to = time;
     else spans.push({ from, to: time, epoch, mixed });
   }
   return spans;

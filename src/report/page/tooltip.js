@@ -24,8 +24,8 @@ function placeOf(point) {
 }
 
 function valuesOf(point) {
-  const row = (classes, size, ...label) =>
-    element("div", classes, ...label, element("span", "", size === null ? "unknown" : formatSize(size)));
+  const value = (size) => element("span", "", size === null ? "unknown" : formatSize(size));
+  const row = (classes, size, ...label) => element("div", classes, ...label, value(size));
   const peakPhase = point.merged ? run.phases[point.peakPhase] : "";
   const beside = { gpu: "GPU", swap: "swap", cache: "file cache" };
   return [
@@ -52,10 +52,12 @@ function showTooltip(frame, pixel) {
   shape(chart, "line", "cursor", { x1: x, x2: x, y1: TOP, y2: frame.bottom });
 
   const when = formatTime(point.time, point.time < 10 * MINUTE ? 0.01 : 1);
-  tooltip.replaceChildren(element("b", "", when), element("p", "muted", placeOf(point)), ...valuesOf(point));
+  const heading = [element("b", "", when), element("p", "muted", placeOf(point))];
+  tooltip.replaceChildren(...heading, ...valuesOf(point));
   tooltip.hidden = false;
   const [outer, inner] = [figure, chart].map((box) => box.getBoundingClientRect());
   const left = x > frame.right / 2 ? x - tooltip.offsetWidth - 14 : x + 14;
-  tooltip.style.left = `${clamp(left + inner.left - outer.left, 0, outer.width - tooltip.offsetWidth)}px`;
+  const rightmost = outer.width - tooltip.offsetWidth;
+  tooltip.style.left = `${clamp(left + inner.left - outer.left, 0, rightmost)}px`;
   tooltip.style.top = `${inner.top - outer.top + TOP}px`;
 }
