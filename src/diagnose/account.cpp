@@ -65,6 +65,7 @@ void Account::add_sample(const Sample& sample) {
   note_progress(sample);
   if (start_up_end != start_up_so_far) files.begin();
   note_epoch(sample);
+  timeline.add(sample);
   if (sample.peak > (peak ? peak->bytes : 0)) {
     peak = Peak{sample.peak, sample.time, sample.peak_place.value_or(sample.place)};
   }
