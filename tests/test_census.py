@@ -63,7 +63,10 @@ HOLDERS = {
         """,
         "state.last = Link(state.last, block)",
     ),
-    "__main__.rows": ("rows = []", "rows.extend({'text': 'x' * 900 + str(n)} for n in range(10_000))"),
+    "__main__.rows": (
+        "rows = []",
+        "rows.extend({'text': 'x' * 900 + str(n)} for n in range(10_000))",
+    ),
     "__main__.views": (
         "import numpy\nviews = []",
         "views.append(numpy.ones(12 << 17)[:1])",
@@ -85,7 +88,10 @@ HOLDERS = {
         """,
         "inbox.put(block); inbox.join()",
     ),
-    "linecache.cache": ("import linecache", "linecache.cache[epoch] = block"),
+    "logging.root.handlers[0].buffer": (
+        "import logging.handlers\nlogging.root.addHandler(logging.handlers.BufferingHandler(99))",
+        "logging.warning('', block)",
+    ),
 }
 
 
@@ -142,7 +148,7 @@ def test_it_collects_nothing_and_keeps_nothing_alive(watch):
                 assert gone() is None
             assert all(ref() for ref in garbage)
         def with_a_snapshot():
-            config = locals()
+            config = vars()
             later = 1
             main()
             assert config == {}
@@ -157,19 +163,49 @@ def test_it_collects_nothing_and_keeps_nothing_alive(watch):
     assert "instances of Cycle" in finding["summary"]
 
 
-def test_it_keeps_to_its_time(watch):
+def test_a_deep_one_leaves_no_garbage_and_spares_a_tuple_that_a_thread_is_building(watch):
     setup = """
-        class Link: pass
-        tangle = link = Link()
-        for _ in range(1_500_000):
-            link.next = link = Link()
-        everything = [Link() for _ in range(30)]
-        for first in everything:
-            for _ in range(30_000):
-                first.next, first.next.next = Link(), getattr(first, "next", None)
+        import ctypes, gc, threading
+        libc, done, built = ctypes.CDLL(None), threading.Event(), []
+        libc.malloc.restype = ctypes.c_void_p
+        def parts():
+            yield []
+            done.wait()
+            yield []
+        def build():
+            while not done.is_set():
+                built.append(tuple(parts()))
+        class Watch:
+            def __del__(self): print("freed")
+        thread = threading.Thread(target=build)
+        thread.start()
+        watched = Watch()
+        gc.disable()
+        def leak(epoch):
+            global watched
+            ctypes.memset(libc.malloc(12 << 20), 1, 12 << 20)
+            if epoch == 15:
+                done.set(), thread.join()
+                watched = None
+                print(built)
     """
-    run = watch(*leak(setup, "kept.append(block)", epochs=2))
-    assert [census["cut_short"] for census in run.records("census")[:1]] == [True]
+    run = watch(*leak(setup, "leak(epoch)"))
+    assert any(census.get("deep") for census in run.records("census"))
+    assert run.stdout == "freed\n[([], [])]\n"
+    assert [finding["cause"] for finding in problems(run.report)] == ["native-growth"]
+
+
+def test_it_gives_up_on_a_heap_that_is_too_large(watch):
+    setup = """
+        class Link:
+            def __init__(self, before): self.before = before
+        chain = None
+        for _ in range(400_000):
+            chain = Link(chain)
+    """
+    run = watch(*leak(setup, "kept.append(block)"))
+    assert all(census["cut_short"] for census in run.records("census"))
+    assert problems(run.report)[0]["holder"] == "__main__.main.<locals>.kept"
 
 
 def test_a_killed_job_has_its_holder_and_was_warned_once(start):

@@ -153,7 +153,10 @@ def test_the_watcher_stays_under_ten_mebibytes(watch):
 def test_the_demo_finds_its_leak(watch):
     run = watch(sys.executable, ROOT / "examples" / "leaky_training.py")
     [finding] = problems(run.report)
-    assert finding["cause"] == "unexplained-growth"
+    assert (finding["cause"], finding["holder"]) == (
+        "retained-objects",
+        "__main__.main.<locals>.history",
+    )
     assert 30 * MiB < finding["bytes_per_epoch"] < 50 * MiB
     assert "in the trainer's" in finding["summary"]
     assert finding["seconds_to_limit"] > 0

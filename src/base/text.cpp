@@ -26,7 +26,10 @@ std::size_t printable_length(std::string_view text) {
     code = (code << 6U) | (bits & 0x3fU);
   }
   const bool reorders = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-  return code < 0xa0 || reorders ? 0 : length;
+  const char32_t least =
+      length == 2 ? 0xa0 : char32_t{1} << ((5 * length) - 4);  // or it is overlong
+  const bool is_valid = code >= least && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff);
+  return is_valid && !reorders ? length : 0;
 }
 
 }  // namespace

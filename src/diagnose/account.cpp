@@ -1,6 +1,7 @@
 #include "diagnose/account.h"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 namespace lowtide {
@@ -8,6 +9,7 @@ namespace {
 
 constexpr std::size_t most_processes = 512;
 constexpr std::size_t most_texts = 64;
+constexpr std::size_t most_mappings = 256;
 constexpr Seconds longest_imports = 30;
 
 template <typename... Visitors>
@@ -34,6 +36,7 @@ void Account::add(const Record& record) {
                  [&](const GpuSample& gpu) { gpus[gpu.uuid] = gpu; },
                  [&](const ProbeMessage& message) {  // samples carry what else these add up to
                    if (message.gpu_oom && !gpu_oom) gpu_oom = message;
+                   if (message.event == "exit") files.retire(message.pid);
                  },
                  [&](const Census& census) { censuses.add(census); },
                  [&](const Ending& end) { ending = end; },
@@ -61,9 +64,7 @@ std::span<const Row> Account::epochs() const {
 
 void Account::add_sample(const Sample& sample) {
   if (sample.counts) counts = sample.counts;
-  const Seconds start_up_so_far = start_up_end;
   note_progress(sample);
-  if (start_up_end != start_up_so_far) files.begin();
   note_epoch(sample);
   timeline.add(sample);
   if (sample.peak > (peak ? peak->bytes : 0)) {
@@ -84,13 +85,21 @@ void Account::add_sample(const Sample& sample) {
 
 void Account::note_progress(const Sample& sample) {
   if (sample.steps.value_or(0) > steps.value_or(0)) {
-    if (!last_step) start_up_end = sample.time;
+    if (!last_step) {
+      start_up_end = sample.time;
+      files.begin_training();
+    }
     last_step = sample.time;
   }
   if (sample.steps) steps = sample.steps;
-  // With no steps to go by, start-up is over when libraries stop being mapped.
+  // With no steps to go by, start-up is over when libraries stop being mapped, or workers start.
   const bool mapping = sample.file > file_peak.value_or(0) + MiB;
-  if (!last_step && mapping && sample.time < longest_imports) start_up_end = sample.time;
+  if (!last_step && mapping && sample.time < longest_imports && !has_had_workers_) {
+    start_up_end = sample.time;
+    if (mappings.size() < most_mappings) mappings.push_back(sample.time);
+    files.note_libraries();
+  }
+  has_had_workers_ = has_had_workers_ || sample.worker_count;
   if (sample.ended == "epoch" && first_epoch_ends.size() < 2)
     first_epoch_ends.push_back(sample.time);
 }
@@ -137,7 +146,8 @@ void Account::add_process(const ProcessSample& process) {
   }
   if (processes.size() > most_processes) {
     processes.erase(std::ranges::min_element(processes, {}, [](const auto& entry) {
-      return std::pair(!entry.second.gone, entry.second.rss.total());
+      const ProcessSample& one = entry.second;
+      return std::tuple(!one.gone, one.role == Role::trainer, one.rss.total());
     }));
   }
 }

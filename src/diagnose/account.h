@@ -61,6 +61,7 @@ struct Account {
   Series by_time{0.25};
   Timeline timeline;
   Seconds start_up_end = 0;
+  std::vector<Seconds> mappings;          // when libraries were mapped, while there were no steps
   std::vector<Seconds> first_epoch_ends;  // two at most
   std::optional<Seconds> last_step;
 
@@ -71,6 +72,7 @@ struct Account {
   void note_epoch(const Sample& sample);
 
   std::size_t most_epochs_;
+  bool has_had_workers_ = false;
   std::int64_t epoch_stride_ = 1;
   std::vector<Row> epochs_;
 };

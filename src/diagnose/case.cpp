@@ -40,6 +40,10 @@ Finding& Case::claim(Growth& growth, double bytes, std::string cause, bool certa
                                          format_size(growth.measure(rows.front()).value_or(0)),
                                          format_size(level), growth.window.describe(),
                                          size_of(growth.trend.noise)));
+  if (bytes < 0.85 * growth.trend.rise) {
+    finding.evidence.back() +=
+        fmt::format(" That is {} in all.", growth.pace_of(growth.trend.rate));
+  }
   return findings.emplace_back(std::move(finding));
 }
 
@@ -75,7 +79,7 @@ std::optional<Bytes> Case::room_for(const Growth& growth) const {
 
 void Case::forecast(const Growth& growth, Finding& finding) const {
   const auto room = room_for(growth);
-  if (!room) return;
+  if (!room || growth.most_to_come.value_or(max_bytes) < static_cast<double>(*room)) return;
   const Seconds left = static_cast<double>(std::max<Bytes>(*room, 0)) / pace_towards_limit(growth);
   finding.time_to_limit = left;
   std::string limit =
@@ -133,11 +137,14 @@ std::vector<Gain> Case::gains(const std::optional<Growth>& growth, Figure figure
   return found;
 }
 
+void tell(Finding& finding, std::string_view sentence) {
+  finding.summary += fmt::format("{}{}", finding.summary.empty() ? "" : " ", sentence);
+}
+
 void blame(Finding& finding, const Holder& holder, const Census& census, std::string_view deed) {
   finding.holder = holder.path;
   finding.rank = census.rank;
-  finding.summary +=
-      fmt::format("{}{} {}.", finding.summary.empty() ? "" : " ", introduce(holder), deed);
+  tell(finding, fmt::format("{} {}.", introduce(holder), deed));
 }
 
 }  // namespace lowtide

@@ -48,6 +48,9 @@ class Case {
   void forecast(const Growth& growth, Finding& finding) const;
 };
 
+/// Adds to the summary.
+void tell(Finding& finding, std::string_view sentence);
+
 /// Sets the holder and its rank, and ends the summary with "<holder> <deed>."
 void blame(Finding& finding, const Holder& holder, const Census& census, std::string_view deed);
 

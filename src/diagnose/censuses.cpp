@@ -46,6 +46,20 @@ void Censuses::add(const Census& census) {
   add_to(histories[census.pid], census);
 }
 
+std::vector<Sighting> Censuses::sightings(std::string_view moment) const {
+  std::vector<Sighting> all;
+  for (const auto& [pid, history] : trainers_) {
+    for (const auto* censuses : {&history.steady, &history.passing}) {
+      for (const Census& census : *censuses) {
+        if (!moment.empty() && census.holdings.moment != moment) continue;
+        for (const Holder& holder : census.holdings.holders)
+          all.push_back({&holder, &census, &history});
+      }
+    }
+  }
+  return all;
+}
+
 std::int64_t figure_in(const Census* census, const Holder& holder, Figure figure) {
   std::int64_t total = 0;
   if (census == nullptr) return total;

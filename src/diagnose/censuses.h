@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <string_view>
 #include <vector>
 
 #include "recording/records.h"
@@ -16,6 +17,13 @@ struct CensusHistory {
   [[nodiscard]] const Census* before(const Census& census) const;
 };
 
+/// A holder in one census.
+struct Sighting {
+  const Holder* holder = nullptr;
+  const Census* census = nullptr;
+  const CensusHistory* history = nullptr;
+};
+
 /// The censuses of a run, in bounded memory.
 class Censuses {
  public:
@@ -23,6 +31,9 @@ class Censuses {
 
   [[nodiscard]] const std::map<pid_t, CensusHistory>& of_trainers() const { return trainers_; }
   [[nodiscard]] const std::map<pid_t, CensusHistory>& of_workers() const { return workers_; }
+
+  /// Of the trainers' holders, at one kind of moment or at any.
+  [[nodiscard]] std::vector<Sighting> sightings(std::string_view moment = "") const;
 
  private:
   std::map<pid_t, CensusHistory> trainers_;  // and of what only saves or loads

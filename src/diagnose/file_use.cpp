@@ -22,17 +22,28 @@ void FileUse::add(const ProcessSample& process) {
   const Process first{std::max(process.rss.file, floor), 0, process.transferred.value_or(0)};
   Process& known = processes_.try_emplace(process.pid, first).first->second;
   known.mapped = std::max(process.rss.file, floor);
-  mapped = std::max(mapped, known.mapped - known.mapped_at_first);
+  if (!known.is_exiting && (!process.gone || process.role == Role::worker)) {
+    mapped = std::max(mapped, known.mapped - known.mapped_at_first);
+  }
   const Bytes more = std::max<Bytes>(process.transferred.value_or(0) - known.transferred, 0);
   known.transferred += more;
   transferred = std::min(transferred + more, max_bytes);
   if (process.gone) processes_.erase(process.pid);
 }
 
-void FileUse::begin() {
-  page_cache = mapped = transferred = 0;
-  least_cache_.reset();
+void FileUse::note_libraries() {
+  mapped = 0;
   for (auto& [pid, process] : processes_) process.mapped_at_first = process.mapped;
+}
+
+void FileUse::begin_training() {
+  note_libraries();
+  page_cache = transferred = 0;
+  least_cache_.reset();
+}
+
+void FileUse::retire(pid_t pid) {
+  if (processes_.contains(pid)) processes_[pid].is_exiting = true;
 }
 
 }  // namespace lowtide

@@ -13,8 +13,14 @@ class FileUse {
   void add(const Sample& sample);
   void add(const ProcessSample& process);
 
+  /// All that was mapped until now is libraries.
+  void note_libraries();
+
   /// All until now was start-up.
-  void begin();
+  void begin_training();
+
+  /// What the process maps from now on, it maps to run its libraries' destructors.
+  void retire(pid_t pid);
 
   Bytes page_cache = 0;   // the machine's, so other programs move it too
   Bytes mapped = 0;       // in one process's RSS; its PSS would move with other users of torch
@@ -25,6 +31,7 @@ class FileUse {
     Bytes mapped_at_first = 0;
     Bytes mapped = 0;
     Bytes transferred = 0;
+    bool is_exiting = false;
   };
 
   std::map<pid_t, Process> processes_;

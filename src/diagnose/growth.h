@@ -16,6 +16,7 @@ struct Growth {
   bool on_gpu = false;
   bool may_be_drift = false;  // the allocator's slack, or noise, would look the same
   double unclaimed = trend.rise;
+  std::optional<double> most_to_come;  // if it is bound to level off
 
   /// For `bytes` of the rise.
   [[nodiscard]] double rate_of(double bytes) const { return trend.rate * bytes / trend.rise; }

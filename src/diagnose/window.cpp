@@ -9,6 +9,7 @@ namespace {
 
 constexpr Seconds shortest_timed_window = 2.5;
 constexpr Seconds brief_window = 60;
+constexpr Seconds longest_tear_down = 4;
 constexpr double least_rise_in_stairs = 256.0 * MiB;  // new workers settle in smaller ones
 constexpr std::size_t fewest_rows_to_halve = 12;
 
@@ -34,13 +35,24 @@ Seconds end_of_warm_up(const Account& account) {
 }
 
 std::optional<Window> over_time(const Account& account) {
-  const Seconds warm = end_of_warm_up(account);
+  Seconds warm = end_of_warm_up(account);
   // What follows training is tear-down, unless it is most of the run.
   Seconds end = account.last_step.value_or(0);
   if (end < (warm + account.duration()) / 2) end = account.duration();
+  const bool has_ended = account.ending.outcome == Outcome::exited;
+  if (!account.last_step && has_ended) {  // tear-down maps libraries too, for their destructors
+    end = std::max(end - std::min(longest_tear_down, end / 4), account.peak.value_or(Peak{}).time);
+    const auto later = std::ranges::upper_bound(account.mappings, end);
+    if (warm > end && later != account.mappings.begin()) warm = *std::prev(later);
+  }
   const Seconds start = warm + ((end - warm) / 10);
   Window window{.rows = account.by_time.rows()};
   std::erase_if(window.rows, [&](const Row& row) { return row.time < start || row.time > end; });
+  if (const auto& trainers = account.censuses.of_trainers(); !trainers.empty()) {
+    for (const Census& census : trainers.begin()->second.steady) {  // ranks pause together
+      window.pauses.push_back({census.time - census.holdings.seconds, census.time});
+    }
+  }
   if (window.rows.size() < 2 * fewest_points) return std::nullopt;
   if (window.duration() < shortest_timed_window) return std::nullopt;
   return window;
@@ -55,20 +67,31 @@ std::optional<Window> Window::of(const Account& account) {
 
 std::optional<Window> Window::second_half() const {
   if (rows.size() < fewest_rows_to_halve) return std::nullopt;
-  Window half{.by_epoch = by_epoch, .rows = {rows.begin() + (std::ssize(rows) / 2), rows.end()}};
+  Window half{.by_epoch = by_epoch,
+              .rows = {rows.begin() + (std::ssize(rows) / 2), rows.end()},
+              .pauses = pauses};
   if (!by_epoch && half.duration() < 2 * shortest_timed_window) return std::nullopt;
   return half;
+}
+
+double Window::position_of(const Row& row) const {
+  if (by_epoch) return static_cast<double>(row.epoch);
+  Seconds running = row.time;
+  for (const Pause& pause : pauses)
+    running -= std::max(std::min(row.time, pause.to) - pause.from, 0.0);
+  return running;
 }
 
 std::optional<Trend> Window::trend(const Measure& measure) const {
   std::vector<Point> points;
   for (const auto& row : rows) {
     if (const auto value = measure(row)) {
-      points.push_back(
-          {by_epoch ? static_cast<double>(row.epoch) : row.time, static_cast<double>(*value)});
+      const double position = position_of(row);
+      if (points.empty() || position > points.back().x + 1e-6)
+        points.push_back({position, static_cast<double>(*value)});
     }
   }
-  if (points.size() < std::max(fewest_points, rows.size() / 2)) return std::nullopt;
+  if (points.size() < std::max(fewest_points, rows.size() / 3)) return std::nullopt;
   const Trend trend = fit_trend(points);
   const auto stairs = by_epoch ? fit_stairs(points) : std::nullopt;
   if (!stairs || stairs->rise < least_rise_in_stairs) return trend;

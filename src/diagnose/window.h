@@ -30,6 +30,15 @@ struct Window {
 
   bool by_epoch = false;
   std::vector<Row> rows;
+
+  struct Pause {
+    Seconds from = 0;
+    Seconds to = 0;
+  };
+  std::vector<Pause> pauses;  // for censuses, in which the job could not grow
+
+ private:
+  [[nodiscard]] double position_of(const Row& row) const;
 };
 
 }  // namespace lowtide

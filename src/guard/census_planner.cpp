@@ -10,6 +10,7 @@ constexpr Bytes rung_in_a_phase = 24 * MiB;
 constexpr Bytes rung_in_a_worker = 6 * MiB;
 constexpr Bytes room_for_a_census = 64 * MiB;
 constexpr Bytes room_for_a_deep_census = 256 * MiB;
+constexpr Bytes dearest_deep_census = 512 * MiB;
 constexpr Seconds longest_census = 0.5;
 constexpr Seconds longest_deep_census = 1.5;
 constexpr Seconds longest_in_a_worker = 0.1;
@@ -26,7 +27,7 @@ std::optional<CensusOrder> CensusPlanner::consider(const ProbeMessage& message,
   const Bytes elsewhere = in_worker ? 0 : reading.shared + message.gpu_allocated.value_or(0);
   const Snapshot now{.reading = reading,
                      .own = reading.anonymous + (in_worker ? 0 : message.gpu_allocated.value_or(0)),
-      .level = reading.anonymous + elsewhere,
+                     .level = reading.anonymous + elsewhere,
                      .in_use = message.heap_used.value_or(0) + elsewhere,
                      .outside_free = reading.anonymous - message.heap_free.value_or(0) + elsewhere};
   Subject& subject = subjects_[message.pid];
@@ -50,17 +51,21 @@ std::optional<CensusOrder> CensusPlanner::consider(const ProbeMessage& message,
   }
   subject.ordered = now;
   if (in_worker) return CensusOrder{longest_in_a_worker};
-  const int unexplained = moment == "step" ? subject.unexplained : moment == "validation" ? subject.unexplained_in_validation : 0;
+  const int unexplained = moment == "step"         ? subject.unexplained
+                          : moment == "validation" ? subject.unexplained_in_validation
+                                                   : 0;
   const bool deep = unexplained >= unexplained_before_deep && room >= room_for_a_deep_census;
-  return CensusOrder{deep ? longest_deep_census : longest_census, deep};
+  return CensusOrder{deep ? longest_deep_census : longest_census, deep,
+                     std::min(room / 4, dearest_deep_census)};
 }
 
 bool CensusPlanner::wants_at_step(const Subject& subject, const Snapshot& now, std::int64_t steps) {
   if (!subject.last || steps >= subject.follow_up_step.value_or(steps + 1)) return true;
   // The rungs widen with the height, so a leak of any size takes a few dozen censuses.
   const Bytes climbed = subject.last->level - subject.first_level.value_or(0);
-  const bool is_deep = subject.unexplained >= unexplained_before_deep;
-  const Bytes next_rung = std::max(rung, climbed / (is_deep ? 3 : 5));
+  const int deep_so_far = subject.unexplained - unexplained_before_deep;
+  const Bytes next_rung = deep_so_far < 0 ? std::max(rung, climbed / 5)
+                                          : std::max(2 * rung, climbed / (deep_so_far < 2 ? 3 : 1));
   const Reading& most = subject.most;
   return now.level >= subject.last->level + next_rung ||
          now.reading.workers > most.workers + (most.workers / 4) ||

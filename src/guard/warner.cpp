@@ -12,8 +12,11 @@ bool threatens(const Finding& finding, const Account& account, const Verdict& ve
   if (finding.severity != Severity::problem) return false;
   if (!finding.time_to_limit) return account.is_short_of_memory();
   // Early on, growth that has no holder may be a library warming up.
+  const bool is_importing =
+      account.versions.contains("torch") && !account.last_step && account.count_of("epoch") == 0;
   const bool is_certain = finding.holder || (verdict.window && !verdict.window->is_brief());
-  return *finding.time_to_limit <= (is_certain ? horizon : 10 * account.duration());
+  if (is_certain) return *finding.time_to_limit <= horizon;
+  return !is_importing && *finding.time_to_limit <= 10 * account.duration();
 }
 
 }  // namespace
@@ -25,8 +28,9 @@ std::vector<Finding> Warner::look(const Account& account, const Verdict& verdict
     if (!threatens(finding, account, verdict)) continue;
     suspected_.insert(finding.cause);
     // The same growth may be unexplained at one look and explained at another.
-    const bool is_retold = finding.cause == no_cause ? !told_.empty() : told_.contains(no_cause);
-    if (before.contains(finding.cause) && !is_retold && told_.insert(finding.cause).second) {
+    auto& told = finding.on_gpu ? told_of_gpu_ : told_of_ram_;
+    const bool is_retold = finding.cause == no_cause ? !told.empty() : told.contains(no_cause);
+    if (before.contains(finding.cause) && !is_retold && told.insert(finding.cause).second) {
       news.push_back(finding);
     }
   }

@@ -16,7 +16,8 @@ class Warner {
 
  private:
   std::set<std::string> suspected_;
-  std::set<std::string> told_;
+  std::set<std::string> told_of_ram_;
+  std::set<std::string> told_of_gpu_;
 };
 
 }  // namespace lowtide

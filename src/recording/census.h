@@ -19,6 +19,7 @@ struct Holder {
   std::optional<std::string> kind;  // its type
   std::optional<std::string> line;  // "train.py:41", where it was assigned
   bool deep = false;                // only a deep census looks where it is
+  bool of_dataset = false;
   std::optional<std::int64_t> items;
 
   Bytes bytes = 0;          // of the process's own memory
@@ -58,6 +59,7 @@ struct Holdings {
 struct CensusOrder {
   Seconds seconds = 0;
   bool deep = false;
+  Bytes room = 0;  // what a deep one may cost in pages that are copied
 };
 
 /// The figures of the out-of-memory error that ended a process.

@@ -140,6 +140,7 @@ void fields(Is<Holder> auto& holder, auto visit) {
   visit("kind", holder.kind);
   visit("line", holder.line);
   visit("deep", holder.deep);
+  visit("of_dataset", holder.of_dataset);
   visit("items", holder.items);
   visit("bytes", holder.bytes);
   visit("small_objects", holder.small_objects);
@@ -186,6 +187,7 @@ void fields(Is<Census> auto& census, auto visit) {
 void fields(Is<CensusOrder> auto& order, auto visit) {
   visit("seconds", order.seconds);
   visit("deep", order.deep);
+  visit("room", order.room);
 }
 
 void fields(Is<GpuOom> auto& oom, auto visit) {

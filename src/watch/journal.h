@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <functional>
 #include <set>
 #include <string>
@@ -20,7 +21,8 @@ class Journal {
   /// With an empty `file`, nothing is written to disk.
   Journal(Fd file, Say say);
 
-  [[nodiscard]] Seconds now() const { return clock_.elapsed(); }
+  /// In whole milliseconds, as it is written, so that a later report says the same.
+  [[nodiscard]] Seconds now() const { return std::round(clock_.elapsed() * 1000) / 1000; }
   [[nodiscard]] Recorder& recorder() { return recorder_; }
   [[nodiscard]] const Account& account() const { return account_; }
 

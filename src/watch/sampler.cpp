@@ -58,10 +58,7 @@ Seconds Sampler::advance() {
 
 bool Sampler::hear(ProbeMessage message) {
   if (!tree_.members().contains(message.pid)) look_for_processes();
-  const auto sender = tree_.members().find(message.pid);
-  if (sender == tree_.members().end()) return false;
-  if (message.event == "exit")
-    sender->second.transferred = host::read_transferred(root_, message.pid);
+  if (!tree_.members().contains(message.pid)) return false;
   message.time = journal_.now();
   journal_.note_versions(std::exchange(message.versions, {}));
   if (message.path) message.path = mask_secrets(*message.path);
@@ -76,7 +73,9 @@ bool Sampler::hear(ProbeMessage message) {
   } else if (message.moment) {  // a census may be ordered on this reading
     tick();
   }
-  const bool is_first_step = message.moment == "step" && progress_.steps() == 0 && message.steps > 0;
+  const bool is_first_step =
+      message.moment == "step" && progress_.steps() == 0 && message.steps > 0;
+  if (message.event == "exit" && message.role == Role::trainer) record_processes({});
   progress_.update(message);
   if (message.gpu_oom) {
     journal_.recorder().write(message);

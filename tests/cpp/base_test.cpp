@@ -53,6 +53,7 @@ TEST_CASE("text cannot drive a terminal") {
   CHECK(printable("données 学習") == "données 学習");
   CHECK(printable("a\x1b[2J\nb") == R"(a\x1b[2J\nb)");
   CHECK(printable("\xc2\x9b\xff") == R"(\xc2\x9b\xff)");
+  CHECK(printable("\xed\xa0\x80\xe0\x9f\xbf") == R"(\xed\xa0\x80\xe0\x9f\xbf)");
 }
 
 TEST_CASE("an overlong line is cut and the next one is whole") {

@@ -38,7 +38,7 @@ class Inquiry:
         try:
             from . import census
 
-            result = census.take(scene, deep=order.get("deep", False), seconds=order["seconds"])
+            result = census.take(scene, **order)
         except Exception as error:
             reraise_if_foreign(error)
             result = {"fault": repr(error)[:200]}
@@ -48,7 +48,8 @@ class Inquiry:
             moment=moment,
             steps=steps,
             steps_heard=self._calls.steps_heard,
-            makes_graphs=_graph_nodes_made() > self._nodes_at_step,
+            makes_graphs=_graph_nodes_made() > self._nodes_at_step
+            and sys.modules["torch"].is_grad_enabled(),
         )
         self._link.send({"event": "census", "census": result}, wait=False)
 

@@ -90,7 +90,7 @@ class ModuleCalls:
             self._hook.remove()
             self._hook = None
 
-    def _hear(self, module: object, inputs: object) -> None:
+    def _hear(self, module: Any, inputs: object) -> None:
         tracker = self._tracker
         if len(self.called) < _CALLS_AT_ONCE:
             self.called.add(id(module))
@@ -102,4 +102,6 @@ class ModuleCalls:
                 self._update()
         if self._expects_validation and tracker.is_training() and tracker.is_main_thread():
             with tracker:
-                tracker.tick("validation")
+                is_training = object.__getattribute__(module, "__dict__").get("training") is True
+                if not (is_training and sys.modules["torch"].is_grad_enabled()):
+                    tracker.tick("validation")

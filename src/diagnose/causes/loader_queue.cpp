@@ -13,12 +13,9 @@ constexpr Bytes least_queue = 128 * MiB;
 /// Shared memory that has a holder, such as a shared dataset, is in no queue.
 Bytes shared_by_holders(const Account& account) {
   Bytes most = 0;
-  for (const auto& [pid, history] : account.censuses.of_trainers()) {
-    for (const Census& census : history.steady) {
-      for (const Holder& holder : census.holdings.holders) {
-        if (holder.segments > 8) most = std::max(most, holder.shared);  // fewer are one batch
-      }
-    }
+  for (const Sighting& seen : account.censuses.sightings("step")) {
+    const bool is_one_batch = seen.holder->segments <= 8;
+    if (!is_one_batch) most = std::max(most, seen.holder->shared);
   }
   return most;
 }
@@ -31,7 +28,8 @@ void find_loader_queue(Case& found) {
   const High& queued = account.highs.queued;
   const Bytes bytes = queued.bytes - shared_by_holders(account);
   const Bytes dev_shm = account.header.dev_shm.value_or(max_bytes);
-  const bool fills_dev_shm = account.highs.dev_shm >= dev_shm / 5 * 4 && bytes >= dev_shm / 4;
+  const bool fills_dev_shm =
+      dev_shm > 0 && account.highs.dev_shm >= dev_shm / 5 * 4 && bytes >= dev_shm / 4;
   if (queued.workers == 0 || (bytes < least_queue && !fills_dev_shm)) return;
 
   Finding& finding = found.add("loader-queue", bytes, queued.time, queued.time);

@@ -10,33 +10,24 @@ namespace {
 
 constexpr std::int64_t fewest_graphs = 8;
 
-struct Keeper {
-  const Holder* holder = nullptr;
-  const Census* census = nullptr;
-  const CensusHistory* history = nullptr;
-};
-
 /// The holder with the most graphs, if that is several times what it began with.
-std::optional<Keeper> find_keeper(const Account& account) {
-  std::optional<Keeper> keeper;
+std::optional<Sighting> find_keeper(const Account& account) {
+  std::optional<Sighting> keeper;
   std::int64_t most = fewest_graphs - 1;
-  for (const auto& [pid, history] : account.censuses.of_trainers()) {
-    for (const Census& census : history.steady) {
-      for (const Holder& holder : census.holdings.holders) {
-        const auto graphs = figures::graphs(holder);
-        const auto at_first = figure_in(&history.steady.front(), holder, figures::graphs);
-        const bool takes_a_name = keeper && keeper->holder->path && !holder.path;
-        if (graphs <= most || graphs < 3 * at_first || takes_a_name) continue;
-        most = graphs;
-        keeper = {&holder, &census, &history};
-      }
-    }
+  for (const Sighting& seen : account.censuses.sightings("step")) {
+    const Holder& holder = *seen.holder;
+    const auto graphs = figures::graphs(holder);
+    const auto at_first = figure_in(&seen.history->steady.front(), holder, figures::graphs);
+    const bool takes_a_name = keeper && keeper->holder->path && !holder.path;
+    if (graphs <= most || graphs < 3 * at_first || takes_a_name) continue;
+    most = graphs;
+    keeper = seen;
   }
   return keeper;
 }
 
 /// What the process gained while the graphs multiplied, leaving out warm-up and other holders.
-Bytes rise_with_graphs(const Keeper& keeper) {
+Bytes rise_with_graphs(const Sighting& keeper) {
   const auto unaccounted = [&](const Census& census) {
     Bytes level = census.level;
     for (const Holder& other : census.holdings.holders) {
@@ -58,7 +49,7 @@ Bytes rise_with_graphs(const Keeper& keeper) {
 }
 
 /// A graph that has stopped growing, as in a bounded queue, explains no later growth.
-bool goes_on_keeping(const Keeper& keeper) {
+bool goes_on_keeping(const Sighting& keeper) {
   constexpr std::int64_t uncountable = 1000;  // the probe follows a graph only so far
   const auto& censuses = keeper.history->steady;
   const auto graphs_in = [&](std::size_t at) {

@@ -27,6 +27,14 @@ bool is_gathered(const Holder& holder, const CensusHistory& history, const Censu
   });
 }
 
+bool is_cache(const Holder& holder, const CensusHistory& history, const Census& census) {
+  const auto next = std::ranges::upper_bound(history.steady, census.time, {}, &Census::time);
+  const bool stays = next != history.steady.end() &&
+                     figure_in(&*next, holder, figures::anywhere) >= figures::anywhere(holder);
+  return holder.of_dataset || holder.kind == "lru_cache" ||
+         (stays && holder.kind == "dict" && holder.items > 16);
+}
+
 /// With no training before it, a validation is compared with its own beginning.
 const Census& baseline_of(const CensusHistory& history, const Census& census) {
   if (const Census* step = history.before(census)) return *step;
@@ -35,7 +43,8 @@ const Census& baseline_of(const CensusHistory& history, const Census& census) {
 }
 
 Bytes kept_by_validation(const Holder& holder, const CensusHistory& history, const Census& census) {
-  if (!is_backup(holder) && !is_gathered(holder, history, census)) return 0;
+  const bool gathers = is_gathered(holder, history, census) && !is_cache(holder, history, census);
+  if (!is_backup(holder) && !gathers) return 0;
   const Census& baseline = baseline_of(history, census);
   const Bytes before = figure_in(&baseline, holder, figures::anywhere);
   const Bytes added = figures::anywhere(holder) - before;

@@ -42,7 +42,7 @@ void find_worker_growth(Case& found) {
       return other.holder->path == gain.holder->path && other.first->epoch == gain.first->epoch;
     });
     const Bytes bytes =
-        std::max<std::int64_t>(alike, 1) * std::min(gain.holder->bytes, gain.top->rise);
+        std::clamp<std::int64_t>(alike, 1, 64) * std::min(gain.holder->bytes, gain.top->rise);
     if (!found.is_large(bytes)) return;
     Finding& finding = found.add("worker-growth", bytes, gain);
     if (grows_anew_each_epoch(account, gains)) {

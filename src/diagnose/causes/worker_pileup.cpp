@@ -29,9 +29,8 @@ void find_worker_pileup(Case& found) {
         growth.trend.rise > 0
             ? found.claim(growth, growth.trend.rise, "worker-pileup", true)
             : found.add("worker-pileup", 0, window.rows.front().time, window.rows.back().time);
-    finding.summary +=
-        fmt::format("{}The workers multiply, from {} to {}.", finding.summary.empty() ? "" : " ",
-                    window.rows.front().worker_count, window.rows.back().worker_count);
+    tell(finding, fmt::format("The workers multiply, from {} to {}.",
+                              window.rows.front().worker_count, window.rows.back().worker_count));
   } else if (!gains.empty() && gains.front().lasts && gains.front().amount > fewest_piled_up &&
              !found.window) {
     const Gain& gain = gains.front();

@@ -17,13 +17,14 @@ from . import garbage, openers, peek
 from .holders import Division, Holder
 from .roots import Root, Roots
 from .tensors import Found, Tensors
-from .walk import FEWEST_SAMPLES, Node, Opener, Walk
+from .walk import Node, Opener, Walk
 from .weights import Storages, Weights
 
 if TYPE_CHECKING:
     from ..scene import Scene
 
 _SAMPLES = 512
+_SAMPLES_IN_A_LIBRARY = 24
 _MOST_NODES = 250_000
 # Touching an object copies its page, so a worker's census can cost it 12 MiB at most.
 _SAMPLES_IN_A_WORKER = 64
@@ -38,8 +39,8 @@ _established: Storages | None = None  # the weights that were there when trainin
 _loaded = Storages()
 
 
-def take(scene: Scene, *, deep: bool, seconds: float) -> dict[str, Any]:
-    """`deep` also looks for garbage, in libraries' state and for what has no name."""
+def take(scene: Scene, *, seconds: float, deep: bool = False, room: int = 0) -> dict[str, Any]:
+    """`deep` also looks for garbage, in libraries' state and for what has no name, within `room` bytes."""
     started = time.monotonic()
     with ExitStack() as undo:
         if gc.isenabled():  # our own allocations would set it off
@@ -48,7 +49,7 @@ def take(scene: Scene, *, deep: bool, seconds: float) -> dict[str, Any]:
         torch = sys.modules.get("torch") if "torch.utils.data" in sys.modules else None
         if torch is not None:
             undo.enter_context(torch._C.DisableTorchFunction())
-        strays = garbage.find_strays() if deep else None
+        strays = garbage.find_strays(room) if deep else None
         census = _Census(scene, torch, started + seconds - time.monotonic())
         result = census.of_worker() if scene.moment == "batch" else census.of_trainer(strays)
         del census, strays
@@ -59,7 +60,9 @@ class _Census:
     def __init__(self, scene: Scene, torch: Any, seconds: float) -> None:
         in_worker = scene.moment == "batch"
         self._scene = scene
-        self._roots = Roots(with_frames=not in_worker)
+        self._roots = Roots(
+            with_frames=not in_worker, also_own=_modules_of(scene.subjects) if in_worker else ()
+        )
         self._tensors = Tensors(torch, scene.steps) if torch else None
         most_nodes = _MOST_NODES_IN_A_WORKER if in_worker else _MOST_NODES
         self._walk = Walk(_Openers(self._roots, self._tensors), seconds, most_nodes)
@@ -131,9 +134,10 @@ class _Census:
 
         unnamed = (Root("", "", found) for found in strays.unnamed)
         for roots in (self._roots.library_state(), unnamed):
-            level = self._start(roots, FEWEST_SAMPLES)
+            level = self._start(roots, _SAMPLES_IN_A_LIBRARY)
             self._far.update(level)
             walk.descend(level)
+        walk.is_complete &= strays.is_whole
         kind = _cut(garbage.what_cycles(strays.garbage))
         return {"deep": True, "garbage": {"kind": kind, **_figures(lost)}}
 
@@ -167,9 +171,15 @@ class _Census:
             "kind": _cut(_ENGLISH.get(kind, kind)),
             "line": _cut(root.line()) if is_passing and holder.node is holder.root else None,
             "deep": holder.root in self._far,
+            "of_dataset": self._is_of_a_dataset(holder.node),
             "items": peek.length_of(value),
             **_figures(holder.facts),
         }
+
+    def _is_of_a_dataset(self, node: Node | None) -> bool:
+        while node is not None and self._tensors and not self._tensors.is_dataset(node.value):
+            node = node.parent
+        return node is not None and self._tensors is not None
 
 
 class _Openers:
@@ -182,6 +192,11 @@ class _Openers:
     def __call__(self, kind: type) -> Opener:
         special = self._tensors.opener_for(kind) if self._tensors else None
         return special or openers.opener_for(kind, self._roots.is_own)
+
+
+def _modules_of(subjects: list[tuple[str, object]]) -> list[str]:
+    """A dataset's module is the job's own, even if it is installed."""
+    return [peek.module_of(type(value)) for name, value in subjects if name == "dataset"]
 
 
 def _figures(facts: dict[str, float]) -> dict[str, int]:

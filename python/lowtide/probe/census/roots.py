@@ -6,14 +6,17 @@ import _thread
 import dis
 import os
 import sys
-from collections.abc import Iterator
-from types import BuiltinFunctionType, FrameType, FunctionType, ModuleType
+from collections.abc import Collection, Iterator
+from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from . import peek
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _PLUMBING = ("torch", "safetensors", "lowtide", "contextlib", __name__.partition(".")[0])
+# What comes with torch is mostly tables of operators, which would take most of a deep census.
+_TABLES = frozenset((*_PLUMBING, "cuda", "mpmath", "sympy", "torchgen", "triton", "typing"))
+_STATE_OF_TORCH = ("torch.autograd", "torch.multiprocessing", "torch.nn.modules", "torch.profiler")
 _HOLDS_NO_DATA = frozenset(
     map(id, (FunctionType, BuiltinFunctionType, ModuleType, str, int, float, bool, type(None)))
 )
@@ -48,13 +51,13 @@ class Root(NamedTuple):
 class Roots:
     """The job's own code comes first, so that a holder has the name that its author knows."""
 
-    def __init__(self, *, with_frames: bool) -> None:
+    def __init__(self, *, with_frames: bool, also_own: Collection[str]) -> None:
         self._frames = _live_frames() if with_frames else []
         modules = [m for m in list(sys.modules.values()) if issubclass(type(m), ModuleType)]
         found = [*map(vars(ModuleType)["__dict__"].__get__, modules)]
         found += [frame.f_globals for frame in self._frames]
         self.namespaces: dict[int, dict[str, Any]] = {id(names): names for names in found}
-        own = [names for names in self.namespaces.values() if _is_own(names)]
+        own = [names for names in self.namespaces.values() if _is_own(names, also_own)]
         self._own = {id(names): names for names in sorted(own, key=_is_not_main)}
         self._own_names = {str(names.get("__name__")) for names in own}
 
@@ -79,7 +82,7 @@ class Roots:
         """Libraries' globals and class attributes, other than code."""
         for key, names in self.namespaces.items():
             scope = _name_of(names)
-            if key in self._own or scope.startswith(_PLUMBING[-1]):
+            if key in self._own or _is_tables(scope):
                 continue
             for name, value in _variables(names):
                 if id(type(value)) in _HOLDS_NO_DATA:
@@ -88,8 +91,8 @@ class Roots:
                     yield Root(scope, name, value)
                 elif peek.module_of(value) == scope:
                     for member, held in list(peek.members_of(value).items()):
-                        if issubclass(type(held), (list, dict, set)):
-                            yield Root(f"{scope}.{name}", str(member), held)
+                        if issubclass(type(held), (list, dict, set)) and _is_variable(member):
+                            yield Root(f"{scope}.{name}", member, held)
 
     def call_site(self) -> str | None:
         frames = _frames_of(sys._getframe())
@@ -109,16 +112,25 @@ def _is_plumbing(names: dict[str, Any]) -> bool:
     return _name_of(names).partition(".")[0] in _PLUMBING
 
 
-def _is_own(names: dict[str, Any]) -> bool:
+def _is_own(names: dict[str, Any], also_own: Collection[str]) -> bool:
     file = names.get("__file__")
     if type(file) is not str:
         return not _is_not_main(names)
     is_library = file.startswith(_STANDARD_LIBRARY) or "-packages" + os.sep in file
-    return not is_library and not _is_plumbing(names)
+    return (not is_library or _name_of(names) in also_own) and not _is_plumbing(names)
+
+
+def _is_tables(module: str) -> bool:
+    package = module.partition(".")[0]
+    return package in _TABLES and not module.startswith(_STATE_OF_TORCH)
+
+
+def _is_variable(name: object) -> bool:
+    return type(name) is str and name[:2] != "__"
 
 
 def _variables(names: dict[str, Any]) -> list[tuple[str, Any]]:
-    return [item for item in list(names.items()) if type(item[0]) is str and item[0][:2] != "__"]
+    return [item for item in list(names.items()) if _is_variable(item[0])]
 
 
 def _is_function(frame: FrameType) -> bool:
@@ -144,12 +156,22 @@ def _live_frames() -> list[FrameType]:
     return frames
 
 
+def _asks_for_its_locals(code: CodeType) -> bool:
+    if "locals" in code.co_names or "f_locals" in code.co_names:
+        return True
+    steps = list(dis.get_instructions(code)) if "vars" in code.co_names else []
+    return any(  # vars(args) is common, and harmless
+        step.argval == "vars" and "CALL" in following.opname
+        for step, following in zip(steps, steps[1:])
+    )
+
+
 def _locals_of(frame: FrameType) -> list[tuple[str, Any]]:
     """Before 3.13, `f_locals` is a snapshot that stays on the frame and keeps its values alive."""
     if sys.version_info >= (3, 13):
         return list(frame.f_locals.items())
     code = frame.f_code
-    if "locals" in code.co_names:  # it may have kept that very snapshot, which would change
+    if _asks_for_its_locals(code):  # it may have kept that very snapshot, which would change
         return []
     snapshot = frame.f_locals
     names = (*code.co_varnames, *code.co_cellvars, *code.co_freevars)

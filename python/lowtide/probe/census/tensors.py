@@ -6,11 +6,11 @@ import gc
 import sys
 from typing import Any, NamedTuple
 
-from . import graphs, peek
+from . import peek
+from .graphs import Graphs
 from .openers import NO_CHILDREN, Children, attributes
 from .walk import Node, Opener
 
-_MOST_GRAPHS_WALKED = 16
 _TENSOR_ITSELF = 400  # bytes: the Python object, TensorImpl and StorageImpl
 
 
@@ -31,8 +31,7 @@ class Tensors:
         self.found: dict[int, Found] = {}
         self.modules: list[Node] = []
         self.optimizers: list[Any] = []
-        self._graphs_walked = 0
-        self._nodes_per_step = max(torch._C._autograd._get_sequence_nr() / max(steps, 1), 1)
+        self._graphs = Graphs(max(torch._C._autograd._get_sequence_nr() / max(steps, 1), 1))
 
     def opener_for(self, kind: type) -> Opener | None:
         loaders = sys.modules["torch.utils.data.dataloader"]
@@ -45,6 +44,15 @@ class Tensors:
             if any(ancestor is base for ancestor in peek.bases_of(kind)):
                 return opener
         return None
+
+    def is_dataset(self, value: object) -> bool:
+        dataset = self.torch.utils.data.Dataset
+        return any(base is dataset for base in peek.bases_of(type(value)))
+
+    def is_plain(self, tensor: Any) -> bool:
+        """Whether reading it runs none of a subclass's code."""
+        hook = "__torch_dispatch__"
+        return peek.inherited(type(tensor), hook) is peek.inherited(self.torch.Tensor, hook)
 
     def storage_of(self, tensor: Any) -> Any:
         """Nothing for a tensor that has no memory of its own: sparse, meta, or a wrapper."""
@@ -88,10 +96,7 @@ class Tensors:
             return
         if function is None:
             return
-        steps = 1
-        if node.scale == 1 and self._graphs_walked < _MOST_GRAPHS_WALKED and _is_variable(node):
-            self._graphs_walked += 1
-            steps = graphs.steps_in(function, self._nodes_per_step)
+        steps = self._graphs.steps_in(function) if node.scale == 1 and _is_variable(node) else 1
         node.note("graphs", node.scale)
         if steps > 2:  # one step's nodes can straddle two
             node.note("graph_steps", steps)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 PAGE = 4096
-FEWEST_SAMPLES = 16
+_FEWEST_SAMPLES = 16
 _ATOMS = frozenset(map(id, (int, float, str, bytes, complex, bool, type(None))))
 _REFERENCES_OF_AN_UNSHARED_ATOM = 5  # its container's, and the walk's own
 
@@ -92,8 +92,8 @@ class Walk:
             return
         scale = node.scale * count / len(children)
         quota = node.quota
-        if count > FEWEST_SAMPLES * 2:
-            quota = max(quota // len(children), FEWEST_SAMPLES)
+        if count > _FEWEST_SAMPLES * 2:
+            quota = max(quota // len(children), _FEWEST_SAMPLES)
         seen = self.seen
         for child in children:
             if id(type(child)) in _ATOMS and (size := sys.getsizeof(child)) < PAGE:

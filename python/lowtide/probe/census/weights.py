@@ -139,7 +139,7 @@ class Weights:
             grid = tuple(slice(None, None, -(-size // points)) for size in shape)
             values: list[float] = []
             try:
-                if base.is_floating_point(tensor):
+                if self._tensors.is_plain(tensor) and base.is_floating_point(tensor):
                     sample = base.__getitem__(base.detach(tensor), grid)
                     values = sample.cpu().reshape(-1).tolist()
             except RuntimeError:  # a full device, or a dtype that cannot be read
