@@ -21,6 +21,7 @@ SCOPE = "__main__.{}.<locals>."
         ("endless_batches", {"retained-batches": "kept"}),
         ("cycle_with_no_name", {"retained-batches": None}),
         ("figures", {"retained-objects": "matplotlib._pylab_helpers.Gcf.figs"}),
+        ("graphs_after_backward", {"retained-graph": "losses"}),
         ("copy_for_validation", {"duplicate-weights": "half"}),
     ],
 )
@@ -29,6 +30,16 @@ def test_each_cause_gets_its_finding(watch, name, expected):
     scope = SCOPE.format(name)
     holders = {f["cause"]: f["holder"] and f["holder"].removeprefix(scope) for f in found}
     assert (holders, len(found)) == (expected, len(expected)), found
+
+
+def test_a_leak_on_one_rank_has_that_rank(watch):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
+    [finding] = problems(watch(*launcher, *job("mixed", "leak_on_rank_one")[1:]).report)
+    assert (finding["cause"], finding["rank"]) == ("retained-objects", 1)
+
+
+def test_a_late_average_and_a_cache_in_validation_are_no_problem(watch):
+    assert problems(watch(*job("mixed", "late_average_and_cache")).report) == []
 
 
 def test_the_line_that_copies_for_a_save_is_named(watch):

@@ -5,18 +5,18 @@
 namespace lowtide {
 namespace {
 
-constexpr Seconds horizon = 48 * 3600;
+constexpr Seconds horizon = 7 * 24 * 3600;
+constexpr Seconds longest_imports = 60;
 constexpr const char* no_cause = "unexplained-growth";
 
-bool threatens(const Finding& finding, const Account& account, const Verdict& verdict) {
+bool threatens(const Finding& finding, const Account& account) {
   if (finding.severity != Severity::problem) return false;
   if (!finding.time_to_limit) return account.is_short_of_memory();
-  // Early on, growth that has no holder may be a library warming up.
-  const bool is_importing =
-      account.versions.contains("torch") && !account.last_step && account.count_of("epoch") == 0;
-  const bool is_certain = finding.holder || (verdict.window && !verdict.window->is_brief());
-  if (is_certain) return *finding.time_to_limit <= horizon;
-  return !is_importing && *finding.time_to_limit <= 10 * account.duration();
+  const bool is_importing = account.versions.contains("torch") && !account.last_step &&
+                            account.count_of("epoch") == 0 && account.duration() < longest_imports;
+  // Growth may be a warm-up, so a forecast reaches only so far beyond what has been seen.
+  const Seconds reach = (finding.holder ? 50 : 20) * (finding.to - finding.from);
+  return !is_importing && *finding.time_to_limit <= std::min(reach, horizon);
 }
 
 }  // namespace
@@ -25,7 +25,7 @@ std::vector<Finding> Warner::look(const Account& account, const Verdict& verdict
   const auto before = std::exchange(suspected_, {});
   std::vector<Finding> news;
   for (const Finding& finding : verdict.findings) {
-    if (!threatens(finding, account, verdict)) continue;
+    if (!threatens(finding, account)) continue;
     suspected_.insert(finding.cause);
     // The same growth may be unexplained at one look and explained at another.
     auto& told = finding.on_gpu ? told_of_gpu_ : told_of_ram_;

@@ -42,7 +42,7 @@ TEST_CASE("records survive a round trip, with zero and unknown kept apart") {
 }
 
 TEST_CASE("what a later release adds is passed over") {
-  CHECK_FALSE(decode(R"({"type":"census"})"));
+  CHECK_FALSE(decode(R"({"type":"forecast"})"));
   CHECK(decode(R"({"type":"process","role":"coach","colour":[1]})"));
 }
 

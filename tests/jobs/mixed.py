@@ -79,6 +79,42 @@ def graph_within_each_epoch():
             total += model(rows.view(4, -1)).sum()
 
 
+def graphs_after_backward():
+    """Their saved tensors are freed, so this passes for fragmentation."""
+    model, losses = (
+        nn.Sequential(*(nn.Sequential(nn.Linear(8, 8), nn.ReLU()) for _ in range(150))),
+        [],
+    )
+    for _ in range(20):
+        for rows in DataLoader(Rows(200), batch_size=8):
+            losses.append(step(model, rows, 0))
+
+
+def leak_on_rank_one():
+    torch.distributed.init_process_group("gloo")
+    model, kept = nn.parallel.DistributedDataParallel(nn.Linear(8, 1)), []
+    for _ in range(10):
+        for rows in DataLoader(Rows(20)):
+            step(model, rows)
+            kept.append(torch.ones(torch.distributed.get_rank() * MiB // 4))
+    torch.distributed.destroy_process_group()
+
+
+def late_average_and_cache():
+    model, held_out = nn.Linear(8, 1), Rows(100, keeps=MiB)
+    model.table = nn.Embedding(2**15, 2**10)
+    for epoch in range(8):
+        for rows in DataLoader(Rows(10)):
+            step(model, rows)
+        with torch.no_grad():
+            for rows in DataLoader(held_out):
+                model(rows)
+        held_out.keeps = 0
+        if epoch == 3:
+            average = torch.optim.swa_utils.AveragedModel(model)
+    return average
+
+
 def workers_anew_each_epoch():
     model = nn.Linear(8, 1)
     for _ in range(5):

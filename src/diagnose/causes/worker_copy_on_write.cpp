@@ -8,6 +8,7 @@
 namespace lowtide {
 namespace {
 
+constexpr Bytes least_excess = 32 * MiB;
 constexpr Bytes least_structure = 12 * MiB;
 constexpr Bytes copied_by_any_worker = 12 * MiB;  // of the interpreter and torch
 
@@ -37,10 +38,9 @@ bool stands_out(const High& copied, bool grows) {
 void find_worker_copy_on_write(Case& found) {
   const Account& account = found.account;
   const High& copied = account.highs.copied;
-  if (found.has("worker-pileup") || copied.workers == 0) return;
-  if (!found.is_large(copied.bytes -
-                      (std::min<Bytes>(copied.workers, 4096) * copied_by_any_worker)))
-    return;
+  const Bytes excess =
+      copied.bytes - (std::min<Bytes>(copied.workers, 4096) * copied_by_any_worker);
+  if (found.has("worker-pileup") || copied.workers == 0 || excess < least_excess) return;
   const auto structure = find_structure(account);
   auto& growth = found.growths.workers;
   const double still_copying = growth ? growth->rise_of(&Row::copied).value_or(0) : 0;
@@ -74,7 +74,8 @@ void find_worker_copy_on_write(Case& found) {
     finding.confidence = Confidence::likely;
     return;
   }
-  finding.severity = found.is_large(finding.bytes) ? Severity::problem : Severity::note;
+  finding.severity =
+      found.is_large(std::min(finding.bytes, excess)) ? Severity::problem : Severity::note;
   blame(finding, *structure->holder, *structure->census,
         fmt::format("has {} of them, so this levels off near {}",
                     format_size(structure->holder->small_objects),

@@ -45,6 +45,9 @@ void find_worker_growth(Case& found) {
         std::clamp<std::int64_t>(alike, 1, 64) * std::min(gain.holder->bytes, gain.top->rise);
     if (!found.is_large(bytes)) return;
     Finding& finding = found.add("worker-growth", bytes, gain);
+    // A cache does level off, but each worker has its own.
+    const Bytes job = account.peak.value_or(Peak{}).bytes;
+    if (alike > 1 && bytes >= std::max(128 * MiB, job / 4)) finding.severity = Severity::problem;
     if (grows_anew_each_epoch(account, gains)) {
       finding.severity = Severity::problem;
       finding.summary =

@@ -40,7 +40,7 @@ _loaded = Storages()
 
 
 def take(scene: Scene, *, seconds: float, deep: bool = False, room: int = 0) -> dict[str, Any]:
-    """`deep` also looks for garbage, in libraries' state and for what has no name, within `room` bytes."""
+    """`deep` also looks at garbage, libraries and what has no name, within `room` bytes."""
     started = time.monotonic()
     with ExitStack() as undo:
         if gc.isenabled():  # our own allocations would set it off
