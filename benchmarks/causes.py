@@ -4,11 +4,14 @@ Set RUNS (10 at each pace), TWIN_RUNS (3 at each pace), PARALLEL (3) and CASES, 
 for names such as retained-graph:sum. The recordings of misses are kept in build/cause-misses.
 """
 
+import json
 import os
 import re
 import shutil
+import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -16,11 +19,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from measuring import ROOT, run_parts
+from measuring import ROOT, cost_so_far, run_parts
 
 sys.path.append(str(ROOT / "tests"))
 from cause_cases import CASES, HAS_GPU, HEALTHY, Case, first_finding, watch_healthy
-from harness import Run, problems
+from harness import LOWTIDE, Run, problems, report_of
 
 RUNS = int(os.environ.get("RUNS", "10"))
 TWIN_RUNS = int(os.environ.get("TWIN_RUNS", "3"))
@@ -102,5 +105,28 @@ def healthy() -> None:
             print(f"  {described(finding)}")
 
 
+def cost() -> None:
+    """The jobs mostly sleep, so they run side by side."""
+    seconds = 300
+    job = [sys.executable, str(ROOT / "benchmarks" / "jobs.py"), "long_training"]
+    watchers = {
+        leak: subprocess.Popen(
+            [LOWTIDE, "run", "-o", leak, "--", *job, leak, str(seconds)], stderr=subprocess.DEVNULL
+        )
+        for leak in ("none", "named", "native")
+    }
+    time.sleep(seconds)
+    spent = {leak: cost_so_far(watcher.pid) for leak, watcher in watchers.items()}
+    for leak, watcher in watchers.items():
+        watcher.wait()
+        records = map(json.loads, Path(leak, "recording.jsonl").read_text().splitlines())
+        censuses = [record["seconds"] for record in records if record["type"] == "census"]
+        print(
+            f"{leak}: watcher {spent[leak][0] / seconds:.2%} and {spent[leak][1]:.1f} MiB, "
+            f"{len(censuses)} censuses {sum(censuses) / seconds:.2%}, longest {max(censuses)} s; "
+            + described(first_finding(report_of(leak)))
+        )
+
+
 if __name__ == "__main__":
-    run_parts(__doc__, [accuracy, healthy])
+    run_parts(__doc__, [accuracy, healthy, cost])

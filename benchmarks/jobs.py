@@ -1,4 +1,4 @@
-"""The jobs and the psutil peer of benchmarks/watching.py. The first argument names one."""
+"""The jobs and the psutil peer of watching.py and causes.py. The first argument names one."""
 
 import mmap
 import os
@@ -66,6 +66,43 @@ def ten_processes(layout: str, seconds: str) -> None:
                 time.sleep(length)
     if not is_parent:
         os._exit(0)
+
+
+def long_training(leak: str, seconds: str) -> None:
+    """Twenty steps a second, with two workers and a validation, leaking 5 MiB a second or not.
+
+    A `native` leak is the dearest to watch: no census explains it, so they all go deep.
+    """
+    import ctypes
+
+    import torch
+    from torch.utils.data import DataLoader, TensorDataset
+
+    end = time.monotonic() + float(seconds)
+    torch.set_num_threads(1)
+    libc, kept, size = ctypes.CDLL(None), [], 2**18
+    libc.malloc.restype = ctypes.c_void_p
+    model = torch.nn.Sequential(*(torch.nn.Linear(32, 32) for _ in range(20)))
+    optimizer = torch.optim.Adam(model.parameters())
+    training, held_out = (
+        DataLoader(TensorDataset(torch.rand(rows, 32)), num_workers=2, persistent_workers=True)
+        for rows in (200, 20)
+    )
+    while time.monotonic() < end:
+        model.train()
+        for (inputs,) in training:
+            model(inputs).sum().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            if leak == "named":
+                kept.append(torch.ones(size // 4))
+            elif leak == "native":
+                ctypes.memset(libc.malloc(size), 1, size)
+            time.sleep(0.045)
+        with torch.no_grad():
+            for (inputs,) in held_out:
+                model.eval()(inputs)
+                time.sleep(0.02)
 
 
 def psutil_loop(*command: str) -> None:

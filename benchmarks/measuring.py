@@ -23,6 +23,17 @@ def output_of(*command: str) -> str:
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
+def cost_so_far(pid: int) -> tuple[float, float]:
+    """Processor seconds and peak MiB of a monitor, with lowtide's signal witness."""
+    import psutil
+
+    witnesses = [child for child in psutil.Process(pid).children() if "witness" in child.name()]
+    tasks = Path(f"/proc/{pid}/task").iterdir()
+    seconds = sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
+    peak = int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+    return seconds, (peak + sum(witness.memory_full_info().uss for witness in witnesses)) / MiB
+
+
 def with_interval(values: list[float], digits: int) -> str:
     """The mean, and its 95% bootstrap interval."""
     generator = random.Random(0)

@@ -10,7 +10,16 @@ import time
 from pathlib import Path
 from typing import Any
 
-from measuring import ROOT, MiB, interleaved, output_of, run_parts, test_job, with_interval
+from measuring import (
+    ROOT,
+    MiB,
+    cost_so_far,
+    interleaved,
+    output_of,
+    run_parts,
+    test_job,
+    with_interval,
+)
 
 LOWTIDE = os.environ.get("LOWTIDE_PROGRAM", str(Path(sys.executable).with_name("lowtide")))
 JOBS = [sys.executable, str(ROOT / "benchmarks" / "jobs.py")]
@@ -65,17 +74,6 @@ def wall_time() -> None:
     for name, times in results.items():
         ratios = [own / bare for own, bare in zip(times, results["bare"], strict=True)]
         print(f"{name}: {with_interval(times, 2)} s, ratio {with_interval(ratios, 3)}")
-
-
-def cost_so_far(pid: int) -> tuple[float, float]:
-    """Processor seconds and peak MiB of a monitor, with lowtide's signal witness."""
-    import psutil
-
-    witnesses = [child for child in psutil.Process(pid).children() if "witness" in child.name()]
-    tasks = Path(f"/proc/{pid}/task").iterdir()
-    seconds = sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
-    peak = int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
-    return seconds, (peak + sum(witness.memory_full_info().uss for witness in witnesses)) / MiB
 
 
 def watcher() -> None:
