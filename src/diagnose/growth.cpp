@@ -60,7 +60,7 @@ void look_in_ram(const Window& window, Growths& growths) {
     }
   }
   if (std::ranges::none_of(ram_parts,
-                           [&](const Part& part) { return bool(growths.*part.growth); })) {
+                           [&](const Part& part) { return (growths.*part.growth).has_value(); })) {
     const Part& most = *std::ranges::max_element(ram_parts, {}, rise_of);
     const auto* spread = rise_of(most) >= 0.8 * whole ? "" : "several places, most in ";
     growths.*most.growth = growth_of(window, total, std::string(spread) + most.name);

@@ -42,21 +42,25 @@ std::optional<CensusOrder> CensusPlanner::consider(const ProbeMessage& message,
   if (moment.empty() || !subject.floor) return std::nullopt;
 
   const Bytes room = reading.headroom.value_or(max_bytes);
-  const bool is_wanted = in_worker          ? wants_of_worker(subject, now)
-                         : moment == "step" ? wants_at_step(subject, now, message.steps)
-                                            : wants_in_phase(subject, now, moment);
-  if (!is_wanted || room < room_for_a_census ||
+  if (!wants(subject, now, message) || room < room_for_a_census ||
       !budget_.allows(in_worker ? kept_from_workers : 0, reading.now)) {
     return std::nullopt;
   }
   subject.ordered = now;
   if (in_worker) return CensusOrder{longest_in_a_worker};
-  const int unexplained = moment == "step"         ? subject.unexplained
-                          : moment == "validation" ? subject.unexplained_in_validation
-                                                   : 0;
-  const bool deep = unexplained >= unexplained_before_deep && room >= room_for_a_deep_census;
+  const int unexplained =
+      moment == "step" ? subject.unexplained : subject.unexplained_in_validation;
+  const bool deep = (moment == "step" || moment == "validation") &&
+                    unexplained >= unexplained_before_deep && room >= room_for_a_deep_census;
   return CensusOrder{deep ? longest_deep_census : longest_census, deep,
                      std::min(room / 4, dearest_deep_census)};
+}
+
+bool CensusPlanner::wants(const Subject& subject, const Snapshot& now,
+                          const ProbeMessage& message) const {
+  if (message.role == Role::worker) return wants_of_worker(subject, now);
+  if (message.moment == "step") return wants_at_step(subject, now, message.steps);
+  return wants_in_phase(subject, now, message.moment.value_or(""));
 }
 
 bool CensusPlanner::wants_at_step(const Subject& subject, const Snapshot& now, std::int64_t steps) {

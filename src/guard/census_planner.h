@@ -59,6 +59,8 @@ class CensusPlanner {
     std::optional<std::int64_t> follow_up_step;
   };
 
+  [[nodiscard]] bool wants(const Subject& subject, const Snapshot& now,
+                           const ProbeMessage& message) const;
   static bool wants_at_step(const Subject& subject, const Snapshot& now, std::int64_t steps);
   static bool wants_in_phase(const Subject& subject, const Snapshot& now, const std::string& phase);
   [[nodiscard]] bool wants_of_worker(const Subject& subject, const Snapshot& now) const;

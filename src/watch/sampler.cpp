@@ -84,19 +84,21 @@ bool Sampler::hear(ProbeMessage message) {
   }
   assign_roles(tree_.members(), progress_);
   if (is_first_step) record_processes({});  // what start-up has left
-  if (is_mark) {
-    const ProbeMessage* lead = progress_.lead();
-    const bool leads = lead != nullptr && lead->pid == message.pid;
-    const bool epoch_ended = leads && message.ended == "epoch";
-    if (epoch_ended) within(scans_, message.time, [this] { scan_descriptors(); });
-    if (leads && message.ended) begin_survey_if_wanted(epoch_ended);
-    Sample sample = take_sample();
-    if (leads) sample.ended = message.ended;
-    sample.estimated = epoch_ended && planner_.has_drifted(evidence(true));
-    submit(std::move(sample), Recorder::Reason::mark);
-  }
+  if (is_mark) sample_mark(message);
   place_ = progress_.place();
   return true;
+}
+
+void Sampler::sample_mark(const ProbeMessage& message) {
+  const ProbeMessage* lead = progress_.lead();
+  const bool leads = lead != nullptr && lead->pid == message.pid;
+  const bool epoch_ended = leads && message.ended == "epoch";
+  if (epoch_ended) within(scans_, message.time, [this] { scan_descriptors(); });
+  if (leads && message.ended) begin_survey_if_wanted(epoch_ended);
+  Sample sample = take_sample();
+  if (leads) sample.ended = message.ended;
+  sample.estimated = epoch_ended && planner_.has_drifted(evidence(true));
+  submit(std::move(sample), Recorder::Reason::mark);
 }
 
 void Sampler::look_again() {

@@ -56,6 +56,7 @@ class Sampler {
   [[nodiscard]] SurveyPlanner::Evidence evidence(bool at_epoch_end) const;
 
   Sample take_sample();
+  void sample_mark(const ProbeMessage& message);
   void submit(Sample sample, Recorder::Reason reason);
   void release_samples();
   void record_processes(const std::map<pid_t, host::Footprint>& footprints);

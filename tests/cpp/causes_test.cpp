@@ -82,10 +82,11 @@ TEST_CASE("growth of what is allocated on the GPU has its holder") {
 }
 
 TEST_CASE("graphs that are kept on the GPU have their holder, though their bytes are unseen") {
-  const auto findings = diagnose(recorded([](int epoch, Sample& sample, Holdings& holdings) {
-                          sample.gpu_allocated = epoch * GiB;
-                          holdings.holders = {{.path = "__main__.losses", .graphs = epoch * 10}};
-                        })).findings;
+  const auto findings =
+      diagnose(recorded([](int epoch, Sample& sample, Holdings& holdings) {
+        sample.gpu_allocated = epoch * GiB;
+        holdings.holders = {{.path = "__main__.losses", .graphs = holdings.steps}};
+      })).findings;
   REQUIRE(findings.size() == 1);
   CHECK(findings[0].holder == "__main__.losses");
 }
