@@ -195,6 +195,18 @@ def test_a_deep_one_leaves_no_garbage_and_spares_a_tuple_that_a_thread_is_buildi
     assert [finding["cause"] for finding in problems(run.report)] == ["native-growth"]
 
 
+def test_what_garbage_merely_refers_to_is_not_garbage(watch):
+    setup = """
+        import gc, logging
+        gc.disable()
+        logging.root.kept = []
+        class Cycle:
+            def __init__(self): self.me, self.kept = self, logging.root.kept
+    """
+    [finding] = problems(watch(*leak(setup, "Cycle().kept.append(block)")).report)
+    assert (finding["cause"], finding["holder"]) == ("retained-objects", "logging.root.kept")
+
+
 def test_it_gives_up_on_a_heap_that_is_too_large(watch):
     setup = """
         class Link:

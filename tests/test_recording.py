@@ -109,6 +109,11 @@ def test_format_1_still_opens():
     assert (report["outcome"], len(report["epochs"]), len(problems(report))) == ("exited", 12, 1)
 
 
+def test_format_1_with_censuses_still_names_its_holder():
+    [finding] = problems(report_of(ROOT / "tests" / "data" / "format-1-census"))
+    assert (finding["cause"], finding["holder"]) == ("retained-objects", "__main__.kept")
+
+
 @pytest.mark.parametrize("seconds_per_epoch", [60, 2])
 def test_a_week_is_small_and_is_reported_in_little_memory(seconds_per_epoch):
     recording = Path("recording.jsonl")

@@ -124,7 +124,10 @@ class _Census:
     def _look_further(self, strays: garbage.Strays) -> dict[str, object]:
         walk = self._walk
         first = len(walk.nodes)
+        alive = garbage.alive_beside(strays.garbage) - walk.seen
+        walk.seen |= alive
         walk.descend([node for found in strays.garbage if (node := walk.root(found, _SAMPLES))])
+        walk.seen -= alive
         lost: dict[str, float] = defaultdict(float)
         for node in walk.nodes[first:]:
             lost["small_objects"] += node.size

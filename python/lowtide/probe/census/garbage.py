@@ -107,6 +107,12 @@ def _is_full(items: list[Any]) -> bool:
     return _SHORTEST_LIST <= len(items) == len(gc.get_referents(items))
 
 
+def alive_beside(garbage: list[Any]) -> set[int]:
+    """The ids of what garbage refers to but does not keep alive, such as the job's dataset."""
+    tracked = {id(found) for found in gc.get_referents(*garbage) if gc.is_tracked(found)}
+    return tracked.difference(map(id, garbage))
+
+
 def what_cycles(garbage: list[Any]) -> str | None:
     """The commonest class or function in it, which is where to look for the cycle."""
     names = Counter(filter(None, map(_telling_name, garbage[-2000:])))
