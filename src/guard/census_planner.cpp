@@ -130,7 +130,14 @@ void CensusPlanner::note_explained(int& unexplained, const Snapshot& before, con
 
 void CensusPlanner::learn_from_step(Subject& subject, Snapshot now, const Holdings& holdings) {
   if (subject.last) {
+    // What is held for an epoch and then lost explains every second rung, but not the climb.
+    int of_the_climb = subject.unexplained;
     note_explained(subject.unexplained, *subject.last, now);
+    if (subject.warm && now.level - subject.warm->level >= 3 * rung) {
+      note_explained(of_the_climb, *subject.warm, now);
+      subject.unexplained = std::max(subject.unexplained, of_the_climb);
+    }
+    if (!subject.warm) subject.warm = now;
     now.level = std::max(now.level, subject.last->level);
   }
   if (!subject.first_level) subject.first_level = now.level;

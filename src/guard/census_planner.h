@@ -53,6 +53,7 @@ class CensusPlanner {
     std::optional<Snapshot> climbing;  // at the last census in this validation
     Snapshot ordered;
     std::optional<Snapshot> last;  // at the last census in training
+    std::optional<Snapshot> warm;  // at the second
     Reading most;
     int unexplained = 0;  // censuses in a row that found less than had been added
     int unexplained_in_validation = 0;

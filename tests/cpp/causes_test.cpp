@@ -167,6 +167,21 @@ TEST_CASE("a threat is told once, and a far one not at all") {
         }) == 0);
 }
 
+TEST_CASE("a census goes deep when what is held for a while keeps getting lost") {
+  CensusPlanner planner;
+  bool went_deep = false;
+  for (int step = 1; step <= 8; ++step) {
+    const ProbeMessage message{.pid = 1, .moment = "step", .role = Role::trainer, .steps = step};
+    const auto order = planner.consider(message, {.anonymous = GiB + (20 * MiB * step)});
+    if (!order) continue;
+    went_deep = went_deep || order->deep;
+    Census census{.pid = 1, .holdings = {.moment = "step"}};
+    census.holdings.holders = {{.path = "__main__.report", .bytes = 20 * MiB * (step % 2)}};
+    planner.receive(census);
+  }
+  CHECK(went_deep);
+}
+
 TEST_CASE("censuses are few, and keep to their share of the time") {
   CHECK(hour_of_censuses([](int second) { return GiB + (second % 7 * MiB); }) == 0.25);
   CHECK(hour_of_censuses([](int second) { return GiB + (10 * MiB * second); }) < 10);
