@@ -29,8 +29,10 @@ std::vector<Count> counts_of(const CensusHistory& history, const Holder& holder,
 void note_pace(Gain& gain, const Count& from, const Count& to) {
   const auto added = static_cast<double>(to.value - from.value);
   const auto steps = static_cast<double>(to.census->holdings.steps - from.census->holdings.steps);
-  const Seconds seconds = to.census->time - from.census->time;
+  const auto epochs = static_cast<double>(to.census->epoch - from.census->epoch);
+  const Seconds seconds = to.census->time - to.census->holdings.seconds - from.census->time;
   if (steps > 0) gain.per_step = std::max(gain.per_step, added / steps);
+  if (epochs > 0) gain.per_epoch = std::max(gain.per_epoch, added / epochs);
   if (seconds > 0) gain.per_second = std::max(gain.per_second, added / seconds);
 }
 
@@ -62,6 +64,8 @@ std::optional<Gain> gain_of(const Holder& holder, const Census& seen_in,
 double Gain::over(const Window& window) const {
   const auto steps = window.rows.back().steps - window.rows.front().steps;
   if (steps > 0 && per_step > 0) return per_step * static_cast<double>(steps);
+  const auto epochs = window.rows.back().epoch - window.rows.front().epoch;
+  if (window.by_epoch && per_epoch > 0) return per_epoch * static_cast<double>(epochs);
   return per_second * window.duration();
 }
 

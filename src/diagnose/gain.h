@@ -16,6 +16,7 @@ struct Gain {
   std::int64_t amount = 0;      // of the figure, from `first` to `top`
   bool lasts = false;           // it is still about that large, and was growing of late
   double per_step = 0;
+  double per_epoch = 0;
   double per_second = 0;
 
   /// What it adds over `window` at its pace.

@@ -29,13 +29,13 @@ class Inquiry:
 
     def answer(self, order: dict[str, Any], moment: str, steps: int, subjects: Any) -> None:
         """A census that fails is reported as that, and the rest of the probe goes on."""
-        if _is_being_traced():
-            return
         scene = Scene(moment, steps, self._calls.called)
         scene.subjects = [*subjects]
         if moment == "step" and (dataset := self.dataset()) is not None:
             scene.subjects.append(("dataset", dataset))
         try:
+            if _is_being_traced():
+                return
             from . import census
 
             result = census.take(scene, **order)
