@@ -93,8 +93,8 @@ void Account::note_progress(const Sample& sample) {
   }
   if (sample.steps) steps = sample.steps;
   // With no steps to go by, start-up is over when libraries stop being mapped, or workers start.
-  const bool mapping = sample.file > file_peak.value_or(0) + MiB;
-  if (!last_step && mapping && sample.time < longest_imports && !has_had_workers_) {
+  const bool is_starting = sample.file > file_peak.value_or(0) + MiB || sample.worker_count;
+  if (!last_step && is_starting && sample.time < longest_imports && !has_had_workers_) {
     start_up_end = sample.time;
     if (mappings.size() < most_mappings) mappings.push_back(sample.time);
     files.note_libraries();

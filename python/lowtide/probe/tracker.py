@@ -181,7 +181,7 @@ class Tracker:
     def _moment_of_mark(self, ended: object) -> str | None:
         if ended == "epoch":
             return None if self._steps else "step"  # with no steps, these are what is alike
-        name = ended or (self._spans and self._spans[-1].name)
+        name = ended or (self._spans and self._spans[-1].counted and self._spans[-1].name)
         return str(name) if name in ("validation", "save") or ended == "load" else None
 
     def stop_if_asked(self, *, before_epoch: bool = False) -> None:

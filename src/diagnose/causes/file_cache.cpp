@@ -11,10 +11,12 @@ void find_file_cache(Case& found) {
   const Account& account = found.account;
   const FileUse& files = account.files;
   const Bytes cached = std::min(files.page_cache, files.transferred);
-  const Bytes bytes = std::max(cached, files.mapped);
+  // With no step to mark where training is, mapped data cannot be told from libraries.
+  const Bytes mapped = account.last_step || account.count_of("epoch") > 0 ? files.mapped : 0;
+  const Bytes bytes = std::max(cached, mapped);
   if (bytes < least_rise) return;
 
-  const bool is_mapped = files.mapped >= cached;
+  const bool is_mapped = mapped >= cached;
   Finding& finding = found.add("file-cache", bytes, account.start_up_end, account.duration());
   finding.severity = Severity::note;
   if (!is_mapped) finding.confidence = Confidence::likely;

@@ -16,7 +16,8 @@ void find_retained_batches(Case& found) {
   if (found.has("worker-pileup") || found.account.highs.queued.workers == 0) return;
   auto& growth = found.growths.shared;
   const auto gains = found.gains(growth, [](const Holder& holder) { return holder.segments; });
-  const auto descriptors = found.window ? found.window->trend(&Row::descriptors) : std::nullopt;
+  const auto window = growth ? std::optional(growth->window) : found.window;
+  const auto descriptors = window ? window->trend(&Row::descriptors) : std::nullopt;
   const bool descriptors_rise = descriptors && descriptors->steady && descriptors->rise >= 4;
 
   if (growth && (descriptors_rise || !gains.empty())) {
@@ -34,8 +35,8 @@ void find_retained_batches(Case& found) {
   }
 
   Finding& finding = found.findings.back();
-  if (descriptors_rise && found.window) {
-    const auto& rows = found.window->rows;
+  if (descriptors_rise && window) {
+    const auto& rows = window->rows;
     finding.evidence.push_back(
         fmt::format("The trainer's descriptors went from {} to {}, and may run out first.",
                     rows.front().descriptors.value_or(0), rows.back().descriptors.value_or(0)));
