@@ -50,7 +50,8 @@ void find_load_spike(Case& found) {
     finding.summary = fmt::format("A checkpoint of {} is read whole, beside the live weights.",
                                   format_size(spike->bytes));
     if (spike->holder->path) blame(finding, *spike->holder, *spike->census, "holds it");
-  } else if (const auto excursion = find_transient(found, "load")) {
+  } else if (const auto excursion = find_transient(found, "load");
+             excursion && !found.has("duplicate-weights")) {
     Finding& finding = found.add("load-spike", excursion->height, excursion->time, excursion->time);
     finding.confidence = Confidence::likely;
     finding.summary = fmt::format("Memory rises by {} inside a load, and falls again.",
