@@ -38,7 +38,8 @@ std::optional<Bytes> total(const Row& row) {
 std::optional<Growth> growth_of(const Window& window, const Measure& measure, std::string where) {
   const auto trend = window.trend(measure);
   if (!trend || !trend->steady || trend->rise < least_growth) return std::nullopt;
-  if (window.is_brief() && !trend->even) return std::nullopt;
+  const bool is_uneven_leak = !window.by_epoch && !trend->slows && trend->rise >= 4 * least_growth;
+  if (window.is_brief() && !trend->even && !is_uneven_leak) return std::nullopt;
   const bool is_straight =
       window.rows.size() >= 6 && trend->even && trend->rise >= 20 * trend->noise;
   return Growth{.window = window,

@@ -17,6 +17,7 @@ struct Trend {
   double noise = 0;     // the standard deviation of a point about the trend
   bool steady = false;  // it rises in every part of the span, the end included
   bool even = false;    // and at much the same rate in each
+  bool slows = false;   // as a warm-up does
 };
 
 inline constexpr std::size_t fewest_points = 4;

@@ -41,7 +41,9 @@ std::optional<Window> over_time(const Account& account) {
   if (end < (warm + account.duration()) / 2) end = account.duration();
   const bool has_ended = account.ending.outcome == Outcome::exited;
   if (!account.last_step && has_ended) {  // tear-down maps libraries too, for their destructors
-    end = std::max(end - std::min(longest_tear_down, end / 4), account.peak.value_or(Peak{}).time);
+    // The sample that tells of the peak may itself be from after the fall.
+    const Seconds before_peak = account.peak.value_or(Peak{}).time - 0.01;
+    end = std::max(end - std::min(longest_tear_down, end / 4), before_peak);
     const auto later = std::ranges::upper_bound(account.mappings, end);
     if (warm > end && later != account.mappings.begin()) warm = *std::prev(later);
   }
