@@ -53,23 +53,20 @@ target_link_libraries(lowtide_host PRIVATE ${CMAKE_DL_LIBS})
 target_link_libraries(lowtide_recording PRIVATE nlohmann_json::nlohmann_json Threads::Threads)
 target_link_libraries(lowtide_report PRIVATE nlohmann_json::nlohmann_json)
 
-set(probe_folder ${PROJECT_SOURCE_DIR}/python/lowtide/probe)
-file(GLOB_RECURSE probe_sources CONFIGURE_DEPENDS ${probe_folder}/*.py)
-add_custom_command(
-  OUTPUT probe_files.cpp
-  COMMAND ${CMAKE_COMMAND} -DFOLDER=${probe_folder} -DOUTPUT=probe_files.cpp
-          -P ${PROJECT_SOURCE_DIR}/cmake/embed_probe.cmake
-  DEPENDS ${probe_sources} cmake/embed_probe.cmake)
-target_sources(lowtide_watch PRIVATE ${PROJECT_BINARY_DIR}/probe_files.cpp)
+# Compiles the files in `folder` into a layer, through cmake/embed_<name>.cmake.
+function(embed name layer folder pattern)
+  set(folder ${PROJECT_SOURCE_DIR}/${folder})
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS ${folder}/${pattern})
+  add_custom_command(
+    OUTPUT ${name}_files.cpp
+    COMMAND ${CMAKE_COMMAND} -DFOLDER=${folder} -DOUTPUT=${name}_files.cpp
+            -P ${PROJECT_SOURCE_DIR}/cmake/embed_${name}.cmake
+    DEPENDS ${files} cmake/embed_${name}.cmake)
+  target_sources(lowtide_${layer} PRIVATE ${PROJECT_BINARY_DIR}/${name}_files.cpp)
+endfunction()
 
-set(page_folder ${PROJECT_SOURCE_DIR}/src/report/page)
-file(GLOB page_sources CONFIGURE_DEPENDS ${page_folder}/*)
-add_custom_command(
-  OUTPUT page_files.cpp
-  COMMAND ${CMAKE_COMMAND} -DFOLDER=${page_folder} -DOUTPUT=page_files.cpp
-          -P ${PROJECT_SOURCE_DIR}/cmake/embed_page.cmake
-  DEPENDS ${page_sources} cmake/embed_page.cmake)
-target_sources(lowtide_report PRIVATE ${PROJECT_BINARY_DIR}/page_files.cpp)
+embed(probe watch python/lowtide/probe *.py)
+embed(page report src/report/page *)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(lowtide ${cli_sources})

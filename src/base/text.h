@@ -21,6 +21,9 @@ std::optional<double> parse_decimal(std::string_view text);
 /// The number after `key` in the kernel's "key value" lines. A "kB" after it is applied.
 std::optional<std::int64_t> keyed_number(std::string_view lines, std::string_view key);
 
+/// The words as a shell would take them.
+std::string shell_line(const std::vector<std::string>& words);
+
 /// Escapes control characters and broken UTF-8, so that a job's text cannot drive a terminal.
 std::string printable(std::string_view text);
 

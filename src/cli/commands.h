@@ -15,6 +15,7 @@ namespace lowtide::cli {
 namespace exit_code {
 inline constexpr int problem_found = 1;
 inline constexpr int bad_input = 2;
+inline constexpr int rescued = 75;
 inline constexpr int over_limit = 124;
 inline constexpr int own_failure = 125;  // of `run`, whose lower codes are the job's
 inline constexpr int not_runnable = 126;

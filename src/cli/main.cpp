@@ -66,9 +66,15 @@ CLI::App* add_run(CLI::App& app, Arguments& arguments) {
       ->excludes(epochs);
   add(*run, "--limit", bounds.memory, as_limit, "SIZE",
       "End the job if it uses more than this, such as 28G");
+  auto* rescue =
+      run->add_flag("--rescue", bounds.rescue, "Save the job and stop it before memory runs out");
+  auto* restart = add(*run, "--restart", arguments.plan.restarts, as_count, "N",
+                      "Rescue, and start a job that stopped itself again, up to N times");
+  auto* fix = run->add_flag("--fix", arguments.plan.fix,
+                            "Apply the remedies that cannot change the job's results");
   run->add_flag_callback(
          "--no-probe", [&] { arguments.plan.probe = false; }, "Watch from outside only")
-      ->excludes(epochs);
+      ->excludes(epochs, rescue, restart, fix);
   return run;
 }
 

@@ -4,11 +4,14 @@
 #include <tuple>
 #include <utility>
 
+#include "diagnose/verdict.h"
+
 namespace lowtide {
 namespace {
 
 constexpr std::size_t most_processes = 512;
 constexpr std::size_t most_texts = 64;
+constexpr std::size_t most_attempts = 10'000;
 constexpr std::size_t most_mappings = 256;
 constexpr Seconds longest_imports = 30;
 
@@ -21,7 +24,7 @@ struct Overloaded : Visitors... {
 
 void Account::add(const Record& record) {
   std::visit(Overloaded{
-                 [&](const Header& first) { header = first; },
+                 [&](const Header& first) { begin_attempt(first); },
                  [&](const Versions& more) {
                    for (const auto& [name, version] : more.versions) {
                      if (versions.size() < most_texts) versions[name] = version;
@@ -36,12 +39,29 @@ void Account::add(const Record& record) {
                  [&](const GpuSample& gpu) { gpus[gpu.uuid] = gpu; },
                  [&](const ProbeMessage& message) {  // samples carry what else these add up to
                    if (message.gpu_oom && !gpu_oom) gpu_oom = message;
+                   actions.add(message);
                    if (message.event == "exit") files.retire(message.pid);
                  },
                  [&](const Census& census) { censuses.add(census); },
+                 [&](const Alarm& alarm) { actions.alarm = alarm; },
                  [&](const Ending& end) { ending = end; },
              },
              record);
+}
+
+void Account::begin_attempt(const Header& first) {
+  if (first.restarts) {
+    Attempt last_one = Attempt::of(*this);
+    last_one.findings = diagnose_last_attempt(*this).findings;
+    Account next(most_epochs_);
+    next.earlier = std::move(earlier);
+    if (next.earlier.size() >= most_attempts) next.earlier.pop_back();
+    next.earlier.push_back(std::move(last_one));
+    next.notices = std::move(notices);
+    next.versions = std::move(versions);
+    *this = std::move(next);
+  }
+  header = first;
 }
 
 Seconds Account::duration() const {
@@ -53,8 +73,8 @@ std::int64_t Account::count_of(const std::string& phase) const {
 }
 
 bool Account::is_short_of_memory() const {
-  return ending.outcome == Outcome::over_limit || gpu_oom ||
-         (peak && limit && peak->bytes >= limit->bytes / 10 * 9);
+  return ending.outcome == Outcome::over_limit || ending.outcome == Outcome::oom_killed ||
+         actions.alarm || gpu_oom || (peak && limit && peak->bytes >= limit->bytes / 10 * 9);
 }
 
 std::span<const Row> Account::epochs() const {

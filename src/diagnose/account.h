@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "diagnose/attempt.h"
 #include "diagnose/censuses.h"
 #include "diagnose/file_use.h"
 #include "diagnose/highs.h"
@@ -53,6 +54,8 @@ struct Account {
   std::map<pid_t, ProcessSample> processes;  // the latest figures of the live and the largest
   std::map<std::string, GpuSample> gpus;
   std::optional<ProbeMessage> gpu_oom;  // the first that told of one
+  std::vector<Attempt> earlier;         // all else is of the last attempt
+  Actions actions;
   Censuses censuses;
   Highs highs;
   FileUse files;
@@ -66,6 +69,7 @@ struct Account {
   std::optional<Seconds> last_step;
 
  private:
+  void begin_attempt(const Header& first);
   void add_sample(const Sample& sample);
   void add_process(const ProcessSample& process);
   void note_progress(const Sample& sample);

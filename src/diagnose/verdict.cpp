@@ -1,5 +1,7 @@
 #include "diagnose/verdict.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <tuple>
@@ -34,20 +36,50 @@ constexpr std::array detectors{
     find_unexplained_growth,
 };
 
+void rank(std::vector<Finding>& findings) {
+  std::ranges::sort(findings, {}, [](const Finding& finding) {
+    return std::tuple(finding.severity, finding.cause == "file-cache", -finding.bytes);
+  });
+}
+
+/// Keeps one finding for each cause and holder: the latest, unless that was too brief to matter.
+void adopt(std::vector<Finding>& findings, Finding earlier, std::int64_t attempt) {
+  earlier.attempt = attempt;
+  earlier.time_to_limit.reset();
+  earlier.evidence.push_back(fmt::format("That was in attempt {}.", attempt));
+  const auto same = std::ranges::find_if(findings, [&](const Finding& later) {
+    return later.cause == earlier.cause && later.holder == earlier.holder;
+  });
+  if (same == findings.end()) {
+    findings.push_back(std::move(earlier));
+  } else if (earlier.severity < same->severity) {
+    *same = std::move(earlier);
+  }
+}
+
 }  // namespace
 
 bool Verdict::has_problem() const {
   return !findings.empty() && findings.front().severity == Severity::problem;
 }
 
-Verdict diagnose(const Account& account) {
+Verdict diagnose_last_attempt(const Account& account) {
   Verdict verdict{.window = Window::of(account)};
   Case found(account, verdict.window);
   for (const auto detect : detectors) detect(found);
   verdict.findings = std::move(found.findings);
-  std::ranges::sort(verdict.findings, {}, [](const Finding& finding) {
-    return std::tuple(finding.severity, finding.cause == "file-cache", -finding.bytes);
-  });
+  rank(verdict.findings);
+  return verdict;
+}
+
+Verdict diagnose(const Account& account) {
+  Verdict verdict = diagnose_last_attempt(account);
+  for (auto number = account.earlier.size(); number > 0; --number) {
+    for (const Finding& finding : account.earlier[number - 1].findings) {
+      adopt(verdict.findings, finding, static_cast<std::int64_t>(number));
+    }
+  }
+  rank(verdict.findings);
   return verdict;
 }
 

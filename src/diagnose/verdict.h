@@ -16,6 +16,9 @@ struct Verdict {
   [[nodiscard]] bool has_problem() const;
 };
 
+Verdict diagnose_last_attempt(const Account& account);
+
+/// Also with what only earlier attempts showed.
 Verdict diagnose(const Account& account);
 
 }  // namespace lowtide

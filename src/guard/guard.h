@@ -12,6 +12,7 @@ struct Bounds {
   std::optional<std::int64_t> epochs;
   std::optional<Seconds> duration;
   std::optional<Bytes> memory;
+  bool rescue = false;
 
   [[nodiscard]] bool any() const { return epochs || duration || memory; }
 };

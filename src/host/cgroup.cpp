@@ -101,4 +101,8 @@ std::optional<CgroupLimit> Cgroup::read() const {
   return tightest;
 }
 
+std::optional<Pressure> Cgroup::pressure() const {
+  return parse_pressure(read_file(levels_.back() / "memory.pressure").value_or(""));
+}
+
 }  // namespace lowtide::host

@@ -7,6 +7,7 @@
 
 #include "base/file.h"
 #include "base/units.h"
+#include "host/machine.h"
 
 namespace lowtide::host {
 
@@ -24,6 +25,9 @@ class Cgroup {
 
   /// Nothing if no level is limited.
   [[nodiscard]] std::optional<CgroupLimit> read() const;
+
+  /// Of the group's own tasks, so not of the neighbours'. Only v2 has it.
+  [[nodiscard]] std::optional<Pressure> pressure() const;
 
  private:
   Cgroup(bool unified, const fs::path& mount, const fs::path& relative);

@@ -22,6 +22,7 @@ MachineMemory Machine::memory() const {
       .anonymous = keyed_number(text, "AnonPages:"),
       .shared = keyed_number(text, "Shmem:"),
       .swap_total = keyed_number(text, "SwapTotal:"),
+      .swap_free = keyed_number(text, "SwapFree:"),
   };
   const auto cached = keyed_number(text, "Cached:");
   if (cached && memory.shared) memory.page_cache = std::max<Bytes>(*cached - *memory.shared, 0);
@@ -29,8 +30,11 @@ MachineMemory Machine::memory() const {
 }
 
 std::optional<Pressure> Machine::pressure() const {
+  return parse_pressure(reread(pressure_).value_or(""));
+}
+
+std::optional<Pressure> parse_pressure(std::string_view text) {
   // "some avg10=0.00 avg60=0.00 avg300=0.00 total=0", then the same for "full"
-  const auto text = reread(pressure_).value_or("");
   const auto words = split(text, " =\n");
   if (words.size() < 12) return std::nullopt;
   const auto some = parse_decimal(words[2]);

@@ -16,6 +16,7 @@ struct MachineMemory {
   std::optional<Bytes> shared;
   std::optional<Bytes> page_cache;  // without shared memory, which the kernel counts as cache
   std::optional<Bytes> swap_total;
+  std::optional<Bytes> swap_free;
 };
 
 /// The percentage of the last ten seconds in which some, or all, tasks waited for memory.
@@ -23,6 +24,9 @@ struct Pressure {
   double some = 0;
   double full = 0;
 };
+
+/// From /proc/pressure/memory, or a cgroup's memory.pressure.
+std::optional<Pressure> parse_pressure(std::string_view text);
 
 struct Capacity {
   Bytes size = 0;

@@ -15,10 +15,20 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+constexpr std::size_t longest_list = 256;
+
 template <typename T>
 concept Optional = std::same_as<T, std::optional<typename T::value_type>>;
 template <typename T>
 concept Structure = requires(T& value) { schema::fields(value, [](const char*, auto&) {}); };
+template <typename T>
+concept StructureList =
+    std::same_as<T, std::vector<typename T::value_type>> && Structure<typename T::value_type>;
+
+template <typename Enum>
+std::string_view enum_name(Enum value) {
+  return schema::names(value).at(static_cast<std::size_t>(value));
+}
 
 template <typename T>
 Json as_json(const T& value);
@@ -39,10 +49,10 @@ Json as_json(const T& value) {
   if constexpr (Optional<T>) {
     return value ? as_json(*value) : Json();
   } else if constexpr (std::is_enum_v<T>) {
-    return name_of(value);
+    return enum_name(value);
   } else if constexpr (std::is_floating_point_v<T>) {
     return std::round(value * 1000) / 1000;
-  } else if constexpr (std::same_as<T, std::vector<Holder>>) {
+  } else if constexpr (StructureList<T>) {
     Json list = Json::array();
     for (const auto& item : value) list.push_back(as_json(item));
     return list;
@@ -78,9 +88,11 @@ void read_json(const Json& json, T& value) {
     for (const auto& [name, count] : json.get_ref<const Json::object_t&>()) {
       read_json(count, value[name]);
     }
-  } else if constexpr (std::same_as<T, std::vector<Holder>>) {
+  } else if constexpr (StructureList<T>) {
     const auto& items = json.get_ref<const Json::array_t&>();
-    if (items.size() > most_holders) throw Error("it has too many holders");
+    constexpr bool of_holders = std::same_as<T, std::vector<Holder>>;
+    if (items.size() > (of_holders ? most_holders : longest_list))
+      throw Error("a list is too long");
     for (const auto& item : items) read_json(item, value.emplace_back());
   } else if constexpr (Structure<T>) {
     const auto& object = json.get_ref<const Json::object_t&>();
@@ -126,11 +138,6 @@ std::string to_line(const Json& json) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
 }
 
-template <typename Enum>
-std::string_view enum_name(Enum value) {
-  return schema::names(value).at(static_cast<std::size_t>(value));
-}
-
 }  // namespace
 
 std::string encode(const Record& record) {
@@ -163,6 +170,9 @@ std::string_view name_of(Role role) {
 }
 std::string_view name_of(LimitSource source) {
   return enum_name(source);
+}
+std::string_view name_of(Threat threat) {
+  return enum_name(threat);
 }
 std::string_view name_of(Outcome outcome) {
   return enum_name(outcome);

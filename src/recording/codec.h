@@ -17,6 +17,7 @@ std::optional<Record> decode(std::string_view line);
 
 std::string_view name_of(Role role);
 std::string_view name_of(LimitSource source);
+std::string_view name_of(Threat threat);
 std::string_view name_of(Outcome outcome);
 
 }  // namespace lowtide

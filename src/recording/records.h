@@ -11,6 +11,7 @@
 
 #include "base/memory_split.h"
 #include "base/units.h"
+#include "recording/actions.h"
 #include "recording/census.h"
 
 /// The lines of a recording; docs/recording.md gives their JSON. Fields may be added without a new
@@ -26,15 +27,28 @@ using TextMap = std::map<std::string, std::string>;
 
 enum class Role : std::uint8_t { other, trainer, worker };
 enum class LimitSource : std::uint8_t { machine, cgroup, flag };
-enum class Outcome : std::uint8_t { lost, running, exited, stopped, killed, over_limit };
+enum class Outcome : std::uint8_t {
+  lost,
+  running,
+  exited,
+  stopped,
+  killed,
+  over_limit,
+  rescued,
+  oom_killed,
+  gpu_oom
+};
 
-/// The first line: what a maintainer would ask a reporter.
+/// The first line of each attempt: what a maintainer would ask a reporter.
 struct Header {
   std::int64_t format = recording_format;
   std::string lowtide;
   std::string started;  // ISO 8601, UTC
   bool attached = false;
   bool probe = false;
+  bool fix = false;
+  std::optional<std::int64_t> restarts;  // before this attempt
+  std::optional<std::string> folder;     // the run's, if a rescue may write there
   pid_t pid = 0;
   std::vector<std::string> command;
   TextMap settings;  // the environment variables that bear on memory
@@ -170,6 +184,10 @@ struct ProbeMessage {
   TextMap versions;
   std::optional<std::string> fault;  // the probe failed in this process, and has switched off
   std::optional<GpuOom> gpu_oom;
+  std::optional<std::string> notice;  // for the user
+  std::optional<Readiness> readiness;
+  std::optional<Rescue> rescue;
+  std::vector<Fix> fixes;
   std::optional<Holdings> census;  // all that a "census" message has
 };
 
@@ -192,6 +210,7 @@ struct ProbeReply {
   bool stop = false;     // end at the next step
   bool wait = false;     // but not yet: another process is saving, or has its epoch to finish
   std::optional<std::int64_t> last_epoch;  // in this process's own count
+  std::optional<RescueOrder> rescue;
   std::optional<CensusOrder> census;
 };
 
@@ -203,6 +222,6 @@ struct Ending {
 };
 
 using Record = std::variant<Header, Versions, Limit, Notice, Sample, ProcessSample, GpuSample,
-                            ProbeMessage, Ending, Census>;
+                            ProbeMessage, Ending, Census, Alarm>;
 
 }  // namespace lowtide

@@ -1,22 +1,17 @@
 #pragma once
 
-#include <array>
-#include <concepts>
-#include <string_view>
-#include <type_traits>
-
+#include "recording/action_schema.h"
 #include "recording/records.h"
+#include "recording/schema_tools.h"
 
 /// The JSON names of everything in records.h. `fields(record, visit)` serves writing and reading
 /// alike, so the two cannot drift apart.
 namespace lowtide::schema {
 
-using namespace std::string_view_literals;
-
 /// In the order of Record's alternatives.
 inline constexpr std::array record_types{"header"sv, "versions"sv, "limit"sv, "notice"sv,
                                          "sample"sv, "process"sv,  "gpu"sv,   "probe"sv,
-                                         "end"sv,    "census"sv};
+                                         "end"sv,    "census"sv,   "alarm"sv};
 static_assert(record_types.size() == std::variant_size_v<Record>);
 
 /// In the order of each enum. A name from a later release reads as the first.
@@ -27,11 +22,9 @@ constexpr auto names(LimitSource /*tag*/) {
   return std::array{"machine"sv, "cgroup"sv, "flag"sv};
 }
 constexpr auto names(Outcome /*tag*/) {
-  return std::array{"lost"sv, "running"sv, "exited"sv, "stopped"sv, "killed"sv, "over-limit"sv};
+  return std::array{"lost"sv,       "running"sv, "exited"sv,     "stopped"sv, "killed"sv,
+                    "over-limit"sv, "rescued"sv, "oom-killed"sv, "gpu-oom"sv};
 }
-
-template <typename Given, typename Type>
-concept Is = std::same_as<std::remove_const_t<Given>, Type>;
 
 void fields(Is<MemorySplit> auto& split, auto visit) {
   visit("anonymous", split.anonymous);
@@ -50,6 +43,9 @@ void fields(Is<Header> auto& header, auto visit) {
   visit("started", header.started);
   visit("attached", header.attached);
   visit("probe", header.probe);
+  visit("fix", header.fix);
+  visit("restarts", header.restarts);
+  visit("folder", header.folder);
   visit("pid", header.pid);
   visit("command", header.command);
   visit("settings", header.settings);
@@ -224,6 +220,10 @@ void fields(Is<ProbeMessage> auto& message, auto visit) {
   visit("versions", message.versions);
   visit("fault", message.fault);
   visit("gpu_oom", message.gpu_oom);
+  visit("notice", message.notice);
+  visit("readiness", message.readiness);
+  visit("rescue", message.rescue);
+  visit("fixes", message.fixes);
   visit("census", message.census);
 }
 
@@ -233,6 +233,7 @@ void fields(Is<ProbeReply> auto& reply, auto visit) {
   visit("stop", reply.stop);
   visit("wait", reply.wait);
   visit("last_epoch", reply.last_epoch);
+  visit("rescue", reply.rescue);
   visit("census", reply.census);
 }
 

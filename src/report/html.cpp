@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "report/actions.h"
 #include "report/chart_data.h"
 #include "report/environment.h"
 #include "report/page.h"
@@ -83,6 +84,16 @@ std::string oom_note(const Account& account) {
   if (!ended_badly(account.ending)) return {};
   return fmt::format(R"(<p class="aside"><b>Was it an OOM kill?</b> {}</p>)",
                      prose(wording::oom_kills(account)));
+}
+
+void write_passages(const TextSink& write, const std::vector<Passage>& passages) {
+  for (const auto& [title, paragraphs, lines] : passages) {
+    write(fmt::format(R"(<article class="card passage"><h3>{}</h3>)", title));
+    for (const auto& one : paragraphs) write(fmt::format("<p>{}</p>", prose(one)));
+    if (!lines.empty()) write(R"(<pre class="command">)");
+    for (const auto& line : lines) write(words(line) + '\n');
+    write(lines.empty() ? "</article>\n" : "</pre></article>\n");
+  }
 }
 
 std::string finding_card(const Finding& finding, std::size_t number) {
@@ -171,6 +182,7 @@ void lowtide::write_html_report(const TextSink& write, const Account& account,
       {"command", [&] { write(words(wording::command(account.header))); }},
       {"tiles", [&] { write(tiles(account)); }},
       {"oom", [&] { write(oom_note(account)); }},
+      {"actions", [&] { write_passages(write, passages_on_actions(account)); }},
       {"findings", [&] { write_findings(write, verdict); }},
       {"tables", [&] { write_tables(write, account); }},
       {"environment", [&] { write_environment(write, account); }},

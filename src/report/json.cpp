@@ -1,31 +1,17 @@
 #include "report/json.h"
 
-#include <cmath>
-#include <nlohmann/json.hpp>
 #include <ranges>
 
 #include "recording/codec.h"
+#include "report/json_actions.h"
 #include "report/wording.h"
 
 namespace lowtide {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using namespace json;
 
 constexpr int report_format = 1;
-
-template <typename T>
-Json or_null(const std::optional<T>& value) {
-  return value ? Json(*value) : Json();
-}
-
-Json seconds(Seconds time) {
-  return std::round(time * 1000) / 1000;
-}
-
-std::string dump(const Json& json) {
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
 
 Json describe(const std::optional<MemorySplit>& split) {
   if (!split) return nullptr;
@@ -76,20 +62,11 @@ Json describe(const Finding& finding) {
           {"bytes_per_second", or_null(finding.bytes_per_second)},
           {"seconds_to_limit", finding.time_to_limit ? seconds(*finding.time_to_limit) : Json()},
           {"rank", or_null(finding.rank)},
+          {"attempt", or_null(finding.attempt)},
           {"holder", or_null(finding.holder)},
           {"summary", finding.summary},
           {"evidence", finding.evidence},
           {"remedy", finding.remedy}};
-}
-
-Json describe_attempt(const Account& account) {
-  const auto& peak = account.peak;
-  return {{"outcome", name_of(account.ending.outcome)},
-          {"exit_code", or_null(account.ending.exit_code)},
-          {"signal", or_null(account.ending.signal)},
-          {"started", account.header.started},
-          {"seconds", seconds(account.duration())},
-          {"peak_bytes", peak ? Json(peak->bytes) : Json()}};
 }
 
 Json describe_node(const Account& account) {
@@ -125,10 +102,9 @@ void write_rows(std::ostream& out, const char* name, Rows&& rows) {
 }  // namespace
 
 void write_json_report(std::ostream& out, const Account& account, const Verdict& verdict) {
-  const Json attempt = describe_attempt(account);
   const Json node = describe_node(account);
   const auto& peak = account.peak;
-  Json summary = attempt;
+  Json summary = describe_attempt(Attempt::of(account));
   summary.update({{"peak_phase", peak ? or_null(peak->place.phase) : Json()},
                   {"peak_epoch", peak && peak->place.epoch > 0 ? Json(peak->place.epoch) : Json()},
                   {"limit_bytes", node["limit_bytes"]},
@@ -136,14 +112,12 @@ void write_json_report(std::ostream& out, const Account& account, const Verdict&
                   {"gpu_peak_bytes", or_null(account.gpu_peak)},
                   {"swap_peak_bytes", or_null(account.swap_peak)},
                   {"file_peak_bytes", or_null(account.file_peak)},
-                  {"phase_counts", or_null(account.counts)},
-                  {"steps", or_null(account.steps)},
                   {"command", account.header.command},
                   {"versions", account.versions},
                   {"settings", account.header.settings},
                   {"notices", account.notices},
-                  {"attempts", Json::array({attempt})},
                   {"nodes", Json::array({node})}});
+  summary.update(describe_actions(account));
   summary["versions"]["lowtide"] = account.header.lowtide;
 
   out << "{\"format\": " << report_format;

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "report/actions.h"
 #include "report/environment.h"
 #include "report/markdown_escape.h"
 #include "report/prose.h"
@@ -40,10 +41,24 @@ std::string name(std::string_view text) {
 
 std::string summary(const Account& account) {
   return fmt::format("{}\n- **Ending:** {}\n- **Memory:** {}\n- **OOM kills:** {}\n",
-                     code_block(excerpt(wording::command(account.header), longest_command)),
+                     code_block({excerpt(wording::command(account.header), longest_command)}),
                      words(wording::how_it_ended(account)),
                      words(excerpt(wording::the_peak(account), longest_sentence)),
                      prose(wording::oom_kills(account)));
+}
+
+std::string passage_sections(const std::vector<Passage>& passages) {
+  std::string markup;
+  for (const auto& [title, paragraphs, lines] : passages) {
+    std::vector<std::string> pieces;
+    pieces.reserve(paragraphs.size() + 1);
+    for (const auto& one : paragraphs) {
+      pieces.push_back(fmt::format("\n{}\n", prose(excerpt(one, longest_sentence))));
+    }
+    if (!lines.empty()) pieces.push_back('\n' + code_block(lines));
+    markup += fmt::format("\n### {}\n{}", title, fitted(pieces, room_for_list));
+  }
+  return markup;
 }
 
 std::string finding_section(const Finding& finding) {
@@ -116,7 +131,8 @@ std::string environment_section(const Account& account) {
 
 std::string lowtide::markdown_report(const Account& account, const Verdict& verdict) {
   using namespace markdown;
-  return fmt::format("## Memory report from lowtide\n\n{}{}{}{}{}\n{}\n{}", summary(account),
+  return fmt::format("## Memory report from lowtide\n\n{}{}{}{}{}{}\n{}\n{}", summary(account),
+                     passage_sections(passages_on_actions(account)),
                      verdict_section(account, verdict), table_section(memory_table(account, 50)),
                      table_section(validation_table(account, 30)),
                      table_section(process_table(account, 24)), words(wording::column_key),

@@ -70,10 +70,11 @@ std::string code(std::string_view text) {
   return needs_room ? fence + ' ' + shown + ' ' + fence : fence + shown + fence;
 }
 
-std::string code_block(std::string_view line) {
-  const auto shown = printable(line);
+std::string code_block(const std::vector<std::string>& lines) {
+  std::string shown;
+  for (const auto& line : lines) shown += printable(line) + '\n';
   const auto fence = fence_for(shown, 3);
-  return fence + "text\n" + shown + '\n' + fence + '\n';
+  return fence + "text\n" + shown + fence + '\n';
 }
 
 std::string prose(std::string_view sentence, std::string_view known_name) {

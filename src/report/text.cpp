@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "report/actions.h"
 #include "report/prose.h"
 #include "report/table.h"
 #include "report/wording.h"
@@ -55,6 +56,17 @@ std::string paragraph(std::string_view text, std::string_view indent = "") {
   return trim(text).empty() ? "" : wrapped(text, indent);
 }
 
+std::string laid_out(const std::vector<Passage>& passages) {
+  std::string text;
+  for (const auto& [title, paragraphs, code] : passages) {
+    text += title + ":\n";
+    for (const auto& one : paragraphs) text += paragraph(one, "  ");
+    for (const auto& line : code) text += "    " + printable(line) + '\n';
+    text += '\n';
+  }
+  return text;
+}
+
 std::string the_verdict(const Account& account, const Verdict& verdict) {
   const bool only_notes = !verdict.findings.empty() && !verdict.has_problem();
   auto text = paragraph((only_notes ? wording::headline(verdict) + ". " : "") +
@@ -74,7 +86,8 @@ std::string the_verdict(const Account& account, const Verdict& verdict) {
 
 std::string text_report(const Account& account, const Verdict& verdict) {
   const auto head = command_line(account.header) + wrapped(wording::how_it_ended(account)) +
-                    wrapped(wording::the_peak(account)) + '\n';
+                    wrapped(wording::the_peak(account)) + '\n' +
+                    laid_out(passages_on_actions(account));
   const auto foot = the_verdict(account, verdict);
   const auto taken = std::ranges::count(head + foot + text_notices(account), '\n') + 3;
   const auto rows = std::max<std::ptrdiff_t>(screen_height - taken, 4);

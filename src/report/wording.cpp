@@ -8,19 +8,10 @@
 #include <csignal>
 #include <cstring>
 
+#include "base/text.h"
+
 namespace lowtide::wording {
 namespace {
-
-std::string shell_word(const std::string& word) {
-  const bool is_plain = std::ranges::all_of(word, [](unsigned char letter) {
-    return std::isalnum(letter) != 0 ||
-           std::string_view("_-+=/.,:@%").find(static_cast<char>(letter)) != std::string_view::npos;
-  });
-  if (is_plain && !word.empty()) return word;
-  std::string quoted = "'";
-  for (const char letter : word) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
-  return quoted + '\'';
-}
 
 std::string in_place(const Place& place) {
   if (place.phase == "epoch") return fmt::format("in epoch {}", place.epoch);
@@ -44,7 +35,8 @@ std::string the_limit(const Limit& limit) {
 
 const char* what_the_ending_shows(const Ending& ending) {
   if (ending.outcome == Outcome::over_limit) return "lowtide ended the job, not the kernel.";
-  if (ending.outcome == Outcome::stopped) return "lowtide stopped the job, not the kernel.";
+  if (ending.outcome == Outcome::stopped || ending.outcome == Outcome::rescued)
+    return "lowtide stopped the job, not the kernel.";
   if (ending.outcome == Outcome::running) return "The job has not ended.";
   if (ending.signal == SIGKILL || ending.exit_code == 128 + SIGKILL) {
     return "The ending points to SIGKILL, which the OOM killer sends, but so can a scheduler or a "
@@ -70,10 +62,7 @@ std::string counted(std::int64_t count, std::string_view noun) {
 }
 
 std::string command(const Header& header) {
-  std::vector<std::string> words;
-  words.reserve(header.command.size());
-  for (const auto& word : header.command) words.push_back(shell_word(word));
-  return fmt::format("{}", fmt::join(words, " "));
+  return shell_line(header.command);
 }
 
 std::string outcome(const Ending& ending) {
@@ -86,7 +75,13 @@ std::string outcome(const Ending& ending) {
       }
       return "Stopped as asked";
     case Outcome::over_limit:
-      return "Ended for passing --limit";
+      return "Ended at its memory limit";
+    case Outcome::rescued:
+      return "Rescued";
+    case Outcome::oom_killed:
+      return "Killed for want of memory";
+    case Outcome::gpu_oom:
+      return "Out of GPU memory";
     case Outcome::killed: {
       const auto signal = static_cast<int>(ending.signal.value_or(0));
       return fmt::format("Killed by signal {} ({})", signal, ::strsignal(signal));

@@ -86,9 +86,13 @@ ProbeLink::~ProbeLink() {
   fs::remove_all(folder_, ignored);
 }
 
-std::vector<std::string> ProbeLink::inject(std::vector<std::string> environment) const {
+std::vector<std::string> ProbeLink::inject(std::vector<std::string> environment,
+                                           const Duties& duties) const {
   const auto python_path = take_variable(environment, "PYTHONPATH");
-  take_variable(environment, "LOWTIDE_PROBE");
+  for (const char* name : {"LOWTIDE_PROBE", "LOWTIDE_FIX", "LOWTIDE_RESCUE"})
+    take_variable(environment, name);
+  if (duties.fix) environment.emplace_back("LOWTIDE_FIX=1");
+  if (duties.rescue_to) environment.push_back("LOWTIDE_RESCUE=" + duties.rescue_to->string());
   environment.push_back(fmt::format("LOWTIDE_PROBE={}:{}", address_, folder_.string()));
   // An empty entry would put the working directory on the path.
   environment.push_back("PYTHONPATH=" + folder_.string() +

@@ -28,13 +28,20 @@ class ProbeLink {
     Sender sender;
   };
 
+  /// What the probe must know before it has heard from us.
+  struct Duties {
+    bool fix = false;
+    std::optional<fs::path> rescue_to;
+  };
+
   ProbeLink();  // throws Error
   ProbeLink(const ProbeLink&) = delete;
   ProbeLink& operator=(const ProbeLink&) = delete;
   ~ProbeLink();
 
   /// `environment` ("NAME=value" each) with what makes Python load the probe.
-  [[nodiscard]] std::vector<std::string> inject(std::vector<std::string> environment) const;
+  [[nodiscard]] std::vector<std::string> inject(std::vector<std::string> environment,
+                                                const Duties& duties) const;
 
   [[nodiscard]] int fd() const { return socket_.get(); }
 

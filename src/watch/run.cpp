@@ -31,7 +31,7 @@ Run::Run(RunPlan plan)
 
 std::vector<std::string> Run::prepare_environment() {
   try {
-    if (plan_.probe) return link_.emplace().inject(our_environment());
+    if (plan_.probe) return link_.emplace().inject(our_environment(), {.fix = plan_.fix});
   } catch (const Error& error) {
     probe_failure_ = error.what();
   }
@@ -41,6 +41,7 @@ std::vector<std::string> Run::prepare_environment() {
 void Run::watch(Journal& journal) {
   Header header = make_header(job_.pid(), plan_.command, our_environment());
   header.probe = link_.has_value();
+  header.fix = header.probe && plan_.fix;
   journal.recorder().write(header);
   if (probe_failure_) journal.notice("the job runs without the probe: " + *probe_failure_);
 

@@ -14,6 +14,8 @@ struct RunPlan {
   std::vector<std::string> command;
   Bounds bounds;
   bool probe = true;
+  bool fix = false;
+  int restarts = 0;  // at most
 };
 
 /// A job that we start, and watch until it ends.

@@ -64,6 +64,10 @@ bool Sampler::hear(ProbeMessage message) {
   if (message.path) message.path = mask_secrets(*message.path);
   if (message.fault) message.fault = mask_secrets(*message.fault);
   if (message.fault) journal_.notice("the probe switched itself off: " + *message.fault);
+  if (const auto text = std::exchange(message.notice, {})) journal_.notice(mask_secrets(*text));
+  for (Fix& fix : message.fixes) {
+    if (fix.detail) fix.detail = mask_secrets(*fix.detail);
+  }
 
   const bool is_mark =
       message.role != Role::worker && (message.event == "mark" || message.event == "exit");
@@ -77,7 +81,7 @@ bool Sampler::hear(ProbeMessage message) {
       message.moment == "step" && progress_.steps() == 0 && message.steps > 0;
   if (message.event == "exit" && message.role == Role::trainer) record_processes({});
   progress_.update(message);
-  if (message.gpu_oom) {
+  if (message.gpu_oom || message.rescue || (message.event == "exit" && !message.fixes.empty())) {
     journal_.recorder().write(message);
   } else {
     journal_.recorder().offer_detail(message, message.time);

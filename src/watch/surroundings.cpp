@@ -24,7 +24,8 @@ Surroundings::Surroundings(const fs::path& root, pid_t job, std::optional<Bytes>
 }
 
 void Surroundings::refresh_fully(Members& members) {
-  pressure_ = machine_.pressure();
+  pressure_ = cgroup_ ? cgroup_->pressure() : std::nullopt;
+  if (!pressure_) pressure_ = machine_.pressure();
   dev_shm_ = machine_.dev_shm();
   if (cgroup_) cgroup_limit_ = cgroup_->read();
   if (cgroup_limit_ && memory_.total && cgroup_limit_->limit >= *memory_.total)

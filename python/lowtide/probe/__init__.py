@@ -40,6 +40,10 @@ def start() -> None:
     atexit.register(tracker.exit)
     TorchHooks(tracker, passes).install()
     tracker.greet()
+    if os.environ.get("LOWTIDE_FIX"):
+        from . import fixes
+
+        fixes.install(tracker)
 
 
 def begin_phase(name: str) -> Callable[[], None]:

@@ -50,6 +50,7 @@ class Tracker:
         self.is_on = True
         self.role = "other"
         self.before_exit: Callable[[], None] = lambda: None
+        self.on_step: list[Callable[[], None]] = []  # called before each backward, under the lock
         self.reset()
 
     def reset(self) -> None:
@@ -63,6 +64,7 @@ class Tracker:
         self._versions: dict[str, str] = {}
         self._orders: dict[str, Any] = {}
         self._stopping = False
+        self.extras: dict[str, object] = {}  # fields for every message from now on
         self._pulses: dict[str | None, Pulse] = {}  # by moment, so that none crowds out another
         self._marks = Allowance(_MARKS_PER_SECOND, _MARKS_AT_ONCE, longest_debt=1)
         self.marks_its_own_epochs = False
@@ -161,6 +163,8 @@ class Tracker:
         if self._steps == 1:
             self.become("trainer")
         self.inquiry.note_step()
+        for listener in self.on_step:
+            listener()
         self.tick("step")
 
     def tick(self, moment: str | None = None, subjects: Subjects = ()) -> None:
@@ -170,6 +174,11 @@ class Tracker:
             pulse = self._pulses[moment] = Pulse(in_worker=self.role == "worker")
         if pulse.beats():
             self._publish("tick", moment, subjects)
+
+    def tell(self, **details: object) -> None:
+        """Sends a message now, whatever the pulse."""
+        with self:
+            self._publish("tick", **details)
 
     def mark(self, subjects: Subjects = (), *, essential: bool = False, **details: object) -> None:
         """Tells of a change of phase, unless they come too fast. The counts stay exact anyway."""
@@ -235,6 +244,7 @@ class Tracker:
             "stopping": self._stopping,
             "steps": self._steps,
             "counts": self._counts,
+            **self.extras,
         }
         if self.role != "worker" and (versions := read_versions()) != self._versions:
             state["versions"] = self._versions = versions

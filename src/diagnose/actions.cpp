@@ -1,0 +1,50 @@
+#include "diagnose/actions.h"
+
+#include <algorithm>
+
+namespace lowtide {
+namespace {
+
+constexpr std::size_t most_rescues = 256;
+constexpr std::size_t most_fixers = 256;
+constexpr std::size_t most_remedies = 32;
+
+}  // namespace
+
+void add_fixes(std::vector<Fix>& sums, const std::vector<Fix>& more) {
+  for (const Fix& fix : more) {
+    const auto sum = std::ranges::find(sums, fix.action, &Fix::action);
+    if (sum == sums.end()) {
+      if (sums.size() < most_remedies) sums.push_back(fix);
+      continue;
+    }
+    sum->count = std::min(sum->count + fix.count, max_bytes);
+    if (fix.bytes) sum->bytes = std::min(sum->bytes.value_or(0) + *fix.bytes, max_bytes);
+    sum->seconds += fix.seconds;
+    if (fix.detail) sum->detail = fix.detail;
+  }
+}
+
+void Actions::add(const ProbeMessage& message) {
+  if (message.rescue && rescues.size() < most_rescues) rescues.push_back(message);
+  if (message.fixes.empty()) return;
+  live_fixes_[message.pid] = message.fixes;
+  if (message.event == "exit" || live_fixes_.size() > most_fixers) {
+    const auto retired = message.event == "exit" ? message.pid : live_fixes_.begin()->first;
+    add_fixes(past_fixes_, live_fixes_.extract(retired).mapped());
+  }
+}
+
+std::vector<Fix> Actions::fixes() const {
+  auto sums = past_fixes_;
+  for (const auto& [pid, of_one] : live_fixes_) add_fixes(sums, of_one);
+  return sums;
+}
+
+bool Actions::job_stopped_itself() const {
+  return std::ranges::any_of(rescues, [](const ProbeMessage& message) {
+    return message.rescue && message.rescue->by_job;
+  });
+}
+
+}  // namespace lowtide

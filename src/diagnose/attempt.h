@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "diagnose/actions.h"
+#include "diagnose/finding.h"
+
+namespace lowtide {
+
+struct Account;
+
+/// What is kept of one start of the job, once --restart has begun the next.
+struct Attempt {
+  /// With no findings.
+  static Attempt of(const Account& account);
+
+  std::string started;
+  Ending ending;
+  Seconds duration = 0;
+  std::optional<Bytes> peak;
+  std::optional<std::int64_t> steps;
+  std::optional<Counts> counts;
+  Actions actions;
+  std::vector<Finding> findings;
+};
+
+/// The earlier ones and the account's own.
+std::vector<Attempt> attempts_of(const Account& account);
+
+}  // namespace lowtide

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "diagnose/account.h"
+#include "report/json_values.h"
+
+namespace lowtide::json {
+
+/// The fields that the top level shares with a row of `attempts`.
+Json describe_attempt(const Attempt& attempt);
+
+/// `attempts` and `fixes`.
+Json describe_actions(const Account& account);
+
+}  // namespace lowtide::json
