@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from lowtide._errors import CorruptError, Error, FormatError, MismatchError, UnsupportedError
 from lowtide._phase import phase
+from lowtide._stopping import should_stop, stop
 
 # These need torch, so each is imported when it is first used.
 _HOMES = {
@@ -56,6 +57,8 @@ __all__ = [
     "pipeline",
     "save",
     "sha256",
+    "should_stop",
+    "stop",
     "validation",
     "watch_inputs",
 ]

@@ -10,6 +10,7 @@ namespace {
 
 int exit_code_for(const Ending& ending) {
   if (ending.outcome == Outcome::stopped) return 0;
+  if (ending.outcome == Outcome::rescued) return exit_code::rescued;
   if (ending.outcome == Outcome::over_limit) return exit_code::over_limit;
   if (ending.signal) return exit_code::signal_base + static_cast<int>(*ending.signal);
   return static_cast<int>(ending.exit_code.value_or(exit_code::own_failure));
@@ -21,7 +22,7 @@ int run(const RunPlan& plan, const std::optional<fs::path>& output) {
   RunFolder folder(output);
   std::optional<Run> run;
   try {
-    run.emplace(plan);
+    run.emplace(plan, folder.path().value_or("."));
   } catch (const LaunchError& error) {
     folder.discard();
     say(error.what());

@@ -1,5 +1,7 @@
 #include "diagnose/actions.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 namespace lowtide {
@@ -9,7 +11,24 @@ constexpr std::size_t most_rescues = 256;
 constexpr std::size_t most_fixers = 256;
 constexpr std::size_t most_remedies = 32;
 
+const char* limit_behind(Threat threat) {
+  if (threat == Threat::flag) return "--limit";
+  return threat == Threat::cgroup ? "the cgroup's limit" : "the machine's memory";
+}
+
 }  // namespace
+
+std::string explain(const Alarm& alarm) {
+  if (alarm.stalled) {
+    return fmt::format("It spent {:.0f}% of its time waiting for memory.", *alarm.stalled);
+  }
+  auto text =
+      fmt::format("Of {}, {} was left, and {} is kept for the save and for spikes.",
+                  limit_behind(alarm.threat), format_size(alarm.room), format_size(alarm.reserve));
+  if (alarm.rate < MiB) return text;
+  return text + fmt::format(" Memory grew {} per second, and stopping may take {}.",
+                            format_size(alarm.rate), format_duration(alarm.lead));
+}
 
 void add_fixes(std::vector<Fix>& sums, const std::vector<Fix>& more) {
   for (const Fix& fix : more) {

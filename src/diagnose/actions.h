@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "recording/records.h"
@@ -25,6 +26,9 @@ class Actions {
   std::map<pid_t, std::vector<Fix>> live_fixes_;
   std::vector<Fix> past_fixes_;
 };
+
+/// The figures behind it, as a sentence.
+std::string explain(const Alarm& alarm);
 
 /// Adds each of `more` to the entry for its action.
 void add_fixes(std::vector<Fix>& sums, const std::vector<Fix>& more);

@@ -11,13 +11,20 @@ Attempt Attempt::of(const Account& account) {
           .peak = account.peak ? std::optional(account.peak->bytes) : std::nullopt,
           .steps = account.steps,
           .counts = account.counts,
-          .actions = account.actions};
+          .actions = account.actions,
+          .rescue_folder = account.header.folder.value_or("rescue")};
 }
 
 std::vector<Attempt> attempts_of(const Account& account) {
   auto attempts = account.earlier;
   attempts.push_back(Attempt::of(account));
   return attempts;
+}
+
+std::vector<Fix> fixes_in(const std::vector<Attempt>& attempts) {
+  std::vector<Fix> sums;
+  for (const Attempt& attempt : attempts) add_fixes(sums, attempt.actions.fixes());
+  return sums;
 }
 
 }  // namespace lowtide

@@ -23,10 +23,13 @@ struct Attempt {
   std::optional<std::int64_t> steps;
   std::optional<Counts> counts;
   Actions actions;
+  std::string rescue_folder;
   std::vector<Finding> findings;
 };
 
 /// The earlier ones and the account's own.
 std::vector<Attempt> attempts_of(const Account& account);
+
+std::vector<Fix> fixes_in(const std::vector<Attempt>& attempts);
 
 }  // namespace lowtide

@@ -46,6 +46,7 @@ void rank(std::vector<Finding>& findings) {
 void adopt(std::vector<Finding>& findings, Finding earlier, std::int64_t attempt) {
   earlier.attempt = attempt;
   earlier.time_to_limit.reset();
+  earlier.from = earlier.to = 0;  // no part of the last attempt's timeline
   earlier.evidence.push_back(fmt::format("That was in attempt {}.", attempt));
   const auto same = std::ranges::find_if(findings, [&](const Finding& later) {
     return later.cause == earlier.cause && later.holder == earlier.holder;

@@ -8,12 +8,19 @@ constexpr Seconds patience_over_limit = 3;
 constexpr Seconds calm_after_save = 1;  // one checkpoint is often several files
 constexpr Seconds longest_doubtful_save = 30;
 constexpr Seconds longest_guessed_save = 600;
-constexpr Bytes last_headroom = 128 * MiB;
 
 }  // namespace
 
 bool Guard::is_over_limit(const Situation& situation) const {
+  if (bounds_.rescue && (situation.is_exhausted || situation.rescue.is_overdue)) return true;
   return bounds_.memory && situation.memory > *bounds_.memory;
+}
+
+bool Guard::may_end_by_itself(const Situation& situation) const {
+  if (!over_limit_) return situation.has_steps || stopping_;
+  // Growth too sudden to foresee still gets a step in which to be rescued.
+  const bool is_far_over = bounds_.memory && situation.memory > *bounds_.memory / 8 * 9;
+  return bounds_.rescue && (stopping_ || (situation.rescue.can_answer && !is_far_over));
 }
 
 bool Guard::wants_end(const Situation& situation) const {
@@ -32,6 +39,7 @@ bool Guard::is_saving(const Situation& situation) const {
 Guard::Action Guard::decide(const Situation& situation) {
   const Seconds now = situation.now;
   over_limit_ = over_limit_ || is_over_limit(situation);
+  if (!terminated_at_) rescued_ = situation.rescue.is_done;
   const bool saving = is_saving(situation);
   if (saving) calm_from_ = now + calm_after_save;
   if (!wants_end(situation)) return Action::none;
@@ -47,16 +55,18 @@ Guard::Action Guard::decide(const Situation& situation) {
   const Seconds grace = over_limit_ ? patience_over_limit : patience;
   const bool is_patient = now < first_gap_.value_or(now) + grace;
   // The kernel's kill would tear the file just the same, and might freeze the machine first.
-  const bool is_urgent = over_limit_ && situation.headroom && *situation.headroom < last_headroom;
+  const bool is_urgent = over_limit_ && situation.is_exhausted;
   if (!is_urgent && (saving || (now < calm_from_ && is_patient))) return Action::await_save;
 
   if (terminated_at_) return now >= *terminated_at_ + grace ? Action::kill : Action::none;
-  if ((situation.has_steps || stopping_) && !over_limit_ && is_patient) return Action::none;
+  if (!is_urgent && is_patient && may_end_by_itself(situation)) return Action::none;
+  if (situation.saving) rescued_ = false;  // another rank's part is cut off
   terminated_at_ = now;
   return Action::terminate;
 }
 
 std::optional<Outcome> Guard::outcome() const {
+  if (rescued_) return Outcome::rescued;
   if (!terminated_at_ && !stopping_) return std::nullopt;
   return over_limit_ ? Outcome::over_limit : Outcome::stopped;
 }

@@ -40,6 +40,7 @@ void fields(Is<RescuedFile> auto& file, auto visit) {
 void fields(Is<Rescue> auto& rescue, auto visit) {
   visit("by_job", rescue.by_job);
   visit("saved", rescue.saved);
+  visit("loaded", rescue.loaded);
   visit("files", rescue.files);
   visit("fault", rescue.fault);
   visit("first_weights", rescue.first_weights);

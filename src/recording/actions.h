@@ -27,12 +27,12 @@ struct Alarm {
 struct Readiness {
   std::int64_t polls = 0;  // calls of should_stop()
   bool told = false;       // one of them returned true
-  Seconds gap = 0;         // the longest recent time between two polls or, with none, two steps
+  Seconds gap = 0;         // the usual time between two polls or, with none, two steps
   Bytes state = 0;         // the models and their optimizers
 };
 
 struct RescuedFile {
-  std::string name;  // under the run's folder
+  std::string name;  // under the header's `folder`
   std::string role;  // "model", "optimizer", "scheduler" or "parameters"
   std::string type;  // the class that it is the state of
   Bytes bytes = 0;
@@ -42,6 +42,7 @@ struct RescuedFile {
 struct Rescue {
   bool by_job = false;  // it called lowtide.stop(); otherwise the probe wrote `files`
   bool saved = false;   // the job was seen to write a file
+  bool loaded = false;  // and, before its first step, to load a state_dict
   std::vector<RescuedFile> files;
   std::optional<std::string> fault;
   // Digests of samples of the trained weights, which show whether an attempt resumed.

@@ -2,10 +2,92 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <filesystem>
+
+#include "report/json_values.h"
 #include "report/wording.h"
 
 namespace lowtide {
 namespace {
+
+constexpr std::size_t most_attempts_listed = 12;
+
+std::string line_that_loads(const RescuedFile& file, const std::string& folder) {
+  // JSON's string is Python's too.
+  const auto read = fmt::format("torch.load({})", json::dump(folder + '/' + file.name));
+  auto variable = std::filesystem::path(file.name).stem().string();
+  std::ranges::replace(variable, '-', '_');
+  if (file.role == "parameters") return fmt::format("{} = {}  # of no module", variable, read);
+  return fmt::format("{}.load_state_dict({})  # {}", variable, read, file.type);
+}
+
+void tell_of_files(Passage& passage, const ProbeMessage& message, const std::string& folder) {
+  const Rescue rescue = message.rescue.value_or(Rescue{});
+  if (rescue.fault) passage.paragraphs.push_back("Saving its state failed: " + *rescue.fault);
+  if (rescue.files.empty()) return;
+  Bytes size = 0;
+  for (const RescuedFile& file : rescue.files) {
+    size += file.bytes;
+    passage.code.push_back(line_that_loads(file, folder));
+  }
+  passage.paragraphs.push_back(fmt::format(
+      "lowtide saved {} of its state after {}.{} Build the same objects, and load them as below, "
+      "or with no second copy by `lowtide.load(path, into=model)`.",
+      format_size(size), wording::counted(message.steps, "step"),
+      message.phase == "validation"
+          ? " That was in a validation, so averaged weights may have been swapped in."
+          : ""));
+}
+
+Passage on_rescue(const Attempt& attempt) {
+  const Actions& actions = attempt.actions;
+  Passage passage{.title = "Rescue"};
+  auto& paragraphs = passage.paragraphs;
+  if (actions.alarm) {
+    paragraphs.push_back(fmt::format("The job was asked to stop after {}. {}",
+                                     format_duration(actions.alarm->time),
+                                     explain(*actions.alarm)));
+  }
+  const Outcome outcome = attempt.ending.outcome;
+  if (outcome == Outcome::over_limit) paragraphs.emplace_back("It did not answer in time.");
+  if (outcome == Outcome::exited) paragraphs.emplace_back("It came to an end by itself.");
+  if (actions.job_stopped_itself()) {
+    paragraphs.emplace_back("It called `lowtide.stop()`, and resumes from its own checkpoint.");
+    return passage;
+  }
+  // Ranks hold the same state, so one set of files is enough to tell of.
+  const auto best = std::ranges::min_element(actions.rescues, {}, [](const ProbeMessage& one) {
+    return std::pair(one.rescue && one.rescue->fault, one.rank);
+  });
+  if (best != actions.rescues.end()) {
+    tell_of_files(passage, *best, attempt.rescue_folder);
+  }
+  return passage;
+}
+
+Passage on_attempts(const std::vector<Attempt>& attempts) {
+  Passage passage{.title = "Attempts"};
+  Seconds duration = 0;
+  std::int64_t steps = 0;
+  for (const Attempt& attempt : attempts) {
+    duration += attempt.duration;
+    steps += attempt.steps.value_or(0);
+  }
+  passage.paragraphs.push_back(fmt::format(
+      "{} took {} for {}. The findings cover them all; the other figures are of the last.",
+      wording::counted(std::ssize(attempts), "attempt"), format_duration(duration),
+      wording::counted(steps, "step")));
+  const auto first = attempts.size() - std::min(attempts.size(), most_attempts_listed);
+  for (auto at = first; at < attempts.size(); ++at) {
+    const Attempt& attempt = attempts[at];
+    passage.code.push_back(fmt::format(
+        "{}. {} after {}: {}, peak {}", at + 1, wording::outcome(attempt.ending),
+        format_duration(attempt.duration), wording::counted(attempt.steps.value_or(0), "step"),
+        attempt.peak ? format_size(*attempt.peak) : "unknown"));
+  }
+  return passage;
+}
 
 Passage on_fixes(const std::vector<Fix>& fixes) {
   Passage passage{.title = "Fixes"};
@@ -22,8 +104,13 @@ Passage on_fixes(const std::vector<Fix>& fixes) {
 }  // namespace
 
 std::vector<Passage> passages_on_actions(const Account& account) {
+  const auto attempts = attempts_of(account);
   std::vector<Passage> passages;
-  if (account.header.fix) passages.push_back(on_fixes(account.actions.fixes()));
+  if (attempts.size() > 1) passages.push_back(on_attempts(attempts));
+  if (account.actions.alarm || !account.actions.rescues.empty()) {
+    passages.push_back(on_rescue(attempts.back()));
+  }
+  if (account.header.fix) passages.push_back(on_fixes(fixes_in(attempts)));
   return passages;
 }
 

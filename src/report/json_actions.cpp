@@ -3,6 +3,40 @@
 #include "recording/codec.h"
 
 namespace lowtide::json {
+namespace {
+
+Json describe_alarm(const Alarm& alarm) {
+  return {{"seconds", seconds(alarm.time)},
+          {"threat", name_of(alarm.threat)},
+          {"room_bytes", alarm.room},
+          {"reserve_bytes", alarm.reserve},
+          {"bytes_per_second", alarm.rate},
+          {"lead_seconds", seconds(alarm.lead)},
+          {"stalled_percent", or_null(alarm.stalled)}};
+}
+
+Json describe_rescue(const Actions& actions, const std::string& folder) {
+  if (!actions.alarm && actions.rescues.empty()) return nullptr;
+  Json rescue{{"alarm", actions.alarm ? describe_alarm(*actions.alarm) : Json()},
+              {"by_job", actions.job_stopped_itself()},
+              {"files", Json::array()},
+              {"fault", nullptr}};
+  for (const ProbeMessage& message : actions.rescues) {
+    if (!message.rescue) continue;
+    if (message.rescue->fault) rescue["fault"] = *message.rescue->fault;
+    for (const RescuedFile& file : message.rescue->files) {
+      rescue["files"].push_back({{"path", folder + '/' + file.name},
+                                 {"role", file.role},
+                                 {"class", file.type},
+                                 {"bytes", file.bytes},
+                                 {"steps", message.steps},
+                                 {"rank", or_null(message.rank)}});
+    }
+  }
+  return rescue;
+}
+
+}  // namespace
 
 Json describe_attempt(const Attempt& attempt) {
   return {{"outcome", name_of(attempt.ending.outcome)},
@@ -12,17 +46,15 @@ Json describe_attempt(const Attempt& attempt) {
           {"seconds", seconds(attempt.duration)},
           {"peak_bytes", or_null(attempt.peak)},
           {"phase_counts", or_null(attempt.counts)},
-          {"steps", or_null(attempt.steps)}};
+          {"steps", or_null(attempt.steps)},
+          {"rescue", describe_rescue(attempt.actions, attempt.rescue_folder)}};
 }
 
 Json describe_actions(const Account& account) {
+  const auto attempts = attempts_of(account);
   Json fields{{"attempts", Json::array()}, {"fixes", Json::array()}};
-  std::vector<Fix> fixes;
-  for (const Attempt& attempt : attempts_of(account)) {
-    fields["attempts"].push_back(describe_attempt(attempt));
-    add_fixes(fixes, attempt.actions.fixes());
-  }
-  for (const Fix& fix : fixes) {
+  for (const Attempt& attempt : attempts) fields["attempts"].push_back(describe_attempt(attempt));
+  for (const Fix& fix : fixes_in(attempts)) {
     fields["fixes"].push_back({{"action", fix.action},
                                {"count", fix.count},
                                {"bytes", or_null(fix.bytes)},

@@ -1,8 +1,13 @@
 #pragma once
 
+#include <map>
+#include <optional>
+#include <string>
+
 #include "guard/guard.h"
 #include "watch/journal.h"
 #include "watch/output_watch.h"
+#include "watch/rescuer.h"
 #include "watch/sampler.h"
 
 namespace lowtide {
@@ -10,8 +15,7 @@ namespace lowtide {
 /// Puts the job's situation to the guard, and carries out what it decides.
 class Enforcer {
  public:
-  Enforcer(Bounds bounds, Sampler& sampler, Journal& journal)
-      : guard_(bounds), sampler_(sampler), journal_(journal) {}
+  Enforcer(Bounds bounds, Sampler& sampler, Journal& journal);
 
   void enforce();
 
@@ -23,14 +27,22 @@ class Enforcer {
 
  private:
   [[nodiscard]] Situation situation() const;
+  [[nodiscard]] std::string name_the_save(const Situation& situation) const;
+  void read_room();
   void confirm_total();
 
+  void end_scripts_above(const ProbeMessage& message) const;
   void signal_all(int signal) const;
 
   Guard guard_;
   Sampler& sampler_;
   Journal& journal_;
+  std::optional<Rescuer> rescuer_;
+  std::optional<Room> room_;  // below the limit at which the kernel kills
+  Seconds next_room_ = 0;
+  std::map<pid_t, std::string> saving_to_;
   bool saw_stopping_ = false;
+  bool saw_rescue_ = false;
   bool said_why_ = false;
   Guard::Action action_ = Guard::Action::none;
   OutputWatch outputs_;

@@ -20,6 +20,8 @@ void mask(std::optional<std::string>& text) {
 }  // namespace
 
 std::optional<CensusOrder> Inquirer::order_for(const ProbeMessage& message) {
+  const bool is_being_rescued = journal_.account().actions.alarm.has_value();
+  if (is_being_rescued || (!message.moment && message.event != "mark")) return std::nullopt;
   const Members& members = sampler_.tree().members();
   const auto sender = members.find(message.pid);
   if (sender == members.end()) return std::nullopt;
@@ -34,7 +36,7 @@ std::optional<CensusOrder> Inquirer::order_for(const ProbeMessage& message) {
                 .workers = job.worker_count.value_or(0),
                 .descriptors = member.descriptors.value_or(0),
                 .epoch = sampler_.progress().place().epoch,
-                .headroom = sampler_.surroundings().headroom()});
+                .headroom = sampler_.surroundings().headroom_at(job.usage.total())});
 }
 
 void Inquirer::record(pid_t pid, Holdings holdings) {

@@ -36,26 +36,25 @@ pid_t launch(const Signals& signals, const std::vector<std::string>& command,
   throw LaunchError("cannot run '" + command.front() + "'", code);
 }
 
-/// Whoever is at the other end of a pipe must see it close when the job closes it.
+}  // namespace
+
 void let_go_of_stdin_and_stdout() {
   const Fd nothing(::open("/dev/null", O_RDWR | O_CLOEXEC));
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO}) ::dup2(nothing.get(), fd);
 }
-
-}  // namespace
 
 Job::Job(Signals& signals, const std::vector<std::string>& command,
          const std::vector<std::string>& environment)
     : signals_(signals), witness_(command), witness_pid_(witness_->pid()) {
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);  // orphans come to us, and so stay in the tree
   pid_ = launch(signals, command, environment);
-  let_go_of_stdin_and_stdout();
 }
 
 void Job::attend() {
   while (const auto signal = signals_.next()) {
     const auto number = static_cast<int>(signal->ssi_signo);
     if (number == SIGINT && signal->ssi_code == SI_KERNEL) saw_ctrl_c_ = true;
+    if (number == SIGINT || number == SIGTERM || number == SIGQUIT) asked_to_end_ = true;
     if (ending_ && (number == SIGINT || number == SIGTERM)) told_to_leave_ = true;
     reap();
     if (number != SIGCHLD) relay(number);

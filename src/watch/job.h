@@ -17,6 +17,9 @@ class LaunchError : public SystemError {
   using SystemError::SystemError;
 };
 
+/// Whoever is at the other end of a pipe must see it close when the job closes it.
+void let_go_of_stdin_and_stdout();
+
 /// The job's first process. It runs as our child in our process group, with our descriptors, so the
 /// terminal and the shell treat it as they would without lowtide.
 class Job {
@@ -37,6 +40,9 @@ class Job {
   /// Whether, after it ended, processes of its are left and nobody has told us to give up on them.
   [[nodiscard]] bool has_orphans_to_await() const { return has_children_ && !told_to_leave_; }
 
+  /// Whether a person or a scheduler has told us to end, whatever the job made of that.
+  [[nodiscard]] bool was_asked_to_end() const { return asked_to_end_; }
+
   /// Whether Ctrl-C ended it.
   [[nodiscard]] bool was_interrupted() const;
 
@@ -52,6 +58,7 @@ class Job {
   bool is_stopped_ = false;
   std::optional<int> stop_request_;
   bool saw_ctrl_c_ = false;
+  bool asked_to_end_ = false;
   bool has_children_ = true;
   bool told_to_leave_ = false;
 };

@@ -1,5 +1,7 @@
 #include "watch/journal.h"
 
+#include <fcntl.h>
+
 #include "base/error.h"
 
 namespace lowtide {
@@ -10,11 +12,19 @@ constexpr std::size_t most_remembered = 64;
 }  // namespace
 
 Journal::Journal(Fd file, Say say)
-    : say_(std::move(say)), recorder_([this](const Record& record, std::string_view line) {
-        account_.add(record);
-        if (writer_) writer_->append(line);
-      }) {
-  if (file) writer_.emplace(std::move(file));
+    : file_(std::move(file)), say_(std::move(say)), recorder_(sink()) {
+  start_writing();
+}
+
+Recorder::Sink Journal::sink() {
+  return [this](const Record& record, std::string_view line) {
+    account_.add(record);
+    if (writer_) writer_->append(line);
+  };
+}
+
+void Journal::start_writing() {
+  if (file_) writer_.emplace(Fd(::fcntl(file_.get(), F_DUPFD_CLOEXEC, 0)));
 }
 
 void Journal::notice(const std::string& text) {
@@ -44,6 +54,18 @@ void Journal::close(Ending ending) {
   recorder_.write(ending);
   if (writer_) writer_->close();
   check_disk();
+}
+
+void Journal::add_closing_notice(const std::string& text) {
+  start_writing();
+  notice(text);
+  writer_.reset();
+}
+
+void Journal::reopen() {
+  clock_ = Stopwatch::wall();
+  recorder_ = Recorder(sink());
+  start_writing();
 }
 
 }  // namespace lowtide

@@ -35,9 +35,19 @@ class Journal {
   void note_versions(const TextMap& versions);
 
   void check_disk();
+
+  /// Ends an attempt, and the writer's thread with it. Readers still see the run as live.
   void close(Ending ending);
+  void add_closing_notice(const std::string& text);
+
+  /// For the next attempt, whose time counts from now.
+  void reopen();
 
  private:
+  void start_writing();
+  [[nodiscard]] Recorder::Sink sink();
+
+  Fd file_;
   Stopwatch clock_ = Stopwatch::wall();
   Say say_;
   std::optional<RecordingWriter> writer_;

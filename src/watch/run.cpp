@@ -1,10 +1,15 @@
 #include "watch/run.h"
 
 #include <fmt/format.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
 
+#include "base/folder.h"
+#include "guard/restarts.h"
+#include "recording/secrets.h"
 #include "watch/header.h"
 #include "watch/watcher.h"
 
@@ -24,40 +29,97 @@ pid_t largest_of(const Members& members) {
   return std::ranges::max_element(members, {}, size)->first;
 }
 
+/// -o may name any folder, and what is there already is not ours to replace.
+fs::path free_rescue_folder(const fs::path& parent) {
+  std::error_code ignored;
+  fs::path folder = fs::absolute(parent / "rescue", ignored).lexically_normal();
+  for (int number = 2; is_taken(folder); ++number) {
+    folder.replace_filename(fmt::format("rescue-{}", number));
+  }
+  return folder;
+}
+
+bool is_in_memory(const fs::path& folder) {
+  struct statfs mount{};
+  return ::statfs(folder.c_str(), &mount) == 0 && mount.f_type == TMPFS_MAGIC;
+}
+
 }  // namespace
 
-Run::Run(RunPlan plan)
-    : plan_(std::move(plan)), job_(signals_, plan_.command, prepare_environment()) {}
-
-std::vector<std::string> Run::prepare_environment() {
+Run::Run(RunPlan plan, const fs::path& folder) : plan_(std::move(plan)), duties_{.fix = plan_.fix} {
+  if (plan_.restarts > 0) plan_.bounds.rescue = true;
+  if (plan_.bounds.rescue) duties_.rescue_to = free_rescue_folder(folder);
+  ::getrlimit(RLIMIT_NOFILE, &descriptors_);
   try {
-    if (plan_.probe) return link_.emplace().inject(our_environment(), {.fix = plan_.fix});
+    if (plan_.probe) link_.emplace();
   } catch (const Error& error) {
     probe_failure_ = error.what();
   }
-  return our_environment();
+  launch(plan_.restarts > 0);
+}
+
+void Run::launch(bool may_come_again) {
+  ::setrlimit(RLIMIT_NOFILE, &descriptors_);
+  job_.emplace(signals_, plan_.command,
+               link_ ? link_->inject(our_environment(), duties_) : our_environment());
+  if (!may_come_again) let_go_of_stdin_and_stdout();
 }
 
 void Run::watch(Journal& journal) {
-  Header header = make_header(job_.pid(), plan_.command, our_environment());
+  for (int restarts = 0; job_; ++restarts) {
+    begin_record(journal, job_->pid(), restarts);
+    watch_attempt(journal, *job_);
+    const bool is_rescued = journal.account().ending.outcome == Outcome::rescued;
+    if (!is_rescued || plan_.restarts == 0 || !restart(journal, restarts + 1)) return;
+  }
+}
+
+void Run::begin_record(Journal& journal, pid_t pid, int restarts) const {
+  Header header = make_header(pid, plan_.command, our_environment());
   header.probe = link_.has_value();
   header.fix = header.probe && plan_.fix;
+  if (restarts > 0) header.restarts = restarts;
+  if (duties_.rescue_to) header.folder = mask_secrets(duties_.rescue_to->native());
   journal.recorder().write(header);
   if (probe_failure_) journal.notice("the job runs without the probe: " + *probe_failure_);
+  if (duties_.rescue_to && is_in_memory(duties_.rescue_to->parent_path())) {
+    journal.notice("the run's folder is in RAM, so a rescue there needs memory; see -o");
+  }
+}
 
-  Watcher watcher(Tree("/", job_.pid(), ::getpid(), {job_.witness()}), job_.pid(),
+bool Run::restart(Journal& journal, int restarts) {
+  auto refusal = reason_not_to_restart(journal.account(), plan_.restarts);
+  if (job_ && job_->was_asked_to_end()) refusal = "it was sent a signal to end";
+  try {
+    if (!refusal) launch(restarts < plan_.restarts);
+  } catch (const Error& error) {
+    refusal = error.what();
+  }
+  if (refusal) {
+    journal.add_closing_notice("the job is not restarted: " + *refusal);
+    return false;
+  }
+  journal.say(fmt::format("restarting the job ({} of at most {})", restarts, plan_.restarts));
+  plan_.bounds = bounds_after(plan_.bounds, journal.account());
+  journal.reopen();
+  return true;
+}
+
+void Run::watch_attempt(Journal& journal, Job& job) {
+  Watcher watcher(Tree("/", job.pid(), ::getpid(), {job.witness()}), job.pid(),
                   link_ ? &*link_ : nullptr, plan_.bounds, journal);
   // A job that ends by itself may leave processes behind, as it could without us. One that we end
   // may not.
-  while (!job_.ending() || (watcher.forced_outcome() && job_.has_orphans_to_await())) {
-    if (watcher.work(signals_.fd())) job_.attend();
+  while (!job.ending() || (watcher.forced_outcome() && job.has_orphans_to_await())) {
+    if (watcher.work(signals_.fd())) job.attend();
   }
   watcher.linger(moment_for_helpers);
   watcher.finish();
 
-  Ending ending = job_.ending().value_or(Ending{});
+  Ending ending = job.ending().value_or(Ending{});
   ending.outcome = watcher.forced_outcome().value_or(ending.outcome);
-  if (plan_.bounds.epochs && journal.account().count_of("epoch") == 0) {
+  if (plan_.bounds.epochs && !watcher.forced_outcome() &&
+      journal.account().count_of("epoch") == 0) {
     journal.notice(
         "--epochs had no effect, since no epoch was seen; use --for, or lowtide.phase()");
   }

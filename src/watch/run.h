@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/resource.h>
+
 #include <string>
 #include <vector>
 
@@ -18,25 +20,31 @@ struct RunPlan {
   int restarts = 0;  // at most
 };
 
-/// A job that we start, and watch until it ends.
+/// A job that we start, and watch until it ends for good.
 class Run {
  public:
-  /// Starts the job. Create it before any thread. Throws LaunchError.
-  explicit Run(RunPlan plan);
+  /// Starts the job. A rescue writes under `folder`. Create it before any thread. Throws
+  /// LaunchError.
+  Run(RunPlan plan, const fs::path& folder);
 
-  /// Returns when the job has ended and the journal is closed.
+  /// Returns when the last attempt has ended and the journal is closed.
   void watch(Journal& journal);
 
-  [[nodiscard]] bool was_interrupted() const { return job_.was_interrupted(); }
+  [[nodiscard]] bool was_interrupted() const { return job_ && job_->was_interrupted(); }
 
  private:
-  std::vector<std::string> prepare_environment();
+  void launch(bool may_come_again);
+  void begin_record(Journal& journal, pid_t pid, int restarts) const;
+  void watch_attempt(Journal& journal, Job& job);
+  bool restart(Journal& journal, int restarts);
 
   RunPlan plan_;
+  ProbeLink::Duties duties_;
   Signals signals_;
+  rlimit descriptors_{};  // as we were started with; watching raises ours
   std::optional<ProbeLink> link_;
   std::optional<std::string> probe_failure_;
-  Job job_;
+  std::optional<Job> job_;
 };
 
 }  // namespace lowtide

@@ -25,6 +25,7 @@ Surroundings::Surroundings(const fs::path& root, pid_t job, std::optional<Bytes>
 
 void Surroundings::refresh_fully(Members& members) {
   pressure_ = cgroup_ ? cgroup_->pressure() : std::nullopt;
+  pressure_is_own_ = pressure_.has_value();
   if (!pressure_) pressure_ = machine_.pressure();
   dev_shm_ = machine_.dev_shm();
   if (cgroup_) cgroup_limit_ = cgroup_->read();
@@ -67,12 +68,32 @@ std::optional<Bytes> Surroundings::headroom() const {
   return lesser(memory_.available, cgroup_limit_ ? cgroup_limit_->headroom : std::nullopt);
 }
 
+std::optional<Bytes> Surroundings::headroom_at(Bytes total) const {
+  return budget_ ? lesser(headroom(), std::max<Bytes>(*budget_ - total, 0)) : headroom();
+}
+
+std::optional<Room> Surroundings::read_room() const {
+  std::optional<Room> room;
+  if (const auto memory = machine_.memory(); memory.available && memory.total) {
+    room = {*memory.available + memory.swap_free.value_or(0), *memory.total, Threat::machine};
+  }
+  const auto group = cgroup_ && cgroup_limit_ ? cgroup_->read() : std::nullopt;
+  if (group && group->headroom && (!room || *group->headroom < room->bytes)) {
+    room = {*group->headroom, group->limit, Threat::cgroup};
+  }
+  return room;
+}
+
+std::optional<double> Surroundings::stalled() const {
+  // The machine's figure includes neighbours that thrash within limits of their own.
+  const Bytes limit = cgroup_limit_ ? cgroup_limit_->limit : memory_.total.value_or(0);
+  const bool is_ours = pressure_is_own_ || headroom().value_or(0) < limit / 4;
+  return pressure_ && is_ours ? std::optional(pressure_->full) : std::nullopt;
+}
+
 void Surroundings::describe(Sample& sample) const {
   sample.available = memory_.available;
-  sample.headroom = headroom();
-  if (budget_) {
-    sample.headroom = lesser(sample.headroom, std::max<Bytes>(*budget_ - sample.usage.total(), 0));
-  }
+  sample.headroom = headroom_at(sample.usage.total());
   if (sample.headroom == sample.available) sample.headroom.reset();
   // In a limited container, the machine's cache is mostly other people's.
   sample.page_cache = cgroup_limit_ ? cgroup_limit_->page_cache : memory_.page_cache;

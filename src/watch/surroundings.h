@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "guard/rescue_planner.h"
 #include "host/cgroup.h"
 #include "host/machine.h"
 #include "host/nvml.h"
@@ -25,14 +26,21 @@ class Surroundings {
   /// Fills in all but the tree's own figures, which must be there already.
   void describe(Sample& sample) const;
 
-  /// How much more can be used before the kernel kills.
-  [[nodiscard]] std::optional<Bytes> headroom() const;
+  /// How much more a job of this size can use before the kernel or --limit ends it.
+  [[nodiscard]] std::optional<Bytes> headroom_at(Bytes total) const;
+
+  /// Below the kernel's limits alone: read afresh, and with free swap counted in.
+  [[nodiscard]] std::optional<Room> read_room() const;
+
+  /// The percentage of the last ten seconds that the job has lost in waiting for memory.
+  [[nodiscard]] std::optional<double> stalled() const;
 
   [[nodiscard]] const host::Machine& machine() const { return machine_; }
   [[nodiscard]] const host::MachineMemory& memory() const { return memory_; }
   [[nodiscard]] const std::vector<GpuSample>& gpus() const { return gpus_; }
 
  private:
+  [[nodiscard]] std::optional<Bytes> headroom() const;
   void record_limit();
   void read_gpus(Members& members);
 
@@ -45,6 +53,7 @@ class Surroundings {
   host::MachineMemory memory_;
   std::optional<host::CgroupLimit> cgroup_limit_;
   std::optional<host::Pressure> pressure_;
+  bool pressure_is_own_ = false;
   std::optional<host::Capacity> dev_shm_;
   std::vector<GpuSample> gpus_;
 };

@@ -8,7 +8,7 @@ using Action = Guard::Action;
 
 TEST_CASE("with no bounds, nothing is ever done") {
   Guard guard({});
-  CHECK(guard.decide({.now = 1e9, .memory = max_bytes, .headroom = 0, .stopping = true}) ==
+  CHECK(guard.decide({.now = 1e9, .memory = max_bytes, .is_exhausted = true, .stopping = true}) ==
         Action::none);
   CHECK_FALSE(guard.outcome());
 }
@@ -62,9 +62,8 @@ TEST_CASE("a file that only looks like a checkpoint does not hold a run forever"
 TEST_CASE("past the limit, a save is spared until the kernel's own limit is near") {
   Guard guard({.memory = GiB});
   CHECK(guard.decide({.now = 1, .memory = GiB}) == Action::none);
-  CHECK(guard.decide({.now = 2, .memory = 2 * GiB, .headroom = GiB, .saving = true}) ==
-        Action::await_save);
-  CHECK(guard.decide({.now = 3, .memory = 3 * GiB, .headroom = MiB, .saving = true}) ==
+  CHECK(guard.decide({.now = 2, .memory = 2 * GiB, .saving = true}) == Action::await_save);
+  CHECK(guard.decide({.now = 3, .memory = 3 * GiB, .is_exhausted = true, .saving = true}) ==
         Action::terminate);
   CHECK(guard.outcome() == Outcome::over_limit);
 }

@@ -20,15 +20,19 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from .rescue import Rescuer
+
 _tracker: Tracker | None = None
+_rescuer: Rescuer | None = None
 
 
 def start() -> None:
-    global _tracker
+    global _tracker, _rescuer
     address = os.environ.get("LOWTIDE_PROBE", "").partition(":")[0]
     if _tracker is not None or not address:
         return
-    _tracker = tracker = Tracker(Link(address))
+    rescue_folder = os.environ.get("LOWTIDE_RESCUE")
+    _tracker = tracker = Tracker(Link(address, is_vital=bool(rescue_folder)))
     passes = Passes(tracker)
 
     def forget_parent() -> None:
@@ -38,6 +42,10 @@ def start() -> None:
     tracker.before_exit = passes.finish_all
     os.register_at_fork(after_in_child=forget_parent)
     atexit.register(tracker.exit)
+    if rescue_folder:
+        from .rescue import Rescuer
+
+        _rescuer = Rescuer(tracker, rescue_folder)
     TorchHooks(tracker, passes).install()
     tracker.greet()
     if os.environ.get("LOWTIDE_FIX"):
@@ -53,3 +61,14 @@ def begin_phase(name: str) -> Callable[[], None]:
         return lambda: None
     span = tracker.begin_explicit(name)
     return lambda: tracker.end(span)
+
+
+def should_stop() -> bool:
+    """For this process alone. `lowtide.should_stop` of every release calls this."""
+    return _rescuer is not None and _rescuer.poll()
+
+
+def stop() -> None:
+    """Raises SystemExit, or returns if nobody is listening. `lowtide.stop` calls this."""
+    if _rescuer is not None:
+        _rescuer.stop()

@@ -14,7 +14,9 @@ _PAUSE_AFTER_SILENCE = 60.0
 
 
 class Link:
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, *, is_vital: bool = False) -> None:
+        """A watcher that is slow for want of memory must still be heard, if that `is_vital`."""
+        self._pause = _PATIENCE if is_vital else _PAUSE_AFTER_SILENCE
         self._address = "\0" + address
         self._silences = 0
         self._wait_again_at = 0.0
@@ -52,7 +54,7 @@ class Link:
         """A watcher that is stopped or stuck must not slow the job."""
         self._silences += 1
         if self._silences >= _MOST_SILENCES:
-            self._wait_again_at = time.monotonic() + _PAUSE_AFTER_SILENCE
+            self._wait_again_at = time.monotonic() + self._pause
 
 
 def encode(value: object) -> str:

@@ -50,6 +50,7 @@ class Tracker:
         self.is_on = True
         self.role = "other"
         self.before_exit: Callable[[], None] = lambda: None
+        self.on_boundary: Callable[[], None] = lambda: None  # where the job could be stopped
         self.on_step: list[Callable[[], None]] = []  # called before each backward, under the lock
         self.reset()
 
@@ -104,6 +105,13 @@ class Tracker:
         util = sys.modules.get("multiprocessing.util")
         if role == "trainer" and util and sys.modules["multiprocessing"].parent_process():
             util.Finalize(None, self.exit, exitpriority=-100)
+
+    def order(self, name: str) -> object:
+        """From the watcher's latest reply."""
+        return self._orders.get(name)
+
+    def has_seen(self, name: str) -> bool:
+        return name in self._counts
 
     def is_main_thread(self) -> bool:
         return _thread.get_ident() == self._main_thread
@@ -195,18 +203,22 @@ class Tracker:
 
     def stop_if_asked(self, *, before_epoch: bool = False) -> None:
         """Ends a trial run with SystemExit, so that clean-up runs. Call it without the lock."""
+        self.on_boundary()
         orders = self._orders
         done = before_epoch and self._counts.get("epoch", 0) >= orders.get("last_epoch", 1e18)
-        if not (done or orders.get("stop")) or self.is_in("save"):
-            return
+        if (done or orders.get("stop")) and not self.is_in("save"):
+            self.leave(0)
+
+    def leave(self, code: int, **details: object) -> None:
+        """Raises SystemExit once the watcher allows it. Returns if the watcher is gone."""
         self._stopping = True
         while self.is_on:
-            with self:
-                self._publish("tick")
+            self.tell(**details)
+            details = {}
             # In another thread it would end only that, and the script would go on as if training
             # were done. That thread waits here for the watcher's SIGTERM.
             if self.is_on and self.is_main_thread() and not self._orders.get("wait"):
-                raise SystemExit(0)
+                raise SystemExit(code)
             time.sleep(0.05)
 
     def _publish(

@@ -1,0 +1,152 @@
+"""--rescue, for a job that polls and for one that is unchanged."""
+
+import os
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+from harness import MiB, job, lowtide, python, state_of
+from jobs.leaking import Training
+
+RESCUE = ["--limit", "700M", "--rescue"]
+
+
+def rescued(watch, *command, **options):
+    run = watch(*command, flags=RESCUE, expect=75, **options)
+    assert run.report["outcome"] == "rescued"
+    assert {state_of(process["pid"]) for process in run.report["processes"]} == {None}
+    return run
+
+
+def assert_holds_the_state_of_that_step(run):
+    """By the very lines that the report gives."""
+    loaded = Training(seed=1)
+    lines = re.findall(r"^    (\w+\.load_state_dict.*)", run.stderr, re.MULTILINE)
+    exec("\n".join(lines), {"torch": torch, **loaded.state})
+
+    expected = Training()
+    [steps] = {file["steps"] for file in run.report["rescue"]["files"]}
+    for _, batch in zip(range(steps), expected.epochs(), strict=False):
+        expected.step(batch)
+    assert loaded.scheduler.state_dict() == expected.scheduler.state_dict()
+    for states in (
+        lambda one: one.optimizer.state_dict()["state"],
+        lambda one: one.model.state_dict(),
+    ):
+        torch.testing.assert_close(states(loaded), states(expected), rtol=0, atol=0)
+
+
+def test_an_unchanged_job_is_saved_and_stopped(watch):
+    script = shlex.join(job("leaking", "unchanged")) + "; touch published"
+    run = rescued(watch, "sh", "-c", script)
+    assert sorted(os.listdir(run.folder / "rescue")) == ["model.pt", "optimizer.pt", "scheduler.pt"]
+    assert_holds_the_state_of_that_step(run)
+    assert run.stdout == "cleaned up\n"
+    assert run.report["peak_bytes"] < 700 * MiB
+    assert not Path("published").exists()
+    assert lowtide("verify", run.folder / "rescue").returncode == 0
+    for form in ("markdown", "html"):
+        assert "rescue/model.pt" in lowtide("report", run.folder, "--format", form).stdout
+
+
+def test_a_python_without_lowtide_is_told_so_and_still_rescued(watch):
+    Path("shadow").mkdir()
+    Path("shadow/lowtide.py").touch()
+    run = rescued(watch, *job("leaking", "unchanged"), env={**os.environ, "PYTHONPATH": "shadow"})
+    assert run.stderr.index("cannot import lowtide") < run.stderr.index("asking the job")
+    assert_holds_the_state_of_that_step(run)
+
+
+def test_only_what_is_trained_is_saved_and_without_its_wrappers(watch):
+    run = rescued(watch, *job("leaking", "adversaries"))
+    files = {Path(file["path"]).name: file for file in run.report["rescue"]["files"]}
+    assert {name: file["class"] for name, file in files.items()} == {
+        "model.pt": "Sequential",
+        "model-2.pt": "Linear",
+        "parameters.pt": "list",
+        "optimizer.pt": "Adam",
+        "optimizer-2.pt": "SGD",
+    }
+    assert next(iter(torch.load(files["model.pt"]["path"]))) == "0.weight"
+    assert list(torch.load(files["model-2.pt"]["path"])) == ["weight", "bias"]
+
+
+def test_a_job_that_polls_saves_its_own_way(watch):
+    run = rescued(watch, *job("leaking", "resumable", 10**6, 4))
+    assert run.report["rescue"]["by_job"]
+    assert run.report["rescue"]["alarm"]["threat"] == "flag"
+    assert lowtide("verify", "checkpoints").returncode == 0
+    assert not (run.folder / "rescue").exists()
+
+
+def test_a_job_that_does_not_answer_is_ended(watch):
+    run = watch(*job("leaking", "deaf"), flags=RESCUE, expect=124)
+    assert run.report["outcome"] == "over-limit"
+    assert "did not answer in time" in run.stderr
+
+
+def test_a_job_with_no_steps_is_ended_at_the_limit(watch):
+    run = watch(*job("memory", "leak"), flags=["--limit", "100M", "--rescue"], expect=124)
+    assert (run.report["outcome"], run.report["rescue"]) == ("over-limit", None)
+
+
+def test_a_jump_past_the_limit_still_gets_its_rescue(watch):
+    run = watch(*job("leaking", "sudden"), flags=["--limit", "510M", "--rescue"], expect=75)
+    assert torch.load(run.folder / "rescue/model.pt")
+
+
+def test_a_job_that_levels_off_is_left_alone(watch):
+    run = watch(*job("leaking", "levelling", 450), flags=RESCUE)
+    assert (run.report["outcome"], run.report["rescue"]) == ("exited", None)
+
+
+def test_a_job_whose_state_cannot_be_saved_goes_on_to_the_limit(watch):
+    code = """
+        import os, time, torch
+        model = torch.nn.Linear(2, 2)
+        open(os.environ["LOWTIDE_RESCUE"], "w").close()
+        kept = []
+        while True:
+            model(torch.ones(2)).sum().backward()
+            kept.append(b"x" * (4 << 20))
+            time.sleep(0.02)
+    """
+    run = watch(*python(code), flags=RESCUE, expect=124)
+    assert "NotADirectoryError" in run.report["rescue"]["fault"]
+    assert run.report["peak_bytes"] > 700 * MiB
+    assert "Traceback" not in run.stderr
+
+
+def test_a_rescue_replaces_nothing(watch, tmp_path):
+    (tmp_path / "run0/rescue").mkdir(parents=True)
+    (tmp_path / "run0/rescue/model.pt").write_text("mine")
+    run = rescued(watch, *job("leaking", "unchanged", 8))
+    assert (run.folder / "rescue/model.pt").read_text() == "mine"
+    assert torch.load(run.folder / "rescue-2/model.pt")
+
+
+def test_without_rescue_polling_does_nothing(watch):
+    code = (
+        "import lowtide, sys; print(lowtide.should_stop(), 'torch' in sys.modules); lowtide.stop()"
+    )
+    alone = subprocess.run(python(code), capture_output=True, text=True)
+    assert (alone.returncode, alone.stdout) == (75, "False False\n")
+    assert watch(*python(code), expect=75).report["outcome"] == "exited"
+
+
+@pytest.mark.parametrize("flag", [["--rescue"], ["--restart", "2"], ["--fix"]])
+def test_acting_needs_the_probe(flag):
+    result = lowtide("run", *flag, "--no-probe", "--", "true")
+    assert (result.returncode, "--no-probe" in result.stderr) == (125, True)
+
+
+def test_a_poller_in_a_thread_is_followed_up(watch):
+    code = """
+        import lowtide, threading, time
+        threading.Thread(target=lowtide.stop).start()
+        time.sleep(600)
+    """
+    rescued(watch, *python(code))
