@@ -9,7 +9,9 @@ from harness import ROOT
 from tensors import small_model, train
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/checkpoints.md", "docs/validation.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/checkpoints.md", "docs/validation.md", "docs/rescue.md"]
+)
 def test_samples_run(page):
     model = small_model(0)
     optimizer = torch.optim.Adam(model.parameters())

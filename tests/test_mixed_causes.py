@@ -60,8 +60,11 @@ def test_the_line_that_copies_for_a_save_is_named(watch):
     ],
 )
 def test_with_no_probe_the_kernel_s_figures_decide(watch, program, cause):
-    run = watch(sys.executable, ROOT / "examples/causes" / f"{program}.py", flags=["--no-probe"])
-    assert [(f["cause"], f["holder"]) for f in problems(run.report)] == [(cause, None)]
+    # Slowly, since from outside it takes three seconds of training to judge.
+    path = ROOT / "examples/causes" / f"{program}.py"
+    run = watch(sys.executable, path, "--slow", flags=["--no-probe"])
+    found = [(finding["cause"], finding["holder"]) for finding in problems(run.report)]
+    assert found == [(cause, None)], run.stderr
 
 
 @pytest.mark.parametrize(

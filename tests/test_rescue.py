@@ -75,7 +75,7 @@ def test_only_what_is_trained_is_saved_and_without_its_wrappers(watch):
 
 
 def test_a_job_that_polls_saves_its_own_way(watch):
-    run = rescued(watch, *job("leaking", "resumable", 10**6, 4))
+    run = rescued(watch, *job("leaking", "resumable", 10**6, 2))
     assert run.report["rescue"]["by_job"]
     assert run.report["rescue"]["alarm"]["threat"] == "flag"
     assert lowtide("verify", "checkpoints").returncode == 0

@@ -13,7 +13,7 @@ constexpr std::size_t most_remedies = 32;
 
 const char* limit_behind(Threat threat) {
   if (threat == Threat::flag) return "--limit";
-  return threat == Threat::cgroup ? "the cgroup's limit" : "the machine's memory";
+  return threat == Threat::cgroup ? "the cgroup's limit" : "the machine's size";
 }
 
 }  // namespace
@@ -23,8 +23,8 @@ std::string explain(const Alarm& alarm) {
     return fmt::format("It spent {:.0f}% of its time waiting for memory.", *alarm.stalled);
   }
   auto text =
-      fmt::format("Of {}, {} was left, and {} is kept for the save and for spikes.",
-                  limit_behind(alarm.threat), format_size(alarm.room), format_size(alarm.reserve));
+      fmt::format("{} was left below {}, and a save or a spike may need {}.",
+                  format_size(alarm.room), limit_behind(alarm.threat), format_size(alarm.reserve));
   if (alarm.rate < MiB) return text;
   return text + fmt::format(" Memory grew {} per second, and stopping may take {}.",
                             format_size(alarm.rate), format_duration(alarm.lead));

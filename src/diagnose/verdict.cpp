@@ -42,18 +42,21 @@ void rank(std::vector<Finding>& findings) {
   });
 }
 
-/// Keeps one finding for each cause and holder: the latest, unless that was too brief to matter.
+/// Keeps one finding for each cause and holder: the latest, unless that attempt was too brief to
+/// show as much.
 void adopt(std::vector<Finding>& findings, Finding earlier, std::int64_t attempt) {
   earlier.attempt = attempt;
   earlier.time_to_limit.reset();
-  earlier.from = earlier.to = 0;  // no part of the last attempt's timeline
   earlier.evidence.push_back(fmt::format("That was in attempt {}.", attempt));
   const auto same = std::ranges::find_if(findings, [&](const Finding& later) {
     return later.cause == earlier.cause && later.holder == earlier.holder;
   });
+  const auto weakness = [](const Finding& one) {
+    return std::pair(one.severity, !one.bytes_per_second);
+  };
   if (same == findings.end()) {
     findings.push_back(std::move(earlier));
-  } else if (earlier.severity < same->severity) {
+  } else if (weakness(earlier) < weakness(*same)) {
     *same = std::move(earlier);
   }
 }

@@ -9,14 +9,19 @@ constexpr Seconds horizon = 7 * 24 * 3600;
 constexpr Seconds longest_imports = 60;
 constexpr const char* no_cause = "unexplained-growth";
 
+/// torch's version is not known until it has been imported, but its libraries give it away.
+bool is_importing(const Account& account) {
+  const bool is_large = account.versions.contains("torch") || account.file_peak >= 128 * MiB;
+  return is_large && !account.last_step && account.count_of("epoch") == 0 &&
+         account.duration() < longest_imports;
+}
+
 bool threatens(const Finding& finding, const Account& account) {
   if (finding.severity != Severity::problem) return false;
   if (!finding.time_to_limit) return account.is_short_of_memory();
-  const bool is_importing = account.versions.contains("torch") && !account.last_step &&
-                            account.count_of("epoch") == 0 && account.duration() < longest_imports;
   // Growth may be a warm-up, so a forecast reaches only so far beyond what has been seen.
   const Seconds reach = (finding.holder ? 50 : 20) * (finding.to - finding.from);
-  return !is_importing && *finding.time_to_limit <= std::min(reach, horizon);
+  return !is_importing(account) && *finding.time_to_limit <= std::min(reach, horizon);
 }
 
 }  // namespace

@@ -65,11 +65,11 @@ void Inquirer::record(pid_t pid, Holdings holdings) {
 
 void Inquirer::warn() {
   const Seconds now = journal_.now();
-  if (now < next_look_) return;
+  if (now < next_look_ || journal_.account().actions.alarm) return;
   const auto stopwatch = Stopwatch::cpu();
   planner_.forget_all_but([&](pid_t pid) { return sampler_.tree().members().contains(pid); });
   const Account& account = journal_.account();
-  for (const Finding& finding : warner_.look(account, diagnose(account))) {
+  for (const Finding& finding : warner_.look(account, diagnose_last_attempt(account))) {
     journal_.say(
         fmt::format("warning ({}): {} {}", finding.cause, finding.summary, finding.remedy));
   }

@@ -54,7 +54,7 @@ def resumable(steps, mib, resume="resume", seed="0"):
     print(lowtide.sha256(training.model))
 
 
-def unchanged(mib="4"):
+def unchanged(mib="2"):
     training = Training()
     try:
         for batch in training.epochs():
@@ -80,7 +80,7 @@ def adversaries():
         (critic(maker(teacher(torch.ones(4)))) * scale).sum().backward()
         for optimizer in optimizers:
             optimizer.step()
-        leak(4)
+        leak(2)
         time.sleep(0.02)
 
 
@@ -88,7 +88,7 @@ def deaf():
     training = Training()
     while True:
         training.step()
-        leak(4)
+        leak(2)
         lowtide.should_stop()
 
 

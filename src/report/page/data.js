@@ -58,15 +58,16 @@ function forecastOf({ from, to, onGpu, rate, timeLeft }) {
   return { from: start.time, end, levelAt: (time) => start[name] + slope * (time - start.time) };
 }
 
-// A finding that names no part of the run is about all of it.
-const findings = run.findings.map((finding, at) => {
+// A finding that names no part of the run is about all of it. The timeline is the last attempt's.
+const findings = run.findings.flatMap((finding, at) => {
+  if (finding.earlier) return [];
   const placed = { ...finding, number: at + 1, to: finding.to || run.duration };
   return { ...placed, forecast: points.length > 0 ? forecastOf(placed) : null };
 });
 
 // Findings that overlap in time are marked on different tiers.
-for (const finding of findings) {
-  const earlier = findings.slice(0, finding.number - 1).filter(({ from, to }) => to > from);
+for (const [at, finding] of findings.entries()) {
+  const earlier = findings.slice(0, at).filter(({ from, to }) => to > from);
   const overlaps = ({ from, to, onGpu }) =>
     onGpu === finding.onGpu && from < finding.to && to > finding.from;
   finding.tier = finding.to > finding.from ? Math.min(earlier.filter(overlaps).length, 3) : 0;
