@@ -64,7 +64,7 @@ def test_only_what_is_trained_is_saved_and_without_its_wrappers(watch):
     run = rescued(watch, *job("leaking", "adversaries"))
     files = {Path(file["path"]).name: file for file in run.report["rescue"]["files"]}
     assert {name: file["class"] for name, file in files.items()} == {
-        "model.pt": "Sequential",
+        "model.pt": "Maker",
         "model-2.pt": "Linear",
         "parameters.pt": "list",
         "optimizer.pt": "Adam",

@@ -9,7 +9,9 @@ namespace {
 constexpr Seconds time_to_hear = 1;  // the longest pause between two of the probe's messages
 constexpr Seconds time_to_begin_a_save = 0.5;
 constexpr double slow_disk = 150.0 * MiB;  // a second
-constexpr double grave_stall = 20;         // percent
+// Percent of the time. With much room left, a little is only a data set passing through the cache.
+constexpr double grave_stall = 20;
+constexpr double grave_stall_with_room = 50;
 constexpr Seconds lasting_stall = 5;
 
 /// For the writer's buffers and code.
@@ -21,8 +23,9 @@ Bytes room_to_save(const Room& room) {
 
 void RescuePlanner::observe(const Reading& reading) {
   const Seconds now = reading.now;
-  stalled_since_ =
-      reading.stalled >= grave_stall ? std::optional(stalled_since_.value_or(now)) : std::nullopt;
+  const bool has_room = reading.room.bytes > reading.room.limit / 4;
+  const bool stalls = reading.stalled >= (has_room ? grave_stall_with_room : grave_stall);
+  stalled_since_ = stalls ? std::optional(stalled_since_.value_or(now)) : std::nullopt;
   if (saving_since_) longest_save_ = std::max(longest_save_.value_or(0), now - *saving_since_);
   saving_since_ = reading.saving ? std::optional(saving_since_.value_or(now)) : std::nullopt;
   if (reading.work > 0) trend_.add(now, reading.room.bytes, reading.work);

@@ -32,6 +32,8 @@ class RescuePlanner {
   /// Nothing while the job can go on.
   [[nodiscard]] std::optional<Alarm> assess(const Reading& reading) const;
 
+  [[nodiscard]] bool is_stalled() const { return stalled_since_.has_value(); }
+
   /// Whether there is no time left to wait for a better moment.
   [[nodiscard]] static bool is_last_chance(const Room& room);
 

@@ -9,11 +9,9 @@ constexpr Seconds horizon = 7 * 24 * 3600;
 constexpr Seconds longest_imports = 60;
 constexpr const char* no_cause = "unexplained-growth";
 
-/// torch's version is not known until it has been imported, but its libraries give it away.
 bool is_importing(const Account& account) {
-  const bool is_large = account.versions.contains("torch") || account.file_peak >= 128 * MiB;
-  return is_large && !account.last_step && account.count_of("epoch") == 0 &&
-         account.duration() < longest_imports;
+  return account.versions.contains("torch") && !account.last_step &&
+         account.count_of("epoch") == 0 && account.duration() < longest_imports;
 }
 
 bool threatens(const Finding& finding, const Account& account) {

@@ -66,6 +66,10 @@ Passage on_rescue(const Attempt& attempt) {
   return passage;
 }
 
+std::string for_steps(std::int64_t steps) {
+  return steps == 0 ? "" : " for " + wording::counted(steps, "step");
+}
+
 Passage on_attempts(const std::vector<Attempt>& attempts) {
   Passage passage{.title = "Attempts"};
   Seconds duration = 0;
@@ -74,17 +78,17 @@ Passage on_attempts(const std::vector<Attempt>& attempts) {
     duration += attempt.duration;
     steps += attempt.steps.value_or(0);
   }
-  passage.paragraphs.push_back(fmt::format(
-      "{} took {} for {}. The findings cover them all; the other figures are of the last.",
-      wording::counted(std::ssize(attempts), "attempt"), format_duration(duration),
-      wording::counted(steps, "step")));
+  passage.paragraphs.push_back(
+      fmt::format("{} took {}{}. The findings cover them all; the other figures are of the last.",
+                  wording::counted(std::ssize(attempts), "attempt"), format_duration(duration),
+                  for_steps(steps)));
   const auto first = attempts.size() - std::min(attempts.size(), most_attempts_listed);
   for (auto at = first; at < attempts.size(); ++at) {
     const Attempt& attempt = attempts[at];
-    passage.code.push_back(fmt::format(
-        "{}. {} after {}: {}, peak {}", at + 1, wording::outcome(attempt.ending),
-        format_duration(attempt.duration), wording::counted(attempt.steps.value_or(0), "step"),
-        attempt.peak ? format_size(*attempt.peak) : "unknown"));
+    passage.code.push_back(
+        fmt::format("{}. {} after {}{}, peak {}", at + 1, wording::outcome(attempt.ending),
+                    format_duration(attempt.duration), for_steps(attempt.steps.value_or(0)),
+                    attempt.peak ? format_size(*attempt.peak) : "unknown"));
   }
   return passage;
 }

@@ -56,8 +56,7 @@ RescueState Rescuer::look(const std::optional<Room>& real) {
 
   // A job that has not been told is left to come to its next step, for as long as memory lasts.
   // Stalls have no such end.
-  const bool stalls = alarm_ && alarm_->threat == Threat::stalls;
-  const auto since = stalls ? alarm_->time : told_at_;
+  const auto since = alarm_ && planner_.is_stalled() ? alarm_->time : told_at_;
   const Seconds allowed = time_to_answer + (3 * alarm_.value_or(Alarm{}).lead);
   return {.can_answer = reading.work > 0 && !has_failed_,
           .is_overdue = since && reading.now > *since + allowed,

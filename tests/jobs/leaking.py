@@ -68,7 +68,11 @@ def adversaries():
     """Two wrapped models, a frozen teacher, a copy, a weight of no module, and no loader."""
     import copy
 
-    maker = torch.compile(nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 2)), backend="eager")
+    class Maker(nn.Sequential):
+        def forward(self, noise):
+            return nn.ReLU()(super().forward(noise))  # a module that is made in a compiled graph
+
+    maker = torch.compile(Maker(nn.Linear(4, 4), nn.Linear(4, 2)), backend="eager", fullgraph=True)
     critic = nn.DataParallel(copy.deepcopy(nn.Linear(2, 1)))
     teacher, average = nn.Linear(4, 4), copy.deepcopy(critic)
     scale = torch.ones(3, requires_grad=True)

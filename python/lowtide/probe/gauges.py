@@ -17,7 +17,6 @@ _SHARE_OF_TIME = 0.002
 _TIME_AT_ONCE = 0.05
 _UNUSED_HEAP = 256 * 1024  # smaller than this, and another allocator has replaced glibc's
 _LIBRARIES = (
-    "torch",
     "torchvision",
     "numpy",
     "cv2",
@@ -105,8 +104,9 @@ def read_rank() -> int | None:
 def read_versions() -> dict[str, str]:
     """Of what the job has imported. It looks in `__dict__`, so a lazy module loads nothing."""
     versions = {"python": sys.version.split()[0]}
+    of_torch = [("torch", "torch.version", "__version__"), ("cuda", "torch.version", "cuda")]
     places = [(name, name, "__version__") for name in _LIBRARIES]
-    for name, module, key in [*places, ("cuda", "torch.version", "cuda")]:
+    for name, module, key in [*of_torch, *places]:
         version = getattr(sys.modules.get(module), "__dict__", {}).get(key)
         if isinstance(version, str):
             versions[name] = version[:64]

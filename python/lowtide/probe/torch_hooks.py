@@ -54,6 +54,8 @@ class TorchHooks:
             return run
 
         hooks: dict[str, Callable[[Any], None]] = {
+            # So that the watcher takes what follows for imports, not for a leak.
+            "torch.version": lambda _: self._tracker.tell(),
             "torch.autograd": self._hook_backward,
             "torch.nn.modules.module": self._hook_modules,
             "torch._dynamo.eval_frame": self._tracker.module_calls.hook_compiler,

@@ -48,7 +48,7 @@ class Rescuer:
 
     def _meet_torch(self, torch: Any) -> None:
         with self._tracker:
-            self._trainees.follow(torch)
+            self._trainees.follow(torch, self._tracker)
             if not package.is_importable():
                 self._tracker.tell(
                     notice="the job's Python cannot import lowtide, so a rescue will use "

@@ -1,10 +1,16 @@
-"""Knows what a job trains. Finding that among all Python's objects when memory has run out would
-be slow, and would copy the pages that they share with forked workers."""
+"""Knows what a job trains.
+
+Modules are found among all Python's objects, since a hook on their making would break the graph of
+a compiled `forward` that makes one. That search touches pages which forked workers share, so it is
+done as an optimizer is built, and again only for weights that are new.
+"""
 
 from __future__ import annotations
 
 import sys
+import time
 
+from ..allowance import Allowance
 from ..wrapping import wrap
 
 TYPE_CHECKING = False
@@ -12,8 +18,11 @@ if TYPE_CHECKING:
     from collections.abc import MutableMapping
     from typing import Any
 
+    from ..tracker import Tracker
     from ..wrapping import Function
 
+_SHARE_FOR_SEARCHING = 0.005  # of the time; a job may build an optimizer for each batch
+_SEARCHING_AT_ONCE = 5.0
 _TENSORS_IN_A_DIGEST = 16
 _VALUES_OF_EACH = 64
 # The base, and those that do not call its __init__.
@@ -26,22 +35,40 @@ class Trainees:
         self._modules: MutableMapping[int, Any] = {}  # by id, and weakly
         self._optimizers: MutableMapping[int, Any] = {}
         self._schedulers: MutableMapping[int, Any] = {}
+        self._sought: set[int] = set()  # weights whose modules have been searched for
+        self._allowance = Allowance(_SHARE_FOR_SEARCHING, _SEARCHING_AT_ONCE)
 
-    def follow(self, torch: Any) -> None:
-        self._modules = _instances_of(torch.nn.Module)
-        self._optimizers = _instances_of(torch.optim.Optimizer)
-        self._schedulers = _instances_of(*map(vars(torch.optim.lr_scheduler).get, _SCHEDULERS))
+    def follow(self, torch: Any, tracker: Tracker) -> None:
+        from weakref import WeakValueDictionary
+
+        self._modules = WeakValueDictionary()
+        self._optimizers = WeakValueDictionary()
+        self._schedulers = WeakValueDictionary()
+
+        def make_optimizer(original: Function, made: Any, /, *args: Any, **kwargs: Any) -> None:
+            original(made, *args, **kwargs)
+            with tracker:
+                self._optimizers[id(made)] = made
+                self._seek_owners(_weights_of(made))
+
+        def make_scheduler(original: Function, made: Any, /, *args: Any, **kwargs: Any) -> None:
+            original(made, *args, **kwargs)
+            self._schedulers[id(made)] = made
 
         def load_state_dict(original: Function, /, *args: Any, **kwargs: Any) -> Any:
             self.were_loaded = True
             return original(*args, **kwargs)
 
+        wrap(torch.optim.Optimizer, "__init__", make_optimizer)
+        wrap(torch.optim.Optimizer, "__setstate__", make_optimizer)  # copies and pickles
+        for scheduler in filter(None, map(vars(torch.optim.lr_scheduler).get, _SCHEDULERS)):
+            wrap(scheduler, "__init__", make_scheduler)
         for owner in (torch.nn.Module, torch.optim.Optimizer):
             wrap(owner, "load_state_dict", load_state_dict)
 
     def parts(self) -> list[tuple[str, Any]]:
         """What a rescue saves, each with its role, the most precious first."""
-        optimizers = self._built(self._optimizers, "param_groups")
+        self._allowance = Allowance(_SHARE_FOR_SEARCHING, _SEARCHING_AT_ONCE)  # whatever it costs
         weights = self._weights()
         models = self._models(weights)
         owned = {id(weight) for model in models for weight in model.parameters()}
@@ -49,15 +76,15 @@ class Trainees:
         return [
             *(("model", model) for model in models),
             *([("parameters", loose)] if loose else []),
-            *(("optimizer", optimizer) for optimizer in optimizers),
-            *(("scheduler", one) for one in self._built(self._schedulers, "optimizer")),
+            *(("optimizer", optimizer) for optimizer in self._optimizers.values()),
+            *(("scheduler", scheduler) for scheduler in self._schedulers.values()),
         ]
 
     def size(self) -> int:
         tensors = self._weights()
         for model in self._models(tensors):
             tensors.update((id(one), one) for one in (*model.parameters(), *model.buffers()))
-        for optimizer in self._built(self._optimizers, "state"):
+        for optimizer in self._optimizers.values():
             for state in optimizer.state.values():
                 values = state.values() if isinstance(state, dict) else ()
                 tensors.update((id(value), value) for value in values)
@@ -79,46 +106,58 @@ class Trainees:
 
     def _weights(self) -> dict[int, Any]:
         """Those that an optimizer updates or, in a job with none, all that can have a gradient."""
-        optimizers = self._built(self._optimizers, "param_groups")
-        groups = [group["params"] for one in optimizers for group in one.param_groups]
-        if not groups:
-            groups = [one._parameters.values() for one in self._built(self._modules, "_parameters")]
-        weights = (weight for group in groups for weight in group if weight is not None)
-        return {id(weight): weight for weight in weights if optimizers or weight.requires_grad}
+        weights = [weight for one in self._optimizers.values() for weight in _weights_of(one)]
+        if weights:
+            self._seek_owners(weights)
+        elif "torch.nn" in sys.modules:
+            if not self._modules:
+                self._search()
+            weights = [weight for weight in self._owned() if weight.requires_grad]
+        return {id(weight): weight for weight in weights}
+
+    def _owned(self) -> list[Any]:
+        slots = (module._parameters.values() for module in self._modules.values())
+        return [weight for weights in slots for weight in weights if weight is not None]
+
+    def _seek_owners(self, weights: list[Any]) -> None:
+        if self._allowance.is_open() and not self._sought.issuperset(map(id, weights)):
+            started = time.monotonic()
+            self._search()
+            self._sought = set(map(id, (*weights, *self._owned())))
+            self._allowance.spend(time.monotonic() - started)
+
+    def _search(self) -> None:
+        import gc
+
+        base = sys.modules["torch.nn"].Module
+        for found in gc.get_objects():
+            # isinstance would ask a proxy for its class.
+            if issubclass(type(found), base) and "_modules" in vars(found):
+                self._modules[id(found)] = found
 
     def _models(self, weights: dict[int, Any]) -> list[Any]:
         """The parentless modules that own any of `weights`, less those that only repeat another."""
-        modules = self._built(self._modules, "_modules")
+        modules = list(self._modules.values())
         children = {id(child) for module in modules for child in module._modules.values()}
         roots = [_unwrapped(module) for module in modules if id(module) not in children]
-        owners = [(root, weights.keys() & map(id, root.parameters())) for root in roots]
-        chosen: set[int] = set()
+        places = {key: place for place, key in enumerate(weights)}  # to keep the optimizers' order
+        owners = [
+            (root, {places[key] for key in map(id, root.parameters()) if key in places})
+            for root in roots
+        ]
+        chosen = []
         covered: set[int] = set()
         for root, owned in sorted(owners, key=lambda owner: -len(owner[1])):
             if not owned <= covered:
-                chosen.add(id(root))
+                chosen.append((root, owned))
                 covered |= owned
-        return list({id(root): root for root in roots if id(root) in chosen}.values())
-
-    @staticmethod
-    def _built(instances: MutableMapping[int, Any], field: str) -> list[Any]:
-        """Leaves out wrappers that borrow their fields, as accelerate's optimizer does."""
-        return [one for one in list(instances.values()) if field in vars(one)]
+        return [root for root, _ in sorted(chosen, key=lambda owner: min(owner[1]))]
 
 
-def _instances_of(*classes: object) -> MutableMapping[int, Any]:
-    import weakref
-
-    instances: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-
-    def enrol(original: Function, instance: Any, /, *args: Any, **kwargs: Any) -> Any:
-        instances[id(instance)] = instance
-        return original(instance, *args, **kwargs)
-
-    for owner in filter(None, classes):
-        wrap(owner, "__init__", enrol)
-        wrap(owner, "__setstate__", enrol)  # copies and pickles
-    return instances
+def _weights_of(optimizer: Any) -> list[Any]:
+    return [
+        weight for group in vars(optimizer).get("param_groups", ()) for weight in group["params"]
+    ]
 
 
 def _unwrapped(module: Any) -> Any:
