@@ -5,6 +5,7 @@
 #include "report/actions.h"
 #include "report/environment.h"
 #include "report/markdown_escape.h"
+#include "report/markdown_layout.h"
 #include "report/prose.h"
 #include "report/table.h"
 #include "report/wording.h"
@@ -12,53 +13,12 @@
 namespace lowtide::markdown {
 namespace {
 
-// GitHub takes 65,536 characters, and the reporter needs some. So each part has its share.
-constexpr std::size_t room_for_findings = 18'000;
-constexpr std::size_t room_for_table = 7'500;
-constexpr std::size_t room_for_list = 2'500;
-constexpr std::size_t longest_command = 2'000;
-constexpr std::size_t longest_sentence = 1'000;
-constexpr std::size_t longest_name = 300;
-
-/// As many whole `pieces` as fit in `room`, and a line that owns up to the rest.
-std::string fitted(const std::vector<std::string>& pieces, std::size_t room) {
-  std::string markup;
-  std::size_t left_out = 0;
-  for (const auto& piece : pieces) {
-    if (markup.size() + piece.size() <= room) {
-      markup += piece;
-    } else {
-      ++left_out;
-    }
-  }
-  if (left_out == 0) return markup;
-  return markup + fmt::format("\n{} more in `lowtide report --format json`.\n", left_out);
-}
-
-std::string name(std::string_view text) {
-  return code(excerpt(text, longest_name));
-}
-
 std::string summary(const Account& account) {
   return fmt::format("{}\n- **Ending:** {}\n- **Memory:** {}\n- **OOM kills:** {}\n",
                      code_block({excerpt(wording::command(account.header), longest_command)}),
                      words(wording::how_it_ended(account)),
                      words(excerpt(wording::the_peak(account), longest_sentence)),
                      prose(wording::oom_kills(account)));
-}
-
-std::string passage_sections(const std::vector<Passage>& passages) {
-  std::string markup;
-  for (const auto& [title, paragraphs, lines] : passages) {
-    std::vector<std::string> pieces;
-    pieces.reserve(paragraphs.size() + 1);
-    for (const auto& one : paragraphs) {
-      pieces.push_back(fmt::format("\n{}\n", prose(excerpt(one, longest_sentence))));
-    }
-    if (!lines.empty()) pieces.push_back('\n' + code_block(lines));
-    markup += fmt::format("\n### {}\n{}", title, fitted(pieces, room_for_list));
-  }
-  return markup;
 }
 
 std::string finding_section(const Finding& finding) {
@@ -86,24 +46,6 @@ std::string verdict_section(const Account& account, const Verdict& verdict) {
   findings.reserve(verdict.findings.size());
   for (const auto& finding : verdict.findings) findings.push_back(finding_section(finding));
   return markup + fitted(findings, room_for_findings);
-}
-
-std::string table_section(const Table& table) {
-  if (table.height() == 0) return {};
-  std::string titles = "|";
-  std::string rule = "|";
-  std::vector<std::string> rows(table.height(), "|");
-  for (const auto& [title, kind, cells] : table.columns) {
-    const bool is_name = kind == Table::Kind::name;
-    titles += fmt::format(" {} |", title);
-    rule += is_name ? " --- |" : " ---: |";
-    for (std::size_t at = 0; at < rows.size(); ++at) {
-      rows[at] += fmt::format(" {} |", is_name ? cell(name(cells[at])) : cells[at]);
-    }
-  }
-  for (auto& row : rows) row += '\n';
-  return fmt::format("\n### {}\n\n{}.\n\n{}\n{}\n{}", table.title, words(table.caption), titles,
-                     rule, fitted(rows, room_for_table));
 }
 
 std::string environment_section(const Account& account) {

@@ -9,62 +9,16 @@
 #include "report/actions.h"
 #include "report/prose.h"
 #include "report/table.h"
+#include "report/text_layout.h"
 #include "report/wording.h"
 
 namespace lowtide {
 namespace {
 
-constexpr std::size_t line_width = 80;
 constexpr std::ptrdiff_t screen_height = 24;
-
-std::string wrapped(std::string_view text, std::string_view indent = "") {
-  const auto safe = printable(text);
-  std::string lines(indent);
-  std::size_t column = indent.size();
-  for (const auto word : split(safe)) {
-    if (column > indent.size()) {
-      const bool fits = column + 1 + word.size() <= line_width;
-      lines += fits ? " " : fmt::format("\n{}", indent);
-      column = fits ? column + 1 : indent.size();
-    }
-    lines += word;
-    column += word.size();
-  }
-  return lines + '\n';
-}
 
 std::string command_line(const Header& header) {
   return excerpt(fmt::format("$ {}", fmt::join(header.command, " ")), line_width) + '\n';
-}
-
-/// A caption, then right-aligned columns, then an empty line.
-std::string aligned(const Table& table) {
-  if (table.height() == 0) return {};
-  std::vector<std::string> lines(table.height() + 1);
-  for (const auto& [title, kind, cells] : table.columns) {
-    const auto width =
-        std::max(title.size(), std::ranges::max(cells, {}, &std::string::size).size());
-    for (std::size_t at = 0; at < lines.size(); ++at) {
-      lines[at] += fmt::format("{}{:>{}}", lines[at].empty() ? "" : "  ",
-                               at == 0 ? title : cells[at - 1], width);
-    }
-  }
-  return fmt::format("{}:\n{}\n\n", table.caption, fmt::join(lines, "\n"));
-}
-
-std::string paragraph(std::string_view text, std::string_view indent = "") {
-  return trim(text).empty() ? "" : wrapped(text, indent);
-}
-
-std::string laid_out(const std::vector<Passage>& passages) {
-  std::string text;
-  for (const auto& [title, paragraphs, code] : passages) {
-    text += title + ":\n";
-    for (const auto& one : paragraphs) text += paragraph(one, "  ");
-    for (const auto& line : code) text += "    " + printable(line) + '\n';
-    text += '\n';
-  }
-  return text;
 }
 
 std::string the_verdict(const Account& account, const Verdict& verdict) {

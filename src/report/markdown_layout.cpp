@@ -1,0 +1,60 @@
+#include "report/markdown_layout.h"
+
+#include <fmt/format.h>
+
+#include "report/markdown_escape.h"
+#include "report/prose.h"
+
+namespace lowtide::markdown {
+
+std::string fitted(const std::vector<std::string>& pieces, std::size_t room) {
+  std::string markup;
+  std::size_t left_out = 0;
+  for (const auto& piece : pieces) {
+    if (markup.size() + piece.size() <= room) {
+      markup += piece;
+    } else {
+      ++left_out;
+    }
+  }
+  if (left_out == 0) return markup;
+  return markup + fmt::format("\n{} more in `lowtide report --format json`.\n", left_out);
+}
+
+std::string name(std::string_view text) {
+  return code(excerpt(text, longest_name));
+}
+
+std::string passage_sections(const std::vector<Passage>& passages) {
+  std::string markup;
+  for (const auto& [title, paragraphs, lines] : passages) {
+    std::vector<std::string> pieces;
+    pieces.reserve(paragraphs.size() + 1);
+    for (const auto& one : paragraphs) {
+      pieces.push_back(fmt::format("\n{}\n", prose(excerpt(one, longest_sentence))));
+    }
+    if (!lines.empty()) pieces.push_back('\n' + code_block(lines));
+    markup += fmt::format("\n### {}\n{}", title, fitted(pieces, room_for_list));
+  }
+  return markup;
+}
+
+std::string table_section(const Table& table) {
+  if (table.height() == 0) return {};
+  std::string titles = "|";
+  std::string rule = "|";
+  std::vector<std::string> rows(table.height(), "|");
+  for (const auto& [title, kind, cells] : table.columns) {
+    const bool is_name = kind == Table::Kind::name;
+    titles += fmt::format(" {} |", title);
+    rule += is_name ? " --- |" : " ---: |";
+    for (std::size_t at = 0; at < rows.size(); ++at) {
+      rows[at] += fmt::format(" {} |", is_name ? cell(name(cells[at])) : cells[at]);
+    }
+  }
+  for (auto& row : rows) row += '\n';
+  return fmt::format("\n### {}\n\n{}.\n\n{}\n{}\n{}", table.title, words(table.caption), titles,
+                     rule, fitted(rows, room_for_table));
+}
+
+}  // namespace lowtide::markdown
