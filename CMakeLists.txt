@@ -40,6 +40,7 @@ add_layer(recording base)
 add_layer(diagnose recording)
 add_layer(guard diagnose)
 add_layer(watch host guard)
+add_layer(isolate watch)
 add_layer(report diagnose)
 add_layer(tensor base)
 add_layer(stream tensor)
@@ -70,7 +71,8 @@ embed(page report src/report/page *)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(lowtide ${cli_sources})
-target_link_libraries(lowtide PRIVATE lowtide_watch lowtide_report lowtide_store CLI11::CLI11)
+target_link_libraries(lowtide PRIVATE lowtide_isolate lowtide_report lowtide_store CLI11::CLI11
+                                      nlohmann_json::nlohmann_json)
 target_link_options(lowtide PRIVATE LINKER:--gc-sections)
 
 # A job's LD_LIBRARY_PATH often holds an older libstdc++, and the watcher inherits it.

@@ -8,6 +8,9 @@ from pathlib import Path
 import pytest
 from harness import lowtide, report_of
 
+VARY = ["--vary", "a", "0", "1"]
+ECHO = ["--", "echo", "{a}"]
+
 
 def assert_refused(arguments, code, cause):
     result = lowtide(*arguments)
@@ -42,6 +45,26 @@ def assert_refused(arguments, code, cause):
         (["report", "nowhere"], 2, "cannot read nowhere"),
         (["report", "tmp"], 2, "tmp holds no recording.jsonl"),
         (["report", "--format", "xml"], 2, "xml"),
+        (["compare", "tmp"], 2, "AFTER"),
+        (["compare", "nowhere", "tmp"], 2, "cannot read nowhere"),
+        (["isolate", "--", "true"], 2, "nothing to vary"),
+        (["isolate", *VARY], 2, "no command"),
+        (["isolate", *VARY, "echo", "{a}"], 2, "-- COMMAND"),
+        (["isolate", "--vary", "a", "0"], 2, "NAME MINIMAL ORIGINAL"),
+        (["isolate", "--vary", "a", "0", *ECHO], 2, "--vary needs three words"),
+        (["isolate", "--vary-env=A", "0", "1", *ECHO], 2, "--vary-env needs three words"),
+        (["isolate", "--vary", "a", "0", "--epochs", "6", *ECHO], 2, "NAME MINIMAL ORIGINAL"),
+        (["isolate", "--vary", "b", "0", "1", *ECHO], 2, "{b} appears in no argument"),
+        (["isolate", "--vary", "a", "1", "1", *ECHO], 2, "the same"),
+        (["isolate", "--vary", "{a}", "0", "1", *ECHO], 2, "no name"),
+        (["isolate", "--vary-env", "A=B", "0", "1", *ECHO], 2, "no name"),
+        (["isolate", "--vary", "run_dir", "0", "1", *ECHO], 2, "run_dir: that name is taken"),
+        (["isolate", *VARY, "--vary-env", "a", "2", "3", *ECHO], 2, "given twice"),
+        (["isolate", *VARY * 17, *ECHO], 2, "at most 16"),
+        (["isolate", *VARY, "--epochs", "2", "--for", "5", *ECHO], 2, "excludes"),
+        (["isolate", *VARY, "--format", "html", *ECHO], 2, "html"),
+        (["isolate", *VARY, "-o", "", *ECHO], 2, "-o"),
+        (["isolate", *VARY, "-o", "/etc/passwd", *ECHO], 2, "Not a directory"),
     ],
 )
 def test_bad_usage(arguments, code, cause):
@@ -91,5 +114,5 @@ def test_runs_within_one_second_get_folders_of_their_own_and_the_latest_is_the_d
 
 def test_version_and_help():
     assert lowtide("--version").stdout == f"lowtide {importlib.metadata.version('lowtide')}\n"
-    for command in ("run", "attach", "report"):
+    for command in ("run", "attach", "report", "compare", "isolate", "verify"):
         assert f"Example: lowtide {command}" in lowtide(command, "--help").stdout

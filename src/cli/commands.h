@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/file.h"
+#include "isolate/experiment.h"
 #include "watch/run.h"
 
 /// Each command returns its exit code, or throws Error.
@@ -29,9 +30,24 @@ struct ReportOptions {
   bool check = false;
 };
 
+struct CompareOptions {
+  fs::path before;
+  fs::path after;
+  std::string format = "text";
+};
+
+inline constexpr std::int64_t default_epochs = 10;  // of each run of `isolate`
+
+struct IsolateOptions {
+  isolate::Experiment experiment;
+  std::string format = "text";
+};
+
 int run(const RunPlan& plan, const std::optional<fs::path>& output);
 int attach(pid_t pid, const std::optional<fs::path>& output);
 int report(const ReportOptions& options);
+int compare(const CompareOptions& options);
+int isolate_inputs(IsolateOptions options, const std::optional<fs::path>& output);
 int verify(const std::vector<std::string>& paths);
 
 }  // namespace lowtide::cli

@@ -2,8 +2,10 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
 
@@ -15,6 +17,17 @@ void print(std::string_view text) {
 
 void say(const std::string& text) {
   print("lowtide: " + printable(text) + '\n');
+}
+
+void give_result(std::string_view text) {
+  if (!write_all(STDOUT_FILENO, text)) throw SystemError("cannot write the result", errno);
+}
+
+void show_status(std::string_view text) {
+  winsize screen{};
+  if (::ioctl(STDERR_FILENO, TIOCGWINSZ, &screen) != 0) return;
+  if (screen.ws_col > 0) text = text.substr(0, screen.ws_col - 1U);  // a wrapped line would stay
+  print(fmt::format("\r{}\x1b[K", text));
 }
 
 void ProgressBar::show(Bytes done, Bytes total) {

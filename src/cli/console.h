@@ -14,6 +14,12 @@ void say(const std::string& text);
 /// As it is, so the job's text must have been made printable.
 void print(std::string_view text);
 
+/// The one thing that goes to stdout. Throws SystemError.
+void give_result(std::string_view text);
+
+/// Rewrites the last line, if stderr is a terminal. An empty text clears it.
+void show_status(std::string_view text);
+
 /// Shows how far long work is, if stderr is a terminal.
 class ProgressBar {
  public:

@@ -1,19 +1,26 @@
+#include <fmt/format.h>
+
 #include <CLI/CLI.hpp>
-#include <algorithm>
 #include <span>
 
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/sorted_words.h"
 
 namespace lowtide::cli {
 namespace {
+
+constexpr std::string_view isolate_usage =
+    "lowtide isolate --vary NAME MINIMAL ORIGINAL... [OPTIONS] -- COMMAND...";
 
 struct Arguments {
   std::optional<fs::path> output;
   RunPlan plan;
   pid_t pid = 0;
   ReportOptions report;
+  CompareOptions compare;
+  IsolateOptions isolate;
   std::vector<std::string> paths;
 };
 
@@ -86,13 +93,54 @@ CLI::App* add_attach(CLI::App& app, Arguments& arguments) {
   return attach;
 }
 
-void add_report(CLI::App& app, ReportOptions& options) {
+CLI::App* add_report(CLI::App& app, ReportOptions& options) {
   auto* report = app.add_subcommand("report", "Report on a finished, live or cut-off run");
   report->footer("Example: lowtide report --format json");
   add(*report, "DIR", options.folder, as_path, "", "The run's folder (default: the latest run)");
   report->add_option("--format", options.format, "Default: text")
       ->check(CLI::IsMember({"text", "json", "markdown", "html"}));
   report->add_flag("--check", options.check, "Exit with 1 if there is a problem");
+  return report;
+}
+
+void add_result_format(CLI::App& command, std::string& format) {
+  command.add_option("--format", format, "Default: text")
+      ->check(CLI::IsMember({"text", "json", "markdown"}));
+}
+
+CLI::App* add_compare(CLI::App& app, CompareOptions& options) {
+  auto* compare = app.add_subcommand("compare", "Show two runs side by side, to prove a fix");
+  compare->footer("Example: lowtide compare runs/leaking runs/mended");
+  add(*compare, "BEFORE", options.before, as_path, "", "The earlier run's folder")->required();
+  add(*compare, "AFTER", options.after, as_path, "", "The later run's folder")->required();
+  add_result_format(*compare, options.format);
+  return compare;
+}
+
+CLI::App* add_isolate(CLI::App& app, Arguments& arguments) {
+  auto* isolate = app.add_subcommand("isolate", "Find the input that brings a memory problem back");
+  isolate->usage(fmt::format("Usage: {}", isolate_usage));
+  isolate->footer(
+      "In COMMAND, {run_dir} is a fresh folder for each run.\n\n"
+      "Example: lowtide isolate --vary workers 0 8 --vary cache False disk --epochs 6 -- "
+      "yolo train workers={workers} cache={cache} project={run_dir}");
+  // For the help only: `sort_words` takes these.
+  isolate->add_option("--vary", "An input whose value takes the place of {NAME} in COMMAND")
+      ->type_name("NAME MINIMAL ORIGINAL");
+  isolate->add_option("--vary-env", "An input that is an environment variable")
+      ->type_name("NAME MINIMAL ORIGINAL");
+  add(*isolate, "-o,--output", arguments.output, as_path, "DIR",
+      "Where to keep the runs, or resume from (default: lowtide-runs/<date>-<time>-isolate)");
+  Bounds& bounds = arguments.isolate.experiment.bounds;
+  auto* epochs = add(*isolate, "--epochs", bounds.epochs, as_count, "N",
+                     fmt::format("End each run after N epochs (default: {})", default_epochs));
+  add(*isolate, "--for", bounds.duration, parse_duration, "DURATION",
+      "End each run after a time, such as 90s or 1h30m")
+      ->excludes(epochs);
+  add(*isolate, "--limit", bounds.memory, as_limit, "SIZE",
+      "End a run that uses more than this (default: most of what is available)");
+  add_result_format(*isolate, arguments.isolate.format);
+  return isolate;
 }
 
 CLI::App* add_verify(CLI::App& app, Arguments& arguments) {
@@ -106,35 +154,42 @@ CLI::App* add_verify(CLI::App& app, Arguments& arguments) {
   return verify;
 }
 
-int dispatch(std::span<char*> words) {
-  const bool is_run = words.size() > 1 && std::string_view(words[1]) == "run";
-  const int failure = is_run ? exit_code::own_failure : exit_code::bad_input;
-  Arguments arguments;
-  // The job's words never meet the parser, which would take "[a,b]" or "++" for its own syntax.
-  const auto dashes = std::ranges::find(words, std::string_view("--"));
-  if (is_run && dashes != words.end()) {
-    arguments.plan.command.assign(dashes + 1, words.end());
-    words = {words.begin(), dashes};
-  }
+std::string hint_for(std::string_view command) {
+  if (command == "run") return "; write `lowtide run [OPTIONS] -- COMMAND...`";
+  if (command == "isolate") return fmt::format("; write `{}`", isolate_usage);
+  return "; see `lowtide --help`";
+}
 
+int dispatch(std::span<char*> words) {
+  const std::string_view name = words.size() > 1 ? words[1] : "";
+  const std::string hint = hint_for(name);
+  Arguments arguments;
   CLI::App app("Keeps a PyTorch training run inside its memory.", "lowtide");
   app.set_version_flag("--version", "lowtide " LOWTIDE_VERSION);
   app.require_subcommand(0, 1);
   const auto* run_command = add_run(app, arguments);
   const auto* attach_command = add_attach(app, arguments);
-  add_report(app, arguments.report);
+  const auto* report_command = add_report(app, arguments.report);
+  const auto* compare_command = add_compare(app, arguments.compare);
+  const auto* isolate_command = add_isolate(app, arguments);
   const auto* verify_command = add_verify(app, arguments);
-  const std::string hint =
-      is_run ? "; write `lowtide run [OPTIONS] -- COMMAND...`" : "; see `lowtide --help`";
   try {
-    app.parse(static_cast<int>(words.size()), words.data());
-    if (app.get_subcommands().empty()) {
-      throw Error("name a command: run, attach, report or verify" + hint);
-    }
+    SortedWords sorted = sort_words(words);
+    app.parse(static_cast<int>(sorted.options.size()), sorted.options.data());
     if (*verify_command) return verify(arguments.paths);
     if (*attach_command) return attach(arguments.pid, arguments.output);
-    if (!*run_command) return report(arguments.report);
-    if (arguments.plan.command.empty()) throw Error("there is no command to run" + hint);
+    if (*report_command) return report(arguments.report);
+    if (*compare_command) return compare(arguments.compare);
+    if (!*run_command && !*isolate_command) {
+      throw Error("name a command: run, attach, report, compare, isolate or verify" + hint);
+    }
+    if (sorted.command.empty()) throw Error("there is no command to run" + hint);
+    if (*isolate_command) {
+      arguments.isolate.experiment.inputs = std::move(sorted.inputs);
+      arguments.isolate.experiment.command = std::move(sorted.command);
+      return isolate_inputs(std::move(arguments.isolate), arguments.output);
+    }
+    arguments.plan.command = std::move(sorted.command);
     return run(arguments.plan, arguments.output);
   } catch (const CLI::Success& request) {
     return app.exit(request);
@@ -143,7 +198,7 @@ int dispatch(std::span<char*> words) {
   } catch (const std::exception& error) {
     say(error.what());
   }
-  return failure;
+  return name == "run" ? exit_code::own_failure : exit_code::bad_input;
 }
 
 }  // namespace

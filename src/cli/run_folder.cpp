@@ -12,11 +12,6 @@
 #include "recording/writer.h"
 
 namespace lowtide::cli {
-namespace {
-
-constexpr const char* default_parent = "lowtide-runs";
-
-}  // namespace
 
 RunFolder::RunFolder(const std::optional<fs::path>& wanted) {
   if (wanted && wanted->empty()) throw Error("-o needs the name of a folder");

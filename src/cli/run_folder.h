@@ -7,6 +7,8 @@
 
 namespace lowtide::cli {
 
+inline constexpr const char* default_parent = "lowtide-runs";
+
 /// A folder with a new, empty recording in it.
 class RunFolder {
  public:

@@ -6,6 +6,14 @@
 #include "report/prose.h"
 
 namespace lowtide::markdown {
+namespace {
+
+std::string markup_of(const std::string& text, Table::Kind kind) {
+  if (kind == Table::Kind::number) return text;
+  return cell(kind == Table::Kind::name ? name(text) : words(text));
+}
+
+}  // namespace
 
 std::string fitted(const std::vector<std::string>& pieces, std::size_t room) {
   std::string markup;
@@ -45,15 +53,14 @@ std::string table_section(const Table& table) {
   std::string rule = "|";
   std::vector<std::string> rows(table.height(), "|");
   for (const auto& [title, kind, cells] : table.columns) {
-    const bool is_name = kind == Table::Kind::name;
     titles += fmt::format(" {} |", title);
-    rule += is_name ? " --- |" : " ---: |";
+    rule += kind == Table::Kind::number ? " ---: |" : " --- |";
     for (std::size_t at = 0; at < rows.size(); ++at) {
-      rows[at] += fmt::format(" {} |", is_name ? cell(name(cells[at])) : cells[at]);
+      rows[at] += fmt::format(" {} |", markup_of(cells[at], kind));
     }
   }
   for (auto& row : rows) row += '\n';
-  return fmt::format("\n### {}\n\n{}.\n\n{}\n{}\n{}", table.title, words(table.caption), titles,
+  return fmt::format("\n### {}\n\n{}.\n\n{}\n{}\n{}", table.title, prose(table.caption), titles,
                      rule, fitted(rows, room_for_table));
 }
 

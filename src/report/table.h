@@ -10,7 +10,7 @@ namespace lowtide {
 
 /// Figures for any format to lay out. Cells are not escaped.
 struct Table {
-  enum class Kind : std::uint8_t { number, name };  // a name comes from the job
+  enum class Kind : std::uint8_t { number, words, name };  // a name comes from the job
   struct Column {
     std::string title;
     Kind kind = Kind::number;
@@ -18,6 +18,11 @@ struct Table {
   };
 
   [[nodiscard]] std::size_t height() const { return columns.front().cells.size(); }
+
+  void add_row(std::vector<std::string> cells) {
+    for (std::size_t at = 0; at < columns.size(); ++at)
+      columns[at].cells.push_back(std::move(cells.at(at)));
+  }
 
   std::string title;
   std::string caption;

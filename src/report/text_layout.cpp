@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "report/prose.h"
 
 namespace lowtide {
 
@@ -29,14 +30,16 @@ std::string aligned(const Table& table) {
   if (table.height() == 0) return {};
   std::vector<std::string> lines(table.height() + 1);
   for (const auto& [title, kind, cells] : table.columns) {
-    const auto width =
-        std::max(title.size(), std::ranges::max(cells, {}, &std::string::size).size());
+    std::vector shown{title};
+    for (const auto& cell : cells) shown.push_back(excerpt(cell, line_width));
+    const auto width = std::ranges::max(shown, {}, &std::string::size).size();
     for (std::size_t at = 0; at < lines.size(); ++at) {
-      lines[at] += fmt::format("{}{:>{}}", lines[at].empty() ? "" : "  ",
-                               at == 0 ? title : cells[at - 1], width);
+      lines[at] += kind == Table::Kind::number ? fmt::format("{:>{}}  ", shown[at], width)
+                                               : fmt::format("{:<{}}  ", shown[at], width);
     }
   }
-  return fmt::format("{}:\n{}\n\n", table.caption, fmt::join(lines, "\n"));
+  for (auto& line : lines) line.erase(line.find_last_not_of(' ') + 1);
+  return fmt::format("{}:\n{}\n\n", printable(table.caption), fmt::join(lines, "\n"));
 }
 
 std::string paragraph(std::string_view text, std::string_view indent) {

@@ -1,7 +1,10 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
+#include <utility>
 
+#include "base/text.h"
 #include "diagnose/causes/causes.h"
 
 namespace lowtide {
@@ -13,20 +16,75 @@ struct Experiment {
 };
 
 constexpr std::array experiments{
-    Experiment{&Growths::trainer,
-               "Rerun without callbacks, loggers and caches, and restore them one at a time."},
+    Experiment{&Growths::trainer, "Callbacks, loggers and caches are the likely inputs."},
     Experiment{&Growths::workers,
-               "Rerun with `num_workers=0`. If the growth moves to the trainer, the dataset keeps "
+               "If the growth moves to the trainer with `num_workers=0`, the dataset keeps "
                "something; if it stops, the workers were copying their parent's pages."},
     Experiment{&Growths::shared,
-               "Look for files in /dev/shm that the job leaves, and rerun with `num_workers=0`."},
+               "Look for files in /dev/shm that the job leaves, and vary `num_workers`."},
     Experiment{&Growths::other,
-               "Find the process under `processes` in `lowtide report --format json`, and rerun "
-               "without it."},
+               "Find the process under `processes` in `lowtide report --format json`, and vary "
+               "what starts it."},
     Experiment{&Growths::gpu,
-               "Live tensors do not grow, so it is torch's reserve or a library's own. Rerun with "
+               "Live tensors do not grow, so it is torch's reserve or a library's own. Try "
                "inputs of one size."},
 };
+
+/// A setting that maintainers ask to have switched off, by how its name ends.
+struct Suspect {
+  std::string_view name;
+  std::string_view minimal;
+};
+
+constexpr std::array suspects{Suspect{"workers", "0"}, Suspect{"cache", "False"},
+                              Suspect{"mosaic", "0"}, Suspect{"report_to", "none"}};
+constexpr std::array<std::string_view, 4> output_settings{"project", "output_dir", "output-dir",
+                                                          "save_dir"};
+constexpr std::size_t longest_line = 600;
+
+/// Puts a placeholder where "name=value", "--name=value" or "--name value" has its value, and
+/// returns that value.
+std::optional<std::string> take_setting(std::vector<std::string>& command, std::string_view ending,
+                                        const std::string& placeholder) {
+  for (auto word = command.begin(); word != command.end(); ++word) {
+    const auto sign = word->find('=');
+    const auto name = word->substr(0, sign);
+    if (!name.ends_with(ending) || name.find_first_of(" /") != std::string::npos) continue;
+    if (sign != std::string::npos) {
+      return std::exchange(*word, fmt::format("{}={}", name, placeholder)).substr(sign + 1);
+    }
+    const auto next = std::next(word);
+    if (name.starts_with("--") && next != command.end() && !next->starts_with('-')) {
+      return std::exchange(*next, placeholder);
+    }
+  }
+  return std::nullopt;
+}
+
+/// The job's own command, with the usual suspects that it sets made into inputs.
+std::string next_experiment(const Account& account) {
+  std::vector<std::string> inputs;
+  auto command = account.header.command;
+  for (const auto& [name, minimal] : suspects) {
+    auto varied = command;
+    const auto original = take_setting(varied, name, fmt::format("{{{}}}", name));
+    if (!original || lower_case(*original) == lower_case(minimal)) continue;
+    inputs.insert(inputs.end(), {"--vary", std::string(name), std::string(minimal), *original});
+    command = std::move(varied);
+  }
+  for (const auto name : output_settings) take_setting(command, name, "{run_dir}");
+
+  const auto job = shell_line(command);
+  const auto epochs = account.count_of("epoch");
+  const bool has_epochs = epochs >= std::int64_t{fewest_points};
+  return fmt::format(
+      "Next, run `lowtide isolate {} {} -- {}`{}.",
+      inputs.empty() ? "--vary NAME MINIMAL ORIGINAL" : shell_line(inputs),
+      has_epochs ? fmt::format("--epochs {}", std::clamp<std::int64_t>(epochs, 6, 20))
+                 : fmt::format("--for {:.0f}s", std::clamp(account.duration(), 10.0, 1800.0)),
+      job.empty() || job.size() > longest_line ? "COMMAND..." : job,
+      inputs.empty() ? ", with `{NAME}` in place of each input" : "");
+}
 
 }  // namespace
 
@@ -36,7 +94,7 @@ void find_unexplained_growth(Case& found) {
     if (!growth || !growth->is_mostly_unclaimed()) continue;
     Finding& finding = found.claim(*growth, growth->unclaimed, "unexplained-growth", false);
     if (!growth->may_be_drift) finding.confidence = Confidence::confirmed;
-    finding.remedy = experiment.advice;
+    finding.remedy = fmt::format("{} {}", experiment.advice, next_experiment(found.account));
     if (experiment.growth != &Growths::trainer) continue;
     if (const auto in_use = growth->rise_of(&Row::heap_used)) {
       finding.evidence.push_back(fmt::format("The bytes that malloc has in use there change by {}.",
@@ -45,7 +103,7 @@ void find_unexplained_growth(Case& found) {
     if (found.account.censuses.of_trainers().empty()) {
       finding.remedy =
           "To learn the holder, use `lowtide run` with its probe, on a job that calls "
-          "`backward` or marks `lowtide.phase(\"epoch\")`. Or: " +
+          "`backward` or marks `lowtide.phase(\"epoch\")`. " +
           finding.remedy;
     }
   }

@@ -1,0 +1,30 @@
+#include "cli/commands.h"
+#include "cli/compare_result.h"
+#include "cli/console.h"
+#include "cli/run_folder.h"
+#include "watch/replay.h"
+
+namespace lowtide::cli {
+namespace {
+
+Side read_side(const fs::path& given) {
+  const auto recording = find_recording(given);
+  const Account account = replay(recording, say);
+  return {recording, account.header.command, isolate::Vitals::of(account)};
+}
+
+}  // namespace
+
+int compare(const CompareOptions& options) {
+  const Side before = read_side(options.before);
+  const Side after = read_side(options.after);
+  if (options.format == "json") {
+    give_result(json_of(before, after));
+  } else {
+    const Sheet sheet = sheet_of(before, after);
+    give_result(options.format == "markdown" ? as_markdown(sheet) : as_text(sheet));
+  }
+  return 0;
+}
+
+}  // namespace lowtide::cli
