@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import LOWTIDE, MiB, job, lowtide, python, state_of, wait_until
+from harness import LOWTIDE, MiB, job, lowtide, problems, python, state_of, wait_until
 
 TRAINING_INPUTS = {"workers": "2", "cache": "1", "augment": "1", "log": "1"}
 
@@ -122,7 +122,7 @@ def test_an_original_that_cannot_be_judged_claims_nothing(deed, reason):
 
 
 def test_a_constant_cost_past_the_limit_is_not_called_growth():
-    result = isolate("ab", "cost:{a}", flags=["--limit", "200M"])
+    result = isolate("ab", "cost:{a}", "hang:{a}", flags=["--limit", "200M"])
     assert result["runs"][0]["outcome"] == "over-limit"
     assert result["culprits"] == ["a"]
     assert "may be a constant cost" in result["conclusion"]
@@ -277,7 +277,7 @@ def test_unexplained_growth_gives_a_line_that_runs(watch):
     """
     Path("my job.py").write_text(python(code)[2])
     command = [python("")[0], "my job.py", "--num_workers", "3", "project=real"]
-    [finding] = watch(*command).report["findings"]
+    [finding] = problems(watch(*command).report)
     assert finding["cause"] == "unexplained-growth"
     [line] = [code for code in finding["remedy"].split("`") if code.startswith("lowtide isolate")]
     assert line.endswith("'my job.py' --num_workers '{workers}' 'project={run_dir}'")

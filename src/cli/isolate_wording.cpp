@@ -26,20 +26,24 @@ std::string listed(const Experiment& experiment, Variant variant) {
   return names.empty() ? last : fmt::format("`{}` and {}", fmt::join(names, "`, `"), last);
 }
 
-std::string not_reproduced(const Experiment& experiment, const Trial& original) {
+const char* what_little_shows(const isolate::Vitals& run) {
+  if (isolate::is_suspicious(run)) return "only a slight or unsteady rise";
+  return std::ranges::any_of(run.findings, isolate::is_problem) ? "only a constant cost" : "none";
+}
+
+std::string not_reproduced(const Trial& original) {
   if (original.call != Call::absent) {
     return fmt::format(
         "The problem was not reproduced, and the experiment is inconclusive: the original run {}",
         why_inconclusive(original));
   }
   const auto& vitals = original.vitals;
+  const bool was_cut_short = vitals.ending.outcome == Outcome::stopped;
   return fmt::format(
       "The problem was not reproduced: the original run shows {} in {}, so nothing is claimed{}",
-      std::ranges::any_of(vitals.findings, isolate::is_problem) ? "only a constant cost" : "none",
+      what_little_shows(vitals),
       vitals.epochs > 1 ? counted(vitals.epochs, "epoch") : format_duration(vitals.duration),
-      experiment.bounds.epochs && vitals.epochs < *experiment.bounds.epochs
-          ? ""
-          : "; a slow leak needs longer runs");
+      was_cut_short ? "; a slow leak needs longer runs" : "");
 }
 
 std::string none_to_blame(const Result& result, const Symptom& symptom) {
@@ -143,7 +147,7 @@ std::string why_inconclusive(const Trial& trial) {
 }
 
 std::string conclusion_of(const Experiment& experiment, const Result& result) {
-  if (!result.symptom) return not_reproduced(experiment, result.trials.back()) + '.';
+  if (!result.symptom) return not_reproduced(result.trials.back()) + '.';
   const Symptom& symptom = *result.symptom;
   auto text =
       result.blame.is_in_minimal ? none_to_blame(result, symptom) : the_blame(experiment, result);

@@ -13,6 +13,7 @@ constexpr double telling_share = 1.0 / 3;  // so that each of two equal leaks is
 constexpr double least_error = 0.1;        // runs differ by more than the noise within one
 constexpr double most_doubt_of_a_plateau = 0.5;  // three runs overcome it
 constexpr double most_background = 0.75;
+constexpr double least_leak = 32.0 * MiB;  // as for a finding
 
 /// A worker's leak moves into the trainer when there are no workers, and a census can miss.
 bool may_be_one(const Finding& original, const Finding& other) {
@@ -24,6 +25,10 @@ bool may_be_one(const Finding& original, const Finding& other) {
 
 bool is_among(const Finding& finding, const std::vector<Finding>& findings) {
   return std::ranges::any_of(findings, std::bind_front(is_same, std::cref(finding)));
+}
+
+double rise_of(const Finding& finding, const Slope& slope) {
+  return static_cast<double>(finding.bytes_per_second.value_or(0)) * slope.seconds;
 }
 
 Call repeat_if_allowed(std::span<const Vitals> runs, Call otherwise) {
@@ -50,9 +55,8 @@ void Judge::take_as_baseline(const Vitals& minimal) {
   const Finding& leading = symptom_.findings.front();
   for (const Finding& finding : minimal.findings) {
     if (!is_growth(finding) || device_of(finding) != symptom_.device) continue;
-    const double rise = static_cast<double>(finding.bytes_per_second.value_or(0)) * slope->seconds;
-    const double share = rise / original->rise_over(*slope);
-    const bool is_apart = is_among(finding, symptom_.findings)
+    const double share = rise_of(finding, *slope) / original->rise_over(*slope);
+    const bool is_apart = is_among(finding, symptom_.original.findings)
                               ? !is_same(finding, leading)
                               : !may_be_one(leading, finding) && share < telling_share;
     if (!is_apart) continue;
@@ -86,8 +90,19 @@ bool Judge::is_symptom(const Finding& finding) const {
   // With no pace, it may be a cache that has filled.
   if (symptom_.kind == Kind::growth && !is_growth(finding))
     return is_among(finding, symptom_.findings);
+  return resembles_symptom(finding);
+}
+
+bool Judge::resembles_symptom(const Finding& finding) const {
   return std::ranges::any_of(symptom_.findings,
                              [&](const Finding& known) { return may_be_one(known, finding); });
+}
+
+/// Slight growth of another kind, such as the drift that workers bring.
+bool Judge::is_side_effect(const Finding& finding) const {
+  return !is_problem(finding) && finding.bytes < most_drift &&
+         device_of(finding) == symptom_.device && !is_among(finding, background_) &&
+         !resembles_symptom(finding);
 }
 
 std::optional<Judge::Share> Judge::share_of(const Vitals& run) const {
@@ -109,9 +124,12 @@ std::optional<Judge::Share> Judge::share_of_growth(const Vitals& run) const {
   if (!slope || !original) return std::nullopt;
   const double whole = std::max(original->rise_over(*slope), 1.0);
   const double expected = whole * (1 - background_share_);
-  const Share share{.value = (slope->rise - (whole * background_share_)) / expected,
-                    .error = slope->error() / expected};
-  if (slope->steady) return share;
+  double excess = slope->rise - (whole * background_share_);
+  for (const Finding& finding : run.findings) {
+    if (is_side_effect(finding)) excess -= rise_of(finding, *slope);
+  }
+  const Share share{.value = excess / expected, .error = slope->error() / expected};
+  if (slope->steady && excess >= least_leak) return share;
   // A rise that does not keep on is a warm-up, or a leak with a dip. Only the first would recur.
   const double doubt = std::min(share.value + share.error, most_doubt_of_a_plateau);
   return Share{.value = 0, .error = std::max(share.error, doubt)};

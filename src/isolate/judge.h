@@ -48,6 +48,8 @@ class Judge {
   };
 
   [[nodiscard]] bool is_symptom(const Finding& finding) const;
+  [[nodiscard]] bool resembles_symptom(const Finding& finding) const;
+  [[nodiscard]] bool is_side_effect(const Finding& finding) const;
   [[nodiscard]] std::optional<Share> share_of(const Vitals& run) const;
   [[nodiscard]] std::optional<Share> share_of_growth(const Vitals& run) const;
   [[nodiscard]] Call weigh(std::span<const Vitals> runs) const;

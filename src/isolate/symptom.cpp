@@ -7,42 +7,41 @@ namespace {
 
 constexpr double least_suspicious_rise = 48.0 * MiB;
 
-/// A short run makes a note of growth that a long one would not survive. It is a symptom once it is
-/// beyond doubt, and has shown twice.
+/// A short run of a large job makes a note of growth that a long one would not survive. It is a
+/// symptom once it is more than drift, and has shown twice.
 bool recurs(const Finding& note, std::span<const Vitals> earlier) {
-  const auto is_it = [&](const Finding& other) { return is_growth(other) && is_same(note, other); };
-  return note.confidence == Confidence::confirmed &&
-         std::ranges::any_of(
-             earlier, [&](const Vitals& run) { return std::ranges::any_of(run.findings, is_it); });
+  const auto is_it = [&](const Finding& other) {
+    return is_growth(other) && other.on_gpu == note.on_gpu;
+  };
+  const auto has_it = [&](const Vitals& run) { return std::ranges::any_of(run.findings, is_it); };
+  return (note.confidence == Confidence::confirmed || note.bytes >= most_drift) &&
+         std::ranges::any_of(earlier, has_it);
+}
+
+std::vector<Finding> problems_that_pile_up(const Vitals& run, Device device) {
+  auto found = run.findings;
+  std::erase_if(found, [&](const Finding& finding) {
+    return !is_problem(finding) || !accumulates(finding) || device_of(finding) != device;
+  });
+  return found;
 }
 
 }  // namespace
 
 std::optional<Symptom> Symptom::of(std::span<const Vitals> runs) {
   const Vitals& run = runs.back();
-  const auto piling_up_on = [&](Device device) {
-    auto found = run.findings;
-    std::erase_if(found, [&](const Finding& finding) {
-      const bool counts = is_growth(finding) || (accumulates(finding) && is_problem(finding));
-      return !counts || device_of(finding) != device;
-    });
-    return found;
-  };
-
-  const auto growth = std::ranges::find_if(run.findings, [&](const Finding& finding) {
-    // What the job died of comes first.
-    if (!is_growth(finding) || run.ran_out_of.value_or(device_of(finding)) != device_of(finding))
-      return false;
-    return is_problem(finding) || recurs(finding, runs.first(runs.size() - 1));
-  });
-  if (growth != run.findings.end()) {
-    Symptom symptom{Kind::growth, device_of(*growth), piling_up_on(device_of(*growth)), run};
-    std::ranges::partition(symptom.findings,
-                           [&](const Finding& finding) { return is_same(finding, *growth); });
-    return symptom;
+  for (const Finding& finding : run.findings) {
+    const Device device = device_of(finding);
+    const bool died_of_another = run.ran_out_of && run.ran_out_of != device;
+    if (!is_growth(finding) || died_of_another) continue;
+    if (!is_problem(finding) && !recurs(finding, runs.first(runs.size() - 1))) continue;
+    auto findings = problems_that_pile_up(run, device);
+    std::erase_if(findings, [&](const Finding& other) { return is_same(finding, other); });
+    findings.insert(findings.begin(), finding);
+    return Symptom{Kind::growth, device, findings, run};
   }
   if (const auto device = run.ran_out_of) {
-    return Symptom{Kind::exhaustion, *device, piling_up_on(*device), run};
+    return Symptom{Kind::exhaustion, *device, problems_that_pile_up(run, *device), run};
   }
   for (const Finding& finding : run.findings) {
     // Any workers need their queue. That is a constant cost, until the job dies of it.

@@ -9,6 +9,8 @@
 
 namespace lowtide::isolate {
 
+inline constexpr Bytes most_drift = 128 * MiB;  // over a short run of a healthy job
+
 /// The original run's problem, which is looked for in all the others.
 struct Symptom {
   enum class Kind : std::uint8_t {

@@ -181,7 +181,7 @@ TEST_CASE("through noise, the culprit is found and no other input is blamed") {
     CHECK(Variant::only(2).includes(culprits));
     found += culprits.size();
   }
-  MESSAGE(found, " ", repeats);
+
   CHECK(found >= 190);
   CHECK(repeats > 0);
 }
