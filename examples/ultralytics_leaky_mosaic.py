@@ -10,7 +10,7 @@ from typing import Any
 
 from ultralytics_segmentation import draw_dataset
 
-IMAGES = 48
+IMAGES = 32
 SIZE = 128
 
 
@@ -24,11 +24,12 @@ def plant_leak(mended: bool) -> None:
             super().__init__(*arguments, **options)
             self.seen: list[Any] = []
 
-        def _mosaic4(self, labels: dict[str, Any]) -> dict[str, Any]:
-            mosaic = super()._mosaic4(labels)
-            pixels = mosaic["img"] / 255
-            self.seen.append(pixels.mean(axis=(0, 1)) if mended else pixels)  # the mistake
-            return mosaic
+        def __call__(self, labels: dict[str, Any]) -> dict[str, Any]:
+            labels = super().__call__(labels)
+            if len(labels["img"]) > SIZE:  # so a mosaic was made
+                pixels = labels["img"] / 255
+                self.seen.append(pixels.mean(axis=(0, 1)) if mended else pixels)  # the mistake
+            return labels
 
     augment.Mosaic = MeasuredMosaic
 

@@ -52,7 +52,7 @@ Table run_table(const Isolation& isolation) {
                    std::to_string(vitals.epochs),
                    size_or_dash(device == Device::gpu ? vitals.gpu_peak : vitals.peak),
                    describe_pace(vitals.slope_on(device)), describe_noise(vitals.slope_on(device)),
-                   name_of(trial.call)});
+                   std::string(name_of(trial.call))});
   }
   return table;
 }

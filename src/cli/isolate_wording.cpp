@@ -117,7 +117,7 @@ std::string describe_symptom(const Symptom& symptom) {
                      format_duration(symptom.original.duration));
 }
 
-std::string name_of(Call call) {
+std::string_view name_of(Call call) {
   if (call == Call::shown) return "problem";
   if (call == Call::absent) return "healthy";
   return call == Call::close ? "too-close" : "inconclusive";

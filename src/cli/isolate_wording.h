@@ -14,7 +14,7 @@ std::string describe_progress(const isolate::Experiment& experiment, const isola
 std::string describe_symptom(const isolate::Symptom& symptom);
 
 /// "problem", "healthy", "too-close" or "inconclusive".
-std::string name_of(isolate::Call call);
+std::string_view name_of(isolate::Call call);
 
 /// Follows "run 3". Empty unless the run is inconclusive.
 std::string why_inconclusive(const isolate::Trial& trial);

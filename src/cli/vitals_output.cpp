@@ -43,6 +43,7 @@ std::string signed_size(double bytes) {
 std::string describe_pace(const std::optional<isolate::Slope>& slope) {
   if (!slope) return "-";
   if (slope->epochs > 0) return mebibytes(slope->rise / slope->epochs, true) + "/epoch";
+  if (slope->seconds < 60) return mebibytes(slope->rise / slope->seconds, true) + "/s";
   return mebibytes(slope->rise / slope->seconds * 60, true) + "/min";
 }
 

@@ -44,7 +44,7 @@ void let_go_of_descriptors(const Fd& log, const Fd& lifeline, const Signals& sig
   ::dup2(open_for_reading("/dev/null").get(), STDIN_FILENO);
   for (const int fd : {STDOUT_FILENO, STDERR_FILENO}) ::dup2(log.get(), fd);
   for (const int fd : numbered_entries("/proc/self/fd").value_or(std::vector<int>{})) {
-    const bool is_ours = (::fcntl(fd, F_GETFD) & FD_CLOEXEC) != 0;  // the rest are the job's
+    const bool is_ours = ::fcntl(fd, F_GETFD) == FD_CLOEXEC;  // the rest are the job's
     if (is_ours && fd != lifeline.get() && fd != signals.fd()) ::close(fd);
   }
 }

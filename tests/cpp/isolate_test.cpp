@@ -119,7 +119,9 @@ TEST_CASE("the search takes few runs") {
   };
   CHECK(runs_for(4, 0) == 1);
   CHECK(runs_for(4, 0b0100) == 6);
-  CHECK(runs_for(4, 0b1010) <= 10);
+  for (const std::uint32_t pair : {0b0011U, 0b0101U, 0b0110U, 0b1001U, 0b1010U, 0b1100U}) {
+    CHECK(runs_for(4, pair) <= 10);
+  }
   CHECK(runs_for(most_inputs, 0b0101'0101'0101'0101) <= 3 * most_inputs);
 }
 
