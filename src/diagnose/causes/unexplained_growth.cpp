@@ -75,6 +75,7 @@ std::string next_experiment(const Account& account) {
   for (const auto name : output_settings) take_setting(command, name, "{run_dir}");
 
   const auto job = shell_line(command);
+  const bool can_be_copied = !job.empty() && job.size() <= longest_line && job == printable(job);
   const auto epochs = account.count_of("epoch");
   const bool has_epochs = epochs >= std::int64_t{fewest_points};
   return fmt::format(
@@ -82,7 +83,7 @@ std::string next_experiment(const Account& account) {
       inputs.empty() ? "--vary NAME MINIMAL ORIGINAL" : shell_line(inputs),
       has_epochs ? fmt::format("--epochs {}", std::clamp<std::int64_t>(epochs, 6, 20))
                  : fmt::format("--for {:.0f}s", std::clamp(account.duration(), 10.0, 1800.0)),
-      job.empty() || job.size() > longest_line ? "COMMAND..." : job,
+      can_be_copied ? job : "COMMAND...",
       inputs.empty() ? ", with `{NAME}` in place of each input" : "");
 }
 
