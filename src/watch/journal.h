@@ -34,6 +34,9 @@ class Journal {
   /// Records those that are new.
   void note_versions(const TextMap& versions);
 
+  void sync_soon() {
+    if (writer_) writer_->hurry();
+  }
   void check_disk();
   void close(Ending ending);
 
