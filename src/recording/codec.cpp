@@ -174,6 +174,9 @@ std::string_view name_of(LimitSource source) {
 std::string_view name_of(Threat threat) {
   return enum_name(threat);
 }
+std::string_view name_of(Killer killer) {
+  return enum_name(killer);
+}
 std::string_view name_of(Outcome outcome) {
   return enum_name(outcome);
 }

@@ -19,5 +19,6 @@ std::string_view name_of(Role role);
 std::string_view name_of(LimitSource source);
 std::string_view name_of(Threat threat);
 std::string_view name_of(Outcome outcome);
+std::string_view name_of(Killer killer);
 
 }  // namespace lowtide

@@ -26,6 +26,7 @@ Seconds Recorder::heartbeat(Seconds now) {
 bool Recorder::is_wanted(const Sample& sample, Reason reason) const {
   if (!written_) return true;
   if (sample.ended == "epoch") return extra_samples_.allows(0, sample.time);
+  if (reason == Reason::urgent) return extra_samples_.allows(burst / 4, sample.time);
   const Bytes before = written_->usage.total();
   const bool moved = std::abs(sample.usage.total() - before) > std::max(64 * MiB, before / 10);
   // Half of the budget is held back for the ends of epochs, which the report is built on.
@@ -63,6 +64,10 @@ void Recorder::offer_detail(const Record& record, Seconds now) {
 void Recorder::offer_census(const Census& census) {
   const double kept_for_trainers = census.role == Role::worker ? burst / 4 : 0;
   if (censuses_.allows(kept_for_trainers, census.time)) censuses_.spend(emit(census), census.time);
+}
+
+void Recorder::offer_clue(const Record& record, Seconds now) {
+  if (clues_.allows(0, now)) clues_.spend(emit(record), now);
 }
 
 double Recorder::emit(const Record& record) {

@@ -24,7 +24,8 @@ class Recorder {
   /// For the rare records that are always kept.
   void write(const Record& record) { emit(record); }
 
-  enum class Reason : std::uint8_t { routine, mark, last };
+  /// A sample is `urgent` if it may be among the last before a kill or a freeze.
+  enum class Reason : std::uint8_t { routine, mark, urgent, last };
 
   /// Keeps a sample if one is due or there is room. One that is dropped passes its peak on.
   void offer(Sample sample, Reason reason);
@@ -38,6 +39,9 @@ class Recorder {
   /// Keeps a census, unless there have been far more than a diagnosis needs.
   void offer_census(const Census& census);
 
+  /// Keeps a kill or an exception, unless the job has had them by the hundred.
+  void offer_clue(const Record& record, Seconds now);
+
  private:
   double emit(const Record& record);
   [[nodiscard]] bool is_wanted(const Sample& sample, Reason reason) const;
@@ -48,6 +52,7 @@ class Recorder {
   Budget extra_samples_{20, burst};  // bytes a second
   Budget details_{14, burst};
   Budget censuses_{2, burst / 2};
+  Budget clues_{1, burst / 6};
   std::optional<Sample> written_;
   std::optional<Sample> dropped_;
   std::optional<Counts> counts_;

@@ -13,6 +13,8 @@
 #include "base/units.h"
 #include "recording/actions.h"
 #include "recording/census.h"
+#include "recording/evidence.h"
+#include "recording/terms.h"
 
 /// The lines of a recording; docs/recording.md gives their JSON. Fields may be added without a new
 /// format number, but never renamed or given another meaning. Every `time` counts from the start.
@@ -25,8 +27,6 @@ inline constexpr const char* recording_file_name = "recording.jsonl";
 using Counts = std::map<std::string, std::int64_t>;
 using TextMap = std::map<std::string, std::string>;
 
-enum class Role : std::uint8_t { other, trainer, worker };
-enum class LimitSource : std::uint8_t { machine, cgroup, flag };
 enum class Outcome : std::uint8_t {
   lost,
   running,
@@ -76,14 +76,6 @@ struct Limit {
 struct Notice {
   Seconds time = 0;
   std::string text;
-};
-
-/// Where the job was at some moment.
-struct Place {
-  std::optional<std::string> phase;
-  std::int64_t epoch = 0;  // from 1; a validation or a save belongs to the epoch before it
-
-  bool operator==(const Place&) const = default;
 };
 
 /// The tree's anonymous and shared memory, each page counted once. Pages that a forked child still
@@ -184,6 +176,7 @@ struct ProbeMessage {
   TextMap versions;
   std::optional<std::string> fault;  // the probe failed in this process, and has switched off
   std::optional<GpuOom> gpu_oom;
+  std::optional<Failure> failure;
   std::optional<std::string> notice;  // for the user
   std::optional<Readiness> readiness;
   std::optional<Rescue> rescue;
@@ -222,6 +215,6 @@ struct Ending {
 };
 
 using Record = std::variant<Header, Versions, Limit, Notice, Sample, ProcessSample, GpuSample,
-                            ProbeMessage, Ending, Census, Alarm>;
+                            ProbeMessage, Ending, Census, Alarm, Lookout, OomKill, Inquest>;
 
 }  // namespace lowtide

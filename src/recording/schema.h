@@ -1,6 +1,7 @@
 #pragma once
 
 #include "recording/action_schema.h"
+#include "recording/evidence_schema.h"
 #include "recording/records.h"
 #include "recording/schema_tools.h"
 
@@ -9,9 +10,9 @@
 namespace lowtide::schema {
 
 /// In the order of Record's alternatives.
-inline constexpr std::array record_types{"header"sv, "versions"sv, "limit"sv, "notice"sv,
-                                         "sample"sv, "process"sv,  "gpu"sv,   "probe"sv,
-                                         "end"sv,    "census"sv,   "alarm"sv};
+inline constexpr std::array record_types{
+    "header"sv, "versions"sv, "limit"sv,  "notice"sv, "sample"sv,  "process"sv, "gpu"sv,
+    "probe"sv,  "end"sv,      "census"sv, "alarm"sv,  "lookout"sv, "oom"sv,     "inquest"sv};
 static_assert(record_types.size() == std::variant_size_v<Record>);
 
 /// In the order of each enum. A name from a later release reads as the first.
@@ -220,6 +221,7 @@ void fields(Is<ProbeMessage> auto& message, auto visit) {
   visit("versions", message.versions);
   visit("fault", message.fault);
   visit("gpu_oom", message.gpu_oom);
+  visit("failure", message.failure);
   visit("notice", message.notice);
   visit("readiness", message.readiness);
   visit("rescue", message.rescue);

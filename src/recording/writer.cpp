@@ -34,6 +34,12 @@ void RecordingWriter::append(std::string_view line) {
   wake_.notify_one();
 }
 
+void RecordingWriter::hurry() {
+  const std::scoped_lock lock(mutex_);
+  hurried_ = true;
+  wake_.notify_one();
+}
+
 void RecordingWriter::close() {
   {
     const std::scoped_lock lock(mutex_);
@@ -55,7 +61,7 @@ void RecordingWriter::run() {
   bool unsynced = false;
   std::unique_lock lock(mutex_);
   for (bool last = false; !last;) {
-    const auto has_work = [this] { return appended_ || closing_; };
+    const auto has_work = [this] { return appended_ || hurried_ || closing_; };
     if (unsynced) {
       wake_.wait_until(lock, next_sync, has_work);
     } else {
@@ -63,6 +69,7 @@ void RecordingWriter::run() {
     }
     last = closing_;
     appended_ = false;
+    if (std::exchange(hurried_, false)) next_sync = Clock::now();
     const std::string batch = std::exchange(backlog_, {});
     lock.unlock();
 

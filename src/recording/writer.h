@@ -25,6 +25,9 @@ class RecordingWriter {
 
   void append(std::string_view line);
 
+  /// Has all that was appended synced now, since the machine may be about to freeze.
+  void hurry();
+
   /// Writes and syncs what is left.
   void close();
 
@@ -39,6 +42,7 @@ class RecordingWriter {
   std::condition_variable wake_;
   std::string backlog_;
   bool appended_ = false;
+  bool hurried_ = false;
   bool closing_ = false;
   int failure_ = 0;
   std::thread thread_;
