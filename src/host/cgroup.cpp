@@ -55,7 +55,7 @@ Cgroup::Cgroup(bool unified, const fs::path& mount, const fs::path& relative)
   }
 }
 
-std::optional<Cgroup> Cgroup::of(const fs::path& root, pid_t pid) {
+std::optional<CgroupName> read_cgroup_name(const fs::path& root, pid_t pid) {
   const auto text = read_file(process_folder(root, pid) / "cgroup").value_or("");
   std::optional<fs::path> group;
   bool unified = true;
@@ -69,11 +69,17 @@ std::optional<Cgroup> Cgroup::of(const fs::path& root, pid_t pid) {
     unified = unified && !is_v1;
   }
   if (!group) return std::nullopt;
+  return CgroupName{*group, unified};
+}
 
+std::optional<Cgroup> Cgroup::of(const fs::path& root, pid_t pid) {
+  const auto name = read_cgroup_name(root, pid);
+  if (!name) return std::nullopt;
+  const auto& [group, unified] = *name;
   for (const auto& mount : read_mounts(root / "proc/self/mountinfo")) {
     const bool matches =
         unified ? mount.type == "cgroup2" : mount.type == "cgroup" && lists_memory(mount.options);
-    const auto relative = group->lexically_relative(mount.source_root);
+    const auto relative = group.lexically_relative(mount.source_root);
     if (matches && !relative.empty() && *relative.begin() != "..") {
       return Cgroup(unified, root / mount.point.relative_path(), relative);
     }

@@ -17,6 +17,14 @@ struct CgroupLimit {
   std::optional<Bytes> page_cache;  // of the level that sets `limit`
 };
 
+struct CgroupName {
+  fs::path path;  // as /proc/PID/cgroup gives it
+  bool unified = true;
+};
+
+/// Of the group that accounts for a process's memory, whether or not it is mounted here.
+std::optional<CgroupName> read_cgroup_name(const fs::path& root, pid_t pid);
+
 /// A process's memory cgroup, v1 or v2. It is only ever read.
 class Cgroup {
  public:
@@ -28,6 +36,9 @@ class Cgroup {
 
   /// Of the group's own tasks, so not of the neighbours'. Only v2 has it.
   [[nodiscard]] std::optional<Pressure> pressure() const;
+
+  [[nodiscard]] bool is_unified() const { return unified_; }
+  [[nodiscard]] const std::vector<fs::path>& levels() const { return levels_; }
 
  private:
   Cgroup(bool unified, const fs::path& mount, const fs::path& relative);

@@ -1,5 +1,6 @@
 #include "host/process.h"
 
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/text.h"
@@ -8,6 +9,14 @@ namespace lowtide::host {
 namespace {
 
 constexpr std::uint64_t forked_without_exec = 0x40;  // PF_FORKNOEXEC in linux/sched.h
+constexpr std::uint64_t exiting = 0x4;               // PF_EXITING
+constexpr std::size_t exit_status_field = 49;        // of `stat`, counted from the state
+
+std::optional<int> fatal_signal_in(const std::vector<std::string_view>& stat, std::uint64_t flags) {
+  if ((flags & exiting) == 0 || stat.size() <= exit_status_field) return std::nullopt;
+  const auto status = static_cast<int>(parse_integer(stat[exit_status_field]).value_or(0));
+  return WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+}
 
 std::vector<std::string> read_strings(const fs::path& path) {
   const auto text = read_file(path).value_or("");
@@ -38,6 +47,7 @@ std::optional<Identity> read_identity(const fs::path& root, pid_t pid) {
       .parent = static_cast<pid_t>(*parent),
       .dead = fields[0] == "Z" || fields[0] == "X",
       .forked = (static_cast<std::uint64_t>(*flags) & forked_without_exec) != 0,
+      .fatal_signal = fatal_signal_in(fields, static_cast<std::uint64_t>(*flags)),
   };
 }
 
@@ -59,6 +69,21 @@ std::optional<Status> read_status(const fs::path& root, pid_t pid) {
 std::optional<Bytes> read_transferred(const fs::path& root, pid_t pid) {
   const auto text = read_file(process_folder(root, pid) / "io").value_or("");
   return plus(keyed_number(text, "rchar:"), keyed_number(text, "wchar:"));
+}
+
+std::optional<std::int64_t> read_descriptor_limit(const fs::path& root, pid_t pid) {
+  constexpr std::string_view label = "Max open files";
+  const auto text = read_file(process_folder(root, pid) / "limits").value_or("");
+  const auto at = text.find(label);
+  if (at == std::string::npos) return std::nullopt;
+  const auto words = split(std::string_view(text).substr(at + label.size()));
+  return words.empty() ? std::nullopt : parse_integer(words.front());
+}
+
+bool is_in_pid_namespace(const fs::path& root) {
+  std::error_code error;
+  const auto name = fs::read_symlink(root / "proc/self/ns/pid", error);
+  return !error && name != "pid:[4026531836]";  // PROC_PID_INIT_INO
 }
 
 std::vector<std::string> read_command(const fs::path& root, pid_t pid) {

@@ -16,8 +16,9 @@ namespace lowtide::host {
 struct Identity {
   std::string name;
   pid_t parent = 0;
-  bool dead = false;    // a zombie: it has no memory any more
-  bool forked = false;  // forked with no exec since, so it may share its parent's pages
+  bool dead = false;                // a zombie: it has no memory any more
+  bool forked = false;              // forked with no exec since, so it may share its parent's pages
+  std::optional<int> fatal_signal;  // once it is ending: what ends it, or 0 if it is no signal
 };
 
 struct Status {
@@ -38,8 +39,12 @@ fs::path process_folder(const fs::path& root, pid_t pid);
 std::optional<Identity> read_identity(const fs::path& root, pid_t pid);
 std::optional<Status> read_status(const fs::path& root, pid_t pid);
 std::optional<Bytes> read_transferred(const fs::path& root, pid_t pid);  // read and written
+std::optional<std::int64_t> read_descriptor_limit(const fs::path& root, pid_t pid);
 std::vector<std::string> read_command(const fs::path& root, pid_t pid);
 std::vector<std::string> read_environment(const fs::path& root, pid_t pid);
+
+/// Whether our pids differ from those that the kernel logs.
+bool is_in_pid_namespace(const fs::path& root);
 
 /// Holds `statm` open, which makes a reading one system call and ties it to this very process,
 /// whoever gets its pid next.
