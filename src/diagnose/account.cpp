@@ -40,10 +40,14 @@ void Account::add(const Record& record) {
                  [&](const ProbeMessage& message) {  // samples carry what else these add up to
                    if (message.gpu_oom && !gpu_oom) gpu_oom = message;
                    actions.add(message);
+                   clues.add(message);
                    if (message.event == "exit") files.retire(message.pid);
                  },
                  [&](const Census& census) { censuses.add(census); },
                  [&](const Alarm& alarm) { actions.alarm = alarm; },
+                 [&](const Lookout& lookout) { clues.lookout = lookout; },
+                 [&](const OomKill& kill) { clues.add(kill); },
+                 [&](const Inquest& inquest) { clues.inquest = inquest; },
                  [&](const Ending& end) { ending = end; },
              },
              record);
@@ -87,6 +91,7 @@ void Account::add_sample(const Sample& sample) {
   note_progress(sample);
   note_epoch(sample);
   timeline.add(sample);
+  clues.add(sample);
   if (sample.peak > (peak ? peak->bytes : 0)) {
     peak = Peak{sample.peak, sample.time, sample.peak_place.value_or(sample.place)};
   }

@@ -8,6 +8,7 @@
 
 #include "diagnose/attempt.h"
 #include "diagnose/censuses.h"
+#include "diagnose/clues.h"
 #include "diagnose/file_use.h"
 #include "diagnose/highs.h"
 #include "diagnose/row.h"
@@ -57,6 +58,7 @@ struct Account {
   std::vector<Attempt> earlier;         // all else is of the last attempt
   Actions actions;
   Censuses censuses;
+  Clues clues;
   Highs highs;
   FileUse files;
 

@@ -32,4 +32,15 @@ std::string when_of(const Census& census) {
   return format_duration(census.time) + " into the run";
 }
 
+std::string in_place(const Place& place) {
+  if (place.phase == "epoch") return fmt::format("in epoch {}", place.epoch);
+  if (place.epoch == 0) return place.phase ? "in " + *place.phase : "outside any marked phase";
+  return fmt::format("{}after epoch {}", place.phase ? "in " + *place.phase + ' ' : "",
+                     place.epoch);
+}
+
+std::string moment_of(const Place& place, Seconds time) {
+  return place == Place{} ? format_duration(time) + " into the run" : in_place(place);
+}
+
 }  // namespace lowtide

@@ -20,4 +20,10 @@ std::string introduce(const Holder& holder);
 /// "in epoch 3", or "12 s into the run".
 std::string when_of(const Census& census);
 
+/// "in epoch 3", "in save after epoch 3", or "outside any marked phase".
+std::string in_place(const Place& place);
+
+/// That or, in a job with no phases, "12 s into the run".
+std::string moment_of(const Place& place, Seconds time);
+
 }  // namespace lowtide

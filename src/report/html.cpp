@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <map>
 
+#include "diagnose/explanation.h"
 #include "report/actions.h"
 #include "report/chart_data.h"
+#include "report/ending.h"
 #include "report/environment.h"
 #include "report/page.h"
 #include "report/prose.h"
@@ -80,20 +82,23 @@ std::string tiles(const Account& account) {
   return markup;
 }
 
-std::string oom_note(const Account& account) {
-  if (!ended_badly(account.ending)) return {};
-  return fmt::format(R"(<p class="aside"><b>Was it an OOM kill?</b> {}</p>)",
-                     prose(wording::oom_kills(account)));
-}
-
 void write_passages(const TextSink& write, const std::vector<Passage>& passages) {
-  for (const auto& [title, paragraphs, lines] : passages) {
+  for (const auto& [title, paragraphs, lines, is_quotation] : passages) {
     write(fmt::format(R"(<article class="card passage"><h3>{}</h3>)", title));
     for (const auto& one : paragraphs) write(fmt::format("<p>{}</p>", prose(one)));
-    if (!lines.empty()) write(R"(<pre class="command">)");
+    if (!lines.empty())
+      write(fmt::format(R"(<pre class="{}">)", is_quotation ? "quotation" : "command"));
     for (const auto& line : lines) write(words(line) + '\n');
     write(lines.empty() ? "</article>\n" : "</pre></article>\n");
   }
+}
+
+void write_ending(const TextSink& write, const Account& account) {
+  const auto passages = passages_on_ending(account);
+  write_passages(write, passages);
+  if (!passages.empty() || !ended_badly(account.ending)) return;
+  write(fmt::format(R"(<p class="aside"><b>Was it an OOM kill?</b> {}</p>)",
+                    prose(account_of_kills(account))));
 }
 
 std::string finding_card(const Finding& finding, std::size_t number) {
@@ -144,7 +149,7 @@ void write_table(const TextSink& write, const Table& table) {
 }
 
 void write_tables(const TextSink& write, const Account& account) {
-  for (const auto table_of : {memory_table, validation_table, process_table}) {
+  for (const auto table_of : {last_seconds_table, memory_table, validation_table, process_table}) {
     write_table(write, table_of(account, most_rows));
   }
   if (account.last) write(fmt::format(R"(<p class="muted key">{}</p>)", wording::column_key));
@@ -181,7 +186,7 @@ void lowtide::write_html_report(const TextSink& write, const Account& account,
       {"heading", [&] { write(heading(account, verdict)); }},
       {"command", [&] { write(words(wording::command(account.header))); }},
       {"tiles", [&] { write(tiles(account)); }},
-      {"oom", [&] { write(oom_note(account)); }},
+      {"ending", [&] { write_ending(write, account); }},
       {"actions", [&] { write_passages(write, passages_on_actions(account)); }},
       {"findings", [&] { write_findings(write, verdict); }},
       {"tables", [&] { write_tables(write, account); }},

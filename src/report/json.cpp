@@ -4,6 +4,7 @@
 
 #include "recording/codec.h"
 #include "report/json_actions.h"
+#include "report/json_ending.h"
 #include "report/wording.h"
 
 namespace lowtide {
@@ -105,7 +106,8 @@ void write_json_report(std::ostream& out, const Account& account, const Verdict&
   const Json node = describe_node(account);
   const auto& peak = account.peak;
   Json summary = describe_attempt(Attempt::of(account));
-  summary.update({{"peak_phase", peak ? or_null(peak->place.phase) : Json()},
+  summary.update({{"ending", describe_ending(account)},
+                  {"peak_phase", peak ? or_null(peak->place.phase) : Json()},
                   {"peak_epoch", peak && peak->place.epoch > 0 ? Json(peak->place.epoch) : Json()},
                   {"limit_bytes", node["limit_bytes"]},
                   {"limit_source", node["limit_source"]},

@@ -2,7 +2,9 @@
 
 #include <fmt/format.h>
 
+#include "diagnose/explanation.h"
 #include "report/actions.h"
+#include "report/ending.h"
 #include "report/environment.h"
 #include "report/markdown_escape.h"
 #include "report/prose.h"
@@ -15,6 +17,7 @@ namespace {
 // GitHub takes 65,536 characters, and the reporter needs some. So each part has its share.
 constexpr std::size_t room_for_findings = 18'000;
 constexpr std::size_t room_for_table = 7'500;
+constexpr std::size_t room_for_passage = 3'500;
 constexpr std::size_t room_for_list = 2'500;
 constexpr std::size_t longest_command = 2'000;
 constexpr std::size_t longest_sentence = 1'000;
@@ -44,19 +47,19 @@ std::string summary(const Account& account) {
                      code_block({excerpt(wording::command(account.header), longest_command)}),
                      words(wording::how_it_ended(account)),
                      words(excerpt(wording::the_peak(account), longest_sentence)),
-                     prose(wording::oom_kills(account)));
+                     prose(excerpt(account_of_kills(account), longest_sentence)));
 }
 
 std::string passage_sections(const std::vector<Passage>& passages) {
   std::string markup;
-  for (const auto& [title, paragraphs, lines] : passages) {
+  for (const auto& [title, paragraphs, lines, is_quotation] : passages) {
     std::vector<std::string> pieces;
     pieces.reserve(paragraphs.size() + 1);
     for (const auto& one : paragraphs) {
       pieces.push_back(fmt::format("\n{}\n", prose(excerpt(one, longest_sentence))));
     }
     if (!lines.empty()) pieces.push_back('\n' + code_block(lines));
-    markup += fmt::format("\n### {}\n{}", title, fitted(pieces, room_for_list));
+    markup += fmt::format("\n### {}\n{}", title, fitted(pieces, room_for_passage));
   }
   return markup;
 }
@@ -131,10 +134,11 @@ std::string environment_section(const Account& account) {
 
 std::string lowtide::markdown_report(const Account& account, const Verdict& verdict) {
   using namespace markdown;
-  return fmt::format("## Memory report from lowtide\n\n{}{}{}{}{}{}\n{}\n{}", summary(account),
-                     passage_sections(passages_on_actions(account)),
-                     verdict_section(account, verdict), table_section(memory_table(account, 50)),
-                     table_section(validation_table(account, 30)),
-                     table_section(process_table(account, 24)), words(wording::column_key),
-                     environment_section(account));
+  return fmt::format(
+      "## Memory report from lowtide\n\n{}{}{}{}{}{}{}{}\n{}\n{}", summary(account),
+      passage_sections(passages_on_ending(account)), table_section(last_seconds_table(account, 12)),
+      passage_sections(passages_on_actions(account)), verdict_section(account, verdict),
+      table_section(memory_table(account, 50)), table_section(validation_table(account, 30)),
+      table_section(process_table(account, 24)), words(wording::column_key),
+      environment_section(account));
 }

@@ -10,6 +10,7 @@ struct Passage {
   std::string title;
   std::vector<std::string> paragraphs;
   std::vector<std::string> code;  // lines to copy
+  bool is_quotation = false;      // they are from a log, and no command
 };
 
 }  // namespace lowtide

@@ -102,6 +102,28 @@ Table memory_table(const Account& account, std::size_t most_rows) {
   return std::move(out.table);
 }
 
+Table last_seconds_table(const Account& account, std::size_t most_rows) {
+  std::vector<Sample> samples;
+  if (account.ending.outcome == Outcome::lost) {
+    samples = thinned<Sample>(account.clues.last_seconds(), most_rows);
+  }
+  Tabulator<Sample> out{
+      samples,
+      {"The last seconds", "MiB in the last seconds, and the time spent waiting for memory"}};
+  out.add("time", [](const Sample& sample) { return clock_time(sample.time); });
+  out.add_size("total", [](const Sample& sample) { return sample.usage.total(); });
+  out.add_size("room",
+               [](const Sample& sample) { return lesser(sample.headroom, sample.available); });
+  out.add_size("swap", &Sample::swap, MiB);
+  out.add_size("file cache", &Sample::page_cache);
+  out.add_size("/dev/shm", &Sample::dev_shm, MiB);
+  out.add_size("GPU", &Sample::gpu, MiB);
+  out.add("waiting", [](const Sample& sample) {
+    return sample.pressure_full ? fmt::format("{:.0f}%", *sample.pressure_full) : "-";
+  });
+  return std::move(out.table);
+}
+
 Table validation_table(const Account& account, std::size_t most_rows) {
   using Pass = Timeline::Validation;
   const auto passes = thinned<Pass>(account.timeline.validations(), most_rows);

@@ -27,6 +27,9 @@ struct Table {
 /// Memory by epoch or, with no epochs, over time. The rows are evenly spaced.
 Table memory_table(const Account& account, std::size_t most_rows);
 
+/// The last readings of a run that was lost. It has no rows for any other.
+Table last_seconds_table(const Account& account, std::size_t most_rows);
+
 Table validation_table(const Account& account, std::size_t most_rows);
 
 /// Trainers first, then the largest.

@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "report/actions.h"
+#include "report/ending.h"
 #include "report/prose.h"
 #include "report/table.h"
 #include "report/wording.h"
@@ -58,7 +59,7 @@ std::string paragraph(std::string_view text, std::string_view indent = "") {
 
 std::string laid_out(const std::vector<Passage>& passages) {
   std::string text;
-  for (const auto& [title, paragraphs, code] : passages) {
+  for (const auto& [title, paragraphs, code, is_quotation] : passages) {
     text += title + ":\n";
     for (const auto& one : paragraphs) text += paragraph(one, "  ");
     for (const auto& line : code) text += "    " + printable(line) + '\n';
@@ -85,9 +86,10 @@ std::string the_verdict(const Account& account, const Verdict& verdict) {
 }  // namespace
 
 std::string text_report(const Account& account, const Verdict& verdict) {
-  const auto head = command_line(account.header) + wrapped(wording::how_it_ended(account)) +
-                    wrapped(wording::the_peak(account)) + '\n' +
-                    laid_out(passages_on_actions(account));
+  const auto head =
+      command_line(account.header) + wrapped(wording::how_it_ended(account)) +
+      wrapped(wording::the_peak(account)) + '\n' + laid_out(passages_on_ending(account)) +
+      aligned(last_seconds_table(account, 6)) + laid_out(passages_on_actions(account));
   const auto foot = the_verdict(account, verdict);
   const auto taken = std::ranges::count(head + foot + text_notices(account), '\n') + 3;
   const auto rows = std::max<std::ptrdiff_t>(screen_height - taken, 4);

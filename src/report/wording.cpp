@@ -4,21 +4,13 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cctype>
-#include <csignal>
 #include <cstring>
 
 #include "base/text.h"
+#include "diagnose/wording.h"
 
 namespace lowtide::wording {
 namespace {
-
-std::string in_place(const Place& place) {
-  if (place.phase == "epoch") return fmt::format("in epoch {}", place.epoch);
-  if (place.epoch == 0) return place.phase ? "in " + *place.phase : "outside any marked phase";
-  return fmt::format("{}after epoch {}", place.phase ? "in " + *place.phase + ' ' : "",
-                     place.epoch);
-}
 
 std::string the_limit(const Limit& limit) {
   const auto size = format_size(limit.bytes);
@@ -31,28 +23,6 @@ std::string the_limit(const Limit& limit) {
       break;
   }
   return fmt::format("the machine's {}", size);
-}
-
-const char* what_the_ending_shows(const Ending& ending) {
-  if (ending.outcome == Outcome::over_limit) return "lowtide ended the job, not the kernel.";
-  if (ending.outcome == Outcome::stopped || ending.outcome == Outcome::rescued)
-    return "lowtide stopped the job, not the kernel.";
-  if (ending.outcome == Outcome::running) return "The job has not ended.";
-  if (ending.signal == SIGKILL || ending.exit_code == 128 + SIGKILL) {
-    return "The ending points to SIGKILL, which the OOM killer sends, but so can a scheduler or a "
-           "person.";
-  }
-  if (!ending.signal && !ending.exit_code) {
-    return "How the job ended was not seen, so an OOM kill is neither shown nor ruled out.";
-  }
-  return "The job's first process was not OOM-killed.";
-}
-
-std::string kernel_log_command(const Header& header) {
-  // The boot's id finds the log after a freeze and a restart, too.
-  auto boot = header.system.contains("boot_id") ? header.system.at("boot_id") : "";
-  std::erase_if(boot, [](unsigned char letter) { return std::isxdigit(letter) == 0; });
-  return fmt::format("journalctl -k{} | grep -i oom", boot.size() == 32 ? " -b " + boot : "");
 }
 
 }  // namespace
@@ -79,7 +49,7 @@ std::string outcome(const Ending& ending) {
     case Outcome::rescued:
       return "Rescued";
     case Outcome::oom_killed:
-      return "Killed for want of memory";
+      return "OOM-killed";
     case Outcome::gpu_oom:
       return "Out of GPU memory";
     case Outcome::killed: {
@@ -134,19 +104,6 @@ std::string the_peak(const Account& account) {
     text += fmt::format(" Up to {} more was in swap.", format_size(swap));
   }
   return text;
-}
-
-std::string oom_kills(const Account& account) {
-  std::string text = what_the_ending_shows(account.ending);
-  if (const auto& last = account.last) {
-    text += fmt::format(" At the last reading the job held {}", format_size(last->usage.total()));
-    const auto room = lesser(last->headroom, last->available);
-    text += room ? fmt::format(", with room for {} more.", format_size(*room)) : ".";
-  }
-  return text + fmt::format(
-                    " The recording holds no kernel log, so it cannot tell whether the kernel "
-                    "killed any process, such as a worker. On that machine, `{}` can.",
-                    kernel_log_command(account.header));
 }
 
 std::string headline(const Verdict& verdict) {

@@ -27,9 +27,6 @@ std::string how_it_ended(const Account& account);     // those two and the durat
 std::string share_and_place(const Account& account);  // "4% of the cgroup's 28.0 GiB, in epoch 3"
 std::string the_peak(const Account& account);
 
-/// What the recording does and does not show of the kernel's OOM killer. Code is in backticks.
-std::string oom_kills(const Account& account);
-
 std::string headline(const Verdict& verdict);  // "2 problems and 1 note"
 
 /// That nothing grows, or that it is too early to say. Empty if there is a problem or growth.

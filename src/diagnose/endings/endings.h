@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "diagnose/explanation.h"
+
+/// One function for each kind of ending. It gives nothing if the evidence is not there.
+namespace lowtide::endings {
+
+struct Scene {
+  const Account& account;
+  const Clues& clues;
+  Ending ending;  // with the time at which the job ended
+  std::vector<const ProbeMessage*> failures;
+};
+
+std::optional<Explanation> fatal_kill(const Scene& scene);
+std::optional<Explanation> survived_kill(const Scene& scene);
+std::optional<Explanation> sigkill(const Scene& scene);
+std::optional<Explanation> lost(const Scene& scene);
+std::optional<Explanation> gpu_oom(const Scene& scene);
+std::optional<Explanation> full_shm(const Scene& scene);
+std::optional<Explanation> bus_error(const Scene& scene);
+std::optional<Explanation> descriptors(const Scene& scene);
+std::optional<Explanation> exception(const Scene& scene);
+std::optional<Explanation> thrashing(const Scene& scene);
+
+/// What those build on.
+Explanation of_kill(const OomKill& kill);
+Explanation of_failure(const Scene& scene, const ProbeMessage& message);
+
+/// "the trainer of rank 1 (`python`, pid 7)"
+std::string named(const Victim& victim);
+
+/// "At the last reading the job held 3 GiB, with room for 1 GiB more.", or empty.
+std::string last_reading(const Account& account);
+
+/// The `journalctl` command that shows what the OOM killers logged.
+std::string journal_command(const Header& header);
+
+}  // namespace lowtide::endings
