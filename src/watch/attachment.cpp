@@ -36,7 +36,8 @@ void Attachment::watch(Journal& journal) {
     if (watcher.work(signals_.fd()) && is_told_to_leave()) break;
   }
   watcher.finish();
-  journal.close({.outcome = watcher.members().empty() ? Outcome::exited : Outcome::running});
+  const Outcome outcome = watcher.members().empty() ? Outcome::exited : Outcome::running;
+  journal.close(watcher.conclude({.outcome = outcome}));
 }
 
 bool Attachment::is_told_to_leave() {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "recording/reader.h"
+#include "watch/post_mortem.h"
 
 namespace lowtide {
 
@@ -12,6 +13,7 @@ Account replay(const fs::path& recording, const Journal::Say& say) {
   const auto state = read_recording(recording, [&](const Record& record) { account.add(record); });
   if (state.live && account.ending.outcome == Outcome::lost)
     account.ending.outcome = Outcome::running;
+  if (account.ending.outcome == Outcome::lost) account.clues.aftermath = post_mortem("/", account);
   if (state.damaged_lines > 0) {
     say(fmt::format("{} is damaged ({}); the report leaves out {} line{}", recording.string(),
                     state.first_damage, state.damaged_lines, state.damaged_lines == 1 ? "" : "s"));

@@ -6,7 +6,8 @@
 
 namespace lowtide {
 
-/// What a finished, live or cut-off recording adds up to. Damage goes to `say`. Throws Error.
+/// What a finished, live or cut-off recording adds up to; for the last, with what this machine's
+/// logs say of it. Damage goes to `say`. Throws Error.
 Account replay(const fs::path& recording, const Journal::Say& say);
 
 }  // namespace lowtide

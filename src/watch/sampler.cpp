@@ -47,9 +47,10 @@ Seconds Sampler::advance() {
       within(sweeps_, now, [this] { sweep(); });
     }
     begin_survey_if_wanted(false);
-    if (now >= next_sample_) {
+    const bool is_urgent = is_on_the_brink(now);
+    if (is_urgent || now >= next_sample_) {
       next_sample_ = now + std::min(Recorder::heartbeat(now), sweep_interval);
-      submit(take_sample(), Recorder::Reason::routine);
+      submit(take_sample(), is_urgent ? Recorder::Reason::urgent : Recorder::Reason::routine);
     }
   }
   if (survey_) advance_survey();
@@ -83,6 +84,8 @@ bool Sampler::hear(ProbeMessage message) {
   progress_.update(message);
   if (message.gpu_oom || message.rescue || (message.event == "exit" && !message.fixes.empty())) {
     journal_.recorder().write(message);
+  } else if (message.failure) {
+    journal_.recorder().offer_clue(message, message.time);
   } else {
     journal_.recorder().offer_detail(message, message.time);
   }
@@ -131,7 +134,9 @@ void Sampler::tick() {
       look_for_processes();
     });
   }
-  for (const auto& [pid, member] : tree_.refresh()) {
+  const Members ended = tree_.refresh();
+  for (const auto& [pid, member] : ended) departures_.push_back(departure_of(pid, member));
+  for (const auto& [pid, member] : ended) {
     ProcessSample last = describe(pid, member, now);
     last.gone = true;
     journal_.recorder().offer_detail(last, now);
@@ -146,6 +151,27 @@ void Sampler::tick() {
   const Bytes total = usage().total();
   tree_.note_total(total);
   note_level(total);
+}
+
+Departure Sampler::departure_of(pid_t pid, const Member& member) const {
+  // The kernel may empty its victim a moment before it ends.
+  const Bytes size = std::max(member.status.rss.anonymous + member.status.rss.shared,
+                              member.top.anonymous + member.top.shared);
+  Departure departure{
+      .time = journal_.now(),
+      .process = {.pid = pid, .name = member.identity.name, .role = member.role, .bytes = size},
+      .place = place_};
+  for (const pid_t kin : {member.identity.parent, pid}) {
+    const auto probe = progress_.processes().find(kin);
+    if (probe != progress_.processes().end() && probe->second.rank) {
+      departure.process.rank = probe->second.rank;
+    }
+  }
+  if (const auto remains = host::read_identity(root_, pid); remains && remains->fatal_signal) {
+    departure.process.name = remains->name;
+    departure.signal = remains->fatal_signal;
+  }
+  return departure;
 }
 
 void Sampler::sweep() {
@@ -234,17 +260,27 @@ void Sampler::advance_survey() {
     tree_.calibrate(survey.footprints());
     shared_.set_unheld(survey.unheld_shared(tree_));
     has_pss_ = has_pss_ || !survey.footprints().empty();
-    correction = usage().total() - before.total();
-    note_level(usage().total());
+    const Usage after = usage();
+    const auto copied = copied_by_workers(tree_.members());
+    correction = after.total() - before.total();
+    note_level(after.total());
     record_processes(survey.footprints());
     for (auto& [sample, reason] : awaiting_survey_) {
-      correct(sample, before, usage());
-      if (sample.copied) sample.copied = copied_by_workers(tree_.members());
+      correct(sample, before, after);
+      if (sample.copied) sample.copied = copied;
     }
   }
   planner_.note_survey(evidence(false), survey.cost(), correction);
 
   release_samples();
+}
+
+bool Sampler::is_on_the_brink(Seconds now) {
+  const auto& limit = journal_.account().limit;
+  if (!limit || !brink_.is_due(now)) return false;
+  Sample glance{.time = now, .usage = usage()};
+  surroundings_.describe(glance);
+  return brink_.is_near(glance, limit->bytes);
 }
 
 Sample Sampler::take_sample() {
@@ -279,6 +315,7 @@ void Sampler::submit(Sample sample, Recorder::Reason reason) {
 void Sampler::release_samples() {
   for (auto& [sample, reason] : std::exchange(awaiting_survey_, {})) {
     journal_.recorder().offer(std::move(sample), reason);
+    if (reason == Recorder::Reason::urgent) journal_.sync_soon();
   }
 }
 

@@ -4,6 +4,8 @@
 #include <vector>
 
 #include "base/budget.h"
+#include "watch/brink.h"
+#include "watch/departure.h"
 #include "watch/journal.h"
 #include "watch/progress.h"
 #include "watch/shared_memory.h"
@@ -36,6 +38,13 @@ class Sampler {
 
   void finish();
 
+  /// The processes that have ended since the last call.
+  std::vector<Departure> take_departures() { return std::exchange(departures_, {}); }
+  [[nodiscard]] bool has_departures() const { return !departures_.empty(); }
+
+  /// As it would be if the process ended now.
+  [[nodiscard]] Departure departure_of(pid_t pid, const Member& member) const;
+
   [[nodiscard]] bool is_surveying() const { return survey_.has_value(); }
   [[nodiscard]] Usage usage() const;
   [[nodiscard]] const Tree& tree() const { return tree_; }
@@ -56,6 +65,7 @@ class Sampler {
   [[nodiscard]] SurveyPlanner::Evidence evidence(bool at_epoch_end) const;
 
   Sample take_sample();
+  bool is_on_the_brink(Seconds now);
   void sample_mark(const ProbeMessage& message);
   void submit(Sample sample, Recorder::Reason reason);
   void release_samples();
@@ -68,6 +78,8 @@ class Sampler {
   SharedMemory shared_;
   Progress progress_;
   Place place_;
+  Brink brink_;
+  std::vector<Departure> departures_;
 
   SurveyPlanner planner_;
   std::optional<Survey> survey_;

@@ -32,6 +32,7 @@ Watcher::Watcher(Tree tree, pid_t job, ProbeLink* link, Bounds bounds, Journal& 
     : journal_(journal),
       link_(link),
       sampler_("/", std::move(tree), job, bounds.memory, journal),
+      coroner_("/", job, sampler_, journal),
       enforcer_(bounds, sampler_, journal),
       inquirer_(sampler_, journal) {
   allow_many_descriptors();
@@ -63,6 +64,7 @@ bool Watcher::work(int fd) {
     look_for_silent_pythons();
     inquirer_.warn();
   });
+  shielded([this] { coroner_.look(); });
   return waiting[0].revents != 0;
 }
 
@@ -80,6 +82,8 @@ void Watcher::listen() {
       inquirer_.record(received->message.pid, std::move(*census));
       continue;
     }
+    if (auto& failure = received->message.failure)
+      coroner_.examine(received->message.pid, *failure);
     if (!sampler_.hear(received->message)) continue;
     received->message.time = journal_.now();
     enforcer_.heard(received->message);
@@ -128,6 +132,11 @@ void Watcher::survey_now() {
 
 void Watcher::finish() {
   shielded([this] { sampler_.finish(); });
+}
+
+Ending Watcher::conclude(Ending ending) {
+  shielded([&] { ending.outcome = coroner_.conclude(ending); });
+  return ending;
 }
 
 }  // namespace lowtide

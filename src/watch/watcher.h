@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "watch/coroner.h"
 #include "watch/enforcer.h"
 #include "watch/inquirer.h"
 #include "watch/probe_link.h"
@@ -26,6 +27,10 @@ class Watcher {
   void survey_now();
   void finish();
 
+  /// Records the evidence of how the job ended, and gives `ending` the outcome that it proves.
+  /// Call it once, after `finish`.
+  [[nodiscard]] Ending conclude(Ending ending);
+
   [[nodiscard]] const Members& members() const { return sampler_.tree().members(); }
   [[nodiscard]] std::optional<Outcome> forced_outcome() const { return enforcer_.outcome(); }
 
@@ -39,6 +44,7 @@ class Watcher {
   Journal& journal_;
   ProbeLink* link_;
   Sampler sampler_;
+  Coroner coroner_;
   Enforcer enforcer_;
   Inquirer inquirer_;
   std::vector<ProbeLink::Received> unanswered_;
