@@ -66,7 +66,7 @@ void Run::watch(Journal& journal) {
         fmt::format("the command left processes running; `lowtide attach {}` watches the largest",
                     largest_of(watcher.members())));
   }
-  journal.close(ending);
+  journal.close(watcher.conclude(ending));
 }
 
 }  // namespace lowtide
