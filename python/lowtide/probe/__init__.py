@@ -11,6 +11,7 @@ from __future__ import annotations
 import atexit
 import os
 
+from . import failure
 from .link import Link
 from .passes import Passes
 from .torch_hooks import TorchHooks
@@ -38,6 +39,7 @@ def start() -> None:
     tracker.before_exit = passes.finish_all
     os.register_at_fork(after_in_child=forget_parent)
     atexit.register(tracker.exit)
+    failure.install(tracker)
     TorchHooks(tracker, passes).install()
     tracker.greet()
     if os.environ.get("LOWTIDE_FIX"):
