@@ -319,8 +319,7 @@ def test_a_killed_job_with_no_probe_is_drawn_and_no_oom_kill_is_claimed(watch, s
     assert page.locator("#chart .lane").count() == 0
     for text in (page.inner_text("#verdict"), Markdown(rendered(run.folder, "markdown")).text):
         assert "Killed by signal 9" in text
-        assert "but so can a scheduler" in text
-        assert "holds no kernel log" in text
+        assert "nothing proves who sent it" in text
 
 
 def test_markdown_has_what_maintainers_ask_for(training):

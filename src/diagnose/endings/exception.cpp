@@ -49,6 +49,7 @@ Explanation of_failure(const Scene& scene, const ProbeMessage& message) {
   const auto& processes = scene.account.processes;
   if (const auto known = processes.find(message.pid); known != processes.end()) {
     victim.name = known->second.name;
+    if (victim.role == Role::other) victim.role = known->second.role;
   }
   const Place place = place_of_failure(scene.clues, message);
   Explanation found{.victim = victim, .place = place, .failure = message.failure};
