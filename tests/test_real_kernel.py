@@ -68,12 +68,12 @@ WITH_PYTHON = """
     lowtide run -o unrelated -- sh -c 'exit 3'
     rm /dev/shm/file
 
-    dd if=/dev/zero of=swap bs=1M count=96; chmod 600 swap; mkswap swap; swapon swap
-    limit thrash 40M
+    fallocate -l 96M swap; chmod 600 swap; mkswap swap; swapon swap
+    limit thrash max; echo 40M > /sys/fs/cgroup/thrash/memory.high
     watch thrash python /job.py thrash &
-    await /tmp/hurts; sleep 3
+    await /tmp/hurts; sleep 2
     lowtide report thrash --format json > thrash.json
-    killall lowtide; wait; swapoff swap; rm swap
+    kill $(cat /tmp/hurts); wait; swapoff swap; rm swap
 """
 
 POWER_CUT = """
@@ -105,7 +105,7 @@ def disk(source, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def python_disk(tmp_path_factory):
-    return booted(tmp_path_factory, WITH_PYTHON, python=True).disk
+    return booted(tmp_path_factory, WITH_PYTHON, python=True, disk_iops=200).disk
 
 
 on_v2 = pytest.mark.parametrize("source", SOURCES[:2], indirect=True)
@@ -124,7 +124,7 @@ def test_a_cgroup_s_kill_names_its_limit_and_victim(disk, source, run):
     assert limit == ("cgroup", f"/{run}", 48 * MiB)
     if source == "log":
         assert (ending["victim"]["name"], ending["confidence"]) == ("dd", "confirmed")
-        assert 32 * MiB < ending["victim"]["bytes"] <= 48 * MiB
+        assert 32 * MiB < ending["victim"]["bytes"] < 52 * MiB  # busybox is charged elsewhere
         markdown = lowtide("report", disk / run, "--format", "markdown").stdout
         assert "Memory cgroup out of memory: Killed process" in markdown
     else:
@@ -168,7 +168,8 @@ def test_a_group_kill_that_takes_the_watcher_is_lost_and_explained(disk, source)
     report = json.loads((disk / "pod.json").read_text())
     ending = report["ending"]
     assert (report["outcome"], ending["rebooted"]) == ("lost", False)
-    assert ending["cause"] == ("kernel-oom" if source == "log" else "lost")
+    assert ending["cause"] == "kernel-oom"
+    assert ending["confidence"] == ("confirmed" if source == "log" else "likely")
     assert "memory.oom.group" in " ".join(ending["evidence"])
     assert "in the last seconds" in (disk / "pod.txt").read_text()
     assert "another machine" in verdict(disk / "pod")[1]["summary"]

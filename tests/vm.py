@@ -171,10 +171,14 @@ class Machine:
         folder.mkdir(parents=True, exist_ok=True)
         _output(_tool("mke2fs", "e2fsprogs"), "-q", "-t", "ext4", "-b", "4096", self._image, "512M")
 
-    def boot(self, script, *, cgroups=2, seconds=800):
-        """Runs the script to its end or to `cut_the_power`, and returns what it printed."""
+    def boot(self, script, *, cgroups=2, disk_iops=0, seconds=800):
+        """Runs the script to its end or to `cut_the_power`, and returns what it printed.
+
+        A disk that is held to a few hundred `disk_iops` makes swapping stall on any host.
+        """
         initramfs = self._folder / "initramfs"
         _write_initramfs(initramfs, self._files | {"/script": script})
+        drive = f"file={self._image},format=raw,if=none,id=disk,cache=unsafe"
         command = [
             _tool("qemu-system-x86_64", "qemu-system-x86"),
             *("-accel", "tcg", "-cpu", "qemu64", "-m", f"{self._memory // MiB}M"),
@@ -182,7 +186,7 @@ class Machine:
             *("-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot"),
             *("-kernel", _kernel(), "-initrd", initramfs),
             *("-append", f"{_KERNEL_OPTIONS} cgroups={cgroups}"),
-            *("-drive", f"file={self._image},format=raw,if=none,id=disk,cache=unsafe"),
+            *("-drive", f"{drive},throttling.iops-total={disk_iops}"),
             *("-device", "nvme,drive=disk,serial=disk"),
         ]
         console = self._run(command, seconds)

@@ -37,7 +37,7 @@ void Stalls::add(const Sample& sample) {
   // The kernel's figure is an exponential average, so this is the time that went into it.
   const double area = before.share * (now.time - before.time);
   current_->stalled += (area + (averaging_time * (now.share - before.share))) / 100;
-  if (now.share >= before.share) current_->to = now.time;
+  if (now.share > before.share || now.share >= current_->peak * 0.9) current_->to = now.time;
   current_->peak = std::max(current_->peak, now.share);
   current_->swap = greater(current_->swap, sample.swap);
 }

@@ -6,20 +6,22 @@
 
 namespace lowtide {
 
-/// Tells when a kill or a freeze may be seconds away, so that those seconds reach the disk. A job
-/// that sits still near its limit costs nothing. No I/O.
+/// Tells when a kill or a freeze may be seconds away, so that those seconds reach the disk. Only
+/// new lows count, so a job that sits or swings near its limit costs nothing. No I/O.
 class Brink {
  public:
-  [[nodiscard]] bool is_due(Seconds now) const { return now >= last_look_ + interval; }
-
   /// Whether this moment is worth a sample and a sync.
   bool is_near(const Sample& now, Bytes limit);
 
  private:
-  static constexpr Seconds interval = 0.5;
+  struct Low {
+    Seconds time = 0;
+    Bytes room = 0;
+  };
 
-  Seconds last_look_ = -interval;
-  std::optional<Bytes> last_room_;
+  bool runs_out(const Low& now);
+
+  std::optional<Low> low_;
   std::optional<double> last_pressure_;
 };
 

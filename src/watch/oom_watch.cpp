@@ -27,7 +27,7 @@ void apply_exit_status(std::vector<Departure>& departures, pid_t job, const Endi
   first->signal = static_cast<int>(ending.signal.value_or(0));
   if (ending.exit_code != 128 + SIGKILL) return;
 
-  const Departure shell = *first;
+  const Departure& shell = *first;
   const auto may_be_it = [&](const Departure& one) {
     return one.signal.value_or(SIGKILL) == SIGKILL && one.time > shell.time - time_to_die;
   };
@@ -147,6 +147,7 @@ void OomWatch::close_case() {
   for (const Departure& departure : departures_) {
     if (departure.time > incident.since - life_of_a_pid) incident.departures.push_back(departure);
   }
+  const auto departed = incident.departures.size();
   // A victim that is stuck in the kernel is still here. Only the log can name it.
   for (const auto& [pid, member] : sampler_.tree().members()) {
     incident.departures.push_back(sampler_.departure_of(pid, member));
@@ -156,6 +157,7 @@ void OomWatch::close_case() {
   if (record_kills(found)) {
     journal_.sync_soon();
   } else {
+    incident.departures.resize(departed);
     unsolved_ = std::move(found);
   }
   if (counter_.is_of_a_cgroup() && counter_.count() != lookout_.kills) post_lookout();

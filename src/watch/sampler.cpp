@@ -41,13 +41,18 @@ Seconds Sampler::advance() {
   const Seconds now = journal_.now();
   if (now >= next_tick_) {
     next_tick_ = now + interval_at(now, tick_interval);
-    within(ticks_, now, [this] { tick(); });
+    if (now < alert_until_) {
+      tick();
+    } else {
+      within(ticks_, now, [this] { tick(); });
+    }
     if (now >= next_sweep_) {
       next_sweep_ = now + interval_at(now, sweep_interval);
       within(sweeps_, now, [this] { sweep(); });
     }
     begin_survey_if_wanted(false);
     const bool is_urgent = is_on_the_brink(now);
+    if (is_urgent) alert_until_ = now + 1;
     if (is_urgent || now >= next_sample_) {
       next_sample_ = now + std::min(Recorder::heartbeat(now), sweep_interval);
       submit(take_sample(), is_urgent ? Recorder::Reason::urgent : Recorder::Reason::routine);
@@ -277,7 +282,7 @@ void Sampler::advance_survey() {
 
 bool Sampler::is_on_the_brink(Seconds now) {
   const auto& limit = journal_.account().limit;
-  if (!limit || !brink_.is_due(now)) return false;
+  if (!limit) return false;
   Sample glance{.time = now, .usage = usage()};
   surroundings_.describe(glance);
   return brink_.is_near(glance, limit->bytes);

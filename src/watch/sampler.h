@@ -95,6 +95,7 @@ class Sampler {
   Budget sweeps_{0.001, 0.05};
   Budget searches_{0.001, 0.1};
   Budget scans_{0.001, 0.1};
+  Seconds alert_until_ = 0;  // on the brink, no tick is skipped
   Seconds next_tick_ = 0;
   Seconds next_sweep_ = 0;
   Seconds next_sample_ = 0;

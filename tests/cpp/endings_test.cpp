@@ -132,7 +132,7 @@ TEST_CASE("thrashing is measured from the average, and what is left over is none
   CHECK_FALSE(thrashing_under(5, 0));
 }
 
-TEST_CASE("a job is on the brink while it closes in on its limit, not while it sits there") {
+TEST_CASE("a job is on the brink while it closes in on its limit, not while it sits or swings") {
   Brink brink;
   const auto is_near = [&](Seconds time, Bytes held) {
     return brink.is_near({.time = time, .usage = {.trainer = held}}, 1000 * MiB);
@@ -141,7 +141,9 @@ TEST_CASE("a job is on the brink while it closes in on its limit, not while it s
   CHECK_FALSE(is_near(1, 110 * MiB));
   CHECK(is_near(2, 980 * MiB));
   CHECK_FALSE(is_near(3, 980 * MiB));
-  CHECK(is_near(4, 985 * MiB));
+  CHECK_FALSE(is_near(4, 500 * MiB));
+  CHECK_FALSE(is_near(5, 980 * MiB));
+  CHECK(is_near(5.1, 995 * MiB));
 }
 
 }  // namespace lowtide

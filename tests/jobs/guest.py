@@ -1,5 +1,6 @@
 """Jobs for the emulated machine, which has no torch. Never run them anywhere else."""
 
+import itertools
 import mmap
 import os
 import sys
@@ -49,13 +50,14 @@ def fill_shm():
 
 
 def thrash():
-    """Goes round more memory than it may keep, until that has hurt for a while."""
-    pages = bytearray(72 * MiB)
+    """Goes round more memory than it may keep, and says when that hurts."""
     pressure = Path("/sys/fs/cgroup/thrash/memory.pressure")
-    while int(pressure.read_text().rpartition("=")[2]) < 6e6:
-        pages[::4096] = b"x" * (len(pages) // 4096)
-    Path("/tmp/hurts").touch()
-    time.sleep(600)
+    pages = mmap.mmap(-1, 64 * MiB, mmap.MAP_PRIVATE)
+    hurts = False
+    for at in itertools.cycle(range(0, len(pages), 64 * 1024)):
+        pages[at : at + 64 * 1024] = b"x" * (64 * 1024)
+        if not hurts and at % MiB == 0 and float(pressure.read_text().split()[6][6:]) > 45:
+            hurts = Path("/tmp/hurts").write_text(str(os.getpid()))
 
 
 def leak_until_the_power_goes():

@@ -72,9 +72,8 @@ std::optional<Explanation> exception(const Scene& scene) {
   const bool stands_alone =
       last->failure && last->pid == scene.account.header.pid && !follows_from_another(*last);
   if (stands_alone) message = last;
-  if (points_to(scene.ending, SIGINT) || points_to(scene.ending, SIGTERM)) {
-    if (message->pid != scene.account.header.pid) return std::nullopt;
-  }
+  const bool was_told_to_end = points_to(scene.ending, SIGINT) || points_to(scene.ending, SIGTERM);
+  if (was_told_to_end && message->pid != scene.account.header.pid) return std::nullopt;
 
   Explanation found = of_failure(scene, *message);
   found.cause = "exception";

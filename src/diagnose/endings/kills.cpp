@@ -43,7 +43,7 @@ std::string the_remedy(const OomKill& kill) {
 void tell_of_other_victims(const Clues& clues, const OomKill& first, Explanation& found) {
   if (clues.kill_count < 2) return;
   const auto& other = &first == &clues.kills.back() ? clues.kills.front() : clues.kills.back();
-  found.evidence.push_back(fmt::format("In all, {} of the job's processes were killed, such as {}.",
+  found.evidence.push_back(fmt::format("There were {} victims in all; another was {}.",
                                        clues.kill_count, named(other.victim)));
 }
 

@@ -35,6 +35,11 @@ Explanation with_no_killer(const Scene& scene, const Aftermath& aftermath, std::
         fmt::format("The job's cgroup has counted {} since then{}.",
                     counted(*aftermath.cgroup_kills, "OOM kill"),
                     as_one ? ", and `memory.oom.group` makes one take all its processes" : ""));
+    if (as_one && !aftermath.job_lives) {
+      found.cause = "kernel-oom";
+      found.confidence = Confidence::likely;
+      found.summary += " The kernel's OOM killer probably took it with the job.";
+    }
   }
   if (!found.quotes.empty()) {
     found.evidence.emplace_back(
