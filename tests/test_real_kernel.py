@@ -73,7 +73,7 @@ WITH_PYTHON = """
     watch thrash python /job.py thrash &
     await /tmp/hurts; sleep 2
     lowtide report thrash --format json > thrash.json
-    kill $(cat /tmp/hurts); wait; swapoff swap; rm swap
+    kill $(cat /tmp/pid); wait; swapoff swap; rm swap
 """
 
 POWER_CUT = """
@@ -105,7 +105,7 @@ def disk(source, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def python_disk(tmp_path_factory):
-    return booted(tmp_path_factory, WITH_PYTHON, python=True, disk_iops=200).disk
+    return booted(tmp_path_factory, WITH_PYTHON, python=True).disk
 
 
 on_v2 = pytest.mark.parametrize("source", SOURCES[:2], indirect=True)

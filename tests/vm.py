@@ -171,11 +171,8 @@ class Machine:
         folder.mkdir(parents=True, exist_ok=True)
         _output(_tool("mke2fs", "e2fsprogs"), "-q", "-t", "ext4", "-b", "4096", self._image, "512M")
 
-    def boot(self, script, *, cgroups=2, disk_iops=0, seconds=800):
-        """Runs the script to its end or to `cut_the_power`, and returns what it printed.
-
-        A disk that is held to a few hundred `disk_iops` makes swapping stall on any host.
-        """
+    def boot(self, script, *, cgroups=2, seconds=800):
+        """Runs the script to its end or to `cut_the_power`, and returns what it printed."""
         initramfs = self._folder / "initramfs"
         _write_initramfs(initramfs, self._files | {"/script": script})
         drive = f"file={self._image},format=raw,if=none,id=disk,cache=unsafe"
@@ -186,7 +183,7 @@ class Machine:
             *("-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot"),
             *("-kernel", _kernel(), "-initrd", initramfs),
             *("-append", f"{_KERNEL_OPTIONS} cgroups={cgroups}"),
-            *("-drive", f"{drive},throttling.iops-total={disk_iops}"),
+            *("-drive", drive),
             *("-device", "nvme,drive=disk,serial=disk"),
         ]
         console = self._run(command, seconds)

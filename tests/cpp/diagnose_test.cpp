@@ -137,7 +137,8 @@ TEST_CASE("a row shows the end of its epoch, and the peak of the validation afte
 }
 
 TEST_CASE("a long run is held in bounded memory and shown on one screen") {
-  const auto account = trained(50'000, [](int epoch) { return epoch / 20.0; });
+  auto account = trained(50'000, [](int epoch) { return epoch / 20.0; });
+  account.add(Ending{.outcome = Outcome::exited, .exit_code = 0});
   CHECK(account.epochs().size() <= 1024);
   CHECK(account.epochs().front().epoch == 1);
   CHECK(account.epochs().back().epoch == 50'000);

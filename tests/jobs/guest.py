@@ -50,14 +50,18 @@ def fill_shm():
 
 
 def thrash():
-    """Goes round more memory than it may keep, and says when that hurts."""
+    """Goes round more memory than it may keep, and says when that has hurt for a while."""
     pressure = Path("/sys/fs/cgroup/thrash/memory.pressure")
-    pages = mmap.mmap(-1, 64 * MiB, mmap.MAP_PRIVATE)
-    hurts = False
-    for at in itertools.cycle(range(0, len(pages), 64 * 1024)):
-        pages[at : at + 64 * 1024] = b"x" * (64 * 1024)
-        if not hurts and at % MiB == 0 and float(pressure.read_text().split()[6][6:]) > 45:
-            hurts = Path("/tmp/hurts").write_text(str(os.getpid()))
+    pages = mmap.mmap(-1, 56 * MiB, mmap.MAP_PRIVATE)
+    Path("/tmp/pid").write_text(str(os.getpid()))
+    calm = 0
+    for at in itertools.cycle(range(0, len(pages), 4 * MiB)):
+        pages[at : at + 4 * MiB : 4096] = b"x" * 1024
+        full = dict(word.split("=") for word in pressure.read_text().split()[6:])
+        if float(full["avg10"]) < 10:
+            calm = int(full["total"])
+        elif int(full["total"]) > calm + 3e6:
+            Path("/tmp/hurts").touch()
 
 
 def leak_until_the_power_goes():
