@@ -2,7 +2,9 @@
 
 #include <fmt/format.h>
 
+#include "diagnose/explanation.h"
 #include "report/actions.h"
+#include "report/ending.h"
 #include "report/environment.h"
 #include "report/markdown_escape.h"
 #include "report/markdown_layout.h"
@@ -18,7 +20,7 @@ std::string summary(const Account& account) {
                      code_block({excerpt(wording::command(account.header), longest_command)}),
                      words(wording::how_it_ended(account)),
                      words(excerpt(wording::the_peak(account), longest_sentence)),
-                     prose(wording::oom_kills(account)));
+                     prose(excerpt(account_of_kills(account), longest_sentence)));
 }
 
 std::string finding_section(const Finding& finding) {
@@ -73,10 +75,11 @@ std::string environment_section(const Account& account) {
 
 std::string lowtide::markdown_report(const Account& account, const Verdict& verdict) {
   using namespace markdown;
-  return fmt::format("## Memory report from lowtide\n\n{}{}{}{}{}{}\n{}\n{}", summary(account),
-                     passage_sections(passages_on_actions(account)),
-                     verdict_section(account, verdict), table_section(memory_table(account, 50)),
-                     table_section(validation_table(account, 30)),
-                     table_section(process_table(account, 24)), words(wording::column_key),
-                     environment_section(account));
+  return fmt::format(
+      "## Memory report from lowtide\n\n{}{}{}{}{}{}{}{}\n{}\n{}", summary(account),
+      passage_sections(passages_on_ending(account)), table_section(last_seconds_table(account, 12)),
+      passage_sections(passages_on_actions(account)), verdict_section(account, verdict),
+      table_section(memory_table(account, 50)), table_section(validation_table(account, 30)),
+      table_section(process_table(account, 24)), words(wording::column_key),
+      environment_section(account));
 }

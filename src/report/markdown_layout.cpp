@@ -35,14 +35,14 @@ std::string name(std::string_view text) {
 
 std::string passage_sections(const std::vector<Passage>& passages) {
   std::string markup;
-  for (const auto& [title, paragraphs, lines] : passages) {
+  for (const auto& [title, paragraphs, lines, is_quotation] : passages) {
     std::vector<std::string> pieces;
     pieces.reserve(paragraphs.size() + 1);
     for (const auto& one : paragraphs) {
       pieces.push_back(fmt::format("\n{}\n", prose(excerpt(one, longest_sentence))));
     }
     if (!lines.empty()) pieces.push_back('\n' + code_block(lines));
-    markup += fmt::format("\n### {}\n{}", title, fitted(pieces, room_for_list));
+    markup += fmt::format("\n### {}\n{}", title, fitted(pieces, room_for_passage));
   }
   return markup;
 }

@@ -13,6 +13,7 @@ namespace lowtide::markdown {
 // GitHub takes 65,536 characters, and the reporter needs some. So each part has its share.
 inline constexpr std::size_t room_for_findings = 18'000;
 inline constexpr std::size_t room_for_table = 7'500;
+inline constexpr std::size_t room_for_passage = 3'500;
 inline constexpr std::size_t room_for_list = 2'500;
 inline constexpr std::size_t longest_command = 2'000;
 inline constexpr std::size_t longest_sentence = 1'000;

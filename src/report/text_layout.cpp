@@ -48,7 +48,7 @@ std::string paragraph(std::string_view text, std::string_view indent) {
 
 std::string laid_out(const std::vector<Passage>& passages) {
   std::string text;
-  for (const auto& [title, paragraphs, code] : passages) {
+  for (const auto& [title, paragraphs, code, is_quotation] : passages) {
     text += title + ":\n";
     for (const auto& one : paragraphs) text += paragraph(one, "  ");
     for (const auto& line : code) text += "    " + printable(line) + '\n';

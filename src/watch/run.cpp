@@ -128,7 +128,7 @@ void Run::watch_attempt(Journal& journal, Job& job) {
         fmt::format("the command left processes running; `lowtide attach {}` watches the largest",
                     largest_of(watcher.members())));
   }
-  journal.close(ending);
+  journal.close(watcher.conclude(ending));
 }
 
 }  // namespace lowtide
