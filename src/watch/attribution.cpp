@@ -17,7 +17,7 @@ Bytes bytes_of(const Departure& departure) {
 bool is_suspect(const Departure& departure, const Incident& incident) {
   if (departure.time < incident.since || departure.signal.value_or(SIGKILL) != SIGKILL)
     return false;
-  const bool is_large = bytes_of(departure) >= incident.limit / 20;
+  const bool is_large = bytes_of(departure) >= std::max(incident.limit / 20, 4 * MiB);
   if (!departure.signal) return is_large;
   return is_large || incident.counted_in_cgroup || bytes_of(departure) >= 256 * MiB;
 }

@@ -52,7 +52,9 @@ const char* what_the_ending_shows(const Ending& ending) {
   if (was_ended_by_lowtide(ending)) return "lowtide stopped the job, not the kernel.";
   if (ending.outcome == Outcome::running) return "The job has not ended.";
   if (points_to(ending, SIGKILL)) return "Nothing proves who sent the SIGKILL.";
-  if (!ending.signal && !ending.exit_code) return "How the job ended was not seen.";
+  if (!ending.signal && !ending.exit_code) {
+    return "How the job ended was not seen, so an OOM kill is neither shown nor ruled out.";
+  }
   return "The job's first process was not OOM-killed.";
 }
 
