@@ -10,7 +10,7 @@ constexpr Seconds time_to_hear = 1;  // the longest pause between two of the pro
 constexpr Seconds time_to_begin_a_save = 0.5;
 constexpr double slow_disk = 150.0 * MiB;  // a second
 // Percent of the time. With much room left, a little is only a data set passing through the cache.
-constexpr double grave_stall = 20;
+constexpr double grave_stall = 15;
 constexpr double grave_stall_with_room = 50;
 constexpr Seconds lasting_stall = 5;
 
@@ -23,7 +23,7 @@ Bytes room_to_save(const Room& room) {
 
 void RescuePlanner::observe(const Reading& reading) {
   const Seconds now = reading.now;
-  const bool has_room = reading.room.bytes > reading.room.limit / 4;
+  const bool has_room = !reading.swaps && reading.room.bytes > reading.room.limit / 4;
   const bool stalls = reading.stalled >= (has_room ? grave_stall_with_room : grave_stall);
   stalled_since_ = stalls ? std::optional(stalled_since_.value_or(now)) : std::nullopt;
   if (saving_since_) longest_save_ = std::max(longest_save_.value_or(0), now - *saving_since_);

@@ -22,6 +22,7 @@ class RescuePlanner {
     Seconds now = 0;
     Room room;
     std::optional<double> stalled;  // as in Alarm
+    bool swaps = false;
     std::int64_t work = 0;  // steps and polls; until there are any, there is nothing to save
     Readiness readiness;
     bool saving = false;

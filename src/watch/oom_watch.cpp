@@ -106,9 +106,8 @@ void OomWatch::take_departures() {
 /// `systemd-run`, `cgexec` and the like move the job after we have started it.
 void OomWatch::follow_cgroup() {
   const Members& members = sampler_.tree().members();
-  const auto largest = std::ranges::max_element(
-      members, {}, [](const auto& entry) { return entry.second.status.rss.anonymous; });
-  if (largest == members.end()) return;
+  const auto* largest = largest_of(members);
+  if (largest == nullptr) return;
   auto cgroup = cgroup_of(root_, largest->first);
   if (!cgroup || cgroup == lookout_.cgroup) return;
   host::OomCounter counter(root_, largest->first);

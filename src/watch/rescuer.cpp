@@ -19,9 +19,11 @@ bool polls(const ProbeMessage& message) {
 }  // namespace
 
 RescuePlanner::Reading Rescuer::read(const std::optional<Room>& real) const {
+  const auto& last = journal_.account().last;
   RescuePlanner::Reading reading{.now = journal_.now(),
                                  .room = {.bytes = max_bytes, .limit = max_bytes},
                                  .stalled = sampler_.surroundings().stalled(),
+                                 .swaps = last && last->swap >= MiB,
                                  .saving = sampler_.progress().any(&ProbeMessage::saving)};
   if (real) {
     reading.room = *real;

@@ -5,8 +5,6 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include <algorithm>
-
 #include "base/folder.h"
 #include "guard/restarts.h"
 #include "recording/secrets.h"
@@ -22,11 +20,6 @@ std::vector<std::string> our_environment() {
   std::vector<std::string> environment;
   for (char* const* entry = environ; *entry != nullptr; ++entry) environment.emplace_back(*entry);
   return environment;
-}
-
-pid_t largest_of(const Members& members) {
-  const auto size = [](const auto& entry) { return entry.second.status.rss.total(); };
-  return std::ranges::max_element(members, {}, size)->first;
 }
 
 /// -o may name any folder, and what is there already is not ours to replace.
@@ -123,10 +116,10 @@ void Run::watch_attempt(Journal& journal, Job& job) {
     journal.notice(
         "--epochs had no effect, since no epoch was seen; use --for, or lowtide.phase()");
   }
-  if (!watcher.members().empty()) {
+  if (const auto* largest = largest_of(watcher.members())) {
     journal.notice(
         fmt::format("the command left processes running; `lowtide attach {}` watches the largest",
-                    largest_of(watcher.members())));
+                    largest->first));
   }
   journal.close(watcher.conclude(ending));
 }

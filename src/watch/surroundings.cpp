@@ -8,7 +8,11 @@ namespace lowtide {
 
 Surroundings::Surroundings(const fs::path& root, pid_t job, std::optional<Bytes> budget,
                            Journal& journal)
-    : journal_(journal), machine_(root), cgroup_(host::Cgroup::of(root, job)), budget_(budget) {
+    : root_(root),
+      journal_(journal),
+      machine_(root),
+      cgroup_(host::Cgroup::of(root, job)),
+      budget_(budget) {
   refresh();
   if (!memory_.available)
     journal_.notice("/proc/meminfo does not say how much memory is available");
@@ -24,6 +28,7 @@ Surroundings::Surroundings(const fs::path& root, pid_t job, std::optional<Bytes>
 }
 
 void Surroundings::refresh_fully(Members& members) {
+  follow_cgroup(members);
   pressure_ = cgroup_ ? cgroup_->pressure() : std::nullopt;
   pressure_is_own_ = pressure_.has_value();
   if (!pressure_) pressure_ = machine_.pressure();
@@ -33,6 +38,19 @@ void Surroundings::refresh_fully(Members& members) {
     cgroup_limit_.reset();
   record_limit();
   read_gpus(members);
+}
+
+/// systemd-run and cgexec move the job after we have started it.
+void Surroundings::follow_cgroup(const Members& members) {
+  const auto* largest = largest_of(members);
+  const auto name =
+      largest == nullptr ? std::nullopt : host::read_cgroup_name(root_, largest->first);
+  if (!name || name->path == cgroup_name_) return;
+  auto cgroup = host::Cgroup::of(root_, largest->first);
+  // In v1, a process that is ending seems to be in the root.
+  if (!cgroup || !largest->second.gauge.read()) return;
+  cgroup_ = std::move(cgroup);
+  cgroup_name_ = name->path;
 }
 
 void Surroundings::record_limit() {

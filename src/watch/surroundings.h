@@ -41,12 +41,15 @@ class Surroundings {
 
  private:
   [[nodiscard]] std::optional<Bytes> headroom() const;
+  void follow_cgroup(const Members& members);
   void record_limit();
   void read_gpus(Members& members);
 
+  fs::path root_;
   Journal& journal_;
   host::Machine machine_;
   std::optional<host::Cgroup> cgroup_;
+  fs::path cgroup_name_;
   std::optional<host::Nvml> nvml_;
   std::optional<Bytes> budget_;
 

@@ -21,6 +21,12 @@ Bytes unseen_rise(const Member& member, const host::Status& fresh) {
 
 }  // namespace
 
+const Members::value_type* largest_of(const Members& members) {
+  const auto largest = std::ranges::max_element(
+      members, {}, [](const auto& entry) { return entry.second.own_anonymous(); });
+  return largest == members.end() ? nullptr : &*largest;
+}
+
 Bytes mapped_shared(const Members& members) {
   Bytes total = 0;
   for (const auto& [pid, member] : members) total += member.status.rss.shared;

@@ -44,6 +44,9 @@ using Members = std::map<pid_t, Member>;
 /// Shared memory summed over RSS, so a page counts once for each process that maps it.
 Bytes mapped_shared(const Members& members);
 
+/// By anonymous memory. Null if there are none.
+const Members::value_type* largest_of(const Members& members);
+
 /// Follows a process and all its descendants by the kernel's cheap counters.
 class Tree {
  public:
