@@ -51,6 +51,7 @@ class Tracker:
         self.role = "other"
         self.before_exit: Callable[[], None] = lambda: None
         self.on_step: list[Callable[[], None]] = []  # called before each backward, under the lock
+        self.on_moment: Callable[[], None] = lambda: None  # likewise, at each tick and mark
         self.reset()
 
     def reset(self) -> None:
@@ -65,6 +66,7 @@ class Tracker:
         self._orders: dict[str, Any] = {}
         self._stopping = False
         self.extras: dict[str, object] = {}  # fields for every message from now on
+        self.figures: dict[str, int] = {}  # of the gauges, as last sent
         self._pulses: dict[str | None, Pulse] = {}  # by moment, so that none crowds out another
         self._marks = Allowance(_MARKS_PER_SECOND, _MARKS_AT_ONCE, longest_debt=1)
         self.marks_its_own_epochs = False
@@ -169,6 +171,7 @@ class Tracker:
 
     def tick(self, moment: str | None = None, subjects: Subjects = ()) -> None:
         """With a `moment`, the watcher may answer by asking for a census."""
+        self.on_moment()
         pulse = self._pulses.get(moment)
         if pulse is None:
             pulse = self._pulses[moment] = Pulse(in_worker=self.role == "worker")
@@ -182,6 +185,7 @@ class Tracker:
 
     def mark(self, subjects: Subjects = (), *, essential: bool = False, **details: object) -> None:
         """Tells of a change of phase, unless they come too fast. The counts stay exact anyway."""
+        self.on_moment()
         misleads = self._told is not None and self._told not in self._spans
         if self._marks.is_open() or misleads or (essential and self._orders.get("guarded")):
             self._marks.spend(1)
@@ -249,5 +253,6 @@ class Tracker:
         if self.role != "worker" and (versions := read_versions()) != self._versions:
             state["versions"] = self._versions = versions
         if event != "exit":
-            state.update(self._gauges.read())
+            self.figures = self._gauges.read()
+            state.update(self.figures)
         return state
