@@ -84,6 +84,25 @@ def test_plain_data_is_replaced_and_containers_keep_their_identity():
     assert_same(lowtide.load("x.pt", into={}), target)
 
 
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [([1], [2]), ({"n": 1}, {"n": 1, "m": 2}), ({1}, {2}), ([torch.ones(1)], [torch.zeros(1)])],
+)
+def test_one_container_under_two_keys_cannot_take_two_values(first, second):
+    lowtide.save({"train": first, "inner": {"val": second}}, "x.pt")
+    shared = type(first)()
+    with pytest.raises(lowtide.MismatchError, match=r"\['val'\] is the same \w+ as state\['train"):
+        lowtide.load("x.pt", into={"train": shared, "inner": {"val": shared}})
+    assert not shared
+
+
+def test_one_container_under_two_keys_takes_equal_values():
+    lowtide.save({name: [1, float("nan"), torch.ones(1)] for name in "ab"}, "x.pt")
+    shared = []
+    lowtide.load("x.pt", into={"a": shared, "b": shared})
+    assert_same(shared[::2], [1, torch.ones(1)])
+
+
 def tied_model():
     model = nn.Sequential(nn.Embedding(5, 3), nn.BatchNorm1d(3), nn.Linear(3, 5))
     model[2].weight = model[0].weight

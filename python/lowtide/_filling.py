@@ -36,6 +36,7 @@ class Filling:
         self._transfers = Transfers(ticker)
         self._differences: list[str] = []
         self._claims: dict[Hashable, tuple[str, Any]] = {}
+        self._containers: dict[int, tuple[str, Any]] = {}
         self._materialised: dict[Hashable, Tensor] = {}
         self._swaps: dict[int, tuple[Tensor, Tensor]] = {}
         self._last_steps: list[Callable[[], object]] = []
@@ -94,6 +95,13 @@ class Filling:
         key, other = self._claims.get(_tensors.identity_of(live), (None, None))
         are_stored = isinstance(saved, Stored) and isinstance(other, Stored)
         return key if are_stored and saved.surely_differs_from(other) else None
+
+    def claim_container(self, key: str, live: Any, saved: Any) -> None:
+        """One list, dict or set under two keys cannot take two sets of values."""
+        rival, other = self._containers.setdefault(id(live), (key, saved))
+        if _surely_differ(saved, other):
+            same = f"is the same {type(live).__name__} as {rival} here"
+            self.differ(key, f"{same}, but differs from it in the file; copy it")
 
     def into_tensor(self, key: str, live: Tensor, saved: Any, *, is_tied: bool = False) -> None:
         why = why_not_into(live, saved)
@@ -173,6 +181,21 @@ def why_not_into(live: Tensor, saved: Any) -> str | None:
         if live.numel() and any(strides[axis] for axis in expanded):
             return "is an expanded view here, which cannot hold the file's values"
     return None
+
+
+def _surely_differ(one: Any, other: Any) -> bool:
+    """Of two parts of the saved state. What cannot be compared before it is read does not."""
+    if one is other:
+        return False
+    if isinstance(one, Stored) and isinstance(other, Stored):
+        return one.surely_differs_from(other)
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() != other.keys() or any(_surely_differ(one[n], other[n]) for n in one)
+    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
+        return len(one) != len(other) or any(map(_surely_differ, one, other))
+    if type(one) is type(other) and type(one) in (*_trees.PRIMITIVES, bytes, complex, set):
+        return bool(one != other and (one == one or other == other))  # two NaNs are alike
+    return type(one) is not type(other)
 
 
 def _richness(dtype: torch.dtype) -> int:

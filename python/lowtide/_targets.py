@@ -52,7 +52,7 @@ def _place(filling: Filling, key: str, live: Any, saved: Any) -> Any:
             return filling.new(saved, live.device)
         filling.into_tensor(key, live, saved)
     elif not _is_live(live):
-        return _replace_data(filling, live, filling.new(saved))
+        return _replace_data(filling, key, live, saved, filling.new(saved))
     elif isinstance(live, Mapping):
         _into_mapping(filling, key, live, saved)
     else:
@@ -60,18 +60,20 @@ def _place(filling: Filling, key: str, live: Any, saved: Any) -> Any:
     return live
 
 
-def _replace_data(filling: Filling, live: Any, new: Any) -> Any:
+def _replace_data(filling: Filling, key: str, live: Any, saved: Any, new: Any) -> Any:
     """A list, dict or set of plain data keeps its identity, inside another dict too."""
-    if isinstance(live, list) and isinstance(new, list):
-        filling.then(lambda: live.__setitem__(slice(None), new))
-    elif any(isinstance(live, kind) and isinstance(new, kind) for kind in (dict, set)):
-        if isinstance(live, dict):
-            for name in live.keys() & new.keys():
-                new[name] = _replace_data(filling, live[name], new[name])
-        filling.then(live.clear)
-        filling.then(lambda: live.update(new))
-    else:
+    if not any(isinstance(live, kind) and isinstance(new, kind) for kind in (list, dict, set)):
         return new
+    filling.claim_container(key, live, saved)
+    if isinstance(live, list):
+        filling.then(lambda: live.__setitem__(slice(None), new))
+        return live
+    if isinstance(live, dict):
+        for name in [name for name in live if name in new]:
+            parts = live[name], saved[name], new[name]
+            new[name] = _replace_data(filling, child_key(key, name), *parts)
+    filling.then(live.clear)
+    filling.then(lambda: live.update(new))
     return live
 
 
@@ -104,7 +106,9 @@ def _into_sequence(filling: Filling, key: str, live: Any, saved: Any) -> Any:
     items = [_place(filling, child_key(key, n), live[n], saved[n]) for n in range(len(live))]
     if all(new is old for new, old in zip(items, live, strict=True)):
         return live
-    return _replace_data(filling, live, items) if isinstance(live, list) else tuple(items)
+    return (
+        _replace_data(filling, key, live, saved, items) if isinstance(live, list) else tuple(items)
+    )
 
 
 def _into_ema(filling: Filling, key: str, ema: EMA, saved: Any) -> None:
