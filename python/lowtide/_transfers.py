@@ -52,6 +52,8 @@ class Transfers:
 
     def run(self) -> list[Entry]:
         """Returns the entries that turned out to be damaged."""
+        if not self._by_target:
+            return []
         self._ticker.expect(sum(entry.size for entry in self._entries))
         _core.trim_heap()  # what unpickling has freed makes room for the buffers
         direct: dict[File, list[Any]] = defaultdict(list)
