@@ -43,6 +43,11 @@ def as_written(key: str, dtype: torch.dtype, shape: Sequence[int]) -> tuple[str,
     return _NAMES[dtype], [*shape[:-1], 2 * shape[-1]] if dtype == PAIRED else list(shape)
 
 
+def rank_of(dtype: torch.dtype) -> int:
+    """safetensors' own writer puts the highest first, and its loader keeps that order."""
+    return list(_NAMES).index(dtype)
+
+
 def as_read(name: str, written: str, shape: list[int]) -> tuple[torch.dtype, tuple[int, ...]]:
     dtype = _DTYPES.get(written)
     if dtype is None or (dtype == PAIRED and shape[-1] % 2):
