@@ -10,10 +10,18 @@ namespace {
 
 constexpr Bytes least_step_at_fork = 96 * MiB;
 
+/// What one of the remedies of --fix has given back. malloc goes on counting that as free.
+Bytes trimmed_by(const Account& account, std::string_view action) {
+  const auto fixes = account.actions.fixes();
+  const auto fix = std::ranges::find(fixes, action, &Fix::action);
+  return fix == fixes.end() ? 0 : fix->bytes.value_or(0);
+}
+
 void find_slack_that_grows(Case& found) {
   auto& growth = found.growths.trainer;
   if (!growth || !growth->is_mostly_unclaimed()) return;
-  const double free = growth->rise_of(&Row::heap_free).value_or(0);
+  const double free = growth->rise_of(&Row::heap_free).value_or(0) -
+                      static_cast<double>(trimmed_by(found.account, "trim-heap"));
   if (free < growth->unclaimed / 2) return;
 
   const bool follows_a_leak = growth->unclaimed < 0.75 * growth->trend.rise;
@@ -30,15 +38,18 @@ void find_slack_that_grows(Case& found) {
     finding.evidence.push_back(fmt::format("{} gathers small tensors, which can pin the heap.",
                                            introduce(*pins.front().holder)));
   }
-  finding.remedy =
-      "Set `MALLOC_MMAP_THRESHOLD_=65536`, or call `ctypes.CDLL(None).malloc_trim(0)` once an "
-      "epoch.";
+  finding.remedy = found.account.header.fix
+                       ? "Set `MALLOC_MMAP_THRESHOLD_=65536`, and keep fewer small objects from "
+                         "step to step. Trimming gives back only whole pages, and was not enough."
+                       : "Run with `--fix`, which trims the heap. Or set "
+                         "`MALLOC_MMAP_THRESHOLD_=65536`, or call "
+                         "`ctypes.CDLL(None).malloc_trim(0)` once an epoch.";
 }
 
 /// After a fork, each side that reuses the free heap gets its own copy of it.
 void find_slack_that_was_forked(Case& found) {
   if (found.has("worker-copy-on-write") || found.has("worker-growth") ||
-      found.has("worker-pileup")) {
+      found.has("worker-pileup") || trimmed_by(found.account, "trim-before-fork") > 0) {
     return;
   }
   const auto rows = found.account.by_epoch.rows();
@@ -61,6 +72,7 @@ void find_slack_that_was_forked(Case& found) {
     finding.evidence.push_back(
         fmt::format("malloc had {} free in the trainer.", format_size(free)));
     finding.remedy = "Call `ctypes.CDLL(None).malloc_trim(0)` before the workers start again.";
+    if (!found.account.header.fix) finding.remedy += " `--fix` does that before each fork.";
     return;
   }
 }

@@ -32,6 +32,8 @@ void find_save_spike(Case& found) {
                            "`lowtide.save(model.state_dict(), path, dtype=...)`, which "
                            "casts as it streams. Changing only the writer cannot help: the copy "
                            "exists before it is called.";
+    finding.remedy += is_in_memory ? " `--fix` cannot help with a save into memory."
+                                   : " For that reason `--fix` cannot either.";
   } else if (const auto excursion = find_transient(found, "save")) {
     Finding& finding = found.add("save-spike", excursion->height, excursion->time, excursion->time);
     finding.confidence = Confidence::likely;
@@ -39,6 +41,9 @@ void find_save_spike(Case& found) {
                                   format_size(excursion->height));
     finding.evidence.push_back(fmt::format("It peaks at {}.", format_size(excursion->peak)));
     finding.remedy = "Save with `lowtide.save(state, path)`, which streams through a small buffer.";
+    if (!found.account.header.fix) {
+      finding.remedy += " `--fix` does that for `torch.save` and `save_file` to a path.";
+    }
   } else {
     return;
   }

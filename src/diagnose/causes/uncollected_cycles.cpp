@@ -48,6 +48,10 @@ void find_uncollected_cycles(Case& found) {
   finding.remedy =
       "Break the cycle, with a `weakref` or by clearing the reference back, or call `gc.collect()` "
       "once an epoch.";
+  finding.remedy += found.account.header.fix
+                        ? " `--fix` collects only as often as it can afford, and never in a forked "
+                          "process or while the job has the collector off."
+                        : " `--fix` collects it with no change to the job.";
 }
 
 }  // namespace lowtide
