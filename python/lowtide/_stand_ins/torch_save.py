@@ -71,7 +71,7 @@ def _records_of(state: object, protocol: int) -> Records:
                     storages[f"data/{identity[2]}"] = getattr(value, "_untyped_storage", value)
                 return identity
 
-            cls.persistent_id = persistent_id  # type: ignore[method-assign, assignment]
+            cls.persistent_id = persistent_id  # type: ignore[method-assign]
 
     def write_record(name: str, data: bytes | str, _size: int) -> None:
         if not records:  # the pickle is done; from here on torch would copy storages to the CPU

@@ -4,16 +4,12 @@ from __future__ import annotations
 
 import gc
 import sys
-import time
 
 from ..allowance import Allowance
 from ..gauges import Gauges
 from . import freezer
+from .ledger import Ledger, Stopwatch
 from .memory import Footprint, MiB, trim
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .ledger import Ledger
 
 _ACTION = "collect-garbage"
 _LEAST_RISE = 8 * MiB
@@ -22,6 +18,7 @@ _RISE_ON_SUSPICION = 96 * MiB
 _WORTHWHILE = 2 * MiB
 _BYTES_PER_BLOCK = 64
 _PENALTY_FOR_NOTHING = 5
+_YOUNG, _OLDEST = 1, 2  # generations
 
 
 class Collector:
@@ -35,9 +32,10 @@ class Collector:
         self._level_after_all = 0
         self._finds_cycles = False
 
-    def consider(self, now: Footprint, on_devices: int) -> None:
+    def consider(self, now: Footprint, figures: dict[str, int]) -> None:
+        """`figures` are the gauges' latest."""
         freezer.thaw_if_due()
-        level = now.private + now.shared + on_devices
+        level = now.private + now.shared + figures.get("gpu_allocated", 0)
         if self._level is None:
             self._level = self._level_after_all = level
         if level < self._level + _LEAST_RISE or _is_capturing_a_graph():
@@ -49,13 +47,13 @@ class Collector:
         if self._of_all.is_open() and self._is_worth_walking_all(level - self._level_after_all):
             freezer.thaw()
             self._finds_cycles = False
-            self._level = self._level_after_all = level - self._collect(self._of_all)
+            self._level = level - self._collect(_OLDEST, self._of_all, figures)
+            self._level_after_all = self._level
             freezer.freeze()
-        elif not freezer.is_frozen():
-            freezer.freeze()
-            self._level = level
         elif self._of_the_new.is_open():
-            self._level = level - self._collect(self._of_the_new)
+            generation = _OLDEST if freezer.is_frozen() else _YOUNG
+            self._level = level - self._collect(generation, self._of_the_new, figures)
+            freezer.freeze()
 
     def _is_worth_walking_all(self, rise: int) -> bool:
         if self._finds_cycles and not freezer.is_frozen():
@@ -63,22 +61,22 @@ class Collector:
         # The walk may copy every object's page, so it must stand to gain more than that.
         return rise >= _RISE_ON_SUSPICION and rise >= sys.getallocatedblocks() * _BYTES_PER_BLOCK
 
-    def _collect(self, allowance: Allowance) -> int:
-        started = time.monotonic()
-        given_back = _collect_and_measure()
-        seconds = time.monotonic() - started
-        self._ledger.add(_ACTION, seconds, given_back)
+    def _collect(self, generation: int, allowance: Allowance, figures: dict[str, int]) -> int:
+        watch = Stopwatch()
+        given_back = _collect_and_measure(generation, figures)
+        self._ledger.add(_ACTION, watch.seconds(), given_back)
         is_worthwhile = given_back >= _WORTHWHILE
         self._finds_cycles |= is_worthwhile
-        allowance.spend(seconds if is_worthwhile else seconds * _PENALTY_FOR_NOTHING)
+        allowance.spend(watch.cost() * (1 if is_worthwhile else _PENALTY_FOR_NOTHING))
         return given_back
 
 
-def _collect_and_measure() -> int:
+def _collect_and_measure(generation: int, figures: dict[str, int]) -> int:
     """The bytes that went back to the kernel, or to torch's allocator on a device."""
     before, gauged_before = Footprint(), Gauges().read()
-    freezer.collect()
+    freezer.collect(generation)
     after, gauged_after = Footprint(), Gauges().read()
+    figures.update(gauged_after)  # or the next glance would count what has just gone
 
     def fall_of(figure: str) -> int:
         return max(gauged_before.get(figure, 0) - gauged_after.get(figure, 0), 0)

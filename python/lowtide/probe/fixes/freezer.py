@@ -24,6 +24,7 @@ _FROZEN_BY_PYTHON = 2000  # at most: 3.12 keeps its immortal objects there
 _LONGEST = 60.0  # seconds; then Python's own collections get their turn at the old objects
 
 _frozen_at: float | None = None
+_is_ending = False
 
 
 class _FrozenGc(ModuleType):
@@ -31,10 +32,10 @@ class _FrozenGc(ModuleType):
 
     def __getattribute__(self, name: str) -> Any:
         if name in _SEE_ALL_OBJECTS:
-            caller = str(sys._getframe(1).f_globals.get("__name__"))
-            if not caller.startswith(_CENSUS):
+            caller = sys._getframe().f_back
+            if not (caller and str(caller.f_globals.get("__name__")).startswith(_CENSUS)):
                 thaw()
-        return super().__getattribute__(name)
+        return ModuleType.__getattribute__(self, name)
 
 
 def is_frozen() -> bool:
@@ -44,7 +45,7 @@ def is_frozen() -> bool:
 def freeze() -> None:
     """Does nothing where the job could tell, or has frozen objects of its own."""
     global _frozen_at
-    if type(gc) is not ModuleType or _is_bound_elsewhere():
+    if _is_ending or is_frozen() or type(gc) is not ModuleType or _is_bound_elsewhere():
         return
     if gc.get_freeze_count() <= _FROZEN_BY_PYTHON:
         freeze_all = gc.freeze
@@ -66,9 +67,9 @@ def thaw_if_due() -> None:
         thaw()
 
 
-def collect() -> None:
+def collect(generation: int) -> None:
     """Of the objects that are not frozen."""
-    vars(gc)["collect"]()
+    vars(gc)["collect"](generation)
 
 
 def _is_bound_elsewhere() -> bool:
@@ -77,4 +78,9 @@ def _is_bound_elsewhere() -> bool:
     return any(sys.getrefcount(vars(gc)[name]) != unbound for name in _SEE_ALL_OBJECTS)
 
 
-atexit.register(thaw)  # for the finalizers that Python runs as it ends
+@atexit.register
+def _thaw_for_good() -> None:
+    """For the finalizers that Python runs as it ends."""
+    global _is_ending
+    _is_ending = True
+    thaw()

@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-import time
-
 from ..allowance import Allowance
+from .ledger import Ledger, Stopwatch
 from .memory import Footprint, MiB, trim
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .ledger import Ledger
 
 _SHARE_OF_TIME = 0.005
 _TIME_AT_ONCE = 0.1
@@ -40,14 +35,14 @@ class Trimmer:
             if in_worker:  # what it has inherited is not its own to give back
                 self._extent, self._free = now.extent, free or 0
         pile = max(_LEAST_PILE_IN_A_WORKER if in_worker else _LEAST_PILE, now.private // 64)
-        has_grown = now.private >= self._needed + pile and (free is None or free >= pile // 2)
+        has_grown = now.private >= self._needed + pile
         has_freed = free is not None and free >= self._free + pile
         if not ((has_grown or has_freed) and self._piles.is_open()):
             return False
 
-        given_back, seconds = self._trim("trim-heap")
+        given_back, cost = self._trim("trim-heap")
         piled = min(given_back, max(now.extent - self._extent, 0))
-        self._piles.spend(seconds + (given_back - piled) * _SECONDS_TO_FAULT_IN)
+        self._piles.spend(cost + (given_back - piled) * _SECONDS_TO_FAULT_IN)
         self._needed = now.private - piled
         self._extent = max(self._extent, now.extent)
         self._free = max(self._free, free or 0)
@@ -61,14 +56,13 @@ class Trimmer:
         private = Footprint().private
         is_as_before = abs(private - (self._private_at_fork or 0)) < _LEAST_PILE
         if private >= 4 * _LEAST_PILE and not is_as_before and self._forks.is_open():
-            given_back, seconds = self._trim("trim-before-fork")
-            self._forks.spend(seconds)
+            given_back, cost = self._trim("trim-before-fork")
+            self._forks.spend(cost)
             self._private_at_fork = private - given_back
 
     def _trim(self, action: str) -> tuple[int, float]:
-        started = time.monotonic()
+        watch = Stopwatch()
         given_back = trim()
-        seconds = time.monotonic() - started
         if given_back is not None:
-            self._ledger.add(action, seconds, given_back)
-        return given_back or 0, seconds
+            self._ledger.add(action, watch.seconds(), given_back)
+        return given_back or 0, watch.cost()

@@ -61,13 +61,15 @@ class Upkeep:
         now = Footprint()
         if self._trimmer.consider(now, tracker.figures.get("heap_free"), in_worker=in_worker):
             now = Footprint()
+            if in_worker:  # which says nothing when it ends
+                tracker.tell()
         # In a forked child, the finalizers of inherited garbage would remove the parent's files.
         if not self._is_forked:
             if self._collector is None:
                 from .collector import Collector
 
                 self._collector = Collector(self._ledger)
-            self._collector.consider(now, tracker.figures.get("gpu_allocated", 0))
+            self._collector.consider(now, tracker.figures)
 
     def _shielded(self, work: Callable[[], None]) -> None:
         with self._tracker:
