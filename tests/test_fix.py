@@ -49,6 +49,12 @@ def test_a_collector_that_the_job_turned_off_stays_off(untidy):
     assert "collector off" in fixes["collect-garbage"]["detail"]
 
 
+def test_what_the_job_froze_stays_frozen(untidy):
+    alive, is_frozen = untidy("cycles_beside_frozen_objects")[0]
+    assert alive <= 4
+    assert is_frozen
+
+
 def test_a_forked_child_never_collects(untidy):
     assert untidy("cycles_in_a_child")[0] == 12
 

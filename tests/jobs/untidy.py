@@ -91,6 +91,12 @@ def cycles_with_the_collector_off():
     return leave_cycles()
 
 
+def cycles_beside_frozen_objects():
+    _own = [[] for _ in range(5000)]
+    gc.freeze()
+    return leave_cycles(), gc.get_freeze_count() > 5000
+
+
 def cycles_in_a_child():
     return in_a_child(leave_cycles)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import sys
+import time
 
 from ..allowance import Allowance
 from ..gauges import Gauges
@@ -15,6 +16,7 @@ _ACTION = "collect-garbage"
 _LEAST_RISE = 8 * MiB
 _RISE_WITH_KNOWN_CYCLES = 32 * MiB  # these two are for a whole collection
 _RISE_ON_SUSPICION = 96 * MiB
+_PATIENCE = 20.0  # seconds, by which a run can afford a whole collection that finds nothing
 _WORTHWHILE = 2 * MiB
 _BYTES_PER_BLOCK = 64
 _PENALTY_FOR_NOTHING = 5
@@ -31,6 +33,7 @@ class Collector:
         self._level: int | None = None  # after the last collection
         self._level_after_all = 0
         self._finds_cycles = False
+        self._born = time.monotonic()
 
     def consider(self, now: Footprint, figures: dict[str, int]) -> None:
         """`figures` are the gauges' latest."""
@@ -58,8 +61,12 @@ class Collector:
     def _is_worth_walking_all(self, rise: int) -> bool:
         if self._finds_cycles and not freezer.is_frozen():
             return rise >= _RISE_WITH_KNOWN_CYCLES
+        is_early = time.monotonic() < self._born + _PATIENCE
+        can_wait = is_early and not self._finds_cycles
+        if rise < _RISE_ON_SUSPICION or (can_wait and freezer.is_possible()):
+            return False
         # The walk may copy every object's page, so it must stand to gain more than that.
-        return rise >= _RISE_ON_SUSPICION and rise >= sys.getallocatedblocks() * _BYTES_PER_BLOCK
+        return rise >= sys.getallocatedblocks() * _BYTES_PER_BLOCK
 
     def _collect(self, generation: int, allowance: Allowance, figures: dict[str, int]) -> int:
         watch = Stopwatch()

@@ -42,12 +42,18 @@ def is_frozen() -> bool:
     return _frozen_at is not None
 
 
+def is_possible() -> bool:
+    """Not where the job could tell, or has frozen objects of its own."""
+    if is_frozen():
+        return True
+    if _is_ending or type(gc) is not ModuleType or _is_bound_elsewhere():
+        return False
+    return gc.get_freeze_count() <= _FROZEN_BY_PYTHON
+
+
 def freeze() -> None:
-    """Does nothing where the job could tell, or has frozen objects of its own."""
     global _frozen_at
-    if _is_ending or is_frozen() or type(gc) is not ModuleType or _is_bound_elsewhere():
-        return
-    if gc.get_freeze_count() <= _FROZEN_BY_PYTHON:
+    if not is_frozen() and is_possible():
         freeze_all = gc.freeze
         _frozen_at = time.monotonic()
         gc.__class__ = _FrozenGc
