@@ -1,11 +1,13 @@
 """Under `--fix`, torch.save and save_file are bounded and atomic, and otherwise the same."""
 
+import errno
 import json
 import os
 import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import safetensors.torch
@@ -64,6 +66,20 @@ def test_a_failing_disk_raises_torch_s_error_and_spares_the_old_file(watch):
     _, result, files, _ = json.loads(watch(*job("saves", "failing_disk"), flags=["--fix"]).stdout)
     assert result == ["RuntimeError", [0, 1, 2, 3, 4, 5]]
     assert list(files) == ["x.pt"]
+
+
+@pytest.mark.parametrize(("free", "in_place"), [(2**23, True), (2**30, False)])
+def test_a_file_is_overwritten_only_if_both_would_not_fit(monkeypatch, free, in_place):
+    def no_room(*_):
+        raise OSError(errno.ENOSPC, "full")
+
+    torch.save(torch.zeros(2**22), "x.pt")
+    old = os.stat("x.pt")
+    monkeypatch.setattr("lowtide._core.begin_zip", no_room)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=free))
+    assert "no space" in _stand_ins.save("torch.save", torch.save, (torch.ones(2**22), "x.pt"), {})
+    assert os.path.samestat(os.stat("x.pt"), old) == in_place
+    assert torch.load("x.pt").all()
 
 
 def test_a_kill_in_mid_save_spares_the_old_file(watch):

@@ -68,6 +68,24 @@ Seconds hour_of_censuses(const std::function<Bytes(int second)>& level, Bytes he
 
 }  // namespace
 
+TEST_CASE("--fix is advised only where it is off, and what it has trimmed is not blamed") {
+  const auto slack = [](int epoch, Sample& sample, Holdings& /*holdings*/) {
+    sample.usage.trainer += 100 * MiB * epoch;
+    sample.heap_used = GiB;
+    sample.heap_free = 100 * MiB * epoch;
+  };
+  CHECK(first_of(recorded(slack)).remedy.starts_with("Run with `--fix`"));
+
+  Header header;
+  header.fix = true;
+  Account account = recorded(slack, header);
+  CHECK(first_of(account).cause == "heap-fragmentation");
+  CHECK(first_of(account).remedy.find("--fix") == std::string::npos);
+
+  account.add(ProbeMessage{.fixes = {{.action = "trim-heap", .count = 12, .bytes = 1200 * MiB}}});
+  CHECK(first_of(account).cause == "unexplained-growth");
+}
+
 TEST_CASE("growth of what is allocated on the GPU has its holder") {
   const auto finding = first_of(recorded([](int epoch, Sample& sample, Holdings& holdings) {
     sample.gpu_allocated = epoch * GiB;

@@ -21,7 +21,6 @@ from lowtide._stand_ins.declining import Attempt, decline_if
 from lowtide._stand_ins.replacing import replaceable, replacing
 
 _KNOWN_ARGUMENTS = {"obj", "f", "pickle_module", "pickle_protocol"}
-_SAVE_PARAMETERS = ["obj", "zip_file", "pickle_module", "pickle_protocol"]
 _PLAIN_DEVICES = ("cpu", "cuda", "xpu")  # whose storages are simply their bytes
 _ALIGNMENT = 64
 _PROMISES_OF_PADDING = (".format_version", ".storage_alignment")
@@ -48,11 +47,17 @@ def prepare(
     decline_if(alignment != _ALIGNMENT, "a custom alignment")
     name = os.path.basename(given["f"])
     decline_if(name.rfind(".") == 0 or "\\" in name, "a name that torch may refuse")
-    parameters = list(_signature_of(serialization._save).parameters)
-    decline_if(parameters != [*_SAVE_PARAMETERS, "_disable_byteorder_record"], "an unknown torch")
     declining.decline_under_modes()
+    _rehearse()
     protocol = given.get("pickle_protocol", signature.parameters["pickle_protocol"].default)
     return lambda: _write(_records_of(given["obj"], protocol), target, os.fspath(given["f"]))
+
+
+@functools.cache
+def _rehearse() -> None:
+    """`_records_of` leans on torch's insides. If they have changed, this is where it fails."""
+    storage = UntypedStorage(1)
+    decline_if(_records_of(storage, 2).get("data/0") is not storage, "an unknown torch")
 
 
 def _records_of(state: object, protocol: int) -> Records:
