@@ -106,6 +106,12 @@ def test_a_spike_is_isolated_too():
     assert "save-spike" in result["problem"]
 
 
+def test_a_run_that_never_gets_going_is_not_healthy():
+    result = isolate("ab", "leak:{b}", "stall:{b}!{a}", flags=["--for", "6"])
+    assert calls(result)["b"] == "inconclusive"
+    assert "a" not in result["culprits"]
+
+
 def test_a_run_that_crashes_is_neither_healthy_nor_guilty():
     result = isolate("ab", "leak:{b}", "crash:{a}!{b}")
     assert calls(result) == {"a+b": "problem", "": "healthy", "a": "inconclusive", "b": "problem"}

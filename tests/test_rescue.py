@@ -74,6 +74,36 @@ def test_only_what_is_trained_is_saved_and_without_its_wrappers(watch):
     assert list(torch.load(files["model-2.pt"]["path"])) == ["weight", "bias"]
 
 
+@pytest.mark.parametrize("source", ["loader", "none"])
+def test_a_step_with_two_backwards_is_not_cut(watch, source):
+    run = rescued(watch, *job("leaking", "sharpness_aware", source))
+    assert torch.load(run.folder / "rescue/model.pt")["bias"].item() == 0
+
+
+def test_sharded_weights_are_refused_and_not_called_rescued(watch):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
+    flags = ["--limit=1600M", "--rescue"]
+    run = watch(*launcher, *job("leaking", "sharded")[1:], flags=flags, expect=124)
+    assert "sharded" in run.report["rescue"]["fault"]
+    assert run.stderr.index("sharded") < run.stderr.index("asking the job")
+
+
+def test_a_stop_inside_a_save_and_a_slow_writer_after_it(watch):
+    code = """
+        import lowtide, threading, time
+        def write():
+            with open("state.json", "w", buffering=1) as file:
+                for _ in range(24):
+                    time.sleep(1)
+                    print("1", file=file)
+        with lowtide.phase("save"):
+            threading.Thread(target=write).start()
+            lowtide.stop()
+    """
+    assert "SIGTERM" not in rescued(watch, *python(code)).stderr
+    assert Path("state.json").read_text() == "1\n" * 24
+
+
 def test_a_job_that_polls_saves_its_own_way(watch):
     run = rescued(watch, *job("leaking", "resumable", 10**6, 2))
     assert run.report["rescue"]["by_job"]
@@ -111,7 +141,7 @@ def test_a_job_whose_state_cannot_be_saved_goes_on_to_the_limit(watch):
         kept = []
         while True:
             model(torch.ones(2)).sum().backward()
-            kept.append(b"x" * (4 << 20))
+            kept.append(b"x" * (2 << 20))
             time.sleep(0.02)
     """
     run = watch(*python(code), flags=RESCUE, expect=124)
@@ -123,7 +153,7 @@ def test_a_job_whose_state_cannot_be_saved_goes_on_to_the_limit(watch):
 def test_a_rescue_replaces_nothing(watch, tmp_path):
     (tmp_path / "run0/rescue").mkdir(parents=True)
     (tmp_path / "run0/rescue/model.pt").write_text("mine")
-    run = rescued(watch, *job("leaking", "unchanged", 8))
+    run = rescued(watch, *job("leaking", "unchanged"))
     assert (run.folder / "rescue/model.pt").read_text() == "mine"
     assert torch.load(run.folder / "rescue-2/model.pt")
 
@@ -149,4 +179,4 @@ def test_a_poller_in_a_thread_is_followed_up(watch):
         threading.Thread(target=lowtide.stop).start()
         time.sleep(600)
     """
-    rescued(watch, *python(code))
+    assert "did not exit, so it was sent SIGTERM" in rescued(watch, *python(code)).stderr

@@ -1,5 +1,6 @@
 """--restart."""
 
+import json
 import resource
 import signal
 import subprocess
@@ -7,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import LOWTIDE, MiB, job, problems, python, report_of, wait_until
+from harness import LOWTIDE, MiB, job, lowtide, problems, python, report_of, wait_until
 
 # Each start does two units of work and stops, until it has done `sys.argv[1]`.
 COUNTER = """
@@ -30,12 +31,14 @@ def outcomes(run):
 
 
 def test_a_job_that_leaks_three_times_its_limit_finishes_with_the_same_weights(watch):
-    run = watch(*job("leaking", "resumable", 768, 3), flags=["--limit=768M", "--restart=40"])
+    run = watch(*job("leaking", "resumable", 768, 3), flags=["--limit=768M", "--restart=60"])
     *early, last = outcomes(run)
     assert (set(early), last) == ({"rescued"}, "exited")
     assert len(early) >= 3
     assert sum(attempt["steps"] for attempt in run.report["attempts"]) == 768
     assert max(attempt["peak_bytes"] for attempt in run.report["attempts"]) < 768 * MiB
+    compared = json.loads(lowtide("compare", run.folder, run.folder, "--format=json").stdout)
+    assert compared["after"]["peak_bytes"] == max(a["peak_bytes"] for a in run.report["attempts"])
     assert "__main__.kept" in [finding["holder"] for finding in problems(run.report)]
 
     Path("unlimited").mkdir()
@@ -77,14 +80,14 @@ def test_a_job_that_stops_at_once_is_not_restarted(watch):
 
 @pytest.mark.parametrize("seed", ["0", "none"])
 def test_a_job_that_starts_over_is_not_restarted_twice(watch, seed):
-    command = job("leaking", "resumable", 10**6, 8, "forget", seed)
+    command = job("leaking", "resumable", 10**6, 2, "forget", seed)
     run = watch(*command, flags=["--limit=700M", "--restart=5"], expect=75)
     assert outcomes(run) == ["rescued", "rescued"]
     assert "did not resume" in run.stderr
 
 
 def test_an_unchanged_job_is_not_restarted(watch):
-    run = watch(*job("leaking", "unchanged", 8), flags=["--limit=700M", "--restart=5"], expect=75)
+    run = watch(*job("leaking", "unchanged"), flags=["--limit=700M", "--restart=5"], expect=75)
     assert outcomes(run) == ["rescued"]
     assert "did not call lowtide.stop()" in run.stderr
 

@@ -62,8 +62,7 @@ std::string the_blame(const Experiment& experiment, const Result& result) {
   const isolate::Blame& blame = result.blame;
   if (blame.sets.empty()) {
     return "The original run has the problem, but inconclusive runs leave open which input, if "
-           "any, "
-           "brings it back";
+           "any, brings it back";
   }
   std::vector<std::string> ways;
   for (const Variant set : blame.sets) {

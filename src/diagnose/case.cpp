@@ -108,8 +108,9 @@ Finding& Case::add(std::string cause, Bytes bytes, const Gain& gain) {
   const bool goes_on = gain.lasts && bytes >= 96 * MiB &&
                        (!window || gain.top->time - account.start_up_end >= 0.75 * training);
   if (!goes_on && !account.is_short_of_memory()) finding.severity = Severity::note;
+  const bool was_cut_off = gain.lasts && account.is_short_of_memory();
   finding.summary = fmt::format("Memory grew by {}{}.", format_size(bytes),
-                                goes_on ? "" : ", and then no further");
+                                goes_on || was_cut_off ? "" : ", and then no further");
   finding.evidence.push_back(fmt::format("That was between a census {} and one {}.",
                                          when_of(*gain.first), when_of(*gain.top)));
   return finding;

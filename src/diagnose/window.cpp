@@ -39,6 +39,7 @@ std::optional<Window> over_time(const Account& account) {
   // What follows training is tear-down, unless it is most of the run.
   Seconds end = account.last_step.value_or(0);
   if (end < (warm + account.duration()) / 2) end = account.duration();
+  if (const auto& alarm = account.actions.alarm) end = std::min(end, alarm->time);
   const bool has_ended = account.ending.outcome == Outcome::exited;
   if (!account.last_step && has_ended) {  // tear-down maps libraries too, for their destructors
     // The sample that tells of the peak may itself be from after the fall.

@@ -5,6 +5,8 @@ namespace {
 
 constexpr Seconds patience = 10;  // for the next step, for clean-up, and again after SIGTERM
 constexpr Seconds patience_over_limit = 3;
+constexpr Seconds patience_once_rescued = 20;
+constexpr Seconds longest_winding_down = 120;
 constexpr Seconds calm_after_save = 1;  // one checkpoint is often several files
 constexpr Seconds longest_doubtful_save = 30;
 constexpr Seconds longest_guessed_save = 600;
@@ -14,6 +16,11 @@ constexpr Seconds longest_guessed_save = 600;
 bool Guard::is_over_limit(const Situation& situation) const {
   if (bounds_.rescue && (situation.is_exhausted || situation.rescue.is_overdue)) return true;
   return bounds_.memory && situation.memory > *bounds_.memory;
+}
+
+Seconds Guard::grace() const {
+  if (over_limit_) return patience_over_limit;
+  return rescued_ && !terminated_at_ ? patience_once_rescued : patience;
 }
 
 bool Guard::may_end_by_itself(const Situation& situation) const {
@@ -49,17 +56,19 @@ Guard::Action Guard::decide(const Situation& situation) {
     first_gap_.reset();
     calm_from_ = now + calm_after_save;  // a thread may have been started to save the last epoch
   }
-  if (!saving && !first_gap_) first_gap_ = now;
+  // What a job writes after stop(), however slowly, may be its checkpoint.
+  const bool is_winding_down =
+      rescued_ && situation.writing == Writing::lately && now < *due_since_ + longest_winding_down;
+  if (!saving && (!first_gap_ || is_winding_down)) first_gap_ = now;
 
   // A job that saves all the time is never calm, so in the end any gap will do.
-  const Seconds grace = over_limit_ ? patience_over_limit : patience;
-  const bool is_patient = now < first_gap_.value_or(now) + grace;
+  const bool is_patient = now < first_gap_.value_or(now) + grace();
   // The kernel's kill would tear the file just the same, and might freeze the machine first.
   const bool is_urgent = over_limit_ && situation.is_exhausted;
   if (!is_urgent && (saving || (now < calm_from_ && is_patient))) return Action::await_save;
 
-  if (terminated_at_) return now >= *terminated_at_ + grace ? Action::kill : Action::none;
-  if (!is_urgent && is_patient && may_end_by_itself(situation)) return Action::none;
+  if (terminated_at_) return now >= *terminated_at_ + grace() ? Action::kill : Action::none;
+  if (!is_urgent && may_end_by_itself(situation) && is_patient) return Action::none;
   if (situation.saving) rescued_ = false;  // another rank's part is cut off
   terminated_at_ = now;
   return Action::terminate;

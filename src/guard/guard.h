@@ -17,8 +17,9 @@ struct Bounds {
   [[nodiscard]] bool any() const { return epochs || duration || memory || rescue; }
 };
 
-/// Seen from outside: a file is open that is named like a checkpoint, or one is growing fast.
-enum class Writing : std::uint8_t { no, perhaps, fast };
+/// Seen from outside: some file has just been written to, one is open that is named like a
+/// checkpoint, or one is growing fast.
+enum class Writing : std::uint8_t { no, lately, perhaps, fast };
 
 /// With less than this left below the kernel's `limit`, a kill or a freeze is at hand.
 constexpr Bytes last_headroom_of(Bytes limit) {
@@ -66,6 +67,7 @@ class Guard {
 
  private:
   [[nodiscard]] bool is_over_limit(const Situation& situation) const;
+  [[nodiscard]] Seconds grace() const;
   [[nodiscard]] bool may_end_by_itself(const Situation& situation) const;
   [[nodiscard]] bool is_saving(const Situation& situation) const;
 

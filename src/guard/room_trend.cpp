@@ -7,17 +7,19 @@ namespace lowtide {
 namespace {
 
 constexpr Seconds shortest_stretch = 0.5;
+constexpr Seconds slow_step = 2;
 constexpr std::size_t slopes_in_a_rate = 5;
 constexpr Bytes least_drop = 16 * MiB;
 
 }  // namespace
 
 void RoomTrend::add(Seconds now, Bytes room, std::int64_t work) {
+  if (open_ && work < open_->work) *this = {};  // a trainer has ended, and another follows
   if (open_ && now >= open_->start + shortest_stretch && work > open_->work) {
     close(*open_);
     open_.reset();
   }
-  if (!open_) open_ = {.start = now, .most = room, .least = room, .work = work};
+  if (!open_) open_ = {.start = now, .first = room, .most = room, .least = room, .work = work};
   open_->most = std::max(open_->most, room);
   open_->least = std::min(open_->least, room);
 }
@@ -53,7 +55,18 @@ double RoomTrend::rate() const {
         static_cast<double>(before.most - closed_[at].most) / (closed_[at].start - before.start);
   }
   std::ranges::sort(slopes);
-  return std::max(slopes[slopes.size() / 2], 0.0);
+  return std::max({slopes[slopes.size() / 2], rate_of_slow_steps(), 0.0});
+}
+
+/// Where five stretches would be most of the run, two in a row must do.
+double RoomTrend::rate_of_slow_steps() const {
+  if (!open_ || closed_.size() < 2) return 0;
+  const auto slope = [](const Stretch& from, const Stretch& to) {
+    const Seconds length = to.start - from.start;
+    return length < slow_step ? 0 : static_cast<double>(from.first - to.first) / length;
+  };
+  return std::min(slope(closed_[closed_.size() - 2], closed_.back()),
+                  slope(closed_.back(), *open_));
 }
 
 Bytes RoomTrend::jump(Seconds now) const {

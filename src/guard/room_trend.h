@@ -30,6 +30,7 @@ class RoomTrend {
  private:
   struct Stretch {
     Seconds start = 0;
+    Bytes first = 0;
     Bytes most = 0;
     Bytes least = 0;
     std::int64_t work = 0;  // at its start
@@ -41,6 +42,7 @@ class RoomTrend {
   };
 
   void close(const Stretch& stretch);
+  [[nodiscard]] double rate_of_slow_steps() const;
 
   std::optional<Stretch> open_;
   std::deque<Stretch> closed_;

@@ -15,7 +15,7 @@ bool is_alike(const Finding& a, const Finding& b) {
 bool rules_out_growth(const Finding& finding, const Vitals& before, const Vitals& after) {
   const auto& was = before.slope_on(device_of(finding));
   const auto& is = after.slope_on(device_of(finding));
-  if (!is) return false;
+  if (!is || (was && is->is_idle_beside(*was))) return false;
   if (!was || !is_growth(finding)) return true;
   // Growth that other findings explain is not this one's.
   const bool is_explained = std::ranges::any_of(after.findings, is_growth);

@@ -107,6 +107,8 @@ bool Judge::is_side_effect(const Finding& finding) const {
 
 std::optional<Judge::Share> Judge::share_of(const Vitals& run) const {
   if (symptom_.kind == Kind::growth) return share_of_growth(run);
+  const auto& original = symptom_.original.slope;
+  if (run.slope && original && run.slope->is_idle_beside(*original)) return std::nullopt;
   Share share;
   if (symptom_.kind == Kind::exhaustion) return share;
   const Finding& leading = symptom_.findings.front();
@@ -121,7 +123,7 @@ std::optional<Judge::Share> Judge::share_of(const Vitals& run) const {
 std::optional<Judge::Share> Judge::share_of_growth(const Vitals& run) const {
   const auto& slope = run.slope_on(symptom_.device);
   const auto& original = symptom_.original.slope_on(symptom_.device);
-  if (!slope || !original) return std::nullopt;
+  if (!slope || !original || slope->is_idle_beside(*original)) return std::nullopt;
   const double whole = std::max(original->rise_over(*slope), 1.0);
   const double expected = whole * (1 - background_share_);
   double excess = slope->rise - (whole * background_share_);

@@ -81,16 +81,22 @@ double Slope::rise_over(const Slope& other) const {
 
 Vitals Vitals::of(const Account& account) {
   const Verdict verdict = diagnose(account);
-  return {.ending = account.ending,
-          .ran_out_of = exhausted_by(account),
-          .duration = account.duration(),
-          .epochs = account.count_of("epoch"),
-          .peak = account.peak ? std::optional(account.peak->bytes) : std::nullopt,
-          .gpu_peak = account.gpu_peak,
-          .slope = slope_of(verdict, Device::ram),
-          .gpu_slope = slope_of(verdict, Device::gpu),
-          .phases = highs_of(account, verdict),
-          .findings = verdict.findings};
+  Vitals vitals{.ending = account.ending,
+                .ran_out_of = exhausted_by(account),
+                .duration = account.duration(),
+                .epochs = account.count_of("epoch"),
+                .peak = account.peak ? std::optional(account.peak->bytes) : std::nullopt,
+                .gpu_peak = account.gpu_peak,
+                .slope = slope_of(verdict, Device::ram),
+                .gpu_slope = slope_of(verdict, Device::gpu),
+                .phases = highs_of(account, verdict),
+                .findings = verdict.findings};
+  for (const Attempt& attempt : account.earlier) {
+    vitals.duration += attempt.duration;
+    vitals.epochs += attempt.counts.value_or(Counts{})["epoch"];
+    vitals.peak = greater(vitals.peak, attempt.peak);
+  }
+  return vitals;
 }
 
 bool Vitals::has_succeeded() const {

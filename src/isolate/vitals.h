@@ -18,6 +18,11 @@ struct Slope {
   /// How far it would rise over the stretch that `other` covers, by the best clock that both have.
   [[nodiscard]] double rise_over(const Slope& other) const;
 
+  /// Whether the job stood still here, though it trained in `other`. Then no growth proves nothing.
+  [[nodiscard]] bool is_idle_beside(const Slope& other) const {
+    return epochs == 0 && steps == 0 && (other.epochs > 0 || other.steps > 0);
+  }
+
   /// How far off `rise` may be.
   [[nodiscard]] double error() const { return 2 * noise; }
 
@@ -47,7 +52,7 @@ struct Vitals {
 
   Ending ending;
   std::optional<Device> ran_out_of;
-  Seconds duration = 0;
+  Seconds duration = 0;  // this and the next two cover all attempts
   std::int64_t epochs = 0;
   std::optional<Bytes> peak;
   std::optional<Bytes> gpu_peak;

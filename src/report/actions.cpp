@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <tuple>
 
 #include "report/json_values.h"
 #include "report/wording.h"
@@ -53,15 +54,18 @@ Passage on_rescue(const Attempt& attempt) {
   if (outcome == Outcome::over_limit) paragraphs.emplace_back("It did not answer in time.");
   if (outcome == Outcome::exited) paragraphs.emplace_back("It came to an end by itself.");
   if (actions.job_stopped_itself()) {
-    paragraphs.emplace_back("It called `lowtide.stop()`, and resumes from its own checkpoint.");
+    const bool has_saved = std::ranges::any_of(
+        actions.rescues, [](const ProbeMessage& one) { return one.rescue && one.rescue->saved; });
+    paragraphs.emplace_back(has_saved ? "It saved its own way, and called `lowtide.stop()`."
+                                      : "It called `lowtide.stop()`, but was not seen to save.");
     return passage;
   }
-  // Ranks hold the same state, so one set of files is enough to tell of.
+  // Ranks hold the same state, so the files of one are enough to tell of.
   const auto best = std::ranges::min_element(actions.rescues, {}, [](const ProbeMessage& one) {
-    return std::pair(one.rescue && one.rescue->fault, one.rank);
+    return std::tuple(!one.rank, one.rescue && one.rescue->fault, one.rank);
   });
-  if (best != actions.rescues.end()) {
-    tell_of_files(passage, *best, attempt.rescue_folder);
+  for (const ProbeMessage& message : actions.rescues) {
+    if (!message.rank || &message == &*best) tell_of_files(passage, message, attempt.rescue_folder);
   }
   return passage;
 }

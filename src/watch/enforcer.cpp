@@ -38,7 +38,7 @@ void Enforcer::enforce() {
   Situation now = situation();
   now.rescue = rescue;
   if (guard_.wants_end(now)) now.writing = outputs_.look(sampler_.tree().members(), now.now);
-  const bool is_saving = now.saving || now.writing != Writing::no;
+  const bool is_saving = now.saving || now.writing > Writing::lately;
 
   action_ = guard_.decide(now);
   if (action_ == Guard::Action::await_save && is_saving && !std::exchange(said_why_, true)) {
@@ -46,6 +46,8 @@ void Enforcer::enforce() {
   } else if (action_ == Guard::Action::terminate) {
     if (is_saving) {
       journal_.notice("the job was ended during " + name_the_save(now) + ", which may be torn");
+    } else if (rescue.is_done) {
+      journal_.notice("the job had stopped but did not exit, so it was sent SIGTERM");
     }
     signal_all(SIGTERM);
     signal_all(SIGCONT);
@@ -59,7 +61,7 @@ std::string Enforcer::name_the_save(const Situation& situation) const {
   for (const auto& [pid, path] : saving_to_) {
     if (sampler_.tree().members().contains(pid)) files += (files.empty() ? "" : " and ") + path;
   }
-  if (files.empty() && situation.writing != Writing::no) files = outputs_.suspect().native();
+  if (files.empty() && situation.writing > Writing::lately) files = outputs_.suspect().native();
   return files.empty() ? "a save" : "the writing of " + mask_secrets(files);
 }
 

@@ -10,6 +10,7 @@ namespace {
 
 constexpr Seconds interval = 0.5;
 constexpr Bytes more_than_a_log_grows = 256 * KiB;  // in one interval
+constexpr Seconds just_now = 2;
 constexpr Seconds longest_pause_in_a_save = 30;
 
 bool is_named_like_a_checkpoint(const fs::path& path) {
@@ -33,7 +34,8 @@ Writing OutputWatch::look(const Members& members, Seconds now) {
       const bool grew = output.size - (is_new ? 0 : before->second.size) > more_than_a_log_grows;
       seen[output.path] = {.size = output.size, .grew = grew};
 
-      Writing this_one = is_named_like_a_checkpoint(output.path) ? Writing::perhaps : Writing::no;
+      Writing this_one = output.idle <= just_now ? Writing::lately : Writing::no;
+      if (is_named_like_a_checkpoint(output.path)) this_one = Writing::perhaps;
       if (grew || (!is_new && before->second.grew)) this_one = Writing::fast;
       if (this_one > writing) suspect_ = output.path;
       writing = std::max(writing, this_one);

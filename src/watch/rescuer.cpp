@@ -86,7 +86,7 @@ void Rescuer::heard(const ProbeMessage& message) {
 bool Rescuer::awaits_a_poller() const {
   return std::ranges::any_of(sampler_.progress().processes(), [](const auto& entry) {
     const ProbeMessage& message = entry.second;
-    return polls(message) && !message.stopping && message.event != "exit";
+    return message.rank && polls(message) && !message.stopping && message.event != "exit";
   });
 }
 

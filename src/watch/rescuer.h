@@ -20,7 +20,7 @@ class Rescuer {
 
   void heard(const ProbeMessage& message);
 
-  /// Whether a process that polls has yet to stop, so that others must not leave without it.
+  /// Whether a rank that polls has yet to stop, so that others must not leave without it.
   [[nodiscard]] bool awaits_a_poller() const;
 
   [[nodiscard]] RescueOrder order(bool is_out_of_time) const;

@@ -72,6 +72,18 @@ TEST_CASE("a job that polls seldom is asked two polls ahead") {
   CHECK(sure_alarm_for(size_at, {.polls = 1, .gap = 30}).room > 600 * MiB);
 }
 
+TEST_CASE("three polls are enough where they are far apart") {
+  const auto size_at = [](Seconds now) { return 500 + (50 * now); };
+  CHECK(sure_alarm_for(size_at, {.polls = 1, .gap = 25}).time < 40);
+}
+
+TEST_CASE("a second trainer gets a trend of its own") {
+  RoomTrend trend;
+  trend.add(0, GiB, 1000);
+  for (int step = 1; step < 9; ++step) trend.add(step, GiB - (step * MiB), step);
+  CHECK(trend.rate() == doctest::Approx(MiB));
+}
+
 TEST_CASE("stalls count only once they last") {
   RescuePlanner planner;
   const auto is_alarmed = [&](Seconds now, double stalled) {

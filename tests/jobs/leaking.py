@@ -88,6 +88,34 @@ def adversaries():
         time.sleep(0.02)
 
 
+def sharpness_aware(source):
+    """In the middle of each step, the weights are not those to keep."""
+    model = nn.Linear(1, 1)
+    nn.init.zeros_(model.bias)
+    optimizer = torch.optim.SGD([model.weight, model.bias], lr=0)
+    steps = range(10**6)
+    for _ in torch.utils.data.DataLoader(steps) if source == "loader" else steps:
+        for shift in (100, -100):
+            model(torch.ones(1)).backward()
+            model.bias.data += shift
+            leak(1)
+            time.sleep(0.01)
+        optimizer.step()
+
+
+def sharded():
+    from torch.distributed.fsdp import fully_shard
+
+    torch.distributed.init_process_group("gloo")
+    model = fully_shard(nn.Linear(8, 8), mesh=torch.distributed.init_device_mesh("cpu", (2,)))
+    optimizer = torch.optim.SGD(model.parameters())
+    while True:
+        model(torch.ones(8)).sum().backward()
+        optimizer.step()
+        leak(2)
+        time.sleep(0.02)
+
+
 def deaf():
     training = Training()
     while True:

@@ -57,6 +57,8 @@ for _ in range(2 if "short" in deeds else 10):
     with lowtide.phase("epoch"):
         if "leak" in deeds:
             history.append(b"x" * (40 * MiB))
+        if "stall" in deeds:
+            time.sleep(600)
         if "drip" in deeds:
             others.append(b"x" * (20 * MiB))
         time.sleep(0.05)

@@ -63,7 +63,7 @@ class Passes:
             for abandoned in [old for old in self._fed if self._was_broken_off(old)]:
                 self.finish(abandoned)
             leader = self._find_new_epoch()
-        tracker.stop_if_asked(before_epoch=leader is not None)
+        tracker.stop_if_asked(before_epoch=leader is not None, between_steps=False)
         with tracker:
             self._steps += 1
             for fed in self._fed.copy():

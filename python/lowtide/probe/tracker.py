@@ -50,7 +50,7 @@ class Tracker:
         self.is_on = True
         self.role = "other"
         self.before_exit: Callable[[], None] = lambda: None
-        self.on_boundary: Callable[[], None] = lambda: None  # where the job could be stopped
+        self.on_chance_to_stop: Callable[[bool], None] = lambda between_steps: None
         self.on_step: list[Callable[[], None]] = []  # called before each backward, under the lock
         self.on_moment: Callable[[], None] = lambda: None  # likewise, at each tick and mark
         self.reset()
@@ -205,9 +205,9 @@ class Tracker:
         name = ended or (self._spans and self._spans[-1].counted and self._spans[-1].name)
         return str(name) if name in ("validation", "save") or ended == "load" else None
 
-    def stop_if_asked(self, *, before_epoch: bool = False) -> None:
+    def stop_if_asked(self, *, before_epoch: bool = False, between_steps: bool = True) -> None:
         """Ends a trial run with SystemExit, so that clean-up runs. Call it without the lock."""
-        self.on_boundary()
+        self.on_chance_to_stop(between_steps)
         orders = self._orders
         done = before_epoch and self._counts.get("epoch", 0) >= orders.get("last_epoch", 1e18)
         if (done or orders.get("stop")) and not self.is_in("save"):
@@ -216,6 +216,9 @@ class Tracker:
     def leave(self, code: int, **details: object) -> None:
         """Raises SystemExit once the watcher allows it. Returns if the watcher is gone."""
         self._stopping = True
+        with self:  # or the watcher would wait for a save that is waiting for it
+            thread = _thread.get_ident()
+            self._spans = [s for s in self._spans if s.name != "save" or s.thread != thread]
         while self.is_on:
             self.tell(**details)
             details = {}

@@ -102,10 +102,10 @@ void find_unexplained_growth(Case& found) {
                                              growth->pace_of(growth->rate_of(*in_use))));
     }
     if (found.account.censuses.of_trainers().empty()) {
-      finding.remedy =
-          "To learn the holder, use `lowtide run` with its probe, on a job that calls "
-          "`backward` or marks `lowtide.phase(\"epoch\")`. " +
-          finding.remedy;
+      finding.remedy = fmt::format(
+          "To learn the holder, {}the job must call `backward` or mark `lowtide.phase(\"epoch\")`. "
+          "{}",
+          found.account.header.probe ? "" : "use `lowtide run` with its probe; ", finding.remedy);
     }
   }
 }

@@ -11,6 +11,7 @@ from ..gauges import read_rank
 from ..imports import AfterImport
 from ..pulse import Pulse
 from ..tracker import Span, Tracker
+from .boundaries import Boundaries
 from .cadence import Cadence
 from .files import write_state
 from .trainees import Trainees
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _RESCUED = 75
+_SHARDED = "the weights are sharded, so only a job that polls lowtide.should_stop() can be rescued"
 _LONGEST_WAIT_FOR_A_POLL = 1.0  # seconds, once it is the last chance
 
 
@@ -31,12 +33,13 @@ class Rescuer:
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
         tracker.on_step.append(self._note_step)
-        tracker.on_boundary = self._save_if_ordered
+        tracker.on_chance_to_stop = self._save_if_ordered
         AfterImport({"torch": self._meet_torch}).install()
 
     def _reset(self) -> None:
         self._steps = Cadence()
         self._polls = Cadence()
+        self._boundaries = Boundaries()
         self._pulse = Pulse(in_worker=False)
         self._state_bytes = 0
         self._first_weights: str | None = None
@@ -61,6 +64,8 @@ class Rescuer:
         if count == 1:
             self._first_weights = self._trainees.digest()
             self._has_loaded = self._trainees.were_loaded
+        if count == 2 and not self._polls.count and self._trainees.are_sharded():
+            self._tracker.tell(notice=_SHARDED)
         if count & (count - 1) == 0:  # an optimizer's state comes late, but soon
             self._state_bytes = self._trainees.size()
         self._update()
@@ -92,7 +97,8 @@ class Rescuer:
 
     def _note_writing(self, event: str, details: tuple[Any, ...]) -> None:
         """A job with no steps shows by this alone that it has something to resume from."""
-        if event == "open" and details[2] & (os.O_WRONLY | os.O_RDWR):
+        flags = details[2] if event == "open" else 0
+        if flags & (os.O_WRONLY | os.O_RDWR) and not flags & os.O_APPEND:  # not a log
             self._has_written = self._has_written or "__pycache__" not in str(details[0])
 
     def stop(self) -> None:
@@ -108,15 +114,20 @@ class Rescuer:
         }
         self._tracker.leave(_RESCUED, rescue=rescue)
 
-    def _save_if_ordered(self) -> None:
+    def _save_if_ordered(self, between_steps: bool) -> None:
         tracker = self._tracker
+        self._boundaries.note(is_sure=between_steps)
         if not tracker.order("rescue") or not self._is_our_turn():
+            return
+        if not self._boundaries.is_at_one(is_last_chance=tracker.order("rescue") == "now"):
             return
         self._has_tried = True
         rank = read_rank()
         files: list[dict[str, object]] = []
         span = tracker.begin(Span("save", counted=False, explicit=True))
         try:
+            if self._trainees.are_sharded():
+                raise NotImplementedError(_SHARDED)
             parts = self._trainees.parts()
             write_state(parts, self._folder, "" if rank is None else f"rank-{rank}", files)
         except Exception as error:

@@ -25,6 +25,7 @@ _SHARE_FOR_SEARCHING = 0.005  # of the time; a job may build an optimizer for ea
 _SEARCHING_AT_ONCE = 5.0
 _TENSORS_IN_A_DIGEST = 16
 _VALUES_OF_EACH = 64
+_FSDP_MARKS = {"_is_flat_param", "_fsdp_flattened"}
 # The base, and those that do not call its __init__.
 _SCHEDULERS = ("LRScheduler", "ReduceLROnPlateau", "SequentialLR", "ChainedScheduler")
 
@@ -79,6 +80,13 @@ class Trainees:
             *(("optimizer", optimizer) for optimizer in self._optimizers.values()),
             *(("scheduler", scheduler) for scheduler in self._schedulers.values()),
         ]
+
+    def are_sharded(self) -> bool:
+        """Then no one rank has them all, and ranks cannot be stopped on one step unawares."""
+        weights = self._weights().values()
+        return any(
+            type(one).__name__ == "DTensor" or _FSDP_MARKS & vars(one).keys() for one in weights
+        )
 
     def size(self) -> int:
         tensors = self._weights()
