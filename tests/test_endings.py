@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -77,6 +78,29 @@ def test_an_exception_has_the_phase_that_it_ended(watch):
     ending = watch(*python(code), expect=1).report["ending"]
     assert ending["phase"] in ("validation", None)  # unless a busy machine took seconds to exit
     assert len(ending["exception"]["message"]) < 2000
+
+
+def test_a_secret_in_a_failed_command_is_masked(watch):
+    code = "import os, subprocess; subprocess.check_call(['false', '--token', os.environ['T']])"
+    run = watch(*python(code), expect=1, env=os.environ | {"T": "hunter2"})
+    assert "'--token', '***'" in run.report["ending"]["exception"]["message"]
+    assert "hunter2" not in run.recording.read_text()
+
+
+def test_a_child_s_failure_does_not_explain_a_signal(watch):
+    child = shlex.join(python("raise RuntimeError('CUDA error: out of memory')"))
+    assert verdict(watch("sh", "-c", f"{child}; kill -9 $$", expect=137)) == ("killed", "sigkill")
+
+
+def test_a_worker_s_sigkill_is_told_and_is_not_an_oom_kill(watch):
+    code = """
+        import os, torch
+        for _ in torch.utils.data.DataLoader(
+            range(9), num_workers=1, collate_fn=lambda _: os.kill(os.getpid(), 9)
+        ):
+            pass
+    """
+    assert verdict(watch(*python(code), expect=1)) == ("exited", "sigkill")
 
 
 def test_an_exception_that_the_job_outlives_is_not_its_ending(watch):

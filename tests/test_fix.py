@@ -107,3 +107,53 @@ def test_three_quarters_of_the_examples_growth_goes(watch, program, action):
     assert "`--fix`" in problems(plain.report)[0]["remedy"]
     assert not problems(fixed.report)
     assert action in lowtide("report", fixed.folder).stdout
+
+
+def test_a_finalizer_that_waits_for_a_saving_thread_is_no_deadlock(watch):
+    code = """
+        import threading, time, lowtide
+        def save():
+            time.sleep(1)
+            with lowtide.phase("save"):
+                print("saved")
+        class Saver:
+            def __init__(self):
+                self.cycle, self.thread = self, threading.Thread(target=save)
+                self.thread.start()
+            def __del__(self):
+                self.thread.join()
+        kept = []
+        for epoch in range(6):
+            with lowtide.phase("epoch"):
+                epoch or Saver()
+                kept.append(b"x" * (20 << 20))
+                time.sleep(0.05)
+    """
+    assert watch(*python(code), flags=["--fix"]).stdout == "saved\n"
+
+
+def test_a_failed_small_save_and_a_one_shot_handler(watch):
+    code = """
+        import resource, signal, torch
+        for _ in range(25):  # past what is streamed
+            torch.save(torch.ones(2**18), "last.pt")
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2**19, -1))
+        try:
+            torch.save(torch.zeros(2**18), "last.pt")
+        except RuntimeError:
+            print(torch.load("last.pt").sum().item() == 2**18)
+
+        from lowtide._stand_ins.declining import Attempt
+        class Preempt:
+            def __call__(self, *_):
+                signal.signal(signal.SIGUSR1, signal.SIG_DFL)
+                raise TimeoutError
+        signal.signal(signal.SIGUSR1, Preempt())
+        try:
+            with Attempt():
+                signal.raise_signal(signal.SIGUSR1)
+        except TimeoutError:
+            print("raised")
+    """
+    assert watch(*python(code), flags=["--fix"]).stdout == "True\nraised\n"

@@ -72,8 +72,10 @@ std::vector<const ProbeMessage*> last_failures(const Account& account, const End
   std::vector<const ProbeMessage*> found;
   if (!has_failed(ending)) return found;
   for (const ProbeMessage& message : account.clues.failures) {
-    const bool led_to_it =
-        message.time >= ending.time - longest_collapse && !went_on_training(account, message.time);
+    // Only a rank's failure gets the first process a signal, from a watchdog.
+    const bool led_to_it = (!ending.signal || message.rank) &&
+                           message.time >= ending.time - longest_collapse &&
+                           !went_on_training(account, message.time);
     if (led_to_it || message.pid == account.header.pid) found.push_back(&message);
   }
   // A driver may expect its children to fail, as in a search for the largest batch.
@@ -95,9 +97,9 @@ bool mentions(const ProbeMessage& message, std::initializer_list<std::string_vie
 }
 
 bool follows_from_another(const ProbeMessage& message) {
-  return mentions(message, {"kill", "signal", "died", "dead", "terminated", "exit", "worker",
-                            "child", "process", "connection", "pipe", "eoferror", "nccl", "gloo",
-                            "empty", "timed out", "timeout"});
+  return mentions(message, {"kill", "signal", "died", " dead", "terminated", " exit", "worker",
+                            "child", " process", ".process", "calledprocess", "connection", "pipe",
+                            "eoferror", "nccl", "gloo", "queue.empty", "timed out", "timeout"});
 }
 
 bool is_gpu_oom(const ProbeMessage& message) {

@@ -60,7 +60,8 @@ std::optional<Alarm> RescuePlanner::assess(const Reading& reading) const {
   }
   if (reading.work == 0) return std::nullopt;
 
-  const auto growth = static_cast<Bytes>(std::min(trend_.rate() * alarm.lead, 1.0 * max_bytes));
+  const auto growth =
+      static_cast<Bytes>(std::min(trend_.rate() * alarm.lead, static_cast<double>(max_bytes)));
   const Bytes to_come = std::max(growth, trend_.jump(reading.now));
   const Bytes at_next_dip = trend_.level().value_or(max_bytes) - trend_.dip();
   const Bytes least = std::min(reading.room.bytes, at_next_dip);

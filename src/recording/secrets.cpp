@@ -134,6 +134,8 @@ std::optional<std::size_t> distance_to_secret(std::string_view word, std::string
   if (rest[sign] == '=' || rest[sign] == ':') {
     return std::min(rest.find_first_not_of(' ', sign + 1), rest.size());
   }
+  const bool is_in_a_list = rest.starts_with("', '") || rest.starts_with("\", \"");
+  if (word.starts_with('-') && is_in_a_list && !rest.substr(4).starts_with("--")) return 3;
   const bool takes_next_word = word.starts_with('-') || word == "Bearer";
   if (!takes_next_word || !rest.starts_with(' ') || rest.substr(sign).starts_with("--")) {
     return std::nullopt;

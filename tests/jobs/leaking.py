@@ -1,6 +1,7 @@
 """Training that leaks, for --rescue and --restart. The first argument names the job."""
 
 import os
+import shutil
 import sys
 import time
 
@@ -43,6 +44,8 @@ class Training:
 
 def resumable(steps, mib, resume="resume", seed="0"):
     training = Training(None if seed == "none" else int(seed))
+    if resume == "forget":
+        shutil.rmtree("checkpoints", ignore_errors=True)
     checkpoints = lowtide.Checkpoints("checkpoints")
     first = checkpoints.resume(training.state) if resume == "resume" else 0
     for step in range(first or 0, int(steps)):

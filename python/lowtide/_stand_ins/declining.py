@@ -44,26 +44,29 @@ class Attempt:
     """Turns whatever fails in its block into `failure`, so that the original can take over."""
 
     failure: str | None = None
-    errno: int | None = None
 
     def __enter__(self) -> "Attempt":
+        self._handlers = _signal_handlers()  # now, since one may replace itself before it raises
         return self
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> bool:
-        if not isinstance(error, Exception) or _passes_through_a_signal_handler(trace):
+        codes = {frame.f_code for frame, _ in traceback.walk_tb(trace)}
+        if not isinstance(error, Exception) or codes & self._handlers:
             return False
         if isinstance(error, DeclinedError):
             self.failure = str(error)
         elif isinstance(error, OSError) and error.errno:
-            self.failure, self.errno = os.strerror(error.errno).lower(), error.errno
+            self.failure = os.strerror(error.errno).lower()
         else:
             self.failure = f"lowtide's writer met {type(error).__name__}"
         return True
 
 
-def _passes_through_a_signal_handler(trace: TracebackType | None) -> bool:
-    handlers = map(signal.getsignal, signal.valid_signals())
-    codes = {getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers}
-    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(trace))
+def _signal_handlers() -> set[object]:
+    """Their code, whether they are functions, partials or objects."""
+    given = filter(callable, map(signal.getsignal, signal.valid_signals()))
+    handlers = [getattr(handler, "func", handler) for handler in given]
+    handlers += [type(handler).__call__ for handler in handlers]
+    return {getattr(handler, "__code__", None) for handler in handlers}

@@ -24,7 +24,7 @@ _KNOWN_ARGUMENTS = {"obj", "f", "pickle_module", "pickle_protocol"}
 _PLAIN_DEVICES = ("cpu", "cuda", "xpu")  # whose storages are simply their bytes
 _ALIGNMENT = 64
 _PROMISES_OF_PADDING = (".format_version", ".storage_alignment")
-_DISK_FAILURES = (errno.ENOSPC, errno.EFBIG, errno.EIO)
+_DISK_FAILURES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 _ROOM_FOR_HEADERS = 2**20
 
 Records = dict[str, bytes | UntypedStorage]
@@ -103,14 +103,14 @@ def _write(records: Records, target: Path, path: str) -> str | None:
     if streaming.failure is None:
         return None
 
-    if streaming.errno in _DISK_FAILURES and not _fits_only_in_place(size, target):
-        with replacing(target) as hidden:  # it will fail too, with its own error, and do no harm
-            _write_with_torch(records, str(hidden))
-        return streaming.failure
-    if streaming.errno is None:
-        with Attempt() as aside, replacing(target) as hidden:
-            _write_with_torch(records, str(hidden))
-        if aside.failure is None:
+    if not _fits_only_in_place(size, target):
+        try:
+            with replacing(target) as hidden:  # if the disk fails, it does so with torch's error
+                _write_with_torch(records, str(hidden))
+        except OSError as error:
+            if error.errno is None or error.errno in _DISK_FAILURES:
+                raise
+        else:
             return streaming.failure
     _write_with_torch(records, path)
     return streaming.failure

@@ -33,6 +33,7 @@ def _hook(tracker: Tracker, module: Any) -> None:
         own_run = process.run
 
         def run() -> None:
+            del vars(process)["run"]  # the job may pickle its process
             try:
                 own_run()
             except BaseException as error:

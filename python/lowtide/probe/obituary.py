@@ -75,7 +75,8 @@ def _message_of(error: BaseException, room: int) -> str:
     if len(text) <= room:
         return text
     head, tail = text[: room // 2].rpartition(" ")[0], text[-room // 2 :]
-    return f"{head} ...\n{tail.partition(chr(10))[2]}".strip()
+    tail = tail.partition("\n" if "\n" in tail else " ")[2]
+    return f"{head} ...\n{tail}".strip()
 
 
 def _entries_of(error: BaseException) -> list[TracebackType]:

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 _MARKS_AT_ONCE = 1000
 _MARKS_PER_SECOND = 4
 _MOST_NAMES = 64
+_LONGEST_LOCKOUT = 5.0  # seconds
 
 
 class Span:
@@ -57,6 +58,7 @@ class Tracker:
 
     def reset(self) -> None:
         self._lock = _thread.RLock()
+        self._stuck_until = 0.0
         self._main_thread = _thread.get_ident()
         self._spans: list[Span] = []
         self._told: Span | None = None  # what the watcher takes for the current phase
@@ -75,12 +77,19 @@ class Tracker:
             self.role = "other"
 
     def __enter__(self) -> None:
-        self._lock.acquire()
+        # Its holder may be in a finalizer that waits for this thread. Then we go on without it.
+        if not self._lock.acquire(blocking=False):
+            patience = 0 if time.monotonic() < self._stuck_until else _LONGEST_LOCKOUT
+            if not self._lock.acquire(timeout=patience):
+                self._stuck_until = time.monotonic() + _LONGEST_LOCKOUT
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> bool:
-        self._lock.release()
+        try:
+            self._lock.release()
+        except RuntimeError:
+            pass
         if not isinstance(error, Exception):
             return False
         reraise_if_foreign(error)

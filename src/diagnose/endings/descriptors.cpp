@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "diagnose/endings/endings.h"
@@ -24,8 +25,10 @@ std::optional<Explanation> want_of_descriptors(const Scene& scene) {
     }
     return found;
   }
+  const auto follows = [](const ProbeMessage* message) { return follows_from_another(*message); };
   const bool just_failed = scene.ending.outcome == Outcome::exited && has_failed(scene.ending) &&
-                           scene.failures.empty() && !points_to(scene.ending, SIGKILL);
+                           std::ranges::all_of(scene.failures, follows) &&
+                           !points_to(scene.ending, SIGKILL);
   if (!just_failed || !is_near_its_limit(fullest)) return std::nullopt;
   return Explanation{
       .confidence = Confidence::likely, .summary = "It failed just then.", .descriptors = fullest};

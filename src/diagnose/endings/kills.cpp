@@ -138,14 +138,26 @@ std::optional<Explanation> survived_kill(const Scene& scene) {
 }
 
 std::optional<Explanation> sigkill(const Scene& scene) {
-  if (!points_to(scene.ending, SIGKILL) || was_ended_by_lowtide(scene.ending)) return std::nullopt;
+  const auto tells_of_one = [](const ProbeMessage* message) {
+    return mentions(*message, {"killed by signal: killed", "sigkill"});
+  };
+  const bool took_a_child = !scene.failures.empty() && tells_of_one(scene.failures.front());
+  const bool took_the_job = points_to(scene.ending, SIGKILL) && !was_ended_by_lowtide(scene.ending);
+  if (!took_the_job && !took_a_child) return std::nullopt;
+  const char* what =
+      scene.ending.signal ? "SIGKILL ended the job" : "Code 137 is how a shell tells of SIGKILL";
+  if (!took_the_job) what = "The job's exception says that SIGKILL ended one of its processes";
   Explanation found{
       .cause = "sigkill",
       .confidence = scene.ending.signal ? Confidence::confirmed : Confidence::likely,
-      .summary = fmt::format("{}, and nothing proves who sent it. A scheduler or a person can.",
-                             scene.ending.signal ? "SIGKILL ended the job"
-                                                 : "Code 137 is how a shell tells of SIGKILL"),
+      .summary =
+          fmt::format("{}, and nothing proves who sent it. A scheduler or a person can.", what),
       .remedy = "Look in the scheduler's or the container's log for a time limit or an eviction."};
+  if (took_a_child) {
+    const Explanation raised = of_failure(scene, *scene.failures.front());
+    found.failure = raised.failure;
+    found.quotes = raised.quotes;
+  }
   if (scene.clues.kills.empty()) found.evidence.push_back(what_the_kernel_shows(scene.account));
   if (const auto& last = scene.account.last) {
     found.place = last->place;
