@@ -1,4 +1,4 @@
-"""--rescue, --restart and --limit below a real kernel's limits, in one boot of an emulated machine."""
+"""--rescue, --restart and --limit below a real kernel's limits, in an emulated machine."""
 
 import pytest
 from harness import ROOT, MiB, report_of
