@@ -54,11 +54,11 @@ OomWatch::OomWatch(fs::path root, pid_t job, Sampler& sampler, Journal& journal)
       sampler_(sampler),
       journal_(journal),
       kernel_log_(root_),
-      counter_(root_, job),
       lookout_{.watcher = ::getpid(),
                .kernel_log = kernel_log_.is_readable(),
                .pid_namespace = host::is_in_pid_namespace(root_),
-               .cgroup = cgroup_of(root_, job)} {
+               .cgroup = cgroup_of(root_, job)},
+      counter_(root_, job) {
   kernel_log_.skip_to_end();
   post_lookout();
 }

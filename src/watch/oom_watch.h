@@ -53,8 +53,8 @@ class OomWatch {
   Journal& journal_;
   host::KernelLog kernel_log_;
   host::OomLog log_;
+  Lookout lookout_;  // first: if the job moves between the two, the next look must see a change
   host::OomCounter counter_;
-  Lookout lookout_;
 
   std::vector<Departure> departures_;
   Seconds last_look_ = 0;
