@@ -1,0 +1,1 @@
+"""One module for each framework. None is imported until it is asked for."""
