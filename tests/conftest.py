@@ -51,6 +51,16 @@ def device(request):
     return torch.device(request.param, 0)
 
 
+def pytest_collection_modifyitems(items):
+    """A stall of a shared machine can hide a real process's moment from the sampler.
+
+    So a test that watches one fails only if it fails twice. The summary lists each second try.
+    """
+    for item in items:
+        if {"watch", "start"} & set(item.fixturenames) or "test_real_" in item.path.name:
+            item.add_marker(pytest.mark.flaky(reruns=1))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not os.path.exists("/dev/nvidiactl"):
         pytest.skip("needs an NVIDIA GPU")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 import textwrap
@@ -23,6 +24,18 @@ def job(name, *arguments):
     return [sys.executable, str(ROOT / "tests" / "jobs" / f"{name}.py"), *map(str, arguments)]
 
 
+def torchrun(command, *options):
+    options = options or ("--standalone", "--nproc-per-node=2")
+    return [sys.executable, "-m", "torch.distributed.run", *options, *command[1:]]
+
+
+def two_launchers(command):
+    """Each starts one rank, as it would on a node of its own."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        meeting = ["--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}"]
+    return [torchrun(command, "--nnodes=2", f"--node-rank={node}", *meeting) for node in (0, 1)]
+
+
 def lowtide(*arguments, **options):
     return subprocess.run([LOWTIDE, *arguments], capture_output=True, text=True, **options)
 
@@ -31,6 +44,11 @@ def report_of(*folder):
     result = lowtide("report", *folder, "--format", "json")
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
+
+
+def records_in(recording, kind):
+    *whole_lines, _ = recording.read_text().split("\n")
+    return [record for record in map(json.loads, whole_lines) if record["type"] == kind]
 
 
 def problems(report):
@@ -64,8 +82,7 @@ class Run:
         return report_of(self.folder)
 
     def records(self, kind):
-        records = map(json.loads, self.recording.read_text().splitlines())
-        return [record for record in records if record["type"] == kind]
+        return records_in(self.recording, kind)
 
     def counts(self):
         return tuple(map(self.report["phase_counts"].get, ("epoch", "validation", "save", "load")))

@@ -2,11 +2,12 @@
 
 import ctypes
 import os
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from harness import ROOT, GiB, MiB, job, problems, python
+from harness import LOWTIDE, ROOT, GiB, MiB, job, problems, python, records_in, wait_until
 
 
 @pytest.mark.parametrize(
@@ -66,15 +67,28 @@ def test_epoch_rows_agree_with_the_kernel_for_real_loader_workers(watch):
         assert row["rss_bytes"] > row["pss_bytes"] > row["total_bytes"]
 
 
-def test_each_process_has_its_figures(watch):
-    run = watch(*job("memory", "private_too"))
-    measured = {record["pid"]: record for record in run.records("process") if "pss" in record}
-    child = measured[max(measured, key=lambda pid: measured[pid]["parent"] in measured)]
-    rss, pss, uss = (child[kind]["anonymous"] for kind in ("rss", "pss", "uss"))
-    assert 0 < uss < 105 * MiB  # it may have been measured while it allocated
+def test_each_process_has_its_figures(start):
+    def measured_workers():
+        return [
+            record
+            for record in records_in(Path("run/recording.jsonl"), "process")
+            if 100 * MiB <= record.get("uss", {}).get("anonymous", 0) < 105 * MiB
+            and record["rss"]["anonymous"] > GiB
+            and "descriptors" in record
+        ]
+
+    command = job("memory", "private_too", "until_told")
+    process = start(LOWTIDE, "run", "-o", "run", "--", *command, stdin=subprocess.PIPE)
+    process.stdout.readline()
+    # Page tables are read when that can be afforded, which depends on the machine's speed.
+    wait_until(lambda: len({record["pid"] for record in measured_workers()}) == 4, seconds=240)
+    worker = measured_workers()[-1]
+    process.communicate()
+    rss, pss, uss = (worker[kind]["anonymous"] for kind in ("rss", "pss", "uss"))
     assert (rss - uss, pss - uss) == pytest.approx((GiB, GiB / 5), rel=0.05)
-    assert (child["descriptors"], child["swap"]) == (7, 0)
-    assert {"available", "cache", "dev_shm"} <= run.records("sample")[0].keys()
+    assert (worker["descriptors"], worker["swap"]) == (7, 0)
+    first = records_in(Path("run/recording.jsonl"), "sample")[0]
+    assert {"available", "cache", "dev_shm"} <= first.keys()
 
 
 def test_a_leak_is_found_with_no_epochs_and_no_probe(watch):

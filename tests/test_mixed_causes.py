@@ -32,12 +32,6 @@ def test_each_cause_gets_its_finding(watch, name, expected):
     assert (holders, len(found)) == (expected, len(expected)), found
 
 
-def test_a_leak_on_one_rank_has_that_rank(watch):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
-    [finding] = problems(watch(*launcher, *job("mixed", "leak_on_rank_one")[1:]).report)
-    assert (finding["cause"], finding["rank"]) == ("retained-objects", 1)
-
-
 def test_a_late_average_and_a_cache_in_validation_are_no_problem(watch):
     assert problems(watch(*job("mixed", "late_average_and_cache")).report) == []
 
@@ -50,17 +44,21 @@ def test_the_line_that_copies_for_a_save_is_named(watch):
 
 
 @pytest.mark.parametrize(
-    ("program", "cause"),
+    ("program", "cause", "step_seconds"),
     [
-        ("worker_copy_on_write", "worker-copy-on-write"),
-        ("worker_growth", "worker-growth"),
-        ("worker_pileup", "worker-pileup"),
-        ("retained_batches", "retained-batches"),
-        ("retained_objects", "unexplained-growth"),
+        ("worker_copy_on_write", "worker-copy-on-write", 0.013),
+        ("worker_growth", "worker-growth", 0.03),
+        ("worker_pileup", "worker-pileup", 0.03),
+        ("retained_batches", "retained-batches", 0.03),
+        ("retained_objects", "unexplained-growth", 0.03),
     ],
 )
-def test_with_no_probe_the_kernel_s_figures_decide(watch, program, cause):
-    # Slowly, since from outside it takes three seconds of training to judge.
+def test_with_no_probe_the_kernel_s_figures_decide(
+    watch, monkeypatch, program, cause, step_seconds
+):
+    # From outside, growth is judged against the clock, so the clock must set the job's pace.
+    # Copying is known by its size, and a short run can afford the surveys that measure it.
+    monkeypatch.setenv("DEVICE_SECONDS", str(step_seconds))
     path = ROOT / "examples/causes" / f"{program}.py"
     run = watch(sys.executable, path, "--slow", flags=["--no-probe"])
     found = [(finding["cause"], finding["holder"]) for finding in problems(run.report)]

@@ -4,11 +4,10 @@ import json
 import resource
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-from harness import LOWTIDE, MiB, job, lowtide, problems, python, report_of, wait_until
+from harness import LOWTIDE, MiB, job, lowtide, problems, python, report_of, torchrun, wait_until
 
 # Each start does two units of work and stops, until it has done `sys.argv[1]`.
 COUNTER = """
@@ -110,8 +109,7 @@ def test_a_job_that_a_scheduler_stopped_is_not_restarted(start):
 
 
 def test_ranks_stop_on_one_step_and_restart_whatever_the_launcher_s_code(watch):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
-    command = [*launcher, *job("leaking", "ranks", 10**6)[1:]]
+    command = torchrun(job("leaking", "ranks", 10**6))
     run = watch(*command, flags=["--limit=1500M", "--restart=1"], expect=75)
     assert outcomes(run) == ["rescued", "rescued"]
     first, again, second, also = (int(line.split()[1]) for line in run.stdout.splitlines())

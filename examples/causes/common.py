@@ -4,6 +4,7 @@ A batch of images is 1 MiB, so a program that keeps one each step grows by `step
 """
 
 import argparse
+import os
 import sys
 import time
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ MiB = 2**20
 BATCH = 16
 SIDE = 128
 CLASSES = 10
-DEVICE_SECONDS = 0.013
+DEVICE_SECONDS = float(os.environ.get("DEVICE_SECONDS", "0.013"))
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/folder.h"
+#include "base/text.h"
 #include "cli/console.h"
 #include "report/html.h"
 #include "report/text.h"
@@ -44,6 +45,10 @@ void leave_page(const fs::path& folder, const Account& account, const Verdict& v
 void give_closing_report(const Account& account, const RunFolder& folder) {
   const Verdict verdict = diagnose(account);
   if (const auto path = folder.path()) leave_page(*path, account, verdict);
+  if (const auto run = folder.shared_with_others()) {
+    say(fmt::format("this is one node; `lowtide report {}` covers them all",
+                    shell_line({run->string()})));
+  }
   print('\n' + text_report(account, verdict));
 }
 

@@ -1,15 +1,21 @@
+#include <algorithm>
+
 #include "cli/commands.h"
 #include "cli/compare_result.h"
 #include "cli/console.h"
+#include "cli/node_folders.h"
 #include "cli/run_folder.h"
-#include "watch/replay.h"
 
 namespace lowtide::cli {
 namespace {
 
 Side read_side(const fs::path& given) {
-  const auto recording = find_recording(given);
-  const Account account = replay(recording, say);
+  const auto run = find_run(given);
+  const auto [account, verdict] = read_run(run);
+  const auto shown = std::ranges::find_if(verdict.nodes, &Node::is_shown);
+  const auto recordings = recordings_in(run);
+  fs::path recording = recordings.empty() ? run : recordings.front();
+  if (shown != verdict.nodes.end()) recording = run / shown->recording;
   return {recording, account.header.command, isolate::Vitals::of(account)};
 }
 

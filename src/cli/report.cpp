@@ -1,19 +1,17 @@
 #include <iostream>
 
 #include "cli/commands.h"
-#include "cli/console.h"
+#include "cli/node_folders.h"
 #include "cli/run_folder.h"
 #include "report/html.h"
 #include "report/json.h"
 #include "report/markdown.h"
 #include "report/text.h"
-#include "watch/replay.h"
 
 namespace lowtide::cli {
 
 int report(const ReportOptions& options) {
-  const Account account = replay(find_recording(options.folder), say);
-  const Verdict verdict = diagnose(account);
+  const auto [account, verdict] = read_run(find_run(options.folder));
   if (options.format == "json") {
     write_json_report(std::cout, account, verdict);
   } else if (options.format == "markdown") {

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "cli/console.h"
+#include "cli/node_folders.h"
 #include "recording/records.h"
 #include "recording/writer.h"
 
@@ -15,22 +16,34 @@ namespace lowtide::cli {
 
 RunFolder::RunFolder(const std::optional<fs::path>& wanted) {
   if (wanted && wanted->empty()) throw Error("-o needs the name of a folder");
-  const auto name = format_now("%Y%m%d-%H%M%S");
-  for (int attempt = 1; !file_ && !failure_; ++attempt) {
-    const auto suffix = attempt == 1 ? "" : fmt::format("-{:02}", attempt);
-    try {
-      create(wanted.value_or(fs::path(default_parent) / (name + suffix)));
-    } catch (const SystemError& error) {
-      if (error.code() == ENOSPC || error.code() == EDQUOT) {
-        failure_ = error.what();
-      } else if (error.code() != EEXIST) {
-        throw Error(fmt::format("{}; choose another folder with -o", error.what()));
-      } else if (wanted) {
-        throw Error(
-            fmt::format("{} already holds a run; choose another folder with -o", wanted->string()));
-      }
+  if (!wanted) {
+    const auto name = format_now("%Y%m%d-%H%M%S");
+    auto folder = fs::path(default_parent) / name;
+    for (int attempt = 2; !claim(folder); ++attempt) {
+      folder.replace_filename(fmt::format("{}-{:02}", name, attempt));
     }
+    return;
   }
+  if (recordings_in(*wanted).empty() && claim(*wanted)) return;
+  if (!is_under_way(*wanted)) {
+    throw Error(
+        fmt::format("{} already holds a run; choose another folder with -o", wanted->string()));
+  }
+  joined_ = wanted;
+  for (int attempt = 1; !claim(*wanted / node_folder_name(attempt));) ++attempt;
+}
+
+bool RunFolder::claim(const fs::path& folder) {
+  try {
+    create(folder);
+  } catch (const SystemError& error) {
+    if (error.code() == EEXIST) return false;
+    if (error.code() != ENOSPC && error.code() != EDQUOT) {
+      throw Error(fmt::format("{}; choose another folder with -o", error.what()));
+    }
+    failure_ = error.what();
+  }
+  return true;
 }
 
 void RunFolder::create(const fs::path& folder) {
@@ -50,8 +63,14 @@ void RunFolder::create(const fs::path& folder) {
 }
 
 void RunFolder::announce() const {
+  const char* why = joined_ ? ", as another node of the run that is under way there" : "";
   say(failure_ ? "the job goes on, but is not recorded: " + *failure_
-               : "recording to " + path_.string());
+               : "recording to " + path_.string() + why);
+}
+
+std::optional<fs::path> RunFolder::shared_with_others() const {
+  const fs::path run = joined_.value_or(path_);
+  return recordings_in(run).size() > 1 ? std::optional(run) : std::nullopt;
 }
 
 void RunFolder::discard() const {
@@ -59,19 +78,18 @@ void RunFolder::discard() const {
   for (const auto& made : std::views::reverse(made_)) fs::remove(made, kept_if_not_empty);
 }
 
-fs::path find_recording(const std::optional<fs::path>& given) {
+fs::path find_run(const std::optional<fs::path>& given) {
   fs::path place = given.value_or(default_parent);
   std::error_code error;
-  if (fs::is_regular_file(place, error)) return place;
-  if (fs::is_regular_file(place / recording_file_name, error)) return place / recording_file_name;
+  if (fs::is_regular_file(place, error) || !recordings_in(place).empty()) return place;
 
   // By when the folder was made or last added to, not by name: clocks go back in autumn.
   std::optional<std::pair<fs::file_time_type, fs::path>> latest;
   for (const auto& entry : fs::directory_iterator(place, error)) {
+    if (recordings_in(entry).empty()) continue;
     std::error_code skipped;
-    const auto recording = entry.path() / recording_file_name;
-    if (!fs::is_regular_file(recording, skipped)) continue;
-    latest = std::max(latest, std::optional(std::pair(entry.last_write_time(skipped), recording)));
+    latest =
+        std::max(latest, std::optional(std::pair(entry.last_write_time(skipped), entry.path())));
   }
   if (latest) return latest->second;
   if (!given)

@@ -88,6 +88,7 @@ std::span<const Row> Account::epochs() const {
 
 void Account::add_sample(const Sample& sample) {
   if (sample.counts) counts = sample.counts;
+  ranks.add(sample, sample.steps > steps);
   note_progress(sample);
   note_epoch(sample);
   timeline.add(sample);

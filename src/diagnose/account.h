@@ -11,6 +11,7 @@
 #include "diagnose/clues.h"
 #include "diagnose/file_use.h"
 #include "diagnose/highs.h"
+#include "diagnose/rank_histories.h"
 #include "diagnose/row.h"
 #include "diagnose/series.h"
 #include "diagnose/timeline.h"
@@ -61,6 +62,7 @@ struct Account {
   Clues clues;
   Highs highs;
   FileUse files;
+  RankHistories ranks;
 
   Series by_epoch{1};
   Series by_time{0.25};

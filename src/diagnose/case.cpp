@@ -44,7 +44,12 @@ Finding& Case::claim(Growth& growth, double bytes, std::string cause, bool certa
     finding.evidence.back() +=
         fmt::format(" That is {} in all.", growth.pace_of(growth.trend.rate));
   }
+  claims_[findings.size()] = &growth;
   return findings.emplace_back(std::move(finding));
+}
+
+const Growth* Case::growth_behind(std::size_t index) const {
+  return claims_.contains(index) ? claims_.at(index) : nullptr;
 }
 
 /// All growth in RAM eats into the same room.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -37,6 +38,9 @@ class Case {
   /// The trainers' holders that still grow in `growth`'s window or, with no growth, ever did.
   [[nodiscard]] std::vector<Gain> gains(const std::optional<Growth>& growth, Figure figure) const;
 
+  /// What the finding at `index` has claimed a part of. Null if it is no such finding.
+  [[nodiscard]] const Growth* growth_behind(std::size_t index) const;
+
   const Account& account;
   const std::optional<Window>& window;
   Growths growths;
@@ -46,6 +50,8 @@ class Case {
   [[nodiscard]] std::optional<Bytes> room_for(const Growth& growth) const;
   [[nodiscard]] double pace_towards_limit(const Growth& growth) const;
   void forecast(const Growth& growth, Finding& finding) const;
+
+  std::map<std::size_t, const Growth*> claims_;
 };
 
 /// Adds to the summary.

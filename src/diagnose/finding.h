@@ -20,11 +20,13 @@ struct Finding {
   std::optional<Bytes> bytes_per_epoch;
   std::optional<Bytes> bytes_per_second;
   std::optional<Seconds> time_to_limit;  // from the end of the recording
-  std::optional<std::int64_t> rank;
-  std::optional<std::int64_t> attempt;  // unless it is the last
-  std::optional<std::string> holder;    // the path from a variable to what holds the memory
-  bool on_gpu = false;                  // so `bytes` and the rates are device memory
-  Seconds from = 0;                     // the part of the run that shows it; one moment for a spike
+  std::optional<std::int64_t> rank;      // if only one shows it
+  std::optional<std::size_t> node;       // likewise, of a run that has several
+  bool is_elsewhere = false;             // its times are not those of the node that is shown
+  std::optional<std::int64_t> attempt;   // unless it is the last
+  std::optional<std::string> holder;     // the path from a variable to what holds the memory
+  bool on_gpu = false;                   // so `bytes` and the rates are device memory
+  Seconds from = 0;  // the part of the run that shows it; one moment for a spike
   Seconds to = 0;
   std::string summary;
   std::vector<std::string> evidence;

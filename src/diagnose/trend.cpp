@@ -66,7 +66,8 @@ Trend fit_trend(std::span<const Point> points) {
   trend.steady = trend.rate > 0 && lowest >= 0.3 * trend.rate && slopes[2] >= 0.5 * trend.rate &&
                  trend.rise >= 4 * trend.noise && !has_levelled_off(points, trend);
   trend.even = lowest >= 0.6 * highest;
-  trend.slows = slopes[2] < 0.8 * slopes[0];
+  // Part by part. A leak's pace dips and recovers with that of a busy machine.
+  trend.slows = slopes[2] < 0.8 * slopes[0] && slopes[2] <= slopes[1];
   return trend;
 }
 

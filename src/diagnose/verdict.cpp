@@ -36,12 +36,6 @@ constexpr std::array detectors{
     find_unexplained_growth,
 };
 
-void rank(std::vector<Finding>& findings) {
-  std::ranges::sort(findings, {}, [](const Finding& finding) {
-    return std::tuple(finding.severity, finding.cause == "file-cache", -finding.bytes);
-  });
-}
-
 /// Keeps one finding for each cause and holder: the latest, unless that attempt was too brief to
 /// show as much.
 void adopt(std::vector<Finding>& findings, Finding earlier, std::int64_t attempt) {
@@ -67,12 +61,19 @@ bool Verdict::has_problem() const {
   return !findings.empty() && findings.front().severity == Severity::problem;
 }
 
+void sort_largest_first(std::vector<Finding>& findings) {
+  std::ranges::sort(findings, {}, [](const Finding& finding) {
+    return std::tuple(finding.severity, finding.cause == "file-cache", -finding.bytes);
+  });
+}
+
 Verdict diagnose_last_attempt(const Account& account) {
   Verdict verdict{.window = Window::of(account)};
   Case found(account, verdict.window);
   for (const auto detect : detectors) detect(found);
+  settle_ranks(found);
   verdict.findings = std::move(found.findings);
-  rank(verdict.findings);
+  sort_largest_first(verdict.findings);
   return verdict;
 }
 
@@ -83,7 +84,9 @@ Verdict diagnose(const Account& account) {
       adopt(verdict.findings, finding, static_cast<std::int64_t>(number));
     }
   }
-  rank(verdict.findings);
+  sort_largest_first(verdict.findings);
+  verdict.ranks = ranks_of(account, verdict.window);
+  single_out(verdict.ranks, verdict.findings);
   return verdict;
 }
 

@@ -3,6 +3,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <climits>
+
 #include "base/text.h"
 
 namespace lowtide::host {
@@ -92,6 +94,17 @@ std::vector<std::string> read_command(const fs::path& root, pid_t pid) {
 
 std::vector<std::string> read_environment(const fs::path& root, pid_t pid) {
   return read_strings(process_folder(root, pid) / "environ");
+}
+
+std::optional<std::int64_t> read_rank(const fs::path& root, pid_t pid) {
+  constexpr std::string_view prefix = "RANK=";
+  std::optional<std::int64_t> rank;
+  bool is_local_rank = false;  // cluster schedulers give the launcher itself a RANK, but not this
+  for (const std::string_view variable : read_environment(root, pid)) {
+    if (variable.starts_with(prefix)) rank = parse_integer(variable.substr(prefix.size()));
+    is_local_rank = is_local_rank || variable.starts_with("LOCAL_RANK=");
+  }
+  return is_local_rank && rank >= 0 && rank <= INT_MAX ? rank : std::nullopt;
 }
 
 ResidentGauge::ResidentGauge(const fs::path& root, pid_t pid)

@@ -43,6 +43,9 @@ std::optional<std::int64_t> read_descriptor_limit(const fs::path& root, pid_t pi
 std::vector<std::string> read_command(const fs::path& root, pid_t pid);
 std::vector<std::string> read_environment(const fs::path& root, pid_t pid);
 
+/// The rank that a launcher such as torchrun started it with.
+std::optional<std::int64_t> read_rank(const fs::path& root, pid_t pid);
+
 /// Whether our pids differ from those that the kernel logs.
 bool is_in_pid_namespace(const fs::path& root);
 

@@ -51,6 +51,11 @@ Header decode_header(std::string_view line, const fs::path& path) {
 
 }  // namespace
 
+bool is_locked(const fs::path& recording) {
+  const Fd file = open_for_reading(recording);
+  return file && ::flock(file.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+}
+
 RecordingState read_recording(const fs::path& path,
                               const std::function<void(const Record&)>& consume) {
   Fd file = open_for_reading(path);

@@ -17,6 +17,9 @@ struct RecordingState {
   std::string first_damage;  // "line 12: why"
 };
 
+/// Whether a watcher holds it, as far as this machine can tell.
+bool is_locked(const fs::path& recording);
+
 /// Passes on each record, the header first. Damaged lines are skipped and counted; a torn last
 /// line is normal. Throws Error if the file is no recording, or is of a later format.
 RecordingState read_recording(const fs::path& path,

@@ -33,6 +33,15 @@ bool Recorder::is_wanted(const Sample& sample, Reason reason) const {
   return (reason == Reason::mark || moved) && extra_samples_.allows(burst / 2, sample.time);
 }
 
+/// The gaps grow with the run, so a week has under 2,000 readings of its ranks.
+void Recorder::thin_ranks(Sample& sample) {
+  const bool ends_epoch = sample.ended == "epoch";
+  Seconds& due = ends_epoch ? ranks_due_at_epoch_end_ : ranks_due_;
+  if (sample.time < due) sample.ranks.clear();
+  if (sample.ranks.empty()) return;
+  due = sample.time + (ends_epoch ? sample.time / 80 : std::max(sample.time / 40, 0.2));
+}
+
 void Recorder::offer(Sample sample, Reason reason) {
   if (dropped_) inherit_peaks(sample, *dropped_);
   const bool due = reason == Reason::last ||
@@ -42,6 +51,7 @@ void Recorder::offer(Sample sample, Reason reason) {
     return;
   }
   dropped_.reset();
+  thin_ranks(sample);
   if (sample.peak_place == sample.place) sample.peak_place.reset();
   if (sample.gpu_peak <= sample.gpu) sample.gpu_peak.reset();
   if (std::exchange(counts_, sample.counts) == sample.counts && reason != Reason::last) {

@@ -45,6 +45,7 @@ class Recorder {
  private:
   double emit(const Record& record);
   [[nodiscard]] bool is_wanted(const Sample& sample, Reason reason) const;
+  void thin_ranks(Sample& sample);
 
   static constexpr double burst = 3e6;
 
@@ -56,6 +57,8 @@ class Recorder {
   std::optional<Sample> written_;
   std::optional<Sample> dropped_;
   std::optional<Counts> counts_;
+  Seconds ranks_due_ = 0;
+  Seconds ranks_due_at_epoch_end_ = 0;
 };
 
 }  // namespace lowtide

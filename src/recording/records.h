@@ -89,6 +89,19 @@ struct Usage {
   [[nodiscard]] Bytes total() const { return trainer + workers + other + shared; }
 };
 
+/// One rank's part of that: its trainer, and the loader workers under it.
+struct RankUsage {
+  std::int64_t rank = 0;
+  Bytes trainer = 0;
+  Bytes workers = 0;
+  Bytes shared = 0;  // as much as the trainer maps
+  std::int64_t worker_count = 0;
+  std::optional<Bytes> gpu;
+  std::optional<Bytes> gpu_allocated;
+};
+
+inline constexpr std::size_t most_ranks = 256;  // of one node
+
 /// The whole job at one moment. A sample stands alone, so any can be dropped or lost.
 struct Sample {
   Seconds time = 0;
@@ -113,6 +126,7 @@ struct Sample {
   std::optional<std::int64_t> worker_count;  // if there are any
   std::optional<Bytes> copied;               // inherited pages that workers have made their own
   std::optional<std::int64_t> descriptors;   // summed over the trainers
+  std::vector<RankUsage> ranks;              // in ever fewer samples as the run goes on
 
   std::optional<Bytes> available;
   std::optional<Bytes> headroom;  // to the nearest limit, if less than `available`
@@ -128,6 +142,7 @@ struct ProcessSample {
   pid_t parent = 0;
   std::string name;
   Role role = Role::other;
+  std::optional<std::int64_t> rank;
   bool gone = false;  // it has ended, and these were its last figures
   MemorySplit rss;
   std::optional<MemorySplit> pss;  // only when just measured

@@ -73,6 +73,16 @@ void fields(Is<Notice> auto& notice, auto visit) {
   visit("text", notice.text);
 }
 
+void fields(Is<RankUsage> auto& usage, auto visit) {
+  visit("rank", usage.rank);
+  visit("trainer", usage.trainer);
+  visit("workers", usage.workers);
+  visit("shared", usage.shared);
+  visit("forks", usage.worker_count);
+  visit("gpu", usage.gpu);
+  visit("gpu_used", usage.gpu_allocated);
+}
+
 void fields(Is<Sample> auto& sample, auto visit) {
   visit("time", sample.time);
   fields(sample.place, visit);
@@ -98,6 +108,7 @@ void fields(Is<Sample> auto& sample, auto visit) {
   visit("forks", sample.worker_count);
   visit("copied", sample.copied);
   visit("fds", sample.descriptors);
+  visit("ranks", sample.ranks);
   visit("available", sample.available);
   visit("headroom", sample.headroom);
   visit("cache", sample.page_cache);
@@ -112,6 +123,7 @@ void fields(Is<ProcessSample> auto& process, auto visit) {
   visit("parent", process.parent);
   visit("name", process.name);
   visit("role", process.role);
+  visit("rank", process.rank);
   visit("gone", process.gone);
   visit("rss", process.rss);
   visit("pss", process.pss);

@@ -46,10 +46,10 @@ std::string script_finding(const Finding& finding) {
   // A forecast that never arrives may be infinite, which JSON cannot say.
   const auto time_left = finding.time_to_limit < 1e15 ? finding.time_to_limit : std::nullopt;
   return fmt::format(
-      R"({{"cause":{},"severity":"{}","onGpu":{},"from":{},"to":{},"rate":{},"timeLeft":{},"earlier":{}}})",
+      R"({{"cause":{},"severity":"{}","onGpu":{},"from":{},"to":{},"rate":{},"timeLeft":{},"offChart":{}}})",
       script_string(finding.cause), wording::severity(finding), finding.on_gpu, finding.from,
       finding.to, script_number(finding.bytes_per_second), script_number(time_left),
-      finding.attempt.has_value());
+      finding.attempt || finding.is_elsewhere);
 }
 
 /// The size of the cards that the job is on.

@@ -12,6 +12,7 @@
 #include "report/environment.h"
 #include "report/page.h"
 #include "report/prose.h"
+#include "report/ranks.h"
 #include "report/table.h"
 #include "report/wording.h"
 
@@ -120,8 +121,7 @@ std::string finding_card(const Finding& finding, std::size_t number) {
       "\n",
       fmt::arg("severity", wording::severity(finding)), fmt::arg("number", number),
       fmt::arg("cause", words(finding.cause)), fmt::arg("confidence", wording::confidence(finding)),
-      fmt::arg("rank", finding.rank ? fmt::format(", on rank {}", *finding.rank) : ""),
-      fmt::arg("size", format_size(finding.bytes)),
+      fmt::arg("rank", wording::whereabouts(finding)), fmt::arg("size", format_size(finding.bytes)),
       fmt::arg("device", finding.on_gpu ? " on the GPU" : ""),
       fmt::arg("summary", prose(finding.summary, holder)), fmt::arg("details", details));
 }
@@ -148,7 +148,9 @@ void write_table(const TextSink& write, const Table& table) {
   write("</tbody></table></div></section>\n");
 }
 
-void write_tables(const TextSink& write, const Account& account) {
+void write_tables(const TextSink& write, const Account& account, const Verdict& verdict) {
+  write_table(write, node_table(verdict, most_rows, true));
+  write_table(write, rank_table(verdict, most_rows));
   for (const auto table_of : {last_seconds_table, memory_table, validation_table, process_table}) {
     write_table(write, table_of(account, most_rows));
   }
@@ -189,7 +191,8 @@ void lowtide::write_html_report(const TextSink& write, const Account& account,
       {"ending", [&] { write_ending(write, account); }},
       {"actions", [&] { write_passages(write, passages_on_actions(account)); }},
       {"findings", [&] { write_findings(write, verdict); }},
-      {"tables", [&] { write_tables(write, account); }},
+      {"ranks", [&] { write_passages(write, passages_on_ranks(verdict)); }},
+      {"tables", [&] { write_tables(write, account, verdict); }},
       {"environment", [&] { write_environment(write, account); }},
       {"data", [&] { write_chart_data(write, account, verdict); }},
   };

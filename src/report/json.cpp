@@ -45,6 +45,7 @@ Json describe(const ProcessSample& process) {
           {"parent", process.parent},
           {"name", process.name},
           {"role", name_of(process.role)},
+          {"rank", or_null(process.rank)},
           {"rss", describe(process.rss)},
           {"pss", describe(process.pss)},
           {"uss", describe(process.uss)},
@@ -63,6 +64,7 @@ Json describe(const Finding& finding) {
           {"bytes_per_second", or_null(finding.bytes_per_second)},
           {"seconds_to_limit", finding.time_to_limit ? seconds(*finding.time_to_limit) : Json()},
           {"rank", or_null(finding.rank)},
+          {"node", or_null(finding.node)},
           {"attempt", or_null(finding.attempt)},
           {"holder", or_null(finding.holder)},
           {"summary", finding.summary},
@@ -70,18 +72,37 @@ Json describe(const Finding& finding) {
           {"remedy", finding.remedy}};
 }
 
-Json describe_node(const Account& account) {
-  const auto& limit = account.limit;
-  Json node(account.header.system);
-  node.update({{"cpus", account.header.cpus},
-               {"memory_bytes", or_null(account.header.memory)},
-               {"swap_bytes", or_null(account.header.swap)},
-               {"dev_shm_bytes", or_null(account.header.dev_shm)},
-               {"peak_bytes", account.peak ? Json(account.peak->bytes) : Json()},
+Json describe(const Rank& rank) {
+  const Usage& usage = rank.level.usage;
+  return {{"rank", rank.number},
+          {"node", rank.node},
+          {"trainer_bytes", usage.trainer},
+          {"workers", rank.level.worker_count},
+          {"workers_bytes", usage.workers},
+          {"shared_bytes", usage.shared},
+          {"total_bytes", usage.total()},
+          {"rise_bytes", or_null(rank.rise)},
+          {"gpu_bytes", or_null(rank.level.gpu)},
+          {"difference", or_null(rank.difference)}};
+}
+
+Json describe(const Node& of) {
+  const auto& limit = of.limit;
+  Json node = Json::object();
+  node.update(Json(of.header.system));
+  node.update(describe_attempt(of.last));
+  node.update({{"recording", of.recording},
+               {"shown", of.is_shown},
+               {"attempts", of.attempts},
+               {"cause", of.explanation ? Json(of.explanation->cause) : Json()},
+               {"cpus", of.header.cpus},
+               {"memory_bytes", or_null(of.header.memory)},
+               {"swap_bytes", or_null(of.header.swap)},
+               {"dev_shm_bytes", or_null(of.header.dev_shm)},
                {"limit_bytes", limit ? Json(limit->bytes) : Json()},
                {"limit_source", limit ? Json(name_of(limit->source)) : Json()},
                {"gpus", Json::array()}});
-  for (const auto& [uuid, gpu] : account.gpus) {
+  for (const auto& [uuid, gpu] : of.gpus) {
     node["gpus"].push_back({{"uuid", uuid},
                             {"name", gpu.name},
                             {"total_bytes", or_null(gpu.total)},
@@ -103,9 +124,10 @@ void write_rows(std::ostream& out, const char* name, Rows&& rows) {
 }  // namespace
 
 void write_json_report(std::ostream& out, const Account& account, const Verdict& verdict) {
-  const Json node = describe_node(account);
+  const Node shown = Node::of(account);
+  const Json node = describe(shown);
   const auto& peak = account.peak;
-  Json summary = describe_attempt(Attempt::of(account));
+  Json summary = describe_attempt(shown.last);
   summary.update({{"ending", describe_ending(account)},
                   {"peak_phase", peak ? or_null(peak->place.phase) : Json()},
                   {"peak_epoch", peak && peak->place.epoch > 0 ? Json(peak->place.epoch) : Json()},
@@ -117,13 +139,14 @@ void write_json_report(std::ostream& out, const Account& account, const Verdict&
                   {"command", account.header.command},
                   {"versions", account.versions},
                   {"settings", account.header.settings},
-                  {"notices", account.notices},
-                  {"nodes", Json::array({node})}});
+                  {"notices", account.notices}});
   summary.update(describe_actions(account));
   summary["versions"]["lowtide"] = account.header.lowtide;
 
   out << "{\"format\": " << report_format;
   for (const auto& [key, value] : summary.items()) out << ",\n \"" << key << "\": " << dump(value);
+  write_rows(out, "nodes", verdict.nodes.empty() ? std::vector{shown} : verdict.nodes);
+  write_rows(out, "ranks", verdict.ranks);
   write_rows(out, "findings", verdict.findings);
   write_rows(out, "epochs", account.epochs());
   write_rows(out, "processes", std::views::values(account.processes));

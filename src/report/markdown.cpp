@@ -9,6 +9,7 @@
 #include "report/markdown_escape.h"
 #include "report/markdown_layout.h"
 #include "report/prose.h"
+#include "report/ranks.h"
 #include "report/table.h"
 #include "report/wording.h"
 
@@ -30,8 +31,7 @@ std::string finding_section(const Finding& finding) {
   };
   auto markup = fmt::format("\n#### {}: {}, {}{}\n\n{}\n\n", name(finding.cause),
                             wording::severity(finding), wording::confidence(finding),
-                            finding.rank ? fmt::format(", on rank {}", *finding.rank) : "",
-                            sentence(finding.summary));
+                            wording::whereabouts(finding), sentence(finding.summary));
   if (finding.holder) markup += fmt::format("- **Held by:** {}\n", code(holder));
   for (const auto& evidence : finding.evidence) markup += fmt::format("- {}\n", sentence(evidence));
   if (!finding.remedy.empty())
@@ -48,6 +48,11 @@ std::string verdict_section(const Account& account, const Verdict& verdict) {
   findings.reserve(verdict.findings.size());
   for (const auto& finding : verdict.findings) findings.push_back(finding_section(finding));
   return markup + fitted(findings, room_for_findings);
+}
+
+std::string rank_sections(const Verdict& verdict) {
+  return passage_sections(passages_on_ranks(verdict)) +
+         table_section(node_table(verdict, 12, false)) + table_section(rank_table(verdict, 16));
 }
 
 std::string environment_section(const Account& account) {
@@ -76,10 +81,10 @@ std::string environment_section(const Account& account) {
 std::string lowtide::markdown_report(const Account& account, const Verdict& verdict) {
   using namespace markdown;
   return fmt::format(
-      "## Memory report from lowtide\n\n{}{}{}{}{}{}{}{}\n{}\n{}", summary(account),
+      "## Memory report from lowtide\n\n{}{}{}{}{}{}{}{}{}\n{}\n{}", summary(account),
       passage_sections(passages_on_ending(account)), table_section(last_seconds_table(account, 12)),
       passage_sections(passages_on_actions(account)), verdict_section(account, verdict),
-      table_section(memory_table(account, 50)), table_section(validation_table(account, 30)),
-      table_section(process_table(account, 24)), words(wording::column_key),
-      environment_section(account));
+      rank_sections(verdict), table_section(memory_table(account, 50)),
+      table_section(validation_table(account, 30)), table_section(process_table(account, 24)),
+      words(wording::column_key), environment_section(account));
 }

@@ -3,12 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <functional>
 #include <ranges>
 #include <span>
 #include <utility>
 
 #include "recording/codec.h"
+#include "report/tabulator.h"
 
 namespace lowtide {
 namespace {
@@ -23,34 +23,6 @@ std::vector<Item> thinned(std::span<const Item> items, std::size_t most) {
     kept.push_back(items[at * (items.size() - 1) / (most - 1)]);
   }
   return kept;
-}
-
-/// Makes a table with a row for each item, a column at a time.
-template <typename Item>
-struct Tabulator {
-  void add(const char* title, const std::function<std::string(const Item&)>& cell,
-           Table::Kind kind = Table::Kind::number) {
-    table.columns.push_back({title, kind});
-    for (const auto& item : items) table.columns.back().cells.push_back(cell(item));
-  }
-
-  /// In MiB. The column is left out unless some row has `shown_from`.
-  void add_size(const char* title, const std::function<std::optional<Bytes>(const Item&)>& size,
-                Bytes shown_from = 0) {
-    const auto is_shown = [&](const Item& item) { return size(item).value_or(0) >= shown_from; };
-    if (std::ranges::none_of(items, is_shown)) return;
-    add(title, [&](const Item& item) {
-      const auto bytes = size(item);
-      return bytes ? std::to_string((*bytes + (MiB / 2)) / MiB) : "-";
-    });
-  }
-
-  const std::vector<Item>& items;
-  Table table;
-};
-
-std::string how_many(std::size_t shown, std::int64_t all) {
-  return std::cmp_less(shown, all) ? fmt::format(", for {} of {}", shown, all) : "";
 }
 
 std::string epoch_caption(const Account& account, const std::vector<Row>& rows) {
@@ -150,6 +122,14 @@ Table process_table(const Account& account, std::size_t most_rows) {
     return std::tuple(process->role != Role::trainer, -process->rss.total(), process->pid);
   });
   processes.resize(std::min(processes.size(), most_rows));
+  const bool has_ranks =
+      std::ranges::any_of(processes, [](Process one) { return one->rank.has_value(); });
+  if (has_ranks) {
+    std::ranges::sort(processes, {}, [](Process process) {
+      return std::tuple(!process->rank, process->rank, process->role != Role::trainer,
+                        process->pid);
+    });
+  }
   const auto caption =
       "MiB when each was last read" + how_many(processes.size(), std::ssize(account.processes));
 
@@ -158,6 +138,7 @@ Table process_table(const Account& account, std::size_t most_rows) {
   out.add("parent", [](Process process) { return std::to_string(process->parent); });
   out.add("name", &ProcessSample::name, Table::Kind::name);
   out.add("role", [](Process process) { return std::string(name_of(process->role)); });
+  if (has_ranks) out.add("rank", [](Process process) { return number_or_dash(process->rank); });
   out.add("read at", [](Process process) { return format_duration(process->time); });
   out.add_size("RSS", [](Process process) { return process->rss.total(); });
   out.add_size("anonymous", [](Process process) { return process->rss.anonymous; });
@@ -167,9 +148,7 @@ Table process_table(const Account& account, std::size_t most_rows) {
   out.add_size("peak RSS", &ProcessSample::high_water);
   out.add_size("swap", &ProcessSample::swap, MiB);
   out.add_size("GPU", &ProcessSample::gpu, MiB);
-  out.add("descriptors", [](Process process) {
-    return process->descriptors ? std::to_string(*process->descriptors) : "-";
-  });
+  out.add("descriptors", [](Process process) { return number_or_dash(process->descriptors); });
   return std::move(out.table);
 }
 

@@ -37,7 +37,7 @@ Table last_seconds_table(const Account& account, std::size_t most_rows);
 
 Table validation_table(const Account& account, std::size_t most_rows);
 
-/// Trainers first, then the largest.
+/// The trainers and the largest others, each rank with its workers.
 Table process_table(const Account& account, std::size_t most_rows);
 
 }  // namespace lowtide

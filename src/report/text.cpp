@@ -9,6 +9,7 @@
 #include "report/actions.h"
 #include "report/ending.h"
 #include "report/prose.h"
+#include "report/ranks.h"
 #include "report/table.h"
 #include "report/text_layout.h"
 #include "report/wording.h"
@@ -17,6 +18,7 @@ namespace lowtide {
 namespace {
 
 constexpr std::ptrdiff_t screen_height = 24;
+constexpr std::size_t most_ranks_shown = 8;
 
 std::string command_line(const Header& header) {
   return excerpt(fmt::format("$ {}", fmt::join(header.command, " ")), line_width) + '\n';
@@ -29,8 +31,8 @@ std::string the_verdict(const Account& account, const Verdict& verdict) {
   for (const auto& finding : verdict.findings) {
     const bool is_problem = finding.severity == Severity::problem;
     const bool is_first = &finding == &verdict.findings.front();  // other formats have all of it
-    text += wrapped(fmt::format("{} ({}): {}", is_problem ? "PROBLEM" : "Note", finding.cause,
-                                finding.summary));
+    text += wrapped(fmt::format("{} ({}){}: {}", is_problem ? "PROBLEM" : "Note", finding.cause,
+                                wording::whereabouts(finding), finding.summary));
     if (is_first) text += paragraph(fmt::format("{}", fmt::join(finding.evidence, " ")), "  ");
     if (is_first || is_problem) text += paragraph(finding.remedy, "  ");
   }
@@ -44,7 +46,9 @@ std::string text_report(const Account& account, const Verdict& verdict) {
       command_line(account.header) + wrapped(wording::how_it_ended(account)) +
       wrapped(wording::the_peak(account)) + '\n' + laid_out(passages_on_ending(account)) +
       aligned(last_seconds_table(account, 6)) + laid_out(passages_on_actions(account));
-  const auto foot = the_verdict(account, verdict);
+  const auto foot = aligned(node_table(verdict, most_ranks_shown, true)) +
+                    aligned(rank_table(verdict, most_ranks_shown)) +
+                    laid_out(passages_on_ranks(verdict)) + the_verdict(account, verdict);
   const auto taken = std::ranges::count(head + foot + text_notices(account), '\n') + 3;
   const auto rows = std::max<std::ptrdiff_t>(screen_height - taken, 4);
   return head + aligned(memory_table(account, static_cast<std::size_t>(rows))) + foot;

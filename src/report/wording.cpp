@@ -129,6 +129,12 @@ std::string absence_of_growth(const Account& account, const Verdict& verdict) {
                      format_size(window.rows.back().usage.total()), window.describe());
 }
 
+std::string whereabouts(const Finding& finding) {
+  const auto node = finding.node ? fmt::format("node {}", *finding.node) : "";
+  if (!finding.rank) return node.empty() ? "" : ", on " + node;
+  return fmt::format(", on rank {}{}{}", *finding.rank, node.empty() ? "" : " of ", node);
+}
+
 const char* severity(const Finding& finding) {
   return finding.severity == Severity::problem ? "problem" : "note";
 }

@@ -32,6 +32,9 @@ std::string headline(const Verdict& verdict);  // "2 problems and 1 note"
 /// That nothing grows, or that it is too early to say. Empty if there is a problem or growth.
 std::string absence_of_growth(const Account& account, const Verdict& verdict);
 
+/// ", on rank 3 of node 1". Empty unless one rank or node alone shows it.
+std::string whereabouts(const Finding& finding);
+
 const char* severity(const Finding& finding);
 const char* confidence(const Finding& finding);
 

@@ -115,6 +115,7 @@ class Matcher {
     return {.pid = process.pid,
             .name = process.name,
             .role = process.role,
+            .rank = process.rank,
             .bytes = process.rss.anonymous + process.rss.shared};
   }
 

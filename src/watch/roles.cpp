@@ -1,41 +1,62 @@
 #include "watch/roles.h"
 
 #include <algorithm>
+#include <map>
+#include <set>
 
 namespace lowtide {
+namespace {
+
+using MaybeRank = std::optional<std::int64_t>;
+
+Member* parent_in(Members& members, const Member& member) {
+  const auto parent = members.find(member.identity.parent);
+  return parent == members.end() ? nullptr : &parent->second;
+}
+
+/// With no word from a probe: whatever has workers, or else the largest process of each rank.
+void guess_trainers(Members& members) {
+  std::set<MaybeRank> trained;
+  for (auto& [pid, member] : members) {
+    Member* parent = parent_in(members, member);
+    if (member.role == Role::worker && parent != nullptr && parent->role == Role::other) {
+      parent->role = Role::trainer;
+      trained.insert(parent->rank);
+    }
+  }
+  std::map<MaybeRank, Member*> largest;
+  for (auto& [pid, member] : members) {
+    if (member.role != Role::other || member.is_launcher) continue;
+    Member*& best = largest[member.rank];
+    if (best == nullptr || member.own_anonymous() > best->own_anonymous()) best = &member;
+  }
+  if (largest.size() > 1 || !trained.empty()) largest.erase(std::nullopt);  // helpers
+  for (const auto& [rank, member] : largest) {
+    if (!trained.contains(rank)) member->role = Role::trainer;
+  }
+}
+
+}  // namespace
 
 void assign_roles(Members& members, const Progress& progress) {
-  const auto parent_of = [&](const Member& member) {
-    const auto parent = members.find(member.identity.parent);
-    return parent == members.end() ? nullptr : &parent->second;
-  };
-
   for (auto& [pid, member] : members) {
     const auto said = progress.processes().find(pid);
     member.role = said == progress.processes().end() ? Role::other : said->second.role;
-    const Member* parent = parent_of(member);
+    Member* parent = parent_in(members, member);
     if (member.identity.name == "pt_data_worker" ||
         (parent != nullptr && parent->role == Role::worker)) {
       member.role = Role::worker;
     }
-  }
-  if (progress.has_known_a_trainer()) return;
-
-  for (auto& [pid, member] : members) {
-    Member* parent = parent_of(member);
-    if (member.role == Role::worker && parent != nullptr && parent->role == Role::other) {
-      parent->role = Role::trainer;
+    if (member.role == Role::trainer && said->second.rank) {
+      member.rank = said->second.rank;
+    } else if (member.launched_as && member.role != Role::worker) {
+      member.rank = member.launched_as;
+      if (parent != nullptr && !parent->rank) parent->is_launcher = true;
+    } else if (parent != nullptr) {
+      member.rank = parent->rank;
     }
   }
-  const auto is_trainer = [](const auto& entry) { return entry.second.role == Role::trainer; };
-  if (std::ranges::any_of(members, is_trainer)) return;
-
-  const auto largest = std::ranges::max_element(members, {}, [](const auto& entry) {
-    return entry.second.role == Role::other ? entry.second.own_anonymous() : -1;
-  });
-  if (largest != members.end() && largest->second.role == Role::other) {
-    largest->second.role = Role::trainer;
-  }
+  if (!progress.has_known_a_trainer()) guess_trainers(members);
 }
 
 }  // namespace lowtide

@@ -162,15 +162,16 @@ Departure Sampler::departure_of(pid_t pid, const Member& member) const {
   // The kernel may empty its victim a moment before it ends.
   const Bytes size = std::max(member.status.rss.anonymous + member.status.rss.shared,
                               member.top.anonymous + member.top.shared);
-  Departure departure{
-      .time = journal_.now(),
-      .process = {.pid = pid, .name = member.identity.name, .role = member.role, .bytes = size},
-      .place = place_};
-  for (const pid_t kin : {member.identity.parent, pid}) {
-    const auto probe = progress_.processes().find(kin);
-    if (probe != progress_.processes().end() && probe->second.rank) {
-      departure.process.rank = probe->second.rank;
-    }
+  Departure departure{.time = journal_.now(),
+                      .process = {.pid = pid,
+                                  .name = member.identity.name,
+                                  .role = member.role,
+                                  .rank = member.rank,
+                                  .bytes = size},
+                      .place = place_};
+  if (const auto probe = progress_.processes().find(pid);
+      probe != progress_.processes().end() && !member.rank) {
+    departure.process.rank = probe->second.rank;
   }
   if (const auto remains = host::read_identity(root_, pid); remains && remains->fatal_signal) {
     departure.process.name = remains->name;
@@ -295,6 +296,7 @@ Sample Sampler::take_sample() {
   sample.peak_place = peak_place_;
 
   add_up(tree_.members(), sample);
+  sample.ranks = usage_by_rank(tree_.members(), progress_);
   if (!has_pss_) sample.pss.reset();
   surroundings_.describe(sample);
   if (progress_.is_known()) {

@@ -1,6 +1,7 @@
 #include "watch/tally.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace lowtide {
 
@@ -39,12 +40,36 @@ void add_up(const Members& members, Sample& sample) {
   sample.pss = sample.usage.total() - unmapped + sample.file;
 }
 
+std::vector<RankUsage> usage_by_rank(const Members& members, const Progress& progress) {
+  std::map<std::int64_t, RankUsage> ranks;
+  for (const auto& [pid, member] : members) {
+    if (member.role != Role::trainer || !member.rank || ranks.size() >= most_ranks) continue;
+    RankUsage& usage = ranks[*member.rank];
+    usage.rank = *member.rank;
+    usage.trainer += member.own_anonymous();
+    usage.shared += member.status.rss.shared;
+    const auto said = progress.processes().find(pid);
+    const bool has_probe = said != progress.processes().end();
+    usage.gpu = plus(usage.gpu, member.gpu || !has_probe ? member.gpu : said->second.gpu_reserved);
+    if (has_probe) usage.gpu_allocated = plus(usage.gpu_allocated, said->second.gpu_allocated);
+  }
+  for (const auto& [pid, member] : members) {
+    if (member.role != Role::worker || !member.rank || !ranks.contains(*member.rank)) continue;
+    RankUsage& usage = ranks.at(*member.rank);
+    usage.workers += member.own_anonymous();
+    ++usage.worker_count;
+  }
+  const auto all = std::views::values(ranks);
+  return {all.begin(), all.end()};
+}
+
 ProcessSample describe(pid_t pid, const Member& member, Seconds now) {
   return {.time = now,
           .pid = pid,
           .parent = member.identity.parent,
           .name = member.identity.name,
           .role = member.role,
+          .rank = member.rank,
           .rss = member.status.rss,
           .high_water = member.status.high_water > 0 ? member.status.high_water : std::nullopt,
           .swap = member.status.swap,

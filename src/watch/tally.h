@@ -1,12 +1,16 @@
 #pragma once
 
 #include "recording/records.h"
+#include "watch/progress.h"
 #include "watch/tree.h"
 
 /// From the tree's members to the figures that are recorded.
 namespace lowtide {
 
 Usage usage_of(const Members& members, Bytes shared);
+
+/// Empty for a job that has no ranks.
+std::vector<RankUsage> usage_by_rank(const Members& members, const Progress& progress);
 
 std::optional<Bytes> copied_by_workers(const Members& members);  // nothing if there are none
 

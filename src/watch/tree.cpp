@@ -81,6 +81,8 @@ void Tree::admit(pid_t pid, const host::Identity& identity, Seconds now) {
   if (identity.forked) {
     member.file_elsewhere = status->rss.file;
     ++generation_;
+  } else {
+    member.launched_as = host::read_rank(root_, pid);
   }
   members_.emplace(pid, std::move(member));
 }
@@ -131,6 +133,11 @@ void Tree::reread_identity(pid_t pid, Member& member) {
     member.file_elsewhere = 0;
     member.status.high_water = 0;
     member.top = {};
+  }
+  // An exec may bring a new environment, which cannot be read until the exec is through.
+  if (identity && !identity->forked && !member.launched_as && member.looks_for_rank < 3) {
+    ++member.looks_for_rank;
+    member.launched_as = host::read_rank(root_, pid);
   }
   if (identity) member.identity = *identity;
   member.inherited = std::min(member.inherited, member.status.rss.anonymous);

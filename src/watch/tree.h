@@ -18,6 +18,10 @@ struct Member {
   Seconds born = 0;
   bool announced = false;  // the recording knows of it
   Role role = Role::other;
+  std::optional<std::int64_t> rank;
+  std::optional<std::int64_t> launched_as;  // the rank in its environment
+  int looks_for_rank = 0;
+  bool is_launcher = false;  // it has had ranks for children
   host::Status status;
 
   /// Anonymous bytes that it shares with a relative through fork, and that count for the relative.

@@ -90,6 +90,22 @@ TEST_CASE("noise, warm-up, drift, a step and a plateau are no problem") {
   CHECK(problems_in_200(40, 2, [](int epoch) { return 50 * std::min(epoch, 32); }) == 0);
 }
 
+TEST_CASE(
+    "a leak is found by the clock although the machine's speed varies, and a warm-up is not") {
+  const auto judged = [](const std::function<double(double)>& mebibytes_per_second) {
+    Account account(1024);
+    Bytes level = 400 * MiB;
+    for (int quarter = 0; quarter <= 28; ++quarter) {
+      const Seconds time = quarter / 4.0;
+      level += bytes(mebibytes_per_second(time) / 4);
+      account.add(Sample{.time = time, .usage = {level}, .peak = level, .rss = level});
+    }
+    return diagnose(account).has_problem();
+  };
+  CHECK(judged([](double time) { return time > 3 && time < 4.6 ? 50 : 120 - (6 * time); }));
+  CHECK_FALSE(judged([](double time) { return 200 * std::exp(-time / 5); }));
+}
+
 TEST_CASE("a short run is not judged") {
   const auto verdict = diagnose(trained(3, [](int epoch) { return 500 * epoch; }));
   CHECK_FALSE(verdict.window);

@@ -42,7 +42,9 @@ def with_four_workers(work):
     for _ in workers:
         os.read(ready[0], 1)
     time.sleep(2)
-    print(kernel_total([os.getpid(), *workers]))
+    print(kernel_total([os.getpid(), *workers]), flush=True)
+    if "until_told" in sys.argv:
+        sys.stdin.read()
     os.write(done[1], b"xxxx")
     for pid in workers:
         os.waitpid(pid, 0)

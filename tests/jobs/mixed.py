@@ -90,16 +90,6 @@ def graphs_after_backward():
             losses.append(step(model, rows, 0))
 
 
-def leak_on_rank_one():
-    torch.distributed.init_process_group("gloo")
-    model, kept = nn.parallel.DistributedDataParallel(nn.Linear(8, 1)), []
-    for _ in range(10):
-        for rows in DataLoader(Rows(20)):
-            step(model, rows)
-            kept.append(torch.ones(torch.distributed.get_rank() * MiB // 4))
-    torch.distributed.destroy_process_group()
-
-
 def late_average_and_cache():
     model, held_out = nn.Linear(8, 1), Rows(100, keeps=MiB)
     model.table = nn.Embedding(2**15, 2**10)

@@ -15,7 +15,7 @@ from . import failure
 from .link import Link
 from .passes import Passes
 from .torch_hooks import TorchHooks
-from .tracker import Tracker
+from .tracker import Span, Tracker
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -62,6 +62,15 @@ def begin_phase(name: str) -> Callable[[], None]:
     if tracker is None:
         return lambda: None
     span = tracker.begin_explicit(name)
+    return lambda: tracker.end(span)
+
+
+def begin_waiting_for_a_save() -> Callable[[], None]:
+    """For another rank's, which this node's watcher may not see. Returns what ends the wait."""
+    tracker = _tracker
+    if tracker is None:
+        return lambda: None
+    span = tracker.begin(Span("save", counted=False, explicit=True))
     return lambda: tracker.end(span)
 
 

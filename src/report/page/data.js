@@ -58,9 +58,10 @@ function forecastOf({ from, to, onGpu, rate, timeLeft }) {
   return { from: start.time, end, levelAt: (time) => start[name] + slope * (time - start.time) };
 }
 
-// A finding that names no part of the run is about all of it. The timeline is the last attempt's.
+// A finding that names no part of the run is about all of it. The timeline is of one node's
+// last attempt.
 const findings = run.findings.flatMap((finding, at) => {
-  if (finding.earlier) return [];
+  if (finding.offChart) return [];
   const placed = { ...finding, number: at + 1, to: finding.to || run.duration };
   return { ...placed, forecast: points.length > 0 ? forecastOf(placed) : null };
 });
