@@ -7,6 +7,7 @@
 #include "base/folder.h"
 #include "base/text.h"
 #include "cli/console.h"
+#include "cli/node_folders.h"
 #include "report/html.h"
 #include "report/text.h"
 #include "store/staged_file.h"
@@ -31,7 +32,7 @@ void leave_page(const fs::path& folder, const Account& account, const Verdict& v
   std::error_code error;
   const auto started = fs::last_write_time(folder, error);
   try {
-    const auto path = folder / "report.html";
+    const auto path = folder / page_file_name;
     write_page(path, account, verdict);
     say("the full report, with a timeline, is " + path.string());
   } catch (const std::exception& failure) {

@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <cctype>
 #include <chrono>
+#include <fstream>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "cli/console.h"
 #include "host/machine.h"
 #include "recording/reader.h"
@@ -16,6 +18,7 @@ namespace lowtide::cli {
 namespace {
 
 constexpr std::string_view node_prefix = "node-";
+constexpr const char* attempts_file_name = ".attempts-ended";
 
 /// Long enough for a network file system's cached times, and for clocks that differ a little.
 bool is_fresh(const fs::path& recording) {
@@ -73,6 +76,19 @@ std::string node_folder_name(int attempt) {
   std::ranges::replace_if(
       host, [](unsigned char letter) { return std::isalnum(letter) == 0 && letter != '.'; }, '-');
   return fmt::format("{}{}{}", node_prefix, host, attempt == 1 ? "" : fmt::format("-{}", attempt));
+}
+
+bool have_all_ended(const fs::path& run, const fs::path& own, int attempts) {
+  const auto has_ended = [&](const fs::path& folder) {
+    return parse_integer(read_file(folder / attempts_file_name).value_or("")) >= attempts;
+  };
+  if (!has_ended(own)) std::ofstream(own / attempts_file_name) << attempts;
+  return std::ranges::all_of(recordings_in(run), [&](const fs::path& recording) {
+    const fs::path folder = recording.parent_path();
+    std::error_code ignored;
+    return has_ended(folder) || fs::exists(folder / page_file_name, ignored) ||
+           fs::equivalent(folder, own, ignored);
+  });
 }
 
 Overview read_run(const fs::path& run) {

@@ -9,6 +9,8 @@
 /// of the others into `node-<host>` within it.
 namespace lowtide::cli {
 
+inline constexpr const char* page_file_name = "report.html";
+
 /// The first watcher's, then the others' by name.
 std::vector<fs::path> recordings_in(const fs::path& folder);
 
@@ -17,6 +19,10 @@ bool is_under_way(const fs::path& folder);
 
 /// A name for this machine's part of a run. Each `attempt`, from 1, gives another.
 std::string node_folder_name(int attempt);
+
+/// Notes in its `own` folder that this node has ended so many attempts, and reads the others'
+/// notes.
+bool have_all_ended(const fs::path& run, const fs::path& own, int attempts);
 
 /// Reads all nodes of the run in a folder, or one recording. Throws Error.
 Overview read_run(const fs::path& run);

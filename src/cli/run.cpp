@@ -30,7 +30,7 @@ int run(const RunPlan& plan, const std::optional<fs::path>& output) {
   }
   folder.announce();
   Journal journal(folder.take_file(), say);
-  run->watch(journal);
+  run->watch(journal, [&](int attempts) { return folder.call_the_roll(attempts); });
   give_closing_report(journal.account(), folder);
 
   const bool was_interrupted = run->was_interrupted();

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <linux/magic.h>
+#include <poll.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -15,6 +16,7 @@ namespace lowtide {
 namespace {
 
 constexpr Seconds moment_for_helpers = 0.1;  // such as multiprocessing's, which end with the job
+constexpr Seconds longest_wait_for_nodes = 180;  // more than a watcher gives a job to wind down
 
 std::vector<std::string> our_environment() {
   std::vector<std::string> environment;
@@ -58,12 +60,12 @@ void Run::launch(bool may_come_again) {
   if (!may_come_again) let_go_of_stdin_and_stdout();
 }
 
-void Run::watch(Journal& journal) {
+void Run::watch(Journal& journal, const RollCall& roll_call) {
   for (int restarts = 0; job_; ++restarts) {
     begin_record(journal, job_->pid(), restarts);
     watch_attempt(journal, *job_);
     const bool is_rescued = journal.account().ending.outcome == Outcome::rescued;
-    if (!is_rescued || plan_.restarts == 0 || !restart(journal, restarts + 1)) return;
+    if (!is_rescued || plan_.restarts == 0 || !restart(journal, restarts + 1, roll_call)) return;
   }
 }
 
@@ -80,8 +82,22 @@ void Run::begin_record(Journal& journal, pid_t pid, int restarts) const {
   }
 }
 
-bool Run::restart(Journal& journal, int restarts) {
+/// A new launcher would meet the old one of a node that is slow to exit, and both would hang.
+void Run::await_other_nodes(const Journal& journal, int attempts, const RollCall& roll_call) {
+  const auto waited = Stopwatch::wall();
+  while (job_ && !job_->was_asked_to_end() && !roll_call(attempts)) {
+    if (waited.elapsed() > longest_wait_for_nodes) {
+      journal.say("another node's job has not ended, and is waited for no longer");
+      return;
+    }
+    pollfd signals{.fd = signals_.fd(), .events = POLLIN};
+    if (::poll(&signals, 1, 250) > 0) job_->attend();
+  }
+}
+
+bool Run::restart(Journal& journal, int restarts, const RollCall& roll_call) {
   auto refusal = reason_not_to_restart(journal.account(), plan_.restarts);
+  if (!refusal) await_other_nodes(journal, restarts, roll_call);
   if (job_ && job_->was_asked_to_end()) refusal = "it was sent a signal to end";
   try {
     if (!refusal) launch(restarts < plan_.restarts);

@@ -2,6 +2,7 @@
 
 #include <sys/resource.h>
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -27,8 +28,11 @@ class Run {
   /// LaunchError.
   Run(RunPlan plan, const fs::path& folder);
 
+  /// Tells a run's other nodes that this one has ended so many attempts. True if they all have.
+  using RollCall = std::function<bool(int attempts)>;
+
   /// Returns when the last attempt has ended and the journal is closed.
-  void watch(Journal& journal);
+  void watch(Journal& journal, const RollCall& roll_call);
 
   [[nodiscard]] bool was_interrupted() const { return job_ && job_->was_interrupted(); }
 
@@ -36,7 +40,8 @@ class Run {
   void launch(bool may_come_again);
   void begin_record(Journal& journal, pid_t pid, int restarts) const;
   void watch_attempt(Journal& journal, Job& job);
-  bool restart(Journal& journal, int restarts);
+  bool restart(Journal& journal, int restarts, const RollCall& roll_call);
+  void await_other_nodes(const Journal& journal, int attempts, const RollCall& roll_call);
 
   RunPlan plan_;
   ProbeLink::Duties duties_;

@@ -1,5 +1,6 @@
 """DDP training with loader workers, for torchrun. The first argument names the job."""
 
+import atexit
 import os
 import sys
 import time
@@ -45,7 +46,7 @@ def epochs(*leaking_ranks):
 
 
 def resumable(steps):
-    """Rank 1 leaks until its first stop. Only rank 0 saves, slowly."""
+    """Rank 1 leaks until its first stop. Only rank 0 saves, and it is slow to save and to exit."""
     training, done = Training(), 0
     if os.path.exists("last.pt"):
         done, weights = torch.load("last.pt")
@@ -59,6 +60,9 @@ def resumable(steps):
             if training.rank == 0:
                 time.sleep(4)
                 torch.save((step + 1, training.model.state_dict()), "last.pt")
+                atexit.register(
+                    time.sleep, 10
+                )  # its launcher's store outlives the other node's job
             lowtide.stop()
     print(f"done {step}\n", end="", flush=True)
     dist.destroy_process_group()
