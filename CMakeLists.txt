@@ -5,6 +5,7 @@ string(REGEX MATCH "[0-9.]+" version "${version_line}")
 project(lowtide VERSION ${version} LANGUAGES CXX)
 
 option(LOWTIDE_DEVELOP "Build the tests and benchmark tools, with warnings as errors" OFF)
+option(LOWTIDE_FUZZ "Build the fuzzers, under ASan and UBSan; needs Clang" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -23,6 +24,12 @@ if(LOWTIDE_DEVELOP)
 else()
   set(CMAKE_UNITY_BUILD ON)  # installing compiles each library's templates once, not once a file
   set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+endif()
+
+if(LOWTIDE_FUZZ)
+  set(sanitizers -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
+  add_compile_options(${sanitizers} -O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS)
+  add_link_options(${sanitizers})
 endif()
 
 # Each folder of src/ is a library, and uses only the layers named after it.
@@ -96,6 +103,10 @@ if(SKBUILD)
   install(FILES python/lowtide-probe.pth DESTINATION .)
 else()
   install(TARGETS lowtide)
+endif()
+
+if(LOWTIDE_DEVELOP OR LOWTIDE_FUZZ)
+  add_subdirectory(tests/fuzz)
 endif()
 
 if(LOWTIDE_DEVELOP)

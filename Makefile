@@ -1,14 +1,17 @@
 # Every target sets up what it needs, in .venv and build.
 PYTHON ?= python3
 VENV ?= .venv
+CLANG ?= clang++-19
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
 CXX_FILES := $(shell find src tests benchmarks -name '*.cpp' -o -name '*.h')
 PRODUCT_FILES := $(shell find src python cmake -type f -not -path '*/__pycache__/*')
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
+CMAKE_FLAGS = -G Ninja -DPython_EXECUTABLE=$(BIN)/python \
+  -DCMAKE_PREFIX_PATH="$$(pgm-build-setup-local-prefix | tr : ';')"
 
-.PHONY: demo picture test test-cpp test-python test-gpu lint format bench clean
+.PHONY: demo picture test test-cpp test-python test-gpu lint format fuzz bench clean
 
 demo: $(VENV)/.torch $(VENV)/.lowtide
 	lowtide run -- python examples/leaky_training.py
@@ -41,6 +44,11 @@ format: $(VENV)/.dev
 	ruff format .
 	@clang-format -i $(CXX_FILES)
 
+fuzz: $(VENV)/.dev $(VENV)/.lowtide
+	cmake -S . -B build/fuzz $(CMAKE_FLAGS) -DLOWTIDE_FUZZ=ON -DCMAKE_CXX_COMPILER=$(CLANG)
+	cmake --build build/fuzz --target fuzzers
+	python tests/fuzz/run.py $(FUZZ_FLAGS)
+
 bench: bench-watching bench-causes bench-rescue bench-fixing bench-checkpoints bench-averaging
 
 bench-%: $(VENV)/.dev $(VENV)/.lowtide build/build.ninja
@@ -67,6 +75,5 @@ $(VENV)/.lowtide: $(PRODUCT_FILES) CMakeLists.txt pyproject.toml | $(BIN)/python
 	@touch $@
 
 build/build.ninja: $(VENV)/.dev
-	cmake -S . -B build -G Ninja -DLOWTIDE_DEVELOP=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
-	  -DPython_EXECUTABLE=$(BIN)/python -DCMAKE_PREFIX_PATH="$$(pgm-build-setup-local-prefix | tr : ';')"
+	cmake -S . -B build $(CMAKE_FLAGS) -DLOWTIDE_DEVELOP=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
 	@touch $@

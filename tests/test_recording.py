@@ -114,6 +114,18 @@ def test_format_1_with_censuses_still_names_its_holder():
     assert (finding["cause"], finding["holder"]) == ("retained-objects", "__main__.kept")
 
 
+def test_format_1_with_two_nodes_and_a_restart_still_opens():
+    report = report_of(ROOT / "tests" / "data" / "format-1-nodes")
+    assert [attempt["outcome"] for attempt in report["attempts"]] == ["rescued", "exited"]
+    assert report["attempts"][0]["rescue"]["alarm"]["threat"] == "flag"
+    assert [(rank["rank"], rank["node"]) for rank in report["ranks"]] == [(0, 0), (1, 1)]
+
+
+def test_format_1_with_a_kill_still_names_its_victim():
+    ending = report_of(ROOT / "tests" / "data" / "format-1-oom")["ending"]
+    assert (ending["cause"], ending["victim"]["role"]) == ("kernel-oom", "worker")
+
+
 @pytest.mark.parametrize("seconds_per_epoch", [60, 2])
 def test_a_week_is_small_and_is_reported_in_little_memory(seconds_per_epoch):
     recording = Path("recording.jsonl")

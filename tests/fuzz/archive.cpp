@@ -1,0 +1,13 @@
+#include "store/verify.h"
+#include "target.h"
+
+void lowtide::fuzzing::take(std::string_view input) {
+  const fs::path path = file_with(input);
+  const Archive archive = open_archive(path);
+  for (const Entry& entry : archive.entries) {
+    const Bytes size = archive.file.size();
+    require(entry.offset >= 0 && entry.size >= 0 && entry.size <= size - entry.offset);
+  }
+  Ticker ticker;
+  verify_archive(open_archive(path, Scrutiny::verifying), ticker);
+}

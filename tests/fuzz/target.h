@@ -1,0 +1,29 @@
+#pragma once
+
+#include <fmt/format.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <string_view>
+
+#include "base/file.h"
+
+namespace lowtide::fuzzing {
+
+/// Each target defines this. It may throw Error, and nothing else.
+void take(std::string_view input);
+
+inline void require(bool holds) {
+  if (!holds) std::abort();
+}
+
+/// A file in memory that holds `contents` until the next call. Its path never changes.
+inline fs::path file_with(std::string_view contents) {
+  static const Fd file(::memfd_create("input", 0));
+  require(::ftruncate(file.get(), 0) == 0 && ::lseek(file.get(), 0, SEEK_SET) == 0 &&
+          write_all(file.get(), contents));
+  return fmt::format("/proc/self/fd/{}", file.get());
+}
+
+}  // namespace lowtide::fuzzing
