@@ -41,7 +41,8 @@ format: $(VENV)/.dev
 	ruff format .
 	@clang-format -i $(CXX_FILES)
 
-bench: bench-watching bench-causes bench-rescue bench-fixing bench-checkpoints bench-averaging
+bench: bench-watching bench-causes bench-rescue bench-fixing bench-checkpoints bench-averaging \
+  bench-frameworks
 
 bench-%: $(VENV)/.dev $(VENV)/.lowtide build/build.ninja
 	cmake --build build --target faults generate_week

@@ -68,6 +68,7 @@ NB_MODULE(_core, module) {
              [](lowtide::Bytes size) { return decoded(lowtide::format_size(size)); });
   module.def("trim_heap", trim_heap);
   bind_ticker(module);
+  bind_folders(module);
   bind_tensors(module);
   bind_loading(module);
   bind_saving(module);

@@ -148,6 +148,12 @@ int mkdir(const char* path, mode_t mode) {
 int rename(const char* from, const char* to) {
   return call("rename", from, to);
 }
+int renameat2(int from_folder, const char* from, int to_folder, const char* to, unsigned flags) {
+  return call("renameat2", from_folder, from, to_folder, to, flags);
+}
+int link(const char* from, const char* to) {
+  return call("link", from, to);
+}
 int unlink(const char* path) {
   return call("unlink", path);
 }

@@ -1,0 +1,101 @@
+"""What `lightning` and `pytorch_lightning` share. Each wants subclasses of its own classes."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any, ClassVar
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from lowtide._arguments import StrPath, as_path
+from lowtide._load import load
+from lowtide._phase import phase
+from lowtide._save import save
+from lowtide._stopping import stop
+from lowtide.integrations._polling import Poller
+
+_UPLOAD_BYTES = 2**20
+
+
+class Streaming:
+    """Goes before Lightning's `TorchCheckpointIO`."""
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: StrPath, storage_options: Any = None
+    ) -> None:
+        if storage_options is not None:
+            raise TypeError("lowtide's CheckpointIO takes no storage_options, like Lightning's own")
+        system, place = fsspec.core.url_to_fs(os.fspath(path))
+        system.makedirs(os.path.dirname(place), exist_ok=True)
+        if isinstance(system, LocalFileSystem):
+            save(checkpoint, place, format="torch")
+            return
+        with phase("save"), tempfile.TemporaryDirectory() as folder:
+            save(checkpoint, local := Path(folder, "upload.ckpt"))
+            with local.open("rb") as source, system.transaction, system.open(place, "wb") as remote:
+                shutil.copyfileobj(source, remote, _UPLOAD_BYTES)
+
+    def load_checkpoint(
+        self, path: StrPath, map_location: Any = None, weights_only: bool | None = None
+    ) -> Any:
+        if map_location is not None or fsspec.utils.get_protocol(os.fspath(path)) != "file":
+            placing = {} if map_location is None else {"map_location": map_location}
+            stock: Any = super()
+            return stock.load_checkpoint(path, weights_only=weights_only, **placing)
+        if weights_only is None:  # as torch.load decides
+            waiver = os.environ.get("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "")
+            weights_only = waiver.lower() not in ("1", "y", "yes", "true")
+        return load(fsspec.core.url_to_fs(os.fspath(path))[1], weights_only=weights_only)
+
+
+class Stopping:
+    """Goes before Lightning's `Callback`."""
+
+    _stock_io: ClassVar[type]
+    _streaming_io: ClassVar[type]
+
+    def __init__(self, path: StrPath) -> None:
+        as_path(path)
+        self._path = os.fspath(path)  # a Path would spoil a URL
+        self._poller = Poller()
+        self._last_step = 0
+        self._is_due = False
+
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        # Last, so that the checkpoint holds what the others make of the step, such as an average.
+        trainer.callbacks = sorted(trainer.callbacks, key=lambda callback: callback is self)
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        self._last_step = trainer.global_step
+
+    def on_train_batch_end(
+        self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        if trainer.global_step == self._last_step:
+            return  # accumulated gradients are in no checkpoint
+        self._last_step = trainer.global_step
+        ends_epoch = trainer.is_last_batch or batch_idx + 1 >= trainer.num_training_batches
+        position = (
+            batch_idx if trainer.check_val_every_n_epoch else trainer.fit_loop.total_batch_idx
+        )
+        validates = trainer.val_check_batch and (position + 1) % trainer.val_check_batch == 0
+        is_over = trainer.global_step >= trainer.max_steps >= 0
+        if not is_over and self._poller.should_stop(is_bad_moment=bool(ends_epoch or validates)):
+            if ends_epoch:
+                self._is_due = True
+            else:
+                self._save_and_stop(trainer)
+
+    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        if self._is_due and trainer.current_epoch + 1 != trainer.max_epochs:
+            self._save_and_stop(trainer)
+        self._is_due = False
+
+    def _save_and_stop(self, trainer: Any) -> None:
+        if type(trainer.strategy.checkpoint_io) is self._stock_io:
+            trainer.strategy.checkpoint_io = self._streaming_io()  # there is no room for a copy
+        with phase("save"):
+            trainer.save_checkpoint(self._path, weights_only=False)
+        stop()

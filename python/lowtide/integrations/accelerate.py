@@ -1,0 +1,192 @@
+"""For accelerate.
+
+Its hooks are shown only the models, and only once the folder exists and older checkpoints are gone.
+So `save_state` and `load_state` are also wrapped, on the one accelerator.
+"""
+
+from lowtide.integrations._extras import require
+
+require("accelerate")
+
+import contextlib
+import functools
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+from accelerate.utils.other import TORCH_SAFE_GLOBALS
+
+from lowtide import _tensors
+from lowtide._arguments import StrPath, as_path
+from lowtide._errors import UnsupportedError, UsageError
+from lowtide._load import load
+from lowtide._phase import phase
+from lowtide._save import save
+from lowtide.integrations import _folders
+from lowtide.integrations._ranks import Ranks
+
+__all__ = ["add_hooks"]
+
+_NUMBERED = re.compile(r"checkpoint_(\d+)")
+# Left from an earlier save, these would be read with the new one.
+_OWN_FILES = re.compile(
+    r"model(_\d+)?\.safetensors|(custom_checkpoint|random_states)_\d+\.pkl|dl_state_dict(_\d+)?\.bin"
+)
+
+
+def add_hooks(accelerator: Accelerator, *, main_process_only: bool = False) -> None:
+    """Makes `save_state` atomic, and streams its models and optimizers, as for `load_state`.
+
+    Args:
+        accelerator: Every rank must pass its own.
+        main_process_only: The script calls `save_state` on the main process alone.
+    """
+    if not isinstance(accelerator, Accelerator):
+        raise TypeError(f"add_hooks takes an Accelerator, not {type(accelerator).__name__}")
+    kind = accelerator.distributed_type.value
+    if kind != "NO" and not kind.startswith("MULTI_"):
+        raise UnsupportedError(f"{kind} has checkpoints of its own, which add_hooks cannot write")
+    if accelerator.project_configuration.save_on_each_node and accelerator.num_processes > 1:
+        raise UnsupportedError("add_hooks commits one shared folder; turn off save_on_each_node")
+    ranks = Ranks(is_alone=main_process_only or accelerator.num_processes == 1)
+    accelerator.save_state = functools.partial(_save_state, accelerator, ranks, main_process_only)
+    accelerator.load_state = functools.partial(_load_state, accelerator)
+
+
+def _save_state(
+    accelerator: Accelerator,
+    ranks: Ranks,
+    main_process_only: bool,
+    output_dir: StrPath | None = None,
+    safe_serialization: bool = True,
+    **options: Any,
+) -> Path:
+    project = accelerator.project_configuration
+    is_numbered = project.automatic_checkpoint_naming
+    if is_numbered:
+        target = Path(project.project_dir, "checkpoints", f"checkpoint_{project.iteration}")
+    elif output_dir is None:
+        raise UsageError("save_state needs a folder, unless automatic_checkpoint_naming is on")
+    else:
+        target = as_path(output_dir)
+    if main_process_only and not accelerator.is_main_process:
+        return target
+    ranks.meet("If only the main process saves, pass add_hooks main_process_only=True.")
+
+    with phase("save"), contextlib.ExitStack() as staging:
+        fresh = None
+        with ranks.together():
+            if accelerator.is_main_process:
+                if is_numbered and target.exists():
+                    raise UsageError(
+                        f"{target} exists: resume first, or set project_configuration.iteration"
+                    )
+                # load_state takes anything in checkpoints/ for a checkpoint.
+                home = Path(project.project_dir) if is_numbered else None
+                folder = _folders.staged(target, home=home, is_stale=_OWN_FILES.fullmatch)
+                fresh = staging.enter_context(folder)
+        fresh = ranks.first(fresh)
+        with ranks.together():
+            _write(accelerator, fresh, safe_serialization, options)
+        with ranks.together():
+            staging.close()
+            project.iteration += 1
+            if is_numbered and accelerator.is_main_process and project.total_limit is not None:
+                _prune(target, project.total_limit)
+    return target
+
+
+def _write(accelerator: Accelerator, folder: Path, is_safe: bool, options: dict[str, Any]) -> None:
+    optimizers = accelerator._optimizers
+    project = accelerator.project_configuration
+
+    def stream(models: list[Any], weights: list[dict[str, Any]], output_dir: str) -> None:
+        if accelerator.is_main_process:
+            for number, state in enumerate(weights):
+                model, torch_model, _ = _paths(folder, number)
+                untied = _for_safetensors(state) if is_safe else None
+                save(untied or state, model if untied else torch_model)
+            for number, optimizer in enumerate(optimizers):
+                save(optimizer.state_dict(), _paths(folder, number)[2])
+        weights.clear()
+
+    with (
+        accelerator.register_save_state_pre_hook(stream),  # last: it takes what others have left
+        _replaced(accelerator, _optimizers=[]),
+        _replaced(project, automatic_checkpoint_naming=False, iteration=project.iteration),
+    ):
+        type(accelerator).save_state(accelerator, str(folder), is_safe, **options)
+
+
+def _for_safetensors(state: dict[str, Any]) -> dict[str, Any] | None:
+    """With one name for each tied weight, as accelerate's reader insists. None if it cannot be."""
+    if not all(isinstance(v, torch.Tensor) and not _tensors.odd_kind(v) for v in state.values()):
+        return None
+    names = {_tensors.identity_of(tensor): name for name, tensor in reversed(state.items())}
+    untied = {name: state[name] for name in reversed(names.values())}
+    storages = {tensor.untyped_storage()._cdata for tensor in untied.values()}
+    return untied if len(storages) == len(untied) else None
+
+
+def _prune(newest: Path, limit: int) -> None:
+    found = (_NUMBERED.fullmatch(path.name) for path in newest.parent.iterdir() if path != newest)
+    others = sorted((match for match in found if match), key=lambda match: -int(match[1]))
+    for match in others[max(limit - 1, 0) :]:
+        shutil.rmtree(newest.parent / match[0])
+
+
+def _load_state(
+    accelerator: Accelerator,
+    input_dir: StrPath | None = None,
+    load_kwargs: dict[str, Any] | None = None,
+    **options: Any,
+) -> None:
+    optimizers = accelerator._optimizers
+    project = accelerator.project_configuration
+    weights_only = (load_kwargs or {}).get("weights_only", True)
+
+    def stream(models: list[Any], input_dir: str) -> None:
+        folder = Path(input_dir)
+        if options.keys() <= {"strict", "map_location"}:  # any other is for load_state_dict
+            for number, module in enumerate(models):
+                model, torch_model, _ = _paths(folder, number)
+                path = torch_model if torch_model.exists() and not model.exists() else model
+                load(path, into=module, strict=options.get("strict", True))
+            models.clear()
+        for number, optimizer in enumerate(optimizers):
+            load(_paths(folder, number)[2], into=optimizer.optimizer, weights_only=weights_only)
+        if project.automatic_checkpoint_naming and (match := _NUMBERED.fullmatch(folder.name)):
+            project.iteration = max(project.iteration, int(match[1]) + 1)
+
+    allowed = torch.serialization.get_safe_globals()
+    with (
+        phase("load"),
+        accelerator.register_load_state_pre_hook(stream),
+        _replaced(accelerator, _optimizers=[]),
+        torch.serialization.safe_globals([g for g in TORCH_SAFE_GLOBALS if g not in allowed]),
+    ):
+        type(accelerator).load_state(accelerator, input_dir, load_kwargs, **options)
+
+
+def _paths(folder: Path, number: int) -> tuple[Path, Path, Path]:
+    """Of a model as safetensors, of it as a torch file, and of an optimizer."""
+    end = f"_{number}" if number else ""
+    return (
+        folder / f"model{end}.safetensors",
+        folder / f"pytorch_model{end}.bin",
+        folder / f"optimizer{end}.bin",
+    )
+
+
+@contextlib.contextmanager
+def _replaced(owner: Any, **values: Any) -> Iterator[None]:
+    before = {name: getattr(owner, name) for name in values}
+    vars(owner).update(values)
+    try:
+        yield
+    finally:
+        vars(owner).update(before)

@@ -1,0 +1,23 @@
+"""For `pytorch_lightning` and `lightning_fabric`."""
+
+from lowtide.integrations._extras import require
+
+require("pytorch_lightning")
+
+from pytorch_lightning import Callback
+from pytorch_lightning.plugins import TorchCheckpointIO
+
+from lowtide.integrations import _lightning
+
+__all__ = ["CheckpointIO", "SaveAndStop"]
+
+
+class CheckpointIO(_lightning.Streaming, TorchCheckpointIO):
+    """A plugin that saves atomically through a few MiB of buffers, and checks what it loads."""
+
+
+class SaveAndStop(_lightning.Stopping, Callback):
+    """Saves the trainer to `path` and stops the job, once `lowtide.should_stop()` is true."""
+
+    _stock_io = TorchCheckpointIO
+    _streaming_io = CheckpointIO

@@ -1,0 +1,46 @@
+"""For transformers."""
+
+from lowtide.integrations._extras import require
+
+require("transformers")
+
+from typing import Any
+
+from transformers import TrainerCallback
+
+from lowtide._errors import UsageError
+from lowtide._stopping import stop
+from lowtide.integrations._polling import Poller
+from lowtide.integrations._pretrained import save_pretrained
+
+__all__ = ["SaveAndStop", "save_pretrained"]
+
+
+class SaveAndStop(TrainerCallback):
+    """Has the `Trainer` save a checkpoint and stops the job, once `lowtide.should_stop()`."""
+
+    def __init__(self) -> None:
+        self._poller = Poller()
+        self._is_asked = False
+        self._is_saved = False
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **others: Any) -> None:
+        if args.save_only_model:
+            raise UsageError("SaveAndStop needs save_only_model=False, or the job could not resume")
+        self._is_asked = self._is_saved = False
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **others: Any) -> None:
+        if control.should_training_stop:
+            return
+        ends_epoch = float(state.epoch).is_integer() and args.eval_strategy == "epoch"
+        if self._poller.should_stop(is_bad_moment=control.should_evaluate or ends_epoch):
+            self._is_asked = control.should_save = True
+            if args.save_strategy == "best":
+                control.should_evaluate = False  # its result would overrule the wish to save
+
+    def on_save(self, args: Any, state: Any, control: Any, **others: Any) -> None:
+        self._is_saved = self._is_asked
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **others: Any) -> None:
+        if self._is_saved:  # and the other callbacks have had their turn at the checkpoint
+            stop()

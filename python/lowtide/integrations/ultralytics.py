@@ -1,0 +1,43 @@
+"""For Ultralytics."""
+
+from lowtide.integrations._extras import require
+
+require("ultralytics")
+
+from typing import Any
+
+from ultralytics.utils import RANK
+
+from lowtide._phase import phase
+from lowtide._stopping import should_stop, stop
+
+__all__ = ["add_callback"]
+
+
+def add_callback(model: Any) -> None:
+    """Makes a model's training stop with a resumable `last.pt`, once `lowtide.should_stop()`."""
+    if not hasattr(model, "add_callback"):
+        raise TypeError(f"add_callback takes a YOLO or a trainer, not {type(model).__name__}")
+    # At the end of an epoch, only rank 0 would know whether training is over.
+    if _stop_if_asked not in model.callbacks["on_train_batch_start"]:
+        model.add_callback("on_train_batch_start", _stop_if_asked)
+
+
+def _stop_if_asked(trainer: Any) -> None:
+    """A checkpoint stands for a whole epoch, so the epoch that has begun is given up."""
+    is_first_batch = trainer.tloss is None
+    has_finished_one = trainer.epoch > trainer.start_epoch
+    # The time to answer runs from the first true answer, so it asks only when it could stop.
+    # The very first question is the exception: it tells lowtide that the job polls.
+    if not (is_first_batch or (has_finished_one and trainer.args.save)):
+        return
+    if should_stop() and has_finished_one:
+        if not trainer.args.save and RANK <= 0:
+            _save_last_epoch(trainer)
+        stop()
+
+
+def _save_last_epoch(trainer: Any) -> None:
+    trainer.epoch -= 1
+    with phase("save"):
+        trainer.save_model()
