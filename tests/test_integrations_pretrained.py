@@ -169,7 +169,9 @@ def test_weights_come_from_another_device():
 CONVERSIONS = {
     "joined": lambda s: {"x": torch.cat([s["a"], s["b"].t()], dim=1)},
     "permuted": lambda s: {"x": s["a"].t().contiguous().view(2, 2, 4).transpose(0, 1).reshape(16)},
-    "stacked-and-split": lambda s: dict(zip("xy", torch.stack([*s.values()]).chunk(2, 1), strict=True)),
+    "stacked-and-split": lambda s: dict(
+        zip("xy", torch.stack([*s.values()]).chunk(2, 1), strict=True)
+    ),
 }
 
 

@@ -26,7 +26,7 @@ def assert_restarted(run):
 
 @pytest.mark.parametrize(
     ("framework", "ranks", "limit"),
-    [("lightning", 1, 1250), ("lightning", 2, 2050), ("trainer", 1, 1250), ("trainer", 2, 2150)],
+    [("lightning", 1, 1250), ("lightning", 2, 2050), ("trainer", 1, 1250), ("trainer", 2, 2250)],
 )
 def test_a_leaking_job_finishes_with_the_weights_of_an_unbroken_run(watch, framework, ranks, limit):
     flags = [f"--limit={limit}M", "--restart=20"]

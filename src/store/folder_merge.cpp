@@ -189,12 +189,23 @@ void FolderMerge::update_and_exchange_back() {
   sync_folders(original, folders_);
   exchange_folders(original, target_);
   sync_folder(folder_of(target_));
-  // What other programs wrote while the twin stood in.
-  const Tree twin = tree_of(twin_);
-  for (const fs::path& folder : twin.folders) make_folders(target_ / folder);
-  for (const fs::path& file : twin.files) {
-    const bool is_ours = linked_.contains({file, status_of(twin_ / file).st_ino});
-    if (!is_ours) move_file(twin_ / file, target_ / file);
+  empty_twin();
+}
+
+void FolderMerge::empty_twin() {
+  // A file that another program was just creating may land after the listing.
+  for (int tries = 0; tries < 3 && is_taken(twin_); ++tries) {
+    Tree twin = tree_of(twin_);
+    for (const fs::path& folder : twin.folders) make_folders(target_ / folder);
+    for (const fs::path& file : twin.files) {
+      if (linked_.contains({file, status_of(twin_ / file).st_ino})) {
+        remove_file(twin_ / file);
+      } else {
+        move_file(twin_ / file, target_ / file);
+      }
+    }
+    std::ranges::reverse(twin.folders);
+    for (const fs::path& folder : twin.folders) ::rmdir((twin_ / folder).c_str());
   }
 }
 

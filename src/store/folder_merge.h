@@ -34,6 +34,8 @@ class FolderMerge {
   bool exchange_for_twin();
   void link_into_twin(const fs::path& root, const fs::path& file);
   void update_and_exchange_back();
+  /// Hands the target what other programs wrote while the twin stood in.
+  void empty_twin();
   void move_file_by_file();
 
   fs::path fresh_;

@@ -149,7 +149,8 @@ int rename(const char* from, const char* to) {
   return call("rename", from, to);
 }
 int renameat2(int from_folder, const char* from, int to_folder, const char* to, unsigned flags) {
-  return call("renameat2", from_folder, from, to_folder, to, flags);
+  const int fault = std::getenv("REFUSE_EXCHANGE") ? EINVAL : fault_for("renameat2");  // as on NFS
+  return call_with(fault, "renameat2", from_folder, from, to_folder, to, flags);
 }
 int link(const char* from, const char* to) {
   return call("link", from, to);

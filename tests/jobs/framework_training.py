@@ -57,9 +57,11 @@ def lightning(mib, ranks="1"):
             return [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)]
 
     model = Regression()
-    loader = StatefulDataLoader(torch.randn(4 * BATCHES * int(ranks), 8), 4)
+    shares = torch.randn(int(ranks), 4 * BATCHES, 8)
+    loader = StatefulDataLoader(shares[int(os.environ.get("LOCAL_RANK", 0))], 4)
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
     settings = {"max_epochs": EPOCHS, "accumulate_grad_batches": 2, "devices": int(ranks)}
+    settings["use_distributed_sampler"] = False  # it would shuffle a resumed epoch as the first
     trainer = functools.partial(Trainer, accelerator="cpu", **settings, **quiet)
     run_sample("Lightning", Trainer=trainer, model=model, loader=loader)
     finish(model)
@@ -71,7 +73,6 @@ def trainer(mib, ranks="1"):
     model = language_model(attention_dropout=0.2)
     model.register_forward_pre_hook(lambda *_: leak(mib))
     rows = torch.randint(32, (4 * BATCHES * int(ranks), 6))
-    os.makedirs("run", exist_ok=True)
     args = TrainingArguments(
         "run",
         num_train_epochs=EPOCHS,

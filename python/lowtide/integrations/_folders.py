@@ -19,7 +19,7 @@ def staged(
     target: Path,
     *,
     home: Path | None = None,
-    is_stale: Callable[[str], object] = lambda name: False,
+    is_stale: Callable[[str, Path], bool] = lambda name, fresh: False,
 ) -> Iterator[Path]:
     """Gives an empty folder, whose files join the target's if the block ends well.
 
@@ -34,7 +34,7 @@ def staged(
         yield fresh
         if any(path != fresh for path in fresh.parent.iterdir()):
             raise UnsupportedError(f"this save also writes beside {target}, so it cannot be atomic")
-        stale = [Path(name) for name in _file_names(target) if is_stale(name)]
+        stale = [Path(name) for name in _file_names(target) if is_stale(name, fresh)]
         warnings = draft.commit([*stale, *_superseded_weights(fresh, target)])
     for warning in warnings:
         _errors.warn(warning)

@@ -16,7 +16,7 @@ class Ranks:
     """They talk in a group of their own, where a stray call cannot meet the gradients' traffic."""
 
     def __init__(self, *, is_alone: bool) -> None:
-        self._group = None if is_alone else distributed.new_group(backend="gloo")
+        self._group: Any = None if is_alone else distributed.new_group(backend="gloo")
 
     def meet(self, remedy: str) -> None:
         """The others may wait long for rank 0, which has work of its own, but not it for them."""

@@ -32,10 +32,8 @@ from lowtide.integrations._ranks import Ranks
 __all__ = ["add_hooks"]
 
 _NUMBERED = re.compile(r"checkpoint_(\d+)")
-# Left from an earlier save, these would be read with the new one.
-_OWN_FILES = re.compile(
-    r"model(_\d+)?\.safetensors|(custom_checkpoint|random_states)_\d+\.pkl|dl_state_dict(_\d+)?\.bin"
-)
+_WEIGHTS = re.compile(r"model(?:_(\d+))?\.safetensors")
+_READ_IF_THERE = re.compile(r"(custom_checkpoint|random_states)_\d+\.pkl|dl_state_dict(_\d+)?\.bin")
 
 
 def add_hooks(accelerator: Accelerator, *, main_process_only: bool = False) -> None:
@@ -87,7 +85,7 @@ def _save_state(
                     )
                 # load_state takes anything in checkpoints/ for a checkpoint.
                 home = Path(project.project_dir) if is_numbered else None
-                folder = _folders.staged(target, home=home, is_stale=_OWN_FILES.fullmatch)
+                folder = _folders.staged(target, home=home, is_stale=_is_stale)
                 fresh = staging.enter_context(folder)
         fresh = ranks.first(fresh)
         with ranks.together():
@@ -130,6 +128,13 @@ def _for_safetensors(state: dict[str, Any]) -> dict[str, Any] | None:
     untied = {name: state[name] for name in reversed(names.values())}
     storages = {tensor.untyped_storage()._cdata for tensor in untied.values()}
     return untied if len(storages) == len(untied) else None
+
+
+def _is_stale(name: str, fresh: Path) -> bool:
+    """Whether a file of an earlier save would be read with the new one."""
+    if weights := _WEIGHTS.fullmatch(name):
+        return _paths(fresh, int(weights[1] or 0))[1].exists()
+    return _READ_IF_THERE.fullmatch(name) is not None
 
 
 def _prune(newest: Path, limit: int) -> None:
