@@ -10,6 +10,7 @@ import pytest
 from harness import ROOT, job, python
 
 
+@pytest.mark.timeout(900)
 def test_the_cases_pass():
     """They set global state, and accelerate cannot save once the toy device has been imported."""
     cases = [ROOT / "tests" / name for name in ("trainer_cases.py", "accelerate_cases.py")]

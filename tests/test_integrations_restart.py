@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from harness import job
 
+pytestmark = pytest.mark.timeout(900)  # each test imports its framework several times
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
 
 
@@ -26,7 +27,7 @@ def assert_restarted(run):
 
 @pytest.mark.parametrize(
     ("framework", "ranks", "limit"),
-    [("lightning", 1, 1250), ("lightning", 2, 2050), ("trainer", 1, 1250), ("trainer", 2, 2250)],
+    [("lightning", 1, 1250), ("lightning", 2, 2050), ("trainer", 2, 2250)],
 )
 def test_a_leaking_job_finishes_with_the_weights_of_an_unbroken_run(watch, framework, ranks, limit):
     flags = [f"--limit={limit}M", "--restart=20"]

@@ -12,7 +12,7 @@ namespace nb = nanobind;
 
 using ReleaseGil = nb::call_guard<nb::gil_scoped_release>;
 
-void bind_folders(nb::module_& module);
+void bind_folders(const nb::module_& module);
 void bind_tensors(nb::module_& module);
 void bind_saving(nb::module_& module);
 void bind_loading(nb::module_& module);

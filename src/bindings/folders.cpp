@@ -37,7 +37,7 @@ nb::list commit_folder(const FolderDraft& draft, const std::vector<fs::path>& st
 
 }  // namespace
 
-void bind_folders(nb::module_& module) {
+void bind_folders(const nb::module_& module) {
   nb::class_<FolderDraft>(module, "FolderDraft")
       .def(nb::init<Ticker&, const fs::path&, const std::optional<fs::path>&>(), nb::arg("ticker"),
            nb::arg("target"), nb::arg("home").none(), ReleaseGil())

@@ -35,7 +35,7 @@ bool can_hide_in(const fs::path& home, const fs::path& target) {
 }
 
 fs::path home_for(const fs::path& target, const std::optional<fs::path>& wish) {
-  fs::path parent = target.parent_path();
+  const fs::path parent = target.parent_path();
   make_folders(parent);
   const bool exists = is_taken(target);
   if (exists && ::access((target / ".").c_str(), W_OK) != 0) {
