@@ -58,7 +58,7 @@ void clear_workshop(const fs::path& workshop, bool is_superseded) {
   }
 }
 
-void remove_leftovers(const fs::path& home) {
+void remove_idle_workshops(const fs::path& home) {
   try {
     for (const std::string& name : names_in(home)) {
       if (!name.starts_with(workshop_prefix) || !name.ends_with(workshop_suffix)) continue;
@@ -81,7 +81,7 @@ StagedFolder::StagedFolder(const fs::path& target, const std::optional<fs::path>
                            Ticker& ticker)
     : target_(resolved(target)) {
   const fs::path place = home_for(target_, home);
-  remove_leftovers(place);
+  remove_idle_workshops(place);
   workshop_ =
       place / fmt::format("{}{}{}", workshop_prefix, target_.filename().string(), workshop_suffix);
   while (!lock_) {
