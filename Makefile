@@ -49,7 +49,8 @@ fuzz: $(VENV)/.dev $(VENV)/.lowtide
 	cmake --build build/fuzz --target fuzzers
 	python tests/fuzz/run.py $(FUZZ_FLAGS)
 
-bench: bench-watching bench-causes bench-rescue bench-fixing bench-checkpoints bench-averaging
+bench: bench-watching bench-causes bench-rescue bench-fixing bench-checkpoints bench-averaging \
+  bench-frameworks
 
 bench-%: $(VENV)/.dev $(VENV)/.lowtide build/build.ninja
 	cmake --build build --target faults generate_week

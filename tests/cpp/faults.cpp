@@ -148,6 +148,13 @@ int mkdir(const char* path, mode_t mode) {
 int rename(const char* from, const char* to) {
   return call("rename", from, to);
 }
+int renameat2(int from_folder, const char* from, int to_folder, const char* to, unsigned flags) {
+  const int fault = std::getenv("REFUSE_EXCHANGE") ? EINVAL : fault_for("renameat2");  // as on NFS
+  return call_with(fault, "renameat2", from_folder, from, to_folder, to, flags);
+}
+int link(const char* from, const char* to) {
+  return call("link", from, to);
+}
 int unlink(const char* path) {
   return call("unlink", path);
 }
