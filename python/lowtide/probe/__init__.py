@@ -24,23 +24,24 @@ if TYPE_CHECKING:
     from .rescue import Rescuer
 
 _tracker: Tracker | None = None
+_passes: Passes | None = None
 _rescuer: Rescuer | None = None
 
 
 def start() -> None:
-    global _tracker, _rescuer
+    global _tracker, _passes, _rescuer
     address = os.environ.get("LOWTIDE_PROBE", "").partition(":")[0]
     if _tracker is not None or not address:
         return
     rescue_folder = os.environ.get("LOWTIDE_RESCUE")
     _tracker = tracker = Tracker(Link(address, is_vital=bool(rescue_folder)))
-    passes = Passes(tracker)
+    _passes = passes = Passes(tracker)
 
     def forget_parent() -> None:
         tracker.reset()
         passes.reset()
 
-    tracker.before_exit = passes.finish_all
+    tracker.before_exit.append(passes.finish_all)
     os.register_at_fork(after_in_child=forget_parent)
     atexit.register(tracker.exit)
     failure.install(tracker)
@@ -61,6 +62,8 @@ def begin_phase(name: str) -> Callable[[], None]:
     tracker = _tracker
     if tracker is None:
         return lambda: None
+    if _passes is not None and name in ("save", "load") and _passes.is_watching():
+        _passes.note_file(name)
     span = tracker.begin_explicit(name)
     return lambda: tracker.end(span)
 

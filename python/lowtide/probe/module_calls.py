@@ -1,5 +1,6 @@
-"""Listens to the calls of modules, for a while: to see which are idle, and into a validation that
-has no loader. It gives way for good to `torch.compile`, which would trace the listening too."""
+"""Listens to the calls of modules, for a while: to see which are idle, whether a batch is used, and
+into a validation that has no loader. It gives way for good to `torch.compile`, which would trace
+the listening too."""
 
 from __future__ import annotations
 
@@ -25,13 +26,15 @@ class ModuleCalls:
     def __init__(self, tracker: Tracker) -> None:
         self.called: set[int] = set()  # by id
         self.steps_heard = 0  # whole steps that `called` covers
+        self.listener: Callable[[Any], bool] = lambda module: False  # says whether to go on
         self._tracker = tracker
-        self._allowance = Allowance(_CALLS_PER_SECOND, _CALLS_AT_ONCE)
+        self._allowance = Allowance(_CALLS_PER_SECOND, _CALLS_AT_ONCE, longest_debt=1)
         self._unpaid = 0
         self._hook: Any = None
         self._unwrap: list[Callable[[], None]] = []
         self._seeks_idle = False
         self._expects_validation = False
+        self._is_listening = False
 
     def hook_modules(self, module: Any) -> None:
         def train(original: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -43,7 +46,13 @@ class ModuleCalls:
             self.expect_validation()
             return original(*args, **kwargs)
 
+        def move(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+            if self._tracker.is_on and self._tracker.is_training():
+                self.listen()  # a pipeline may be made of the live modules, just as they are
+            return original(*args, **kwargs)
+
         self._unwrap = [
+            wrap(module.Module, "to", move),
             wrap(module.Module, "train", train),
             wrap(module.Module, "__setstate__", be_copied),
         ]
@@ -65,27 +74,38 @@ class ModuleCalls:
     def note_step(self) -> None:
         if self._hook is not None:
             self.steps_heard += self._seeks_idle
-            self._expects_validation = False
+            self._expects_validation = self._is_listening = False
             self._update()
+
+    def listen(self) -> bool:
+        """Tells `listener` of calls, until the next step at most. Returns whether it can."""
+        if not self._is_listening:
+            with self._tracker:
+                self._is_listening = True
+                self._update()
+        return self._is_listening
 
     def expect_validation(self) -> None:
         """For when a module is copied, loaded or put in eval mode. It lasts until the next step."""
         tracker = self._tracker
-        if not self._expects_validation and tracker.is_on and tracker.is_training():
+        is_news = not (self._expects_validation and self._is_listening)
+        if is_news and tracker.is_on and tracker.is_training():
             with tracker:
-                self._expects_validation = True
+                self._expects_validation = self._is_listening = True
                 self._update()
 
     def _update(self) -> None:
-        is_wanted = self._seeks_idle or self._expects_validation
-        if not (is_wanted and self._unwrap and self._allowance.is_open()):
+        if not self._allowance.is_open():
+            self._seeks_idle = self._expects_validation = False
+        is_wanted = self._seeks_idle or self._expects_validation or self._is_listening
+        if not (is_wanted and self._unwrap) or self._tracker.role == "worker":
             self._stop()
         elif self._hook is None:
             modules = sys.modules["torch.nn.modules.module"]
             self._hook = modules.register_module_forward_pre_hook(self._hear)
 
     def _stop(self) -> None:
-        self._seeks_idle = self._expects_validation = False
+        self._seeks_idle = self._expects_validation = self._is_listening = False
         if self._hook is not None:
             self._hook.remove()
             self._hook = None
@@ -97,9 +117,16 @@ class ModuleCalls:
         self._unpaid += 1
         if self._unpaid >= _CALLS_PER_PAYMENT:
             with tracker:
+                # Even with nothing left the listener hears a few, for it often needs only one.
+                self._is_listening = self._is_listening and self._allowance.is_open()
                 self._allowance.spend(self._unpaid)
                 self._unpaid = 0
                 self._update()
+        if self._is_listening:
+            with tracker:
+                if not self.listener(module):
+                    self._is_listening = False
+                    self._update()
         if self._expects_validation and tracker.is_training() and tracker.is_main_thread():
             with tracker:
                 is_training = object.__getattribute__(module, "__dict__").get("training") is True

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import _thread
-import os
 import sys
 
+from .file_hooks import FileHooks
 from .imports import AfterImport
 from .passes import Pass, Passes
-from .tracker import Span, Tracker
+from .tracker import Tracker
 from .wrapping import wrap
 
 TYPE_CHECKING = False
@@ -20,11 +19,7 @@ if TYPE_CHECKING:
 
 _LEASE = "_lowtide_lease"
 _OF_A_WORKER = ("dataset", "collate_fn", "dataset_iter")
-_PATH_KEYWORDS = ("f", "filename", "checkpoint_id")
-
-
-class _PerThread(_thread._local):
-    fetching: Pass | None = None  # what a dataset loads or iterates is not a phase of the job
+_CO_GENERATOR = 0x20
 
 
 class _Lease:
@@ -42,7 +37,7 @@ class TorchHooks:
     def __init__(self, tracker: Tracker, passes: Passes) -> None:
         self._tracker = tracker
         self._passes = passes
-        self._thread = _PerThread()
+        self._thread = passes.thread
         self._saw_backward = False
 
     def install(self) -> None:
@@ -62,28 +57,18 @@ class TorchHooks:
             "torch.utils.data.dataloader": self._hook_loaders,
             "torch.utils.data._utils.worker": self._hook_worker_start,
             "torch.utils.data._utils.fetch": self._hook_worker_batches,
-            "torch.serialization": self._file_hook(save="save", load="load"),
-            "torch.jit._serialization": self._file_hook(save="save", load="load"),
-            "safetensors.torch": self._file_hook(
-                save_file="save", save="save", load_file="load", load="load"
-            ),
-            "torch.distributed.checkpoint.state_dict_saver": self._file_hook(save="save"),
-            "torch.distributed.checkpoint.state_dict_loader": self._file_hook(load="load"),
+            **FileHooks(self._tracker, self._passes).by_module(),
             # torch.compile then passes over our frames as it does over those that they wrap.
             "torch._dynamo.trace_rules": lambda rules: rules.add(__package__),
         }
         AfterImport({name: shielded(hook) for name, hook in hooks.items()}).install()
-
-    def _is_watched(self) -> bool:
-        tracker = self._tracker
-        return tracker.is_on and tracker.role != "worker" and self._thread.fetching is None
 
     def _hook_backward(self, autograd: Any) -> None:
         # Activation checkpointing calls backward from inside a backward.
         task_id = getattr(sys.modules["torch._C"], "_current_graph_task_id", lambda: -1)
 
         def backward(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-            if self._is_watched() and task_id() == -1 and self._is_step(args, kwargs):
+            if self._passes.is_watching() and task_id() == -1 and self._is_step(args, kwargs):
                 self._passes.step()
             return original(*args, **kwargs)
 
@@ -103,7 +88,8 @@ class TorchHooks:
 
     def _hook_modules(self, module: Any) -> None:
         def load_state_dict(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-            if self._is_watched():  # a model that is built after the load stands beside it only now
+            # A model that is built after the load stands beside it only now.
+            if self._passes.is_watching():
                 with self._tracker:
                     self._tracker.tick("load")
                 self._tracker.module_calls.expect_validation()
@@ -146,14 +132,17 @@ class TorchHooks:
                 batches.close()
 
     def _next(self, original: Function, iterator: Any) -> Any:
-        if not self._is_watched():
+        if not self._passes.is_watching():
             return original(iterator)
         if _LEASE not in vars(iterator):
-            vars(iterator)[_LEASE] = _Lease(self._passes, Pass(getattr(iterator, "_dataset", None)))
+            new = Pass(getattr(iterator, "_dataset", None))
+            reader = sys._getframe(1).f_back
+            new.is_relayed = reader is not None and bool(reader.f_code.co_flags & _CO_GENERATOR)
+            vars(iterator)[_LEASE] = _Lease(self._passes, new)
         return self._fetch(vars(iterator)[_LEASE].current, original, iterator)
 
     def _fetch(self, current: Pass, advance: Function, iterator: Any) -> Any:
-        if not self._is_watched():
+        if not self._passes.is_watching():
             return advance(iterator)
         self._passes.advance(current, with_gradients=sys.modules["torch"].is_grad_enabled())
         if self._tracker.is_main_thread():
@@ -198,47 +187,3 @@ class TorchHooks:
 
         for fetcher in (fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher):
             wrap(fetcher, "fetch", fetch_batch)
-
-    def _file_hook(self, **phases: str) -> Callable[[Any], None]:
-        def hook(module: Any) -> None:
-            for function, phase in phases.items():
-                wrap(module, function, self._in_phase(phase))
-
-        return hook
-
-    def _in_phase(self, name: str) -> Function:
-        def around(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-            if not self._is_watched() or self._tracker.is_in(name) or _is_pickling_a_tensor():
-                return original(*args, **kwargs)
-            span = Span(name, counted=True)
-            subjects = [("", part) for part in (*args, *kwargs.values()) if name == "save"]
-            try:
-                self._tracker.begin(span, _path_among(args[name == "save" :], kwargs), subjects)
-                result = original(*args, **kwargs)
-                subjects.append(("", result))
-                if name == "load":
-                    self._tracker.module_calls.expect_validation()
-                return result
-            finally:
-                self._tracker.end(span, subjects)
-
-        return around
-
-
-def _is_pickling_a_tensor() -> bool:
-    """pickle calls torch.save and torch.load for each storage, perhaps through other wrappers."""
-    frame = sys._getframe(2).f_back
-    for _ in range(3):
-        if frame is None:
-            break
-        if frame.f_globals.get("__name__") == "torch.storage":
-            return True
-        frame = frame.f_back
-    return False
-
-
-def _path_among(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
-    for candidate in (*args[:1], *map(kwargs.get, _PATH_KEYWORDS)):
-        if isinstance(candidate, (str, os.PathLike)):
-            return str(candidate)[:1024]
-    return None

@@ -50,7 +50,7 @@ class Tracker:
         self.inquiry = Inquiry(link, self.module_calls)
         self.is_on = True
         self.role = "other"
-        self.before_exit: Callable[[], None] = lambda: None
+        self.before_exit: list[Callable[[], None]] = []
         self.on_chance_to_stop: Callable[[bool], None] = lambda between_steps: None
         self.on_step: list[Callable[[], None]] = []  # called before each backward, under the lock
         self.on_moment: Callable[[], None] = lambda: None  # likewise, at each tick and mark
@@ -63,7 +63,7 @@ class Tracker:
         self._spans: list[Span] = []
         self._told: Span | None = None  # what the watcher takes for the current phase
         self._counts: dict[str, int] = {}
-        self._steps = 0
+        self.steps = 0
         self._rank: int | None = None
         self._versions: dict[str, str] = {}
         self._orders: dict[str, Any] = {}
@@ -103,7 +103,8 @@ class Tracker:
 
     def exit(self) -> None:
         with self:
-            self.before_exit()
+            for listener in self.before_exit:
+                listener()
             self._spans.clear()
             self._publish("exit", gpu_oom=read_gpu_oom())
             self.is_on = False
@@ -124,11 +125,17 @@ class Tracker:
     def has_seen(self, name: str) -> bool:
         return name in self._counts
 
+    def count_of(self, name: str) -> int:
+        return self._counts.get(name, 0)
+
+    def phases_besides(self, name: str) -> int:
+        return sum(self._counts.values()) - self.count_of(name)
+
     def is_main_thread(self) -> bool:
         return _thread.get_ident() == self._main_thread
 
     def is_training(self) -> bool:
-        return self.role == "trainer" and (self._steps > 0 or self.marks_its_own_epochs)
+        return self.role == "trainer" and (self.steps > 0 or self.marks_its_own_epochs)
 
     def is_in(self, name: str, *, explicit: bool = False) -> bool:
         """Whether this thread is in such a phase."""
@@ -138,9 +145,17 @@ class Tracker:
             for span in self._spans
         )
 
-    def begin(self, span: Span, path: str | None = None, subjects: Subjects = ()) -> Span:
+    def begin(
+        self,
+        span: Span,
+        path: str | None = None,
+        subjects: Subjects = (),
+        *,
+        is_another: bool = True,
+    ) -> Span:
+        """Unless it `is_another`, it goes on with the last of its name, and adds no count."""
         with self:
-            if span.counted:
+            if span.counted and is_another:
                 self.count(span.name)
             self._spans.append(span)
             self.mark(subjects, path=path, essential=span.name == "save")
@@ -178,8 +193,8 @@ class Tracker:
             self._counts[name] = self._counts.get(name, 0) + 1
 
     def count_step(self) -> None:
-        self._steps += 1
-        if self._steps == 1:
+        self.steps += 1
+        if self.steps == 1:
             self.become("trainer")
         self.inquiry.note_step()
         for listener in self.on_step:
@@ -210,7 +225,7 @@ class Tracker:
 
     def _moment_of_mark(self, ended: object) -> str | None:
         if ended == "epoch":
-            return None if self._steps else "step"  # with no steps, these are what is alike
+            return None if self.steps else "step"  # with no steps, these are what is alike
         name = ended or (self._spans and self._spans[-1].counted and self._spans[-1].name)
         return str(name) if name in ("validation", "save") or ended == "load" else None
 
@@ -257,7 +272,7 @@ class Tracker:
 
             self._orders = json.loads(reply)
             if moment is not None and "census" in self._orders:
-                self.inquiry.answer(self._orders["census"], moment, self._steps, subjects)
+                self.inquiry.answer(self._orders["census"], moment, self.steps, subjects)
 
     def _state(self, event: str) -> dict[str, object]:
         if self._rank is None:
@@ -270,7 +285,7 @@ class Tracker:
             "epoch_opening": bool(epochs) and not any(span.counted for span in epochs),
             "saving": any(span.name == "save" for span in self._spans),
             "stopping": self._stopping,
-            "steps": self._steps,
+            "steps": self.steps,
             "counts": self._counts,
             **self.extras,
         }

@@ -14,6 +14,7 @@ from ..tracker import Span, Tracker
 from .boundaries import Boundaries
 from .cadence import Cadence
 from .files import write_state
+from .replicas import Replicas
 from .trainees import Trainees
 
 TYPE_CHECKING = False
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 _RESCUED = 75
 _SHARDED = "the weights are sharded, so only a job that polls lowtide.should_stop() can be rescued"
-_LONGEST_WAIT_FOR_A_POLL = 1.0  # seconds, once it is the last chance
+_LONGEST_WAIT_AT_LAST = 1.0  # seconds, for a poll or the other ranks, once it is the last chance
 
 
 class Rescuer:
@@ -30,6 +31,7 @@ class Rescuer:
         self._tracker = tracker
         self._folder = folder
         self._trainees = Trainees()
+        self._replicas = Replicas()
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
         tracker.on_step.append(self._note_step)
@@ -40,6 +42,7 @@ class Rescuer:
         self._steps = Cadence()
         self._polls = Cadence()
         self._boundaries = Boundaries()
+        self._replicas.reset()
         self._pulse = Pulse(in_worker=False)
         self._state_bytes = 0
         self._first_weights: str | None = None
@@ -52,6 +55,7 @@ class Rescuer:
     def _meet_torch(self, torch: Any) -> None:
         with self._tracker:
             self._trainees.follow(torch, self._tracker)
+            self._replicas.follow(torch.nn.parallel)
             if not package.is_importable():
                 self._tracker.tell(
                     notice="the job's Python cannot import lowtide, so a rescue will use "
@@ -60,6 +64,7 @@ class Rescuer:
 
     def _note_step(self) -> None:
         self._steps.beat()
+        self._replicas.note_step()
         count = self._steps.count
         if count == 1:
             self._first_weights = self._trainees.digest()
@@ -74,9 +79,15 @@ class Rescuer:
         self._tracker.extras["readiness"] = {
             "polls": self._polls.count,
             "told": self._is_told,
-            "gap": round((self._polls if self._polls.count else self._steps).gap, 3),
+            "gap": round(self._gap(), 3),
             "state": self._state_bytes,
         }
+
+    def _gap(self) -> float:
+        """The time between two chances to stop."""
+        if self._polls.count:
+            return self._polls.gap
+        return self._steps.gap * self._replicas.accumulation
 
     def poll(self) -> bool:
         tracker = self._tracker
@@ -117,11 +128,55 @@ class Rescuer:
     def _save_if_ordered(self, between_steps: bool) -> None:
         tracker = self._tracker
         self._boundaries.note(is_sure=between_steps)
-        if not tracker.order("rescue") or not self._is_our_turn():
+        order = tracker.order("rescue")
+        if self._replicas.are_in_step() and not self._polls.count:
+            self._halt_with_replicas(order)
+        elif order and self._is_our_turn() and self._is_between_steps():
+            self._save_and_leave()
+
+    def _is_between_steps(self) -> bool:
+        return self._boundaries.is_at_one(is_last_chance=self._tracker.order("rescue") == "now")
+
+    def _halt_with_replicas(self, order: object) -> None:
+        """A rank that left alone would break the collective that the others are in."""
+        tracker, replicas = self._tracker, self._replicas
+        if self._has_tried or tracker.is_in("save") or not tracker.is_main_thread():
             return
-        if not self._boundaries.is_at_one(is_last_chance=tracker.order("rescue") == "now"):
+        is_due = replicas.is_halt_due(is_wanted=bool(order))
+        if order == "now":
+            self._last_chance = self._last_chance or (self._steps.count, time.monotonic())
+        is_late = self._last_chance is not None and (
+            time.monotonic() > self._last_chance[1] + _LONGEST_WAIT_AT_LAST
+        )
+        is_time = is_late or (is_due and not tracker.is_in("validation"))
+        if not (is_time and replicas.are_in_step() and self._is_between_steps()):
             return
         self._has_tried = True
+        span = tracker.begin(Span("save", counted=False, explicit=True))  # the watcher waits too
+        try:
+            is_together = replicas.gather(is_patient=is_due)
+        finally:
+            tracker.end(span)
+        if not is_together:
+            self._save_and_leave()
+            return
+        if replicas.is_writer():
+            files = self._save()
+            replicas.tell_result(is_saved=files is not None)
+        else:
+            files = [] if replicas.await_result() else None
+        if files is not None:
+            tracker.before_exit.append(replicas.part)
+            tracker.leave(_RESCUED, rescue={"files": files})
+
+    def _save_and_leave(self) -> None:
+        self._has_tried = True
+        if (files := self._save()) is not None:
+            self._tracker.leave(_RESCUED, rescue={"files": files})
+
+    def _save(self) -> list[dict[str, object]] | None:
+        """Returns the files, or None once it has told the watcher why it failed."""
+        tracker = self._tracker
         rank = read_rank()
         files: list[dict[str, object]] = []
         span = tracker.begin(Span("save", counted=False, explicit=True))
@@ -133,10 +188,10 @@ class Rescuer:
         except Exception as error:
             fault = f"{type(error).__name__}: {error}"[:300]
             tracker.tell(rescue={"files": files, "fault": fault})
-            return
+            return None
         finally:
             tracker.end(span)
-        tracker.leave(_RESCUED, rescue={"files": files})
+        return files
 
     def _is_our_turn(self) -> bool:
         tracker = self._tracker
@@ -150,5 +205,5 @@ class Rescuer:
         # The job's own checkpoint is worth more than ours, so it gets a whole step to answer.
         now = time.monotonic()
         step, since = self._last_chance = self._last_chance or (self._steps.count, now)
-        patience = min(2 * self._polls.gap, _LONGEST_WAIT_FOR_A_POLL)
+        patience = min(2 * self._polls.gap, _LONGEST_WAIT_AT_LAST)
         return self._steps.count > step and now > since + patience

@@ -1,0 +1,78 @@
+"""Ultralytics: a detector that is cut off after two epochs, and resumed."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import torch
+import truth
+from PIL import Image
+
+Path("Ultralytics").mkdir()
+Path("Ultralytics/Arial.ttf").touch()  # or it is downloaded
+os.environ.update(YOLO_OFFLINE="true", YOLO_CONFIG_DIR=os.getcwd())
+
+import ultralytics  # noqa: E402 - it reads those on import
+
+TINY = {
+    "nc": 1,
+    "backbone": [[-1, 1, "Conv", [channels, 3, 2]] for channels in (8, 8, 16)],
+    "head": [[[2], 1, "Detect", ["nc"]]],
+}
+
+
+class CutOffError(Exception):
+    pass
+
+
+def write_dataset():
+    for folder in ("images", "labels"):
+        Path(folder).mkdir()
+    for index in range(12):
+        image = Image.new("RGB", (32, 32), "gray")
+        image.paste((20 * index, 0, 0), (8, 8, 24, 24))
+        image.save(f"images/{index}.png")
+        Path(f"labels/{index}.txt").write_text("0 0.5 0.5 0.5 0.5\n")
+    data = {"path": os.getcwd(), "train": "images", "val": "images", "names": ["square"]}
+    Path("data.yaml").write_text(json.dumps(data))
+
+
+def counting(model):
+    model.add_callback("on_train_epoch_start", lambda _: truth.note("epoch"))
+    model.add_callback("on_val_start", lambda _: truth.note("validation"))
+    model.add_callback("on_model_save", lambda _: truth.note("save"))
+    model.add_callback("on_train_batch_end", lambda _: truth.note_step())
+    return model
+
+
+def cut_off(trainer):
+    if trainer.epoch == 1 and not truth.RESCUED_TO:
+        raise CutOffError
+
+
+def note_reading(event, details):
+    """It has no callback for a load, nor for the rewriting of its files at the end."""
+    if event == "open" and str(details[0]).endswith(".pt") and details[1] == "r":
+        truth.note("load")
+
+
+ultralytics.settings.update(sync=False)
+write_dataset()
+Path("tiny.yaml").write_text(json.dumps(TINY))
+sys.addaudithook(note_reading)
+torch.manual_seed(0)
+first = counting(ultralytics.YOLO("tiny.yaml", task="detect"))
+first.add_callback("on_model_save", cut_off)
+offline = {"device": "cpu", "pretrained": False, "plots": False, "amp": False}
+epochs = truth.FOREVER if truth.RESCUED_TO else 3
+try:
+    with truth.reloading_if_stopped(lambda: (first.trainer.model, first.trainer.optimizer)):
+        first.train(
+            data="data.yaml", project=Path.cwd(), epochs=epochs, imgsz=32, batch=3, nbs=6, **offline
+        )
+except CutOffError:
+    resumed = counting(ultralytics.YOLO(first.trainer.last))
+    resumed.train(resume=True)
+    truth.counts["save"] += 2  # last.pt and best.pt once more, without their optimizer
+    truth.write(resumed.trainer.model)
