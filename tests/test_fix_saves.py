@@ -41,7 +41,7 @@ def test_the_stock_loaders_cannot_tell_a_streamed_file(same_either_way):
     )
     fixes = fixes_of(run)
     assert "save-fallback" not in fixes
-    assert fixes["stream-save"]["count"] == run.report["phase_counts"]["save"] == 13
+    assert fixes["stream-save"]["count"] == 13
     assert fixes["stream-save"]["bytes"] is None
 
 

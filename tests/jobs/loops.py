@@ -164,6 +164,71 @@ def other_files():
     torch.save(model, io.BytesIO())
 
 
+def checkpoints_of_several_files():
+    from safetensors import safe_open
+    from safetensors.torch import save_file
+
+    def write(*names):
+        for name in names:
+            os.makedirs(os.path.dirname(name), exist_ok=True)
+            with open(name, "wb") as file:
+                torch.save({}, file)
+
+    write("out/1/ema/weights", "out/1/model/weights", "out/1/optimizer")
+    write("out/2/weights", "out/2/optimizer")  # beside the first
+    write("out/2/weights")  # the same file again
+    train(loader(5))
+    save_file(model.state_dict(), "out/2/more")  # after a step
+    with safe_open("out/2/more", "pt") as header_only:
+        header_only.keys()
+    never_closed = safe_open("out/2/more", framework="pt")
+    assert type(never_closed) is safe_open
+    for batch in loader(5):
+        never_closed.get_tensor("0.bias")
+        step(batch)
+    torch.load("out/2/weights")
+
+
+def read_to_the_end_first():
+    training, validation = loader(5), loader(3)
+    for _ in range(3):
+        train(list(training))
+        validate(validation)
+
+
+def only_the_validation_has_a_loader():
+    validation = loader(3)
+    for _ in range(3):
+        train([[torch.ones(4)]] * 5)
+        validate(validation)
+
+
+def counting_its_batches():
+    """No loader runs out, and each iterator lives until the next is made."""
+    training, validation = loader(5), loader(1)
+    for _ in range(3):
+        batches = iter(training)
+        train(itertools.islice(batches, 5))
+        with torch.no_grad():
+            next(iter(validation))  # a look, which feeds no model
+            held_out = iter(validation)
+            model(next(held_out)[0])
+
+
+def sampling_between_steps():
+    """The teacher runs twice without gradients too, but for the step that follows."""
+    teacher = nn.Linear(4, 4)
+    for _ in range(3):
+        for index, (inputs,) in enumerate(loader(5)):
+            for _ in range(2):
+                with torch.no_grad():
+                    targets = teacher.eval()(teacher(inputs))
+                step([targets])
+            if index == 2:
+                model.to("cpu")
+                validate([[inputs]] * 4)
+
+
 def explicit_marks():
     import lowtide
 
