@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from harness import job, problems
 
 LAUNCH = [sys.executable, "-m", "accelerate.commands.launch"]
@@ -64,12 +65,23 @@ def test_a_rescue_holds_the_model_and_the_optimizer(watch, tmp_path, framework):
     assert "Traceback" not in run.stderr
 
 
-def test_ranks_halt_on_one_step_and_their_state_is_written_once(watch, tmp_path):
+@pytest.mark.parametrize("reader", ["each", "first"])
+def test_ranks_halt_on_one_step_and_are_saved_once(watch, tmp_path, monkeypatch, reader):
+    monkeypatch.setenv("READER", reader)
     files = tmp_path / "run0/rescue/rank-0"
-    flags = ["--limit=1400M", "--rescue"]
+    flags = ["--limit=1500M", "--rescue"]
     run = watch(*COMMANDS["accelerate-on-two"], files, flags=flags, expect=75)
     assert run.report["outcome"] == "rescued"
     assert os.listdir(files.parent) == ["rank-0"]
     assert truth_in(rank=0) == truth_in(rank=1)
     assert truth_in()["reloaded"]
     assert "[rank" not in run.stderr  # as torch prefixes a rank's traceback
+
+
+def test_a_rank_with_weights_of_its_own_is_saved_too(watch):
+    command = job("unchanged/split_head", "run0/rescue")
+    run = watch(*command, flags=["--limit=1000M", "--rescue"], expect=75)
+    assert len({file["steps"] for file in run.report["rescue"]["files"]}) == 1
+    for rank in range(2):
+        [head] = torch.load(run.folder / f"rescue/rank-{rank}/parameters.pt")
+        assert head.shape == (rank + 1,)

@@ -1,12 +1,18 @@
 """A loop for `accelerate launch`, on any number of processes. Only the last one leaks."""
 
+import os
+
 import accelerate
 import torch
 import truth
 from torch import nn
 from torch.utils.data import DataLoader
 
-accelerator = accelerate.Accelerator(cpu=True, gradient_accumulation_steps=3)
+# As for a stream: the first rank reads every batch, and sends the others theirs.
+reading = accelerate.DataLoaderConfiguration(dispatch_batches=os.environ.get("READER") == "first")
+accelerator = accelerate.Accelerator(
+    cpu=True, gradient_accumulation_steps=3, dataloader_config=reading
+)
 accelerate.utils.set_seed(0)
 bare = nn.Sequential(nn.Linear(4, 8), nn.Dropout(), nn.Linear(8, 1))
 optimizer = torch.optim.AdamW(bare.parameters())

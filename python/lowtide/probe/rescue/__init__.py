@@ -64,7 +64,7 @@ class Rescuer:
 
     def _note_step(self) -> None:
         self._steps.beat()
-        self._replicas.note_step()
+        self._replicas.note_step(has_loader=self._boundaries.has_seen_a_loader())
         count = self._steps.count
         if count == 1:
             self._first_weights = self._trainees.digest()
@@ -130,19 +130,23 @@ class Rescuer:
         self._boundaries.note(is_sure=between_steps)
         order = tracker.order("rescue")
         if self._replicas.are_in_step() and not self._polls.count:
-            self._halt_with_replicas(order)
+            self._halt_with_replicas(order, between_steps)
         elif order and self._is_our_turn() and self._is_between_steps():
             self._save_and_leave()
 
     def _is_between_steps(self) -> bool:
         return self._boundaries.is_at_one(is_last_chance=self._tracker.order("rescue") == "now")
 
-    def _halt_with_replicas(self, order: object) -> None:
+    def _halt_with_replicas(self, order: object, between_steps: bool) -> None:
         """A rank that left alone would break the collective that the others are in."""
         tracker, replicas = self._tracker, self._replicas
         if self._has_tried or tracker.is_in("save") or not tracker.is_main_thread():
             return
         is_due = replicas.is_halt_due(is_wanted=bool(order))
+        if not replicas.all_have_loaders:  # this rank may owe the others their batch
+            self._boundaries.forget_loaders()
+            if between_steps:
+                return
         if order == "now":
             self._last_chance = self._last_chance or (self._steps.count, time.monotonic())
         is_late = self._last_chance is not None and (
@@ -160,12 +164,8 @@ class Rescuer:
         if not is_together:
             self._save_and_leave()
             return
-        if replicas.is_writer():
-            files = self._save()
-            replicas.tell_result(is_saved=files is not None)
-        else:
-            files = [] if replicas.await_result() else None
-        if files is not None:
+        files = self._save() if replicas.must_write(self._trainees.weights()) else []
+        if replicas.have_all_saved(is_saved=files is not None):
             tracker.before_exit.append(replicas.part)
             tracker.leave(_RESCUED, rescue={"files": files})
 

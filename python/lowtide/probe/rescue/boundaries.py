@@ -21,6 +21,12 @@ class Boundaries:
         elif self._backwards is not None:
             self._backwards += 1
 
+    def has_seen_a_loader(self) -> bool:
+        return self._backwards is not None
+
+    def forget_loaders(self) -> None:
+        self._backwards = None
+
     def is_at_one(self, *, is_last_chance: bool) -> bool:
         """Ask after `note`, from when one is wanted."""
         if self._backwards == 0:

@@ -15,13 +15,13 @@ from ..wrapping import wrap
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, MutableMapping
+    from collections.abc import Iterable, MutableMapping
     from typing import Any
 
     from ..wrapping import Function
 
 _LONGEST_WAIT_FOR_A_RANK = 15.0  # seconds
-_LONGEST_WAIT_FOR_THE_WRITER = 600.0
+_LONGEST_WAIT_FOR_A_WRITER = 600.0
 _BETWEEN_LOOKS = 0.02
 
 
@@ -40,6 +40,7 @@ class Replicas:
         self._clock = 0
         self._looked_at = 0
         self._halt: int | None = None
+        self.all_have_loaders = True  # known once a halt is
 
     def follow(self, parallel: Any) -> None:
         from weakref import WeakValueDictionary
@@ -52,7 +53,7 @@ class Replicas:
 
         wrap(parallel.DistributedDataParallel, "__init__", make)
 
-    def note_step(self) -> None:
+    def note_step(self, *, has_loader: bool) -> None:
         wrappers = self._wrappers
         if not wrappers:
             return
@@ -64,9 +65,9 @@ class Replicas:
             self.accumulation, self._unaveraged = self._unaveraged, 0
             self._clock += 1
             if self._clock == 1:
-                self._connect()
+                self._connect(has_loader)
 
-    def _connect(self) -> None:
+    def _connect(self, has_loader: bool) -> None:
         """Only if every rank holds the whole model."""
         distributed = sys.modules["torch.distributed"]
         ranks = distributed.get_world_size() if distributed.is_initialized() else 1
@@ -79,6 +80,7 @@ class Replicas:
             store = distributed.distributed_c10d._get_default_store()
             self._store = distributed.PrefixStore(prefix, store)
             self._ranks, self._rank = ranks, distributed.get_rank()
+            self._store.add("loaders", int(has_loader))
 
     def are_in_step(self) -> bool:
         return self._store is not None and bool(self._wrappers)
@@ -90,6 +92,7 @@ class Replicas:
             try:
                 if is_wanted or self._store.check(["halt"]):
                     self._halt = int(self._store.compare_set("halt", "", str(self._clock + 1)))
+                    self.all_have_loaders = self._store.add("loaders", 0) == self._ranks
             except RuntimeError:  # its host has ended
                 self._store = None
         return self._halt is not None and self._clock >= self._halt
@@ -104,20 +107,18 @@ class Replicas:
         except RuntimeError:
             return False
 
-    def is_writer(self) -> bool:
-        return self._rank == 0
+    def must_write(self, trained: Iterable[int]) -> bool:
+        """Weights outside the wrappers, such as a slice of a classifier, may be this rank's own."""
+        copied = {id(weight) for one in self._wrappers.values() for weight in one.parameters()}
+        return self._rank == 0 or not copied.issuperset(trained)
 
-    def tell_result(self, *, is_saved: bool) -> None:
+    def have_all_saved(self, *, is_saved: bool) -> bool:
+        """Waits for the writers, which a launcher would end once any rank had left."""
         try:
-            self._store.set("result", "saved" if is_saved else "failed")
-        except RuntimeError:
-            pass
-
-    def await_result(self) -> bool:
-        """Whether the state is saved. A launcher would end the writer once any rank had left."""
-        try:
-            has_come = _await(lambda: self._store.check(["result"]), _LONGEST_WAIT_FOR_THE_WRITER)
-            return has_come and bool(self._store.get("result") == b"saved")
+            self._store.add("failed", int(not is_saved))
+            self._store.add("through", 1)
+            are_through = self._await_all("through", _LONGEST_WAIT_FOR_A_WRITER)
+            return are_through and not self._store.add("failed", 0)
         except RuntimeError:
             return False
 
@@ -133,13 +134,9 @@ class Replicas:
             pass
 
     def _await_all(self, counter: str, seconds: float) -> bool:
-        return _await(lambda: self._store.add(counter, 0) >= self._ranks, seconds)
-
-
-def _await(condition: Callable[[], bool], seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
-    while not condition():
-        if time.monotonic() >= deadline:
-            return False
-        time.sleep(_BETWEEN_LOOKS)
-    return True
+        deadline = time.monotonic() + seconds
+        while self._store.add(counter, 0) < self._ranks:
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(_BETWEEN_LOOKS)
+        return True

@@ -70,7 +70,7 @@ class Trainees:
     def parts(self) -> list[tuple[str, Any]]:
         """What a rescue saves, each with its role, the most precious first."""
         self._allowance = Allowance(_SHARE_FOR_SEARCHING, _SEARCHING_AT_ONCE)  # whatever it costs
-        weights = self._weights()
+        weights = self.weights()
         models = self._models(weights)
         owned = {id(weight) for model in models for weight in model.parameters()}
         loose = [weight for key, weight in weights.items() if key not in owned]
@@ -83,13 +83,13 @@ class Trainees:
 
     def are_sharded(self) -> bool:
         """Then no one rank has them all, and ranks cannot be stopped on one step unawares."""
-        weights = self._weights().values()
+        weights = self.weights().values()
         return any(
             type(one).__name__ == "DTensor" or _FSDP_MARKS & vars(one).keys() for one in weights
         )
 
     def size(self) -> int:
-        tensors = self._weights()
+        tensors = self.weights()
         for model in self._models(tensors):
             tensors.update((id(one), one) for one in (*model.parameters(), *model.buffers()))
         for optimizer in self._optimizers.values():
@@ -100,7 +100,7 @@ class Trainees:
 
     def digest(self) -> str | None:
         """Of a few values of the trained weights."""
-        weights = [one for one in self._weights().values() if _is_plain(one) and one.numel()]
+        weights = [one for one in self.weights().values() if _is_plain(one) and one.numel()]
         values: list[float] = []
         for weight in weights[:: max(len(weights) // _TENSORS_IN_A_DIGEST, 1)]:
             stride = max(weight.numel() // _VALUES_OF_EACH, 1)
@@ -112,7 +112,7 @@ class Trainees:
 
         return format(zlib.crc32(repr(values).encode()), "08x")
 
-    def _weights(self) -> dict[int, Any]:
+    def weights(self) -> dict[int, Any]:
         """Those that an optimizer updates or, in a job with none, all that can have a gradient."""
         weights = [weight for one in self._optimizers.values() for weight in _weights_of(one)]
         if weights:
