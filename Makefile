@@ -50,7 +50,7 @@ fuzz: $(VENV)/.dev $(VENV)/.lowtide
 	python tests/fuzz/run.py $(FUZZ_FLAGS)
 
 bench: bench-watching bench-causes bench-rescue bench-fixing bench-checkpoints bench-averaging \
-  bench-frameworks
+  bench-frameworks bench-ranks
 
 bench-%: $(VENV)/.dev $(VENV)/.lowtide build/build.ninja
 	cmake --build build --target faults generate_week

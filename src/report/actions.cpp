@@ -1,6 +1,7 @@
 #include "report/actions.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -21,6 +22,10 @@ std::string line_that_loads(const RescuedFile& file, const std::string& folder) 
   std::ranges::replace(variable, '-', '_');
   if (file.role == "parameters") return fmt::format("{} = {}  # of no module", variable, read);
   return fmt::format("{}.load_state_dict({})  # {}", variable, read, file.type);
+}
+
+bool has_files(const ProbeMessage& message) {
+  return message.rescue && !message.rescue->files.empty();
 }
 
 void tell_of_files(Passage& passage, const ProbeMessage& message, const std::string& folder) {
@@ -60,12 +65,27 @@ Passage on_rescue(const Attempt& attempt) {
                                       : "It called `lowtide.stop()`, but was not seen to save.");
     return passage;
   }
-  // Ranks hold the same state, so the files of one are enough to tell of.
+  // Ranks build the same objects, so the lines for one's files serve for the others'.
   const auto best = std::ranges::min_element(actions.rescues, {}, [](const ProbeMessage& one) {
-    return std::tuple(!one.rank, one.rescue && one.rescue->fault, one.rank);
+    return std::tuple(!one.rank, !has_files(one), !(one.rescue && one.rescue->fault), one.rank);
   });
+  std::vector<std::int64_t> other_writers;
   for (const ProbeMessage& message : actions.rescues) {
-    if (!message.rank || &message == &*best) tell_of_files(passage, message, attempt.rescue_folder);
+    if (!message.rank || &message == &*best) {
+      tell_of_files(passage, message, attempt.rescue_folder);
+    } else if (has_files(message)) {
+      other_writers.push_back(*message.rank);
+    }
+  }
+  if (!other_writers.empty()) {
+    std::ranges::sort(other_writers);
+    paragraphs.push_back(fmt::format("Beside those lie the files of rank{} {}, each in its folder.",
+                                     other_writers.size() == 1 ? "" : "s",
+                                     fmt::join(other_writers, ", ")));
+  } else if (outcome == Outcome::rescued && best != actions.rescues.end() && best->rank > 0 &&
+             !has_files(*best)) {
+    paragraphs.emplace_back(
+        "It halted with the other nodes. The files are with rank 0's recording.");
   }
   return passage;
 }
