@@ -7,7 +7,7 @@ from pathlib import Path
 
 import lowtide
 import pytest
-from harness import ROOT, job, python
+from harness import ROOT, job, python, torchrun
 
 
 @pytest.mark.timeout(900)
@@ -19,8 +19,7 @@ def test_the_cases_pass():
 
 
 def test_two_ranks_commit_together_or_not_at_all():
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
-    subprocess.run([*launcher, *job("accelerate_ranks")[1:]], check=True)
+    subprocess.run(torchrun(job("accelerate_ranks")), check=True)
     assert sorted(os.listdir()) == ["alone", "export-0", "state", "tmp"]
     assert {"random_states_0.pkl", "random_states_1.pkl"} <= set(os.listdir("state"))
 

@@ -125,3 +125,33 @@ def test_a_damaged_node_is_named_and_the_others_are_reported(watch):
     report = report_of(folder)
     assert len(report["nodes"]) == 2
     assert any("left out" in notice and "node-b" in notice for notice in report["notices"])
+
+
+def test_no_node_restarts_once_another_has_ended_for_good(start):
+    code = """
+        import lowtide, torch
+        torch.ones(1, requires_grad=True).sum().backward()
+        print("ready", flush=True)
+        input()
+        lowtide.stop()
+    """
+    node = start(
+        LOWTIDE, "run", "-o", "run", "--restart=1", "--", *python(code), stdin=subprocess.PIPE
+    )
+    node.stdout.readline()
+    assert lowtide("run", "-o", "run", "--", "false").returncode == 1
+    assert "another node's job has ended for good" in node.communicate("\n")[1]
+    assert node.returncode == 75
+
+
+def test_runs_that_are_only_named_like_nodes_stay_apart():
+    for name in ("node-classifier", "node-embedding"):
+        lowtide("run", "-o", f"runs/{name}", "--", "true")
+    assert len(report_of("runs")["nodes"]) == 1
+
+
+def test_ranks_that_inherit_their_node_s_rank_stay_apart(watch, monkeypatch):
+    monkeypatch.setenv("RANK", "0")
+    run = watch(*job("loops", "two_ranks"))
+    assert run.counts() == (3, 0, 3, 0)
+    assert [rank["rank"] for rank in run.report["ranks"]] == [0, 1]

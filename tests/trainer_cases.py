@@ -168,6 +168,27 @@ def test_lightning_s_checkpoint_has_the_step_s_work_of_later_callbacks(package, 
     assert {"steps": 1} in lowtide.load("last.ckpt")["callbacks"].values()
 
 
+@pytest.mark.parametrize(("save_last", "alarm_at_batch"), [("link", 5), (True, 1)])
+def test_the_stop_may_share_last_ckpt_with_a_model_checkpoint(
+    package, alarm, save_last, alarm_at_batch
+):
+    def callbacks():
+        keeper = package.stock.callbacks.ModelCheckpoint(
+            "run", "{step}", save_last=save_last, save_top_k=-1
+        )
+        return [keeper, package.ours.SaveAndStop("run/last.ckpt")]
+
+    def ring(batch):
+        alarm.is_on = batch >= alarm_at_batch
+
+    with pytest.raises(SystemExit):
+        fit(package.stock, on_batch=ring, callbacks=callbacks())
+    alarm.is_on = False
+    fit(package.stock, callbacks=callbacks(), ckpt_path="run/last.ckpt")
+    steps = {path.stem: torch.load(path)["global_step"] for path in Path("run").iterdir()}
+    assert steps == {"step=4": 4, "step=8": 8, "step=12": 12, "last": 12}
+
+
 def train(alarm, alarm_at_step, **settings):
     import transformers
     from lowtide.integrations.transformers import SaveAndStop

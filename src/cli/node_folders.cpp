@@ -56,6 +56,7 @@ bool is_being_recorded(const fs::path& recording) {
 std::vector<fs::path> recordings_in(const fs::path& folder) {
   std::vector<fs::path> found;
   std::error_code ignored;
+  if (!fs::is_regular_file(folder / recording_file_name, ignored)) return found;
   for (const auto& entry : fs::directory_iterator(folder, ignored)) {
     if (entry.path().filename().native().starts_with(node_prefix)) {
       found.push_back(entry.path() / recording_file_name);
@@ -78,17 +79,21 @@ std::string node_folder_name(int attempt) {
   return fmt::format("{}{}{}", node_prefix, host, attempt == 1 ? "" : fmt::format("-{}", attempt));
 }
 
-bool have_all_ended(const fs::path& run, const fs::path& own, int attempts) {
+Run::Roll call_the_roll(const fs::path& run, const fs::path& own, int attempts) {
   const auto has_ended = [&](const fs::path& folder) {
     return parse_integer(read_file(folder / attempts_file_name).value_or("")) >= attempts;
   };
   if (!has_ended(own)) std::ofstream(own / attempts_file_name) << attempts;
-  return std::ranges::all_of(recordings_in(run), [&](const fs::path& recording) {
+  auto roll = Run::Roll::all_have_ended;
+  for (const fs::path& recording : recordings_in(run)) {
     const fs::path folder = recording.parent_path();
     std::error_code ignored;
-    return has_ended(folder) || fs::exists(folder / page_file_name, ignored) ||
-           fs::equivalent(folder, own, ignored);
-  });
+    const bool has_left = fs::exists(folder / page_file_name, ignored);  // written last
+    if (has_ended(folder) || fs::equivalent(folder, own, ignored)) continue;
+    if (has_left) return Run::Roll::one_has_left;
+    roll = Run::Roll::some_still_run;
+  }
+  return roll;
 }
 
 Overview read_run(const fs::path& run) {

@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "diagnose/cluster.h"
+#include "watch/run.h"
 
 /// A run's folder that several watchers share. The first records into the folder itself, and each
 /// of the others into `node-<host>` within it.
@@ -11,7 +12,7 @@ namespace lowtide::cli {
 
 inline constexpr const char* page_file_name = "report.html";
 
-/// The first watcher's, then the others' by name.
+/// The first watcher's, then the others' by name. Empty unless the first is there.
 std::vector<fs::path> recordings_in(const fs::path& folder);
 
 /// Whether a watcher is recording into `folder` now, on this machine or another.
@@ -22,7 +23,7 @@ std::string node_folder_name(int attempt);
 
 /// Notes in its `own` folder that this node has ended so many attempts, and reads the others'
 /// notes.
-bool have_all_ended(const fs::path& run, const fs::path& own, int attempts);
+Run::Roll call_the_roll(const fs::path& run, const fs::path& own, int attempts);
 
 /// Reads all nodes of the run in a folder, or one recording. Throws Error.
 Overview read_run(const fs::path& run);

@@ -3,6 +3,7 @@
 #include "cli/closing.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/node_folders.h"
 #include "cli/run_folder.h"
 
 namespace lowtide::cli {
@@ -30,7 +31,11 @@ int run(const RunPlan& plan, const std::optional<fs::path>& output) {
   }
   folder.announce();
   Journal journal(folder.take_file(), say);
-  run->watch(journal, [&](int attempts) { return folder.call_the_roll(attempts); });
+  run->watch(journal, [&](int attempts) {
+    const auto shared = folder.shared_with_others();
+    const auto own = folder.path();
+    return shared && own ? call_the_roll(*shared, *own, attempts) : Run::Roll::all_have_ended;
+  });
   give_closing_report(journal.account(), folder);
 
   const bool was_interrupted = run->was_interrupted();

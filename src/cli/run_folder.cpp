@@ -73,11 +73,6 @@ std::optional<fs::path> RunFolder::shared_with_others() const {
   return recordings_in(run).size() > 1 ? std::optional(run) : std::nullopt;
 }
 
-bool RunFolder::call_the_roll(int attempts) const {
-  const auto run = shared_with_others();
-  return !run || failure_ || have_all_ended(*run, path_, attempts);
-}
-
 void RunFolder::discard() const {
   std::error_code kept_if_not_empty;
   for (const auto& made : std::views::reverse(made_)) fs::remove(made, kept_if_not_empty);

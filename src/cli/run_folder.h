@@ -27,9 +27,6 @@ class RunFolder {
   /// The folder that all nodes share, if there are several by now.
   [[nodiscard]] std::optional<fs::path> shared_with_others() const;
 
-  /// See Run::RollCall.
-  [[nodiscard]] bool call_the_roll(int attempts) const;
-
   Fd take_file() { return std::move(file_); }
 
   /// For a job that never started.

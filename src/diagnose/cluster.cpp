@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
+#include <set>
 #include <stdexcept>
 #include <tuple>
 
@@ -21,6 +23,9 @@ std::pair<bool, double> nearness_to_limit(const Account& account) {
 /// What several nodes show is told once, with the figures of the node where it is largest.
 std::vector<Finding> merge_alike(std::vector<Finding> findings) {
   sort_largest_first(findings);
+  std::map<std::pair<std::string, std::optional<std::string>>, std::set<std::size_t>> shown_by;
+  for (const Finding& one : findings)
+    shown_by[{one.cause, one.holder}].insert(one.node.value_or(0));
   std::vector<Finding> merged;
   std::vector<std::vector<std::size_t>> others;
   for (Finding& finding : findings) {
@@ -39,7 +44,8 @@ std::vector<Finding> merge_alike(std::vector<Finding> findings) {
   for (std::size_t at = 0; at < merged.size(); ++at) {
     Finding& finding = merged[at];
     if (others[at].empty()) {
-      tell(finding, "No other node shows it.");
+      const bool is_alone = shown_by[{finding.cause, finding.holder}].size() == 1;
+      if (is_alone) tell(finding, "No other node shows it.");
       continue;
     }
     std::ranges::sort(others[at]);

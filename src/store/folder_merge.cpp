@@ -107,12 +107,11 @@ Warnings FolderMerge::run() {
   }
   sync_folder(folder_of(target_));
   try {
-    update_and_exchange_back();
+    return update_and_exchange_back();
   } catch (const SystemError& error) {
     return {fmt::format("the save is complete, but {} may be a new folder, to be entered again: {}",
                         target_.string(), error.what())};
   }
-  return {};
 }
 
 void FolderMerge::make_durable() {
@@ -159,17 +158,24 @@ bool FolderMerge::exchange_for_twin() {
       }
     }
     for (const fs::path& folder : folders_) make_folders(twin_ / folder);
-    for (const fs::path& file : old.files) {
-      if (!outgoing_.contains(file)) link_into_twin(target_, file);
-    }
+    link_others_into_twin(old.files);
     for (const fs::path& file : files_) link_into_twin(fresh_, file);
     sync_folders(twin_, old.folders);
     sync_folders(twin_, folders_);
+    link_others_into_twin(tree_of(target_, most_links).files);  // those made during the syncs
     exchange_folders(twin_, target_);
     return true;
   } catch (const SystemError& error) {
     if (!is_refusal(error.code())) throw;
     return false;
+  }
+}
+
+void FolderMerge::link_others_into_twin(const std::vector<fs::path>& files) {
+  for (const fs::path& file : files) {
+    if (outgoing_.contains(file) || linked_.contains(file)) continue;
+    if (!is_taken(folder_of(twin_ / file))) make_folders(folder_of(twin_ / file));
+    link_into_twin(target_, file);
   }
 }
 
@@ -181,7 +187,7 @@ void FolderMerge::link_into_twin(const fs::path& root, const fs::path& file) {
   }
 }
 
-void FolderMerge::update_and_exchange_back() {
+Warnings FolderMerge::update_and_exchange_back() {
   const fs::path& original = twin_;
   for (const fs::path& file : outgoing_) remove_file(original / file);
   for (const fs::path& folder : folders_) make_folders(original / folder);
@@ -189,23 +195,40 @@ void FolderMerge::update_and_exchange_back() {
   sync_folders(original, folders_);
   exchange_folders(original, target_);
   sync_folder(folder_of(target_));
-  empty_twin();
+  return empty_twin();
 }
 
-void FolderMerge::empty_twin() {
+Warnings FolderMerge::empty_twin() {
+  Warnings warnings;
   // A file that another program was just creating may land after the listing.
   for (int tries = 0; tries < 3 && is_taken(twin_); ++tries) {
     Tree twin = tree_of(twin_);
     for (const fs::path& folder : twin.folders) make_folders(target_ / folder);
-    for (const fs::path& file : twin.files) {
-      if (linked_.contains({file, status_of(twin_ / file).st_ino})) {
-        remove_file(twin_ / file);
-      } else {
-        move_file(twin_ / file, target_ / file);
-      }
-    }
+    for (const fs::path& file : twin.files) hand_over(file, warnings);
     std::ranges::reverse(twin.folders);
     for (const fs::path& folder : twin.folders) ::rmdir((twin_ / folder).c_str());
+  }
+  return warnings;
+}
+
+void FolderMerge::hand_over(const fs::path& file, Warnings& warnings) {
+  const auto is_what_we_linked = [&](const fs::path& path) {
+    return linked_.contains(file) && linked_.at(file) == status_of(path).st_ino;
+  };
+  const fs::path made = twin_ / file;
+  const fs::path home = target_ / file;
+  if (is_what_we_linked(made)) {
+    remove_file(made);
+  } else if (::link(made.c_str(), home.c_str()) != 0 && errno == EEXIST &&
+             !is_what_we_linked(home)) {
+    const fs::path aside = fmt::format("{}.{}", home.string(), random_token());
+    move_file(made, aside);
+    warnings.push_back(
+        fmt::format("another program made {} during the save, so part of it is in {}",
+                    home.string(), aside.string()));
+  } else {
+    move_file(made, home);
+    remove_file(made);  // a rename between two links to one file leaves both
   }
 }
 

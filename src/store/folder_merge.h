@@ -2,8 +2,8 @@
 
 #include <sys/types.h>
 
+#include <map>
 #include <set>
-#include <utility>
 #include <vector>
 
 #include "store/save.h"
@@ -33,9 +33,11 @@ class FolderMerge {
   void prepare_to_replace();
   bool exchange_for_twin();
   void link_into_twin(const fs::path& root, const fs::path& file);
-  void update_and_exchange_back();
+  void link_others_into_twin(const std::vector<fs::path>& files);
+  Warnings update_and_exchange_back();
   /// Hands the target what other programs wrote while the twin stood in.
-  void empty_twin();
+  Warnings empty_twin();
+  void hand_over(const fs::path& file, Warnings& warnings);
   void move_file_by_file();
 
   fs::path fresh_;
@@ -44,7 +46,7 @@ class FolderMerge {
   std::vector<fs::path> files_;  // the new ones; these are all relative
   std::vector<fs::path> folders_;
   std::set<fs::path> outgoing_;  // replaced or stale
-  std::set<std::pair<fs::path, ino_t>> linked_;
+  std::map<fs::path, ino_t> linked_;
 };
 
 }  // namespace lowtide

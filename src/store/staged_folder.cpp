@@ -2,7 +2,9 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <linux/limits.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -43,6 +45,23 @@ fs::path home_for(const fs::path& target, const std::optional<fs::path>& wish) {
   }
   if (wish && can_hide_in(*wish, exists ? target : parent)) return resolved(*wish);
   return !exists || can_hide_in(parent, target) ? parent : target;
+}
+
+/// So that new files get the group and permissions that they would get in the target.
+void take_after(const fs::path& target, const fs::path& fresh) {
+  constexpr const char* default_acl = "system.posix_acl_default";
+  struct stat model{};
+  struct stat own{};
+  if (::stat(target.c_str(), &model) != 0 || ::stat(fresh.c_str(), &own) != 0) return;
+  const bool passes_on_group = (model.st_mode & S_ISGID) != 0 &&
+                               ::chown(fresh.c_str(), static_cast<uid_t>(-1), model.st_gid) == 0;
+  ::chmod(fresh.c_str(), (own.st_mode & 0777U) | (passes_on_group ? S_ISGID : 0U));
+  std::string acl(XATTR_SIZE_MAX, '\0');
+  if (const auto size = ::getxattr(target.c_str(), default_acl, acl.data(), acl.size()); size > 0) {
+    ::setxattr(fresh.c_str(), default_acl, acl.data(), static_cast<std::size_t>(size), 0);
+  } else {
+    ::removexattr(fresh.c_str(), default_acl);
+  }
 }
 
 /// What a merge has begun to move is kept, since the target lacks it.
@@ -98,6 +117,7 @@ StagedFolder::StagedFolder(const fs::path& target, const std::optional<fs::path>
   }
   scratch_ = workshop_ / random_token();
   make_folders(path());
+  take_after(target_, path());
 }
 
 StagedFolder::~StagedFolder() {

@@ -83,12 +83,14 @@ void Run::begin_record(Journal& journal, pid_t pid, int restarts) const {
 }
 
 /// A new launcher would meet the old one of a node that is slow to exit, and both would hang.
-void Run::await_other_nodes(const Journal& journal, int attempts, const RollCall& roll_call) {
+Run::Roll Run::await_other_nodes(const Journal& journal, int attempts, const RollCall& roll_call) {
   const auto waited = Stopwatch::wall();
-  while (job_ && !job_->was_asked_to_end() && !roll_call(attempts)) {
+  while (true) {
+    const Roll roll = roll_call(attempts);
+    if (roll != Roll::some_still_run || !job_ || job_->was_asked_to_end()) return roll;
     if (waited.elapsed() > longest_wait_for_nodes) {
       journal.say("another node's job has not ended, and is waited for no longer");
-      return;
+      return roll;
     }
     pollfd signals{.fd = signals_.fd(), .events = POLLIN};
     if (::poll(&signals, 1, 250) > 0) job_->attend();
@@ -97,7 +99,9 @@ void Run::await_other_nodes(const Journal& journal, int attempts, const RollCall
 
 bool Run::restart(Journal& journal, int restarts, const RollCall& roll_call) {
   auto refusal = reason_not_to_restart(journal.account(), plan_.restarts);
-  if (!refusal) await_other_nodes(journal, restarts, roll_call);
+  if (!refusal && await_other_nodes(journal, restarts, roll_call) == Roll::one_has_left) {
+    refusal = "another node's job has ended for good";
+  }
   if (job_ && job_->was_asked_to_end()) refusal = "it was sent a signal to end";
   try {
     if (!refusal) launch(restarts < plan_.restarts);

@@ -28,8 +28,9 @@ class Run {
   /// LaunchError.
   Run(RunPlan plan, const fs::path& folder);
 
-  /// Tells a run's other nodes that this one has ended so many attempts. True if they all have.
-  using RollCall = std::function<bool(int attempts)>;
+  /// Tells a run's other nodes that this one has ended so many attempts, and asks if they have.
+  enum class Roll : std::uint8_t { all_have_ended, some_still_run, one_has_left };
+  using RollCall = std::function<Roll(int attempts)>;
 
   /// Returns when the last attempt has ended and the journal is closed.
   void watch(Journal& journal, const RollCall& roll_call);
@@ -41,7 +42,7 @@ class Run {
   void begin_record(Journal& journal, pid_t pid, int restarts) const;
   void watch_attempt(Journal& journal, Job& job);
   bool restart(Journal& journal, int restarts, const RollCall& roll_call);
-  void await_other_nodes(const Journal& journal, int attempts, const RollCall& roll_call);
+  Roll await_other_nodes(const Journal& journal, int attempts, const RollCall& roll_call);
 
   RunPlan plan_;
   ProbeLink::Duties duties_;

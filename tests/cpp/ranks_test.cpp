@@ -107,6 +107,14 @@ TEST_CASE("the node nearest its limit is shown, with the counts and the findings
   CHECK(text_report(account, verdict).find("on rank 3 of node 1") != std::string::npos);
 }
 
+TEST_CASE("a problem on one node and a note on another are not each called the only one") {
+  const auto [account, verdict] = overview_of(2, 1, [](RankUsage& usage, int epoch) {
+    usage.trainer += (usage.rank == 0 ? 30 * MiB : 5 * MiB / 2) * epoch;
+  });
+  REQUIRE(verdict.findings.size() == 2);
+  CHECK(text_report(account, verdict).find("other node") == std::string::npos);
+}
+
 TEST_CASE("what all of many nodes show is told once, and fits a bug report") {
   const auto [account, verdict] = overview_of(128, 8, leak_on_all);
   REQUIRE(verdict.findings.size() == 1);

@@ -19,6 +19,14 @@ from lowtide.integrations._polling import Poller
 _UPLOAD_BYTES = 2**20
 
 
+def _save_in_place_of(path: Path, checkpoint: dict[str, Any]) -> None:
+    """A link is replaced, not followed: `save_last="link"` points one at the best checkpoint."""
+    fresh = path.with_name(f".{path.name}.new") if path.is_symlink() else path
+    save(checkpoint, fresh, format="torch")
+    if fresh != path:
+        fresh.replace(path)
+
+
 class Streaming:
     """Goes before Lightning's `TorchCheckpointIO`."""
 
@@ -30,7 +38,7 @@ class Streaming:
         system, place = fsspec.core.url_to_fs(os.fspath(path))
         system.makedirs(os.path.dirname(place), exist_ok=True)
         if isinstance(system, LocalFileSystem):
-            save(checkpoint, place, format="torch")
+            _save_in_place_of(Path(place), checkpoint)
             return
         with phase("save"), tempfile.TemporaryDirectory() as folder:
             save(checkpoint, local := Path(folder, "upload.ckpt"))
@@ -96,6 +104,20 @@ class Stopping:
     def _save_and_stop(self, trainer: Any) -> None:
         if type(trainer.strategy.checkpoint_io) is self._stock_io:
             trainer.strategy.checkpoint_io = self._streaming_io()  # there is no room for a copy
+        self._hand_over_as_last(trainer)
         with phase("save"):
             trainer.save_checkpoint(self._path, weights_only=False)
         stop()
+
+    def _hand_over_as_last(self, trainer: Any) -> None:
+        """A ModelCheckpoint that finds a stranger's last.ckpt goes on in last-v1.ckpt."""
+        for keeper in trainer.checkpoint_callbacks:
+            if getattr(keeper, "save_last", None):
+                last = keeper.format_checkpoint_name({}, keeper.CHECKPOINT_NAME_LAST)
+                if _place_of(last) == _place_of(self._path):
+                    keeper.last_model_path = last
+
+
+def _place_of(path: str) -> str:
+    folder, name = os.path.split(path)
+    return os.path.join(os.path.realpath(folder), name)

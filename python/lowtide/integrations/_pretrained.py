@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from lowtide._errors import UnsupportedError, UsageError
 from lowtide._stateful import layers_of
 from lowtide.integrations import _folders, _models
 from lowtide.integrations._weight_files import Options
+
+_MODEL_CARD = "README.md"
 
 
 def save_pretrained(
@@ -60,6 +63,8 @@ def save_pretrained(
         if _models.is_streamable(model, state_dict):
             _models.write(model, fresh, options, state_dict)
         else:
+            if (folder / _MODEL_CARD).is_file():  # PEFT amends the one that it finds
+                shutil.copyfile(folder / _MODEL_CARD, fresh / _MODEL_CARD)
             _write_by_its_own_method(model, fresh, options)
 
 

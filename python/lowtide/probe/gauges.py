@@ -93,10 +93,13 @@ def _read_devices() -> dict[str, int]:
     return {}
 
 
-def read_rank() -> int | None:
+def read_rank(known: int | None = None) -> int | None:
+    """torch's word comes first: RANK may be inherited, and be the node's."""
     distributed = sys.modules.get("torch.distributed")
     if hasattr(distributed, "get_rank") and distributed and distributed.is_initialized():
         return int(distributed.get_rank())
+    if known is not None:
+        return known
     rank = os.environ.get("RANK", "")
     return int(rank) if rank.isdecimal() and len(rank) < 10 else None
 

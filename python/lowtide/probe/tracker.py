@@ -275,8 +275,7 @@ class Tracker:
                 self.inquiry.answer(self._orders["census"], moment, self.steps, subjects)
 
     def _state(self, event: str) -> dict[str, object]:
-        if self._rank is None:
-            self._rank = read_rank()
+        self._rank = read_rank(self._rank)
         epochs = [span for span in self._spans if span.name == "epoch"]
         state: dict[str, object] = {
             "role": self.role,
