@@ -229,7 +229,7 @@ def test_a_stateful_loader_with_its_own_generator(saved_after):
 def test_a_newer_format_is_not_skipped():
     _, paths = filled(1, 2)
     data = paths[2].read_bytes()
-    paths[2].write_bytes(data.replace(b"lowtide-checkpoint-1", b"lowtide-checkpoint-2"))
+    paths[2].write_bytes(data.replace(b"lowtide-checkpoint-1", b"lowtide-checkpoint-3"))
     with pytest.raises(lowtide.UnsupportedError, match="newer lowtide"):
         resumed()
 

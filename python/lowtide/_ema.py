@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lowtide import _displaced, _tensors
+from lowtide import _displaced, _dtensors, _tensors
 from lowtide._averaging import Averager
 from lowtide._errors import MismatchError, UnsupportedError, UsageError, some_of
 from lowtide._stateful import layers_of
@@ -65,8 +65,10 @@ class EMA:
         self._followed: list[_Followed] = []
         if not any(weight.requires_grad for weight in self._model.parameters()):
             raise UsageError("the model has no trainable weights to average")
+        _dtensors.reshard(self._model)
         for name, tensor, is_averaged in _tensors_to_follow(self._model, buffers):
-            if problem := _tensors.odd_kind(tensor) or _tensors.why_no_data(tensor):
+            local = _dtensors.local_of(tensor)
+            if problem := _tensors.odd_kind(local) or _tensors.why_no_data(local):
                 raise UnsupportedError(f"an EMA cannot follow {name}, which is {problem}")
             if is_averaged and tensor.is_complex():
                 raise UnsupportedError(f"an EMA cannot follow {name}, which is complex")
@@ -113,12 +115,15 @@ class EMA:
         change with the next update."""
         pairs = self._pairs()
         _displaced.refuse("read the EMA", (shadow for shadow, _ in pairs))
-        shadows = {_tensors.identity_of(live): shadow for shadow, live in pairs}
+        shadows = {
+            _tensors.identity_of(live): followed.shadow
+            for followed, (_, live) in zip(self._followed, pairs, strict=True)
+        }
         state = self._model.state_dict(keep_vars=True)
         averaged = {followed.name for followed in self._followed if followed.is_averaged}
         for name, value in state.items():
             if isinstance(value, Tensor):
-                identity = None if _tensors.odd_kind(value) else _tensors.identity_of(value)
+                identity = None if _is_odd(value) else _tensors.identity_of(value)
                 if name in averaged and identity not in shadows:
                     raise UnsupportedError(
                         f"state_dict() transforms {name}; its average would not be"
@@ -129,7 +134,7 @@ class EMA:
     def state_dict(self) -> dict[str, Any]:
         """What a resume needs. The decay and the other arguments are not part of it."""
         shadow = {followed.name: followed.shadow for followed in self._followed}
-        _displaced.refuse("read the EMA", shadow.values())
+        _displaced.refuse("read the EMA", map(_dtensors.local_of, shadow.values()))
         return {"shadow": shadow, "calls": self._calls, "updates": self._updates}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -137,7 +142,7 @@ class EMA:
         differing = [
             name
             for name in {**own, **given}
-            if name not in own or name not in given or own[name].shape != given[name].shape
+            if name not in own or name not in given or not _are_alike(own[name], given[name])
         ]
         if differing:
             raise MismatchError(f"the EMA's names or shapes differ: {some_of(differing)}")
@@ -147,16 +152,20 @@ class EMA:
                 _copy(shadow, given[name])
 
     def _pairs(self) -> list[tuple[Tensor, Tensor]]:
-        """Each shadow with its live tensor, looked up afresh, since modules may replace them."""
+        """Each shadow with its live tensor, looked up afresh, since modules may replace them. Of
+        DTensors, it is this rank's shards."""
+        if any(_dtensors.is_dtensor(followed.shadow) for followed in self._followed):
+            _dtensors.reshard(self._model)
         tensors: dict[str, Tensor] = dict(self._model.named_buffers(remove_duplicate=False))
         tensors.update(self._model.named_parameters(remove_duplicate=False))
         pairs = []
         for followed in self._followed:
             shadow, live = followed.shadow, tensors.get(followed.name)
-            if live is None or (followed.is_averaged and live.shape != shadow.shape):
+            if live is None or (followed.is_averaged and not _are_alike(live, shadow)):
                 _displaced.refuse("use the EMA", [shadow] if live is None else [shadow, live])
-                raise MismatchError(f"{followed.name} has gone or changed its shape in the model")
-            pairs.append((shadow, live))
+                change = "has gone or changed its shape in the model, or been sharded since"
+                raise MismatchError(f"{followed.name} {change}")
+            pairs.append((_dtensors.local_of(shadow), _dtensors.local_of(live)))
         return pairs
 
 
@@ -168,16 +177,27 @@ def _tensors_to_follow(model: nn.Module, buffers: str) -> Iterator[tuple[str, Te
     for name, buffer in model.named_buffers() if buffers != "live" else ():
         path, _, attribute = name.rpartition(".")
         is_saved = attribute not in owners[path]._non_persistent_buffers_set
-        if is_saved and not _tensors.odd_kind(buffer):
+        if is_saved and not _is_odd(buffer):
             found.append((name, buffer, buffers == "average" and buffer.is_floating_point()))
     seen = set()
     for name, tensor, is_averaged in found:
-        identity = id(tensor) if _tensors.odd_kind(tensor) else _tensors.identity_of(tensor)
+        identity = id(tensor) if _is_odd(tensor) else _tensors.identity_of(tensor)
         if identity not in seen:
             seen.add(identity)
             yield name, tensor, is_averaged
 
 
+def _is_odd(tensor: Tensor) -> bool:
+    return _tensors.odd_kind(_dtensors.local_of(tensor)) is not None
+
+
+def _are_alike(one: Tensor, other: Tensor) -> bool:
+    """In their shapes, and in how they are sharded."""
+    placements = [getattr(tensor, "placements", None) for tensor in (one, other)]
+    return one.shape == other.shape and placements[0] == placements[1]
+
+
 def _copy(target: Tensor, source: Tensor) -> None:
+    target, source = _dtensors.local_of(target), _dtensors.local_of(source)
     for part, values in _tensors.slices(target, source.detach()):
         part.copy_(values)

@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lowtide import _core, _errors, _safetensors, _tensors, _trees
+from lowtide import _core, _dtensors, _errors, _safetensors, _tensors, _trees
 from lowtide._errors import MismatchError, some_of
-from lowtide._stored import Stored
+from lowtide._ranks.pieces import Pieces
+from lowtide._stored import Entry, Stored
 from lowtide._transfers import Transfers, damage_error
 
 OVERWRITTEN = "; the target is partly overwritten, which verify_first=True would have prevented"
@@ -34,13 +35,14 @@ class Filling:
         self._strict = strict
         self._ticker = ticker
         self._transfers = Transfers(ticker)
+        self._resharded: list[tuple[Pieces, Tensor]] = []
         self._differences: list[str] = []
         self._claims: dict[Hashable, tuple[str, Any]] = {}
         self._containers: dict[int, tuple[str, Any]] = {}
         self._materialised: dict[Hashable, Tensor] = {}
         self._swaps: dict[int, tuple[Tensor, Tensor]] = {}
         self._last_steps: list[Callable[[], object]] = []
-        self._fills_live_tensors = False
+        self.fills_live_tensors = False
         self.has_overwritten = False
 
     def differ(self, key: str, how: str) -> None:
@@ -71,30 +73,41 @@ class Filling:
             if isinstance(leaf, Stored):
                 cast = _tensors.cast_to(dtype, leaf.dtype)
                 return self._transfers.new_tensor(leaf, device or _home_of(leaf), cast)
+            if isinstance(leaf, Pieces):
+                cast = _tensors.cast_to(dtype, leaf.dtype)
+                whole = torch.empty(leaf.shape, dtype=cast, device=device or _home_of(leaf))
+                self._transfer(leaf, whole)
+                return whole
             if isinstance(leaf, Tensor) and not leaf.is_meta:
                 return _moved(leaf, device or leaf.device, _tensors.cast_to(dtype, leaf.dtype))
             return leaf
 
         return _trees.mapped(saved, new_leaf)
 
-    def read_now(self, saved: Any) -> Any:
-        """The same, at once. For a last step that turns out to need its own copy."""
+    def read_now(self, plan: Callable[["Filling"], Any]) -> Any:
+        """Another load, at once. For a last step that turns out to need its own copy."""
         again = Filling(self._path, self._saved, self._ticker, self._device)
-        state = again.new(saved)
+        state = plan(again)
         again.finish()
         return state
 
-    def new_like(self, saved: Stored, like: Tensor) -> Tensor:
+    def new_like(self, saved: Stored | Pieces, like: Tensor) -> Tensor:
         """A tensor of the saved dtype, laid out like `like` and on its device."""
         tensor = _tensors.empty_like(like, saved.dtype, self.device_of(like))
-        self._transfers.add(saved, tensor)
+        self._transfer(saved, tensor)
         return tensor
+
+    def _transfer(self, saved: Stored | Pieces | Tensor, target: Tensor) -> None:
+        if isinstance(saved, Pieces) or _dtensors.is_dtensor(target):
+            self._resharded.append((Pieces.of(saved), target))
+        else:
+            self._transfers.add(saved, target)
 
     def rival_for(self, live: Tensor, saved: Any) -> str | None:
         """The key under which this same memory is to get other values."""
         key, other = self._claims.get(_tensors.identity_of(live), (None, None))
-        are_stored = isinstance(saved, Stored) and isinstance(other, Stored)
-        return key if are_stored and saved.surely_differs_from(other) else None
+        are_unread = type(saved) is type(other) and isinstance(saved, Stored | Pieces)
+        return key if are_unread and saved.surely_differs_from(other) else None
 
     def claim_container(self, key: str, live: Any, saved: Any) -> None:
         """One list, dict or set under two keys cannot take two sets of values."""
@@ -112,10 +125,10 @@ class Filling:
             return
         self._claims[_tensors.identity_of(live)] = key, saved
         if live.is_meta:
-            self._transfers.add(saved, self._materialise(live))
+            self._transfer(saved, self._materialise(live))
         else:
-            self._fills_live_tensors = True
-            self._transfers.add(saved, live)
+            self.fills_live_tensors = True
+            self._transfer(saved, live)
 
     def _materialise(self, live: Tensor) -> Tensor:
         data = self._materialised.get(identity := _tensors.identity_of(live))
@@ -127,21 +140,38 @@ class Filling:
         return data
 
     def finish(self, *, verify_first: bool = False) -> None:
+        self.check(verify_first=verify_first)
+        self.read()
+        self.hand_over()
+
+    def check(self, *, verify_first: bool) -> None:
+        """The first of the three steps of `finish`, and the last that changes nothing."""
         if self._differences:
             listed = some_of(self._differences, "\n  ", most=50)
             raise MismatchError(f"{self._path} does not fit, and nothing was changed:\n  {listed}")
         self._claims.clear()
-        damaged = self._transfers.verify() if verify_first else []
-        if not damaged:
-            self.has_overwritten = self._fills_live_tensors
-            try:
-                damaged = self._transfers.run()
-            except _errors.CorruptError as error:
-                raise _errors.CorruptError(f"{error}{self._outcome()}") from None
+        if self._resharded:
+            from lowtide._ranks.dcp_reading import plan_reads
+
+            plan_reads(self._resharded, self._transfers)
+        if verify_first:
+            self._refuse_damage(self._transfers.verify())
+
+    def read(self) -> None:
+        self.has_overwritten = self.fills_live_tensors
+        try:
+            damaged = self._transfers.run()
+        except _errors.CorruptError as error:
+            raise _errors.CorruptError(f"{error}{self._outcome()}") from None
+        self._refuse_damage(damaged)
+
+    def _refuse_damage(self, damaged: list[Entry]) -> None:
         if damaged:
             leaves = _trees.leaves(self._saved, "state")
             keys = {leaf.entry: key for key, leaf in leaves if isinstance(leaf, Stored)}
             raise damage_error(damaged, keys, self._outcome())
+
+    def hand_over(self) -> None:
         for live, data in self._swaps.values():
             # The object stays, so ties hold and an optimizer that has it still has it.
             # `swap_tensors` would refuse a weight with a weak reference, as an LSTM's have.
@@ -156,15 +186,25 @@ class Filling:
 
 def is_dense(value: Any) -> bool:
     """Whether it is a tensor, saved or live, that can be read or filled a slice at a time."""
-    return isinstance(value, Stored) or (isinstance(value, Tensor) and not _tensors.odd_kind(value))
+    if isinstance(value, Tensor):
+        return not _tensors.odd_kind(value)
+    return isinstance(value, Stored | Pieces)
+
+
+def is_fillable(live: Any, saved: Any) -> bool:
+    """Whether it is for `into_tensor`. A DTensor that torch.save has pickled is left to torch."""
+    return is_dense(live) or (_dtensors.is_dtensor(live) and is_dense(saved))
 
 
 def why_not_into(live: Tensor, saved: Any) -> str | None:
-    """`live` is dense."""
+    """`live` is fillable."""
     if not is_dense(saved):
         kind = _tensors.odd_kind(saved) if isinstance(saved, Tensor) else None
         return f"is a plain tensor here, but {kind or f'a {type(saved).__name__}'} in the file"
-    if not live.is_meta and (reason := _tensors.why_no_data(live)):
+    if _dtensors.is_dtensor(live):
+        if reason := _why_not_into_shard(live):
+            return f"is {reason}"
+    elif not live.is_meta and (reason := _tensors.why_no_data(live)):
         return f"is {reason}"
     if tuple(live.shape) != tuple(saved.shape):
         return f"has the shape {list(live.shape)} here, but {list(saved.shape)} in the file"
@@ -177,10 +217,19 @@ def why_not_into(live: Tensor, saved: Any) -> str | None:
     if live.is_meta:
         return None
     if expanded := _tensors.expanded_axes(live.shape, live.stride()):
-        strides = saved.strides if isinstance(saved, Stored) else saved.stride()
+        strides = saved.stride() if isinstance(saved, Tensor) else saved.strides
         if live.numel() and any(strides[axis] for axis in expanded):
             return "is an expanded view here, which cannot hold the file's values"
     return None
+
+
+def _why_not_into_shard(live: Tensor) -> str | None:
+    local = _dtensors.local_of(live)
+    if local.is_meta:
+        return "a DTensor on the meta device; call to_empty() on its module first"
+    if kind := _tensors.odd_kind(local):
+        return f"a DTensor whose shard is {kind}"
+    return _tensors.why_no_data(local) or _dtensors.why_no_box(live)
 
 
 def _surely_differ(one: Any, other: Any) -> bool:
@@ -202,7 +251,7 @@ def _richness(dtype: torch.dtype) -> int:
     return 2 if dtype.is_complex else int(dtype.is_floating_point)
 
 
-def _home_of(stored: Stored) -> torch.device:
+def _home_of(stored: Stored | Pieces) -> torch.device:
     """The kind of device that it was saved from, if this process has one."""
     kind = str(stored.location).partition(":")[0]
     is_available = getattr(getattr(torch, kind, None), "is_available", None)

@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from lowtide import _errors, _tensors
-from lowtide._filling import Filling, is_dense
+from lowtide import _dtensors, _errors, _tensors
+from lowtide._filling import Filling, is_dense, is_fillable
 from lowtide._stateful import layers_of
 from lowtide._trees import child_key
 
@@ -30,7 +30,8 @@ def into_module(filling: Filling, key: str, module: nn.Module, saved: Any) -> No
     for name, value in live.items():
         if name not in saved:
             continue
-        if is_dense(value) and not (name.endswith("_extra_state") or name.startswith(self_loading)):
+        loads_itself = name.endswith("_extra_state") or name.startswith(self_loading)
+        if is_fillable(value, saved[name]) and not loads_itself:
             identity = _tensors.identity_of(value)
             filling.into_tensor(
                 child_key(key, name), value, saved[name], is_tied=identity in filled
@@ -44,7 +45,8 @@ def into_module(filling: Filling, key: str, module: nn.Module, saved: Any) -> No
         if name in saved or _predates_its_counter(saved, name):
             return False
         # Hugging Face files leave out all but one name of a tied weight.
-        return not (is_dense(live[name]) and _tensors.identity_of(live[name]) in filled)
+        has_identity = is_dense(live[name]) or _dtensors.is_dtensor(live[name])
+        return not (has_identity and _tensors.identity_of(live[name]) in filled)
 
     filling.compare_names(key, filter(is_missing, live), (n for n in saved if n not in live))
     if live and not state:

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from lowtide import _tensors
-from lowtide._filling import Filling, is_dense
+from lowtide import _dtensors, _tensors
+from lowtide._filling import Filling, is_dense, is_fillable
+from lowtide._ranks.pieces import Pieces
 from lowtide._stored import Stored
 from lowtide._trees import child_key
 
@@ -89,13 +90,20 @@ def _parameter_state(
     for name, value in saved.items():
         if torch.nn.parameter.is_lazy(parameter):  # it has no shape to compare yet
             state[name] = filling.new(value, _tensors.CPU if name == "step" else parameter.device)
-        elif is_dense(value) and is_dense(live.get(name)):
+        elif is_dense(value) and is_fillable(live.get(name), value):
             filling.into_tensor(child_key(key, name), live[name], value)
             state[name] = live[name]
         elif is_dense(value) and not value.shape and (parameter.shape or name == "step"):
             state[name] = filling.new(value, _counter_device(filling, parameter, value))
-        elif isinstance(value, Stored) and is_dense(parameter) and value.shape == parameter.shape:
+        elif (
+            isinstance(value, Stored | Pieces)
+            and is_fillable(parameter, value)
+            and value.shape == parameter.shape
+        ):
             state[name] = filling.new_like(value, parameter)
+        elif isinstance(value, Pieces) and _dtensors.is_dtensor(parameter):
+            how = "is not shaped like its parameter, so its sharding is unknown; take a step first"
+            filling.differ(child_key(key, name), how)
         else:
             if is_dense(value) and _is_stock(optimizer) and not _fits(value, parameter):
                 there, here = list(value.shape), list(parameter.shape)

@@ -12,6 +12,7 @@ from lowtide._errors import FormatError, UnsupportedError
 from lowtide._filling import Filling
 from lowtide._phase import phase
 from lowtide._progress import ticking
+from lowtide._ranks.parts import Parts
 from lowtide._stored import Entry, File, Stored
 from lowtide._targets import fill
 
@@ -53,6 +54,8 @@ def load(
     ):
         early_device = device if into is None and device else _tensors.CPU
         saved = read_state(files, ticker, early_device, weights_only=weights_only)
+        if files.has_parts():
+            saved = Parts(files, saved[OWN_KEY], ticker).resolved(saved)
         if into is None:
             if dtype is not None:
                 _check_flat(saved)

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lowtide import _tensors, _trees, _values
+from lowtide import _dtensors, _tensors, _trees, _values
 from lowtide._errors import UnsupportedError
 from lowtide._values import Concat, Deferred, Value
 
@@ -149,6 +149,8 @@ class _Pickler(pickle.Pickler):
             _values.check_streamable("it", value)
             strides = _tensors.dense_strides(value.shape)
             return self._rebuilding(Blob(value, value.dtype), 0, value.shape, strides, False)
+        if _dtensors.is_dtensor(value):
+            raise UnsupportedError(f"it is {_values.ONLY_A_SHARD}")
         if not isinstance(value, Tensor) or isinstance(value, torch.nn.Parameter):
             return NotImplemented
         if value.is_meta or _tensors.odd_kind(value):

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lowtide import _pickling, _tensors, _trees, _unpickling, _values
+from lowtide import _dtensors, _pickling, _tensors, _trees, _unpickling, _values
 from lowtide._errors import UnsupportedError
 
 _LONGEST_INT_BITS = 255 * 8 - 1  # weights_only reads no longer ones
@@ -17,6 +17,8 @@ def check_resumable(state: dict[str, Any]) -> None:
     for key, value in _suspects(state, "state", 0, set()):
         if isinstance(value, Tensor) and value.is_meta:
             raise UnsupportedError(f"{key} is on the meta device, which holds no data")
+        if _dtensors.is_dtensor(value):
+            raise UnsupportedError(f"{key} is {_values.ONLY_A_SHARD}")
         try:
             _round_trip(value)
         except Exception as error:

@@ -43,6 +43,7 @@ class Stored:
     location: str = "cpu"  # the device that it was saved from
     # If it has a class, flags or attributes of its own: a meta tensor with those.
     template: torch.Tensor | None = None
+    is_enveloped: bool = False  # the rest of the entry is no tensor's
 
     @classmethod
     def whole(cls, entry: Entry, dtype: torch.dtype) -> "Stored":

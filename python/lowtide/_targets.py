@@ -8,12 +8,15 @@ from torch import Tensor, nn
 
 from lowtide import _errors, _tensors, _trees
 from lowtide._ema import EMA
-from lowtide._filling import Filling, is_dense
+from lowtide._filling import Filling, is_dense, is_fillable
 from lowtide._into_module import into_module
 from lowtide._into_optimizer import into_optimizer, is_optimizer_state
 from lowtide._into_stateful import into_stateful
 from lowtide._stateful import state_of, stateful
 from lowtide._trees import child_key
+
+# In saved state, for what is to stay as it is.
+LEFT_ALONE = object()
 
 
 def fill(filling: Filling, into: Any, saved: Any) -> None:
@@ -37,6 +40,8 @@ def _is_live(value: Any) -> bool:
 
 def _place(filling: Filling, key: str, live: Any, saved: Any) -> Any:
     """Returns what is to stand where `live` stands now."""
+    if saved is LEFT_ALONE:
+        return live
     if isinstance(saved, nn.Module) and stateful(live) is not None:
         saved = state_of(saved)
     if isinstance(live, nn.Module):
@@ -48,7 +53,7 @@ def _place(filling: Filling, key: str, live: Any, saved: Any) -> Any:
     elif (owner := stateful(live)) is not None:
         into_stateful(filling, key, owner, saved)
     elif isinstance(live, Tensor):
-        if not is_dense(live):
+        if not is_fillable(live, saved):
             return filling.new(saved, live.device)
         filling.into_tensor(key, live, saved)
     elif not _is_live(live):

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from lowtide import _core, _displaced
+from lowtide import _core, _displaced, _dtensors
 
 CPU = torch.device("cpu")
 
@@ -82,6 +82,7 @@ def why_no_data(tensor: Tensor) -> str | None:
 
 def identity_of(tensor: Tensor) -> Hashable:
     """Equal for tensors that are the same view of the same memory, while they live."""
+    tensor = _dtensors.local_of(tensor)
     if has_opaque_storage(tensor) and tensor.untyped_storage().nbytes() == 0:
         return id(tensor)
     # Flat and small, since a large model's state has ten thousand of these.
@@ -141,7 +142,9 @@ def slices(*tensors: Tensor) -> Iterator[list[Tensor]]:
 
 
 def empty_like(tensor: Tensor, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """Without gaps, but with its axes in the same order in memory."""
+    """Without gaps, but with its axes in the same order in memory. A DTensor's is sharded alike."""
+    if _dtensors.is_dtensor(tensor):
+        return torch.empty_like(tensor, dtype=dtype, device=device)
     strides = compact_strides(tensor.shape, tensor.stride())
     return torch.empty_strided(tensor.shape, strides, dtype=dtype, device=device)
 

@@ -33,6 +33,10 @@ class Transfers:
 
     def new_tensor(self, stored: Stored, device: torch.device, dtype: torch.dtype) -> Tensor:
         """A tensor that `run` fills. Those that share an entry share memory, as in `torch.load`."""
+        if stored.is_enveloped:
+            own = torch.empty(stored.shape, dtype=dtype, device=device)
+            self.add(stored, own)
+            return own
         base = self._loaded.get(place := (stored.entry, stored.dtype, device, dtype))
         is_whole = stored.count * stored.dtype.itemsize == stored.entry.size
         if base is None and is_whole and stored.dense_order() is not None:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lowtide import _generators, _guards, _parking, _swapping
+from lowtide import _dtensors, _generators, _guards, _parking, _swapping
 from lowtide._arguments import StrPath, as_path
 from lowtide._ema import EMA
 from lowtide._module_snapshot import ModuleSnapshot
@@ -86,7 +86,10 @@ def join_open_block(component: Any) -> None:
 
 
 def _take_in(undo: ExitStack, module: nn.Module) -> None:
+    # FSDP2's gathered copies would outlast a swap, and the snapshot must see its shards.
+    _dtensors.reshard(module)
     undo.callback(ModuleSnapshot(module).restore)
+    undo.callback(_dtensors.reshard, module)
     _guards.guard_against_casts(undo, module)
     module.eval()
 

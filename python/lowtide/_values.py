@@ -9,10 +9,15 @@ from functools import reduce
 import torch
 from torch import Tensor
 
-from lowtide import _core, _tensors
+from lowtide import _core, _dtensors, _tensors
 from lowtide._errors import MismatchError, UnsupportedError, UsageError
 
 _WORTH_TRIMMING = 2**20
+
+ONLY_A_SHARD = (
+    "a DTensor, of which this process has only a shard; save it with lowtide.Checkpoints on every "
+    "rank, or save its full_tensor()"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +82,8 @@ def check_streamable(key: str, value: Value) -> None:
         for part in value.parts:
             check_streamable(key, part)
     elif isinstance(value, Tensor):
+        if _dtensors.is_dtensor(value):
+            raise UnsupportedError(f"{key} is {ONLY_A_SHARD}")
         if kind := _tensors.odd_kind(value):
             raise UnsupportedError(f"{key} is {kind}, which only a torch file (.pt) can hold")
         if reason := _tensors.why_no_data(value):

@@ -20,7 +20,17 @@ class Item(NamedTuple):
         return _values.size_of(self.value, self.dtype)
 
 
-Entries = Mapping[str, Item | bytes]
+class Enveloped(NamedTuple):
+    head: bytes
+    item: Item
+    tail: bytes
+
+    @property
+    def size(self) -> int:
+        return len(self.head) + self.item.size + len(self.tail)
+
+
+Entries = Mapping[str, Item | Enveloped | bytes]
 
 
 def torch_records(pickled: Pickled) -> Entries:
@@ -55,9 +65,10 @@ def commit(draft: _core.Draft, entries: Entries) -> list[str]:
         pourer = _values.Pourer(append)
         for name in draft.order():
             entry = entries[name]
-            if isinstance(entry, bytes):
-                draft.append_bytes(entry)
-            else:
-                pourer.pour(*entry)
+            for part in entry if isinstance(entry, Enveloped) else [entry]:
+                if isinstance(part, bytes):
+                    draft.append_bytes(part)
+                else:
+                    pourer.pour(*part)
             draft.end_entry()
     return draft.commit()

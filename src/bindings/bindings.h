@@ -15,6 +15,7 @@ using ReleaseGil = nb::call_guard<nb::gil_scoped_release>;
 void bind_tensors(nb::module_& module);
 void bind_saving(nb::module_& module);
 void bind_loading(nb::module_& module);
+void bind_ranks(nb::module_& module);
 
 /// A message may quote a path or a name that is not UTF-8.
 nb::str decoded(const std::string& text);

@@ -8,6 +8,7 @@
 #include "bindings/draft.h"
 #include "formats/archive_reader.h"
 #include "store/checkpoint_folder.h"
+#include "store/part_list.h"
 #include "store/saved_files.h"
 #include "store/spill.h"
 
@@ -24,9 +25,22 @@ class OpenFiles {
   OpenFiles(const OpenFiles&) = delete;
   OpenFiles& operator=(const OpenFiles&) = delete;
 
-  [[nodiscard]] nb::list describe() const {
+  /// Opens a part of the checkpoint whose head is the first file, and returns its number.
+  std::size_t add_part(const std::string& name) {
+    const Archive& head = readers_.at(0).archive();
+    const auto parts = PartList::of(head);
+    if (!parts) throw_damaged(head.file.path(), "its list of parts is missing");
+    readers_.emplace_back(parts->open(head.file.path(), name, Scrutiny::loading), *loader_);
+    return readers_.size() - 1;
+  }
+
+  [[nodiscard]] bool has_parts() const {
+    return readers_.size() == 1 && readers_[0].archive().root == head_root;
+  }
+
+  [[nodiscard]] nb::list describe(std::size_t first) const {
     nb::list files;
-    for (const ArchiveReader& reader : readers_) {
+    for (const ArchiveReader& reader : std::span(readers_).subspan(first)) {
       nb::list entries;
       for (const Entry& entry : reader.archive().entries) {
         entries.append(nb::make_tuple(decoded(entry.name), entry.size, entry.dtype, entry.shape,
@@ -82,7 +96,9 @@ void bind_loading(nb::module_& module) {
       .value("legacy", Container::legacy);
 
   nb::class_<OpenFiles>(module, "OpenFiles")
-      .def("describe", &OpenFiles::describe)
+      .def("add_part", &OpenFiles::add_part, ReleaseGil())
+      .def("has_parts", &OpenFiles::has_parts)
+      .def("describe", &OpenFiles::describe, nb::arg("first") = 0)
       .def("read", &OpenFiles::read, ReleaseGil())
       .def("damaged", &OpenFiles::damaged, ReleaseGil())
       .def("contents", &OpenFiles::contents)

@@ -71,4 +71,5 @@ NB_MODULE(_core, module) {
   bind_tensors(module);
   bind_loading(module);
   bind_saving(module);
+  bind_ranks(module);
 }

@@ -9,6 +9,7 @@
 #include "bindings/draft.h"
 #include "formats/zip.h"
 #include "store/checkpoint_folder.h"
+#include "store/parts_folder.h"
 #include "store/sharded_save.h"
 #include "store/spill.h"
 
@@ -67,6 +68,10 @@ Draft begin_step(Ticker& ticker, CheckpointFolder& folder, Step step, const List
   return Draft(folder.save(step, entries_from(listing), ticker));
 }
 
+Draft begin_part(Ticker& ticker, const fs::path& path, const Listing& listing) {
+  return Draft(std::make_unique<PartSave>(path, entries_from(listing), ticker));
+}
+
 Draft begin_spill(Ticker& ticker, const fs::path& folder, const Listing& listing) {
   return Draft(std::make_unique<Spill>(folder, entries_from(listing), ticker));
 }
@@ -97,6 +102,7 @@ void bind_saving(nb::module_& module) {
   module.def("begin_safetensors", begin_safetensors, ReleaseGil(), holds_ticker);
   module.def("begin_shards", begin_shards, ReleaseGil(), holds_ticker);
   module.def("begin_zip", begin_zip, ReleaseGil(), holds_ticker);
+  module.def("begin_part", begin_part, ReleaseGil(), holds_ticker);
   module.def("begin_spill", begin_spill, ReleaseGil(), holds_ticker);
   module.def("is_in_memory", is_in_memory);
   module.def("begin_step", begin_step, ReleaseGil(), holds_ticker, nb::keep_alive<0, 2>());

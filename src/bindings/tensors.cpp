@@ -2,10 +2,32 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.h"
+#include "stream/io_buffer.h"
+#include "tensor/crc32.h"
 #include "tensor/lerp.h"
 #include "tensor/view.h"
 
 namespace lowtide::bindings {
+namespace {
+
+/// Goes on from `crc`, with the elements in row order.
+Crc checksum(const View& view, Crc crc) {
+  const Element element = view.element();
+  if (const std::byte* const packed = view.packed_as(element)) {
+    return crc32({packed, static_cast<std::size_t>(view.count() * element.size)}, crc);
+  }
+  std::vector<std::byte> buffer(cached_step);
+  const std::int64_t room = cached_step / element.size;
+  for (std::int64_t first = 0; first < view.count(); first += room) {
+    const auto part =
+        part_of(std::span(buffer), 0, std::min(room, view.count() - first) * element.size);
+    view.gather(first, part, element);
+    crc = crc32(part, crc);
+  }
+  return crc;
+}
+
+}  // namespace
 
 void bind_tensors(nb::module_& module) {
   nb::enum_<Real>(module, "Real")
@@ -23,6 +45,7 @@ void bind_tensors(nb::module_& module) {
              // NOLINTNEXTLINE(performance-no-int-to-ptr)
              new (self) View(reinterpret_cast<std::byte*>(address), element, shape, strides);
            })
+      .def("checksum", checksum, ReleaseGil())
       .def("gather", [](const View& view, std::int64_t first, nb::bytearray& buffer, Element as) {
         const auto room = static_cast<Bytes>(buffer.size()) / as.size;
         const auto size = static_cast<std::size_t>(std::min(room, view.count() - first) * as.size);

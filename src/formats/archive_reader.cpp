@@ -1,5 +1,6 @@
 #include "formats/archive_reader.h"
 
+#include <map>
 #include <numeric>
 
 namespace lowtide {
@@ -10,14 +11,28 @@ ArchiveReader::ArchiveReader(Archive archive, Loader& loader)
 void ArchiveReader::read(std::span<const Request> requests) {
   std::vector<std::size_t> entries;
   std::vector<Transfer> transfers;
+  // Bytes that only the checksum needs are taken on the way, or the entry would be read twice.
+  const auto pass_over = [&](std::size_t index, Bytes from, Bytes to) {
+    if (from >= to || !archive_.entries[index].crc) return;
+    entries.push_back(index);
+    transfers.push_back({archive_.entries[index].offset + from, to - from});
+  };
+  std::map<std::size_t, Bytes> reached;
   for (const auto& [index, start, stored, target] : requests) {
     const Entry& entry = archive_.entries.at(index);
     const Bytes size = target.count() * stored.size;
     if (start < 0 || start > entry.size - size) {
       throw_damaged(archive_.file.path(), "a tensor reaches past the end of '{}'", entry.name);
     }
+    Bytes& end = reached.try_emplace(index, covered_[index].size).first->second;
+    pass_over(index, end, start);
     entries.push_back(index);
     transfers.push_back({entry.offset + start, size, stored, &target});
+    end = std::max(end, start + size);
+  }
+  for (const auto& [index, end] : reached) {
+    const Bytes size = archive_.entries[index].size;
+    if (size - end <= io_alignment) pass_over(index, end, size);
   }
   run(entries, transfers);
 }

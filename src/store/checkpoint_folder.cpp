@@ -15,9 +15,20 @@ namespace {
 
 constexpr std::string_view step_prefix = "step-";
 
-/// The zip file's top folder marks a checkpoint as ours, and gives its format.
-constexpr std::string_view checkpoint_mark = "lowtide-checkpoint-";
-constexpr std::string_view checkpoint_root = "lowtide-checkpoint-1";
+bool is_our_root(std::string_view root) {
+  return root == single_root || root == head_root;
+}
+
+/// False if damage has turned one of our marks into the other.
+bool has_one_root(const Archive& archive) {
+  return std::ranges::none_of(
+      archive.entries, [](const Entry& entry) { return entry.name.starts_with(checkpoint_mark); });
+}
+
+std::unique_ptr<Framing> frame_checkpoint(std::vector<Entry> records) {
+  const bool is_head = std::ranges::count(records, part_list_record, &Entry::name) > 0;
+  return frame_zip(std::move(records), std::string(is_head ? head_root : single_root));
+}
 
 /// A file whose start is garbled looks like no format at all, but its directory still has the mark.
 Archive open_marked(const fs::path& path) {
@@ -26,7 +37,7 @@ Archive open_marked(const fs::path& path) {
   } catch (const FormatError&) {
     const InputFile file(path);
     const Bytes size = std::min(file.size(), KiB);
-    if (file.text(file.size() - size, size).find(checkpoint_root) == std::string::npos) throw;
+    if (file.text(file.size() - size, size).find(checkpoint_mark) == std::string::npos) throw;
     throw_damaged(path, "its first bytes are wrong");
   }
 }
@@ -37,8 +48,7 @@ Archive open_marked(const fs::path& path) {
 class CheckpointFolder::StepSave final : public FileSave {
  public:
   StepSave(CheckpointFolder& folder, Step step, std::vector<Entry> records, Ticker& ticker)
-      : FileSave(folder.path_of(step), frame_zip(std::move(records), std::string(checkpoint_root)),
-                 ticker),
+      : FileSave(folder.path_of(step), frame_checkpoint(std::move(records)), ticker),
         folder_(folder),
         step_(step),
         ticker_(ticker) {}
@@ -47,8 +57,9 @@ class CheckpointFolder::StepSave final : public FileSave {
     writer_.finish();
     const FolderLock lock(folder_.folder_, ticker_);
     folder_.check_may_save(step_, ticker_);
+    const auto replaced_parts = mark_parts_of(folder_.path_of(step_));
     file_.commit();
-    return folder_.saved(step_, ticker_);
+    return folder_.saved(step_, replaced_parts, ticker_);
   }
 
  private:
@@ -76,12 +87,10 @@ std::vector<Step> CheckpointFolder::steps() const {
 
 Archive CheckpointFolder::open(Step step) const {
   Archive archive = open_marked(path_of(step));
-  if (archive.root == checkpoint_root) return archive;
+  if (is_our_root(archive.root) && has_one_root(archive)) return archive;
   // Damage to the mark shows in a closer look. It must not pass for another format.
   archive = open_archive(path_of(step), Scrutiny::verifying);
-  if (archive.root.starts_with(checkpoint_mark)) {
-    throw UnsupportedError(path_of(step).string() + " needs a newer lowtide");
-  }
+  refuse_newer_checkpoint(archive);
   throw FormatError(path_of(step).string() + " was not written by lowtide.Checkpoints");
 }
 
@@ -95,9 +104,19 @@ void CheckpointFolder::resumed_from(Step step) {
 
 std::unique_ptr<Save> CheckpointFolder::save(Step step, std::vector<Entry> records,
                                              Ticker& ticker) {
+  prepare_to_save(step, ticker);
+  return std::make_unique<StepSave>(*this, step, std::move(records), ticker);
+}
+
+std::unique_ptr<PartsFolder> CheckpointFolder::begin_parts(Step step, Ticker& ticker) {
+  prepare_to_save(step, ticker);
+  return std::make_unique<PartsFolder>(path_of(step), ticker);
+}
+
+void CheckpointFolder::prepare_to_save(Step step, Ticker& ticker) {
   make_folders(folder_);
   check_may_save(step, ticker);
-  return std::make_unique<StepSave>(*this, step, std::move(records), ticker);
+  sweep_parts(folder_, ticker);
 }
 
 std::optional<CheckpointFolder::Stamp> CheckpointFolder::stamp_of(Step step) const {
@@ -112,7 +131,7 @@ std::optional<CheckpointFolder::Stamp> CheckpointFolder::stamp_of(Step step) con
 bool CheckpointFolder::is_ours(Step step) const {
   std::error_code counts_as_foreign;
   return fs::is_regular_file(fs::symlink_status(path_of(step), counts_as_foreign)) &&
-         first_zip_root(InputFile(path_of(step))) == checkpoint_root;
+         is_our_root(first_zip_root(InputFile(path_of(step))));
 }
 
 bool CheckpointFolder::is_good(Step step, Ticker& ticker) {
@@ -124,7 +143,7 @@ bool CheckpointFolder::is_good(Step step, Ticker& ticker) {
   }
   bool good = false;
   try {
-    good = verify_archive(open(step), ticker).health == Health::good;
+    good = verify_with_parts(open(step), ticker).health == Health::good;
   } catch (const SystemError& error) {
     if (error.code() != EIO && error.code() != ENOENT) throw;
     return false;  // for now: it may pass
@@ -155,11 +174,13 @@ void CheckpointFolder::check_may_save(Step step, Ticker& ticker) {
   }
 }
 
-Warnings CheckpointFolder::saved(Step step, Ticker& ticker) {
+Warnings CheckpointFolder::saved(Step step, const std::vector<fs::path>& replaced_parts,
+                                 Ticker& ticker) {
   Warnings warnings;
   abandoned_.erase(step);
   try {
     if (const auto stamp = stamp_of(step)) verdicts_[step] = {*stamp, true};
+    std::ranges::for_each(replaced_parts, settle_parts);
     if (keep_) prune(step, *keep_, ticker);
     const auto is_ahead = [&](Step other) { return other > step && is_good(other, ticker); };
     const std::vector<Step> left(abandoned_.rbegin(), abandoned_.rend());  // a handler may save
@@ -186,7 +207,9 @@ void CheckpointFolder::prune(Step newest, std::size_t keep, Ticker& ticker) {
     if (kept < keep) {
       if (!abandoned_.contains(step) && is_good(step, ticker)) ++kept;
     } else if (is_ours(step)) {
+      const auto parts = mark_parts_of(path_of(step));
       remove_file(path_of(step));
+      std::ranges::for_each(parts, settle_parts);
       verdicts_.erase(step);
     }
   }

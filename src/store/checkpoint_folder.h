@@ -8,6 +8,7 @@
 #include <tuple>
 #include <vector>
 
+#include "store/parts_folder.h"
 #include "store/save.h"
 
 namespace lowtide {
@@ -32,8 +33,12 @@ class CheckpointFolder {
   /// Training goes on from here, so the later steps that exist now may be saved over.
   void resumed_from(Step step);
 
-  /// Throws Error if a later step is good. The save must not outlive this object.
+  /// Throws Error if a later step is good. The save must not outlive this object. With a list of
+  /// parts among the records, it is a head, and commits those parts.
   std::unique_ptr<Save> save(Step step, std::vector<Entry> records, Ticker& ticker);
+
+  /// Where several ranks write, before one of them saves the head. Throws as `save` does.
+  std::unique_ptr<PartsFolder> begin_parts(Step step, Ticker& ticker);
 
  private:
   class StepSave;
@@ -45,7 +50,8 @@ class CheckpointFolder {
   [[nodiscard]] bool is_ours(Step step) const;
   bool is_good(Step step, Ticker& ticker);
   void check_may_save(Step step, Ticker& ticker);
-  Warnings saved(Step step, Ticker& ticker);
+  void prepare_to_save(Step step, Ticker& ticker);
+  Warnings saved(Step step, const std::vector<fs::path>& replaced_parts, Ticker& ticker);
   void prune(Step newest, std::size_t keep, Ticker& ticker);
 
   fs::path folder_;

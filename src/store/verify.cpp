@@ -8,6 +8,7 @@
 #include "base/folder.h"
 #include "base/text.h"
 #include "formats/archive_reader.h"
+#include "store/parts_folder.h"
 #include "store/saved_files.h"
 
 namespace lowtide {
@@ -37,6 +38,10 @@ class Verifier {
       check_file(path);
       return;
     }
+    if (const auto head = head_of_parts(path.has_filename() ? path : path.parent_path())) {
+      check_file(*head);
+      return;
+    }
     for (std::vector<fs::path> folders{path}; !folders.empty();) {
       const fs::path folder = folders.back();
       folders.pop_back();
@@ -57,7 +62,7 @@ class Verifier {
       const fs::path path = folder / name;
       std::error_code reported_on_opening;
       if (fs::is_directory(fs::symlink_status(path, reported_on_opening))) {
-        subfolders.push_back(path);
+        if (!head_of_parts(path)) subfolders.push_back(path);  // parts go with their head
       } else if (is_shard_index(path) || (has_weights_suffix(path) && !shards_.contains(path))) {
         check_file(path);
       }
@@ -69,7 +74,7 @@ class Verifier {
       if (is_shard_index(path)) {
         check_index(path);
       } else {
-        tell(verify_archive(open_archive(path, Scrutiny::verifying), ticker_));
+        tell(verify_with_parts(open_archive(path, Scrutiny::verifying), ticker_));
       }
     });
   }
@@ -135,6 +140,28 @@ Checkup verify_archive(Archive archive, Ticker& ticker) {
       unchecked < read.entries.size() ? " for " + counted(unchecked, read) : "";
   return {Health::unchecked,
           fmt::format("{} has no checksum{}: {}", path, part, read.why_unchecked)};
+}
+
+Checkup verify_with_parts(Archive archive, Ticker& ticker) {
+  refuse_newer_checkpoint(archive);
+  const fs::path head = archive.file.path();
+  const auto parts = PartList::of(archive);
+  Bytes size = archive.file.size();
+  Checkup checkup = verify_archive(std::move(archive), ticker);
+  if (!parts || checkup.health == Health::damaged) return checkup;
+  for (const auto& [name, fingerprint] : parts->fingerprints) {
+    if (name == metadata_part) {
+      parts->check_metadata(head);
+      continue;
+    }
+    Archive part = parts->open(head, name, Scrutiny::verifying);
+    size += part.file.size();
+    Checkup of_part = verify_archive(std::move(part), ticker);
+    if (of_part.health == Health::damaged) return of_part;
+  }
+  const std::size_t count = parts->fingerprints.size();
+  return {Health::good, fmt::format("{} is good: {} part{} in {}, {}", head.string(), count,
+                                    count == 1 ? "" : "s", parts->folder, format_size(size))};
 }
 
 void verify_path(const fs::path& path, Ticker& ticker, const std::function<void(Checkup)>& report) {

@@ -20,6 +20,9 @@ struct Checkup {
 /// Reads the whole archive, and names what is damaged.
 Checkup verify_archive(Archive archive, Ticker& ticker);
 
+/// The same, and for the head of a checkpoint its parts too. Throws CorruptError if one is missing.
+Checkup verify_with_parts(Archive archive, Ticker& ticker);
+
 /// Checks a file, an index with its shards, or every such thing in and below a folder.
 void verify_path(const fs::path& path, Ticker& ticker, const std::function<void(Checkup)>& report);
 

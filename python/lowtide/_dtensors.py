@@ -1,0 +1,41 @@
+"""DTensors, as FSDP2 and tensor parallelism make them. Nothing here communicates."""
+
+import sys
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+def is_dtensor(value: Any) -> bool:
+    module = sys.modules.get("torch.distributed.tensor")  # else nobody has made one
+    return isinstance(value, getattr(module, "DTensor", ()))
+
+
+def local_of(tensor: Tensor) -> Tensor:
+    """This rank's shard, sharing its memory. Any other tensor is its own."""
+    if not is_dtensor(tensor):
+        return tensor
+    sharded: Any = tensor
+    with torch.no_grad():
+        local: Tensor = sharded.to_local()
+    return local
+
+
+def why_no_box(tensor: Any) -> str | None:
+    """A shard can be saved and filled if it is a box of the whole tensor's values."""
+    if any(placement.is_partial() for placement in tensor.placements):
+        return "a DTensor of partial values; redistribute it first"
+    if tensor.device_mesh.get_coordinate() is None:
+        return None
+    if [box.sizes for box in tensor.__create_chunk_list__()] != [local_of(tensor).shape]:
+        return "a DTensor whose shard does not have the shape that its placements give"
+    return None
+
+
+def reshard(model: nn.Module) -> None:
+    """After a forward with no backward, FSDP2 leaves gathered copies in the weights' place."""
+    kind: Any = getattr(sys.modules.get("torch.distributed.fsdp"), "FSDPModule", ())
+    parts: list[Any] = [module for module in model.modules() if isinstance(module, kind)]
+    for part in parts:
+        part.reshard()
