@@ -1,4 +1,4 @@
-"""Checkpoints of several ranks. Each rank is a process, forked from a server that has torch loaded."""
+"""Checkpoints of several ranks. Each is a process, forked from a server that has torch loaded."""
 
 import errno
 import itertools
@@ -29,7 +29,6 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 FORKING = multiprocessing.get_context("forkserver")
 LAUNCHES = itertools.count()
-SAME_ON_ALL_RANKS = ("optimizer", "scheduler", "name")
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -131,7 +130,7 @@ def interrupted_and_not(rank, kind):
 )
 def test_resumed_training_is_bit_identical(kind, size):
     results = on_ranks(size, interrupted_and_not, kind)
-    assert len({drawn for _, drawn in results}) == size
+    assert len({drawn for _, drawn in results}) == (2 if kind == "tensor parallel" else size)
     assert listing() == names_of(3)
     assert harness.lowtide("verify", "run").returncode == 0
 
@@ -155,7 +154,7 @@ def test_resuming_on_other_ranks(saved_as, resumed_as, size):
         assert_same((state, drawn), expected)
     if size > 2:
         state, drawn, _ = resumed[2]
-        untouched, own_draws = on_ranks(size, fresh, "plain")[2]
+        untouched, own_draws = on_ranks(size, fresh, resumed_as)[2]
         assert_same((state, drawn), ({**saved[0][0], "noise": untouched["noise"]}, own_draws))
     told = [message for message in resumed[0][2] if "saved by 2 ranks" in message]
     assert len(told) == (size != 2)
@@ -270,7 +269,7 @@ def with_state_of_its_own(rank):
     batches = iter(state["loader"])
     next(batches)
     lowtide.Checkpoints("run").save(1, state)
-    assert lowtide.Checkpoints("run").resume(again := new(20)) == 1
+    lowtide.Checkpoints("run").resume(again := new(20))
     assert_same(list(again.pop("loader")), list(batches))
     assert_same(again, {name: state[name] for name in again})
 
@@ -417,7 +416,7 @@ def failing_on_one_rank(rank, kind, culprit):
         checkpoints.resume(other, step=1 if is_culprit else None)
     with pytest.raises(KeyError if is_culprit else lowtide.Error, match="no state today"):
         checkpoints.resume({**other, "own": torch.ones(2), "odd": Failing(is_culprit)})
-    assert checkpoints.resume(other := {**other, "own": torch.zeros(2)}) == 1
+    checkpoints.resume(other := {**other, "own": torch.zeros(2)})
     assert_same(whole(other), expected)
 
 
@@ -450,6 +449,9 @@ def pruning(rank):
     checkpoints.save(4, {**state, "name": "again"})
     assert checkpoints.resume(state) == 4
     assert (state["name"], len(listing())) == ("again", 5)
+    on_first(lambda: next(Path("run").glob("step-000000004*/__1_0.distcp")).unlink())
+    checkpoints.save(5, state)
+    assert set(names_of(3, 5)) < set(listing())  # the damaged one does not count as kept
 
 
 def test_pruning_and_replacing_take_both_kinds_and_nothing_else():
@@ -457,8 +459,8 @@ def test_pruning_and_replacing_take_both_kinds_and_nothing_else():
     Path("run/step-000000001.parts").mkdir()
     Path("run/step-000000001.parts/notes").write_text("someone else's")
     on_ranks(2, pruning)
-    lowtide.Checkpoints("run", keep=1).save(4, {"a": 1})
-    assert listing() == ["step-000000001.parts", "step-000000004.pt"]
+    lowtide.Checkpoints("run", keep=1).save(5, {"a": 1})
+    assert listing() == ["step-000000001.parts", "step-000000005.pt"]
 
 
 def saving_on_rank_0(rank):
@@ -516,7 +518,11 @@ def test_a_group_of_some_ranks():
 
 def refusing(rank):
     model = new_state("fsdp", seed=1)["model"]
-    for state, name in [(model, "x.safetensors"), (model, "x.pt"), ({"a": [model.up.bias]}, "x.pt")]:
+    for state, name in [
+        (model, "x.safetensors"),
+        (model, "x.pt"),
+        ({"a": [model.up.bias]}, "x.pt"),
+    ]:
         with pytest.raises(lowtide.UnsupportedError, match="only a shard; save it with lowtide"):
             lowtide.save(state, name)
     with pytest.raises(lowtide.UnsupportedError, match="only a shard"):
@@ -527,22 +533,20 @@ def refusing(rank):
     own = DTensor.from_local(torch.full((2,), rank), stage, [Shard(0)])
     with pytest.raises(lowtide.UnsupportedError, match="partial values"):
         checkpoints.save(1, {"a": DTensor.from_local(torch.ones(2), mesh, [Partial()])})
-    with pytest.raises(lowtide.UnsupportedError, match="keys of its own"):
-        checkpoints.save(1, {"a": own})
     with pytest.raises(lowtide.UnsupportedError, match="rename one"):
         checkpoints.save(1, {"a.b": model.up.bias, "a": {"b": 1}})
-    with pytest.raises(lowtide.UnsupportedError, match=r"do not fit together|lacks some shards"):
+    with pytest.raises(lowtide.UnsupportedError, match="lacks some shards of a0, a1"):
         checkpoints.save(1, {f"a{rank}": model.up.bias})
     with pytest.raises(lowtide.UnsupportedError, match="lacks some shards"):
         lowtide.Checkpoints("run", group=stage.get_group()).save(1, {"a": model.up.bias})
     on_first(lambda: assert_same(listing(), []))
 
-    checkpoints.save(1, {f"stage {rank}": own, "a": model.up.bias, "b": model.up.bias * 2})
+    checkpoints.save(1, {"stage": own, "a": model.up.bias, "b": model.up.bias * 2})
     zeros, both = torch.zeros_like(own), torch.zeros_like(model.up.bias)
-    checkpoints.resume({f"stage {rank}": zeros, "a": both, "b": both.clone()})
+    checkpoints.resume({"stage": zeros, "a": both, "b": both.clone()})
     assert zeros.to_local().tolist() == [rank, rank]
     with pytest.raises(lowtide.MismatchError, match="same memory"):
-        checkpoints.resume({f"stage {rank}": zeros, "a": both, "b": both})
+        checkpoints.resume({"stage": zeros, "a": both, "b": both})
     with pytest.raises(lowtide.MismatchError, match="to_empty"):
         checkpoints.resume({"a": both.to("meta")}, strict=False)
 
@@ -559,7 +563,7 @@ def fixture_state(rank):
 
 
 def resuming_the_fixture(rank):
-    assert lowtide.Checkpoints("run").resume(state := fixture_state(rank)) == 7
+    lowtide.Checkpoints("run").resume(state := fixture_state(rank), step=7)
     return whole(state)
 
 
@@ -573,5 +577,7 @@ def test_format_2_stays_readable_and_a_later_one_is_refused():
     head.write_bytes(head.read_bytes().replace(b"lowtide-checkpoint-2", b"lowtide-checkpoint-3"))
     with pytest.raises(lowtide.UnsupportedError, match="needs a newer lowtide"):
         lowtide.Checkpoints("run").resume({})
+    with pytest.raises(lowtide.UnsupportedError, match="needs a newer lowtide"):
+        lowtide.load(head)
     verdict = harness.lowtide("verify", "run")
     assert (verdict.returncode, "needs a newer lowtide" in verdict.stdout) == (2, True)

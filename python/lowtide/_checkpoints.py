@@ -61,7 +61,8 @@ class Checkpoints:
         """Saves `state` and the random generators after `step` completed steps, then prunes.
 
         Its values are modules, optimizers and anything else with a `state_dict()`, random
-        generators, tensors and plain data. Returns the checkpoint's file.
+        generators, tensors and plain data. Returns the checkpoint's file. Under
+        `torch.distributed` every rank calls it, and an error on one is raised on all.
         """
         with phase("save"), self._lock, ticking(f"saving step {step}") as ticker:
             team, seat = self._meet(f"save step {step}", state)
@@ -107,8 +108,7 @@ class Checkpoints:
             with team.agreeing():
                 _check_state(state)
                 step = None if step is None else _checked_step(step)
-            if len(set(asked := team.gather(step))) > 1:
-                raise UsageError(f"the ranks are resuming different steps: {asked}")
+            team.check_same("resuming different steps", step)
 
             def steps() -> list[int]:
                 return resuming.steps_of_all(team, self._folder, self._directory)

@@ -224,12 +224,9 @@ def why_not_into(live: Tensor, saved: Any) -> str | None:
 
 
 def _why_not_into_shard(live: Tensor) -> str | None:
-    local = _dtensors.local_of(live)
-    if local.is_meta:
+    if _dtensors.local_of(live).is_meta:
         return "a DTensor on the meta device; call to_empty() on its module first"
-    if kind := _tensors.odd_kind(local):
-        return f"a DTensor whose shard is {kind}"
-    return _tensors.why_no_data(local) or _dtensors.why_no_box(live)
+    return _tensors.why_no_shard(live)
 
 
 def _surely_differ(one: Any, other: Any) -> bool:

@@ -80,6 +80,14 @@ def why_no_data(tensor: Tensor) -> str | None:
     return None
 
 
+def why_no_shard(dtensor: Tensor) -> str | None:
+    """Why this rank's part of it cannot be saved or filled."""
+    local = _dtensors.local_of(dtensor)
+    if kind := odd_kind(local):
+        return f"a DTensor whose shard is {kind}"
+    return why_no_data(local) or _dtensors.why_no_box(dtensor)
+
+
 def identity_of(tensor: Tensor) -> Hashable:
     """Equal for tensors that are the same view of the same memory, while they live."""
     tensor = _dtensors.local_of(tensor)

@@ -125,7 +125,8 @@ std::optional<CheckpointFolder::Stamp> CheckpointFolder::stamp_of(Step step) con
     if (errno == ENOENT) return std::nullopt;
     throw SystemError("cannot look at", path_of(step), errno);
   }
-  return Stamp{status.st_ino, status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
+  return Stamp{status.st_ino, status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec,
+               stamp_of_parts(path_of(step))};
 }
 
 bool CheckpointFolder::is_ours(Step step) const {
@@ -179,8 +180,8 @@ Warnings CheckpointFolder::saved(Step step, const std::vector<fs::path>& replace
   Warnings warnings;
   abandoned_.erase(step);
   try {
-    if (const auto stamp = stamp_of(step)) verdicts_[step] = {*stamp, true};
     std::ranges::for_each(replaced_parts, settle_parts);
+    if (const auto stamp = stamp_of(step)) verdicts_[step] = {*stamp, true};
     if (keep_) prune(step, *keep_, ticker);
     const auto is_ahead = [&](Step other) { return other > step && is_good(other, ticker); };
     const std::vector<Step> left(abandoned_.rbegin(), abandoned_.rend());  // a handler may save

@@ -15,7 +15,8 @@ namespace lowtide {
 
 using Step = std::int64_t;
 
-/// A folder with one torch file for each saved step, and the rules for what it keeps.
+/// A folder with one torch file for each saved step, and the rules for what it keeps. Of several
+/// ranks, that file is the head of a folder of parts.
 class CheckpointFolder {
  public:
   /// Without `keep`, nothing is pruned.
@@ -43,8 +44,9 @@ class CheckpointFolder {
  private:
   class StepSave;
 
-  /// Inode, size, and the time of the last change: a verdict holds while these do.
-  using Stamp = std::tuple<std::uint64_t, Bytes, std::int64_t, std::int64_t>;
+  /// Inode, size, the time of the last change, and the parts' stamp: a verdict holds while these
+  /// do.
+  using Stamp = std::tuple<std::uint64_t, Bytes, std::int64_t, std::int64_t, std::uint64_t>;
 
   [[nodiscard]] std::optional<Stamp> stamp_of(Step step) const;
   [[nodiscard]] bool is_ours(Step step) const;

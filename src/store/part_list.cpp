@@ -40,9 +40,12 @@ fs::path existing_part(const fs::path& head, const PartList& list, const std::st
 
 }  // namespace
 
+bool is_newer_checkpoint(std::string_view root) {
+  return root.starts_with(checkpoint_mark) && root != single_root && root != head_root;
+}
+
 void refuse_newer_checkpoint(const Archive& archive) {
-  if (archive.root.starts_with(checkpoint_mark) && archive.root != single_root &&
-      archive.root != head_root) {
+  if (is_newer_checkpoint(archive.root)) {
     throw UnsupportedError(archive.file.path().string() + " needs a newer lowtide");
   }
 }

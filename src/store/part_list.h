@@ -21,7 +21,9 @@ inline constexpr std::string_view part_list_record = "parts";
 /// torch.distributed.checkpoint's pickle: the one part that is no zip file.
 inline constexpr std::string_view metadata_part = ".metadata";
 
-/// Throws UnsupportedError if it is a checkpoint of a later format.
+bool is_newer_checkpoint(std::string_view root);
+
+/// Throws UnsupportedError if it is one.
 void refuse_newer_checkpoint(const Archive& archive);
 
 /// Tells a part from any other, even one of the same name and size.

@@ -117,6 +117,23 @@ Warnings PartSave::commit() {
   return {};
 }
 
+std::uint64_t stamp_of_parts(const fs::path& head) {
+  std::uint64_t stamp = 0;
+  for (const fs::path& folder : parts_folders_in(folder_of(head))) {
+    if (head_of_parts(folder) != head) continue;
+    std::error_code is_gone;
+    for (fs::directory_iterator part(folder, is_gone), end; part != end; part.increment(is_gone)) {
+      struct stat status{};
+      if (part->path().filename() == marker_name || ::stat(part->path().c_str(), &status) != 0) {
+        continue;
+      }
+      const auto changed = (status.st_ctim.tv_sec * 1'000'000'000) + status.st_ctim.tv_nsec;
+      stamp += static_cast<std::uint64_t>(changed + status.st_size);
+    }
+  }
+  return stamp;
+}
+
 std::vector<fs::path> mark_parts_of(const fs::path& head) {
   std::vector<fs::path> marked;
   for (const fs::path& folder : parts_folders_in(folder_of(head))) {

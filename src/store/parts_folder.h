@@ -60,6 +60,9 @@ class PartSave final : public Save {
   ArchiveWriter writer_;
 };
 
+/// Changes whenever a file in the folders that are named after this head does.
+std::uint64_t stamp_of_parts(const fs::path& head);
+
 /// Marks the parts of a checkpoint that is about to be replaced or removed, and returns them.
 std::vector<fs::path> mark_parts_of(const fs::path& head);
 

@@ -7,6 +7,7 @@
 
 #include "base/folder.h"
 #include "base/text.h"
+#include "store/part_list.h"
 
 namespace lowtide {
 namespace {
@@ -52,7 +53,9 @@ std::vector<Archive> open_saved(const fs::path& path) {
   const fs::path file = is_folder ? weights_in(path) : path;
   std::vector<Archive> archives;
   if (!is_shard_index(file)) {
-    archives.push_back(open_archive(file));
+    const std::string root = archives.emplace_back(open_archive(file)).root;
+    // A closer look tells a later format from damage to the mark.
+    if (is_newer_checkpoint(root)) refuse_newer_checkpoint(open_archive(file, Scrutiny::verifying));
     return archives;
   }
   const ShardIndex index = ShardIndex::read(file);

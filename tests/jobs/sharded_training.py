@@ -2,6 +2,7 @@
 
 import os
 import random
+import sys
 from datetime import timedelta
 
 import lowtide
@@ -62,7 +63,7 @@ def spread(model, kind):
 
 
 def new_state(kind, seed, width=24):
-    rank = rank_and_size()[0]
+    rank = rank_and_size()[0] // (2 if kind == "tensor parallel" else 1)  # pairs share a batch
     torch.manual_seed(seed)
     model = spread(Net(width), kind)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
@@ -107,3 +108,18 @@ def whole(value):
 
 def draws():
     return torch.rand(1).item(), random.random(), np.random.rand()
+
+
+def main(steps):
+    """Under torchrun: trains up to that step, from wherever the last run got to."""
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    dist.init_process_group("gloo")
+    state, checkpoints = new_state("fsdp", seed=1), lowtide.Checkpoints("run")
+    checkpoints.save(steps, train(state, steps - (checkpoints.resume(state) or 0)))
+    torch.save(whole(state), f"final-{dist.get_rank()}.pt")
+    dist.barrier()
+    os._exit(0)  # gloo's threads may abort an orderly exit
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

@@ -7,10 +7,18 @@ import warnings
 from typing import Any
 
 import torch
-import torch.distributed.checkpoint as dcp
 from torch import Tensor
-from torch.distributed.checkpoint.metadata import TensorProperties
+from torch.distributed.checkpoint import state_dict_loader
+from torch.distributed.checkpoint.api import CheckpointException
+from torch.distributed.checkpoint.default_planner import DefaultLoadPlanner
+from torch.distributed.checkpoint.metadata import (
+    ChunkStorageMetadata,
+    Metadata,
+    TensorProperties,
+    TensorStorageMetadata,
+)
 from torch.distributed.checkpoint.planner import LoadPlan, LoadPlanner
+from torch.distributed.checkpoint.storage import StorageReader
 from torch.futures import Future
 
 from lowtide._ranks.pieces import Pieces
@@ -21,26 +29,27 @@ def plan_reads(pairs: list[tuple[Pieces, Tensor]], transfers: Transfers) -> None
     """Adds to `transfers` what fills each target, or this rank's shard of it. No collective."""
     targets = {str(number): target for number, (_, target) in enumerate(pairs)}
     reader = _Reader([saved for saved, _ in pairs], transfers)
-    planner = dcp.DefaultLoadPlanner(flatten_state_dict=False)
-    # Where `load` cannot be told to work alone, its forerunner can.
-    load = dcp.load if "no_dist" in inspect.signature(dcp.load).parameters else dcp.load_state_dict
+    planner = DefaultLoadPlanner(flatten_state_dict=False)
+    load: Any = state_dict_loader.load
+    if "no_dist" not in inspect.signature(load).parameters:  # only its forerunner can work alone
+        load = state_dict_loader.load_state_dict
     try:
         with warnings.catch_warnings(), torch.no_grad():
             warnings.filterwarnings("ignore", "torch.distributed is |`load_state_dict` is ")
             load(targets, storage_reader=reader, planner=planner, no_dist=True)
-    except dcp.CheckpointException as failed:
+    except CheckpointException as failed:
         raise failed.failures[0][0] from None
 
 
-class _Reader(dcp.StorageReader):
+class _Reader(StorageReader):
     """It only queues the reads: nothing may change before every rank knows that its state fits."""
 
     def __init__(self, saved: list[Pieces], transfers: Transfers) -> None:
         self._saved = saved
         self._transfers = transfers
 
-    def read_metadata(self, *args: Any, **kwargs: Any) -> dcp.Metadata:
-        return dcp.Metadata({str(n): _described(saved) for n, saved in enumerate(self._saved)})
+    def read_metadata(self, *args: Any, **kwargs: Any) -> Metadata:
+        return Metadata({str(n): _described(saved) for n, saved in enumerate(self._saved)})
 
     def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> Future[None]:
         for item in plan.items:
@@ -63,7 +72,7 @@ class _Reader(dcp.StorageReader):
         return plans
 
     def set_up_storage_reader(
-        self, metadata: dcp.Metadata, is_coordinator: bool, *args: Any, **kwargs: Any
+        self, metadata: Metadata, is_coordinator: bool, *args: Any, **kwargs: Any
     ) -> None:
         pass
 
@@ -75,9 +84,9 @@ class _Reader(dcp.StorageReader):
         return False
 
 
-def _described(saved: Pieces) -> dcp.TensorStorageMetadata:
+def _described(saved: Pieces) -> TensorStorageMetadata:
     boxes = [
-        dcp.ChunkStorageMetadata(torch.Size(piece.offsets), torch.Size(piece.sizes))
+        ChunkStorageMetadata(torch.Size(piece.offsets), torch.Size(piece.sizes))
         for piece in saved.pieces
     ]
-    return dcp.TensorStorageMetadata(TensorProperties(saved.dtype), torch.Size(saved.shape), boxes)
+    return TensorStorageMetadata(TensorProperties(saved.dtype), torch.Size(saved.shape), boxes)

@@ -7,11 +7,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-import torch.distributed.checkpoint as dcp
 from torch import Tensor
+from torch.distributed.checkpoint import state_dict_saver
+from torch.distributed.checkpoint.api import CheckpointException
+from torch.distributed.checkpoint.default_planner import DefaultSavePlanner
 from torch.distributed.checkpoint.filesystem import _StorageInfo
+from torch.distributed.checkpoint.metadata import Metadata, TensorStorageMetadata
 from torch.distributed.checkpoint.planner import SavePlan, SavePlanner
-from torch.distributed.checkpoint.storage import WriteResult
+from torch.distributed.checkpoint.storage import StorageWriter, WriteResult
 from torch.futures import Future
 
 from lowtide import _core, _dtensors, _pickling, _tensors, _values, _writing
@@ -32,16 +35,31 @@ def save_shards(
     named = {layout.name_of(place): value for place, value in values.items()}
     writer = _Writer(team.rank, values, folder, parts, ticker)
     # With the lowest rank, one writes all the names of a tied weight, and so writes it once.
-    planner = dcp.DefaultSavePlanner(flatten_state_dict=False, dedup_save_to_lowest_rank=True)
+    planner = _Planner(flatten_state_dict=False, dedup_save_to_lowest_rank=True)
     try:
         with torch.inference_mode(False), torch.no_grad():
-            dcp.save(named, storage_writer=writer, planner=planner, process_group=team.group)
-    except dcp.CheckpointException as failed:
+            state_dict_saver.save(
+                named, storage_writer=writer, planner=planner, process_group=team.group
+            )
+    except CheckpointException as failed:
         errors = {rank: error for rank, (error, _) in failed.failures.items()}
         if not isinstance(own := errors.get(team.rank), Exception | None):
             raise own from None
         raise failure_among(errors) from None
     return writer.tensors
+
+
+class _Planner(DefaultSavePlanner):
+    def create_global_plan(self, all_plans: list[SavePlan]) -> tuple[list[SavePlan], Metadata]:
+        """torch's own check lets a group of one rank save a part of a tensor as the whole."""
+        missing: dict[str, int] = {}
+        for index, item in {i.index: i for plan in all_plans[::-1] for i in plan.items}.items():
+            if (data := item.tensor_data) is not None:
+                left = missing.get(index.fqn, data.size.numel())
+                missing[index.fqn] = left - data.chunk.sizes.numel()
+        if partial := sorted(name for name, count in missing.items() if count):
+            raise UnsupportedError(f"the group lacks some shards of {some_of(partial)}")
+        return super().create_global_plan(all_plans)
 
 
 class _Written(NamedTuple):
@@ -55,7 +73,7 @@ class _Written(NamedTuple):
     was_sharded: bool
 
 
-class _Writer(dcp.StorageWriter):
+class _Writer(StorageWriter):
     def __init__(
         self,
         rank: int,
@@ -92,7 +110,7 @@ class _Writer(dcp.StorageWriter):
         future.set_result(results)
         return future
 
-    def finish(self, metadata: dcp.Metadata, results: list[list[WriteResult]]) -> None:
+    def finish(self, metadata: Metadata, results: list[list[WriteResult]]) -> None:
         metadata.storage_data, metadata.planner_data = {}, {}
         for rank, of_rank in enumerate(results):
             for result in of_rank:
@@ -100,13 +118,13 @@ class _Writer(dcp.StorageWriter):
                 metadata.storage_data[index] = written.in_file
                 metadata.planner_data[index.fqn] = written.path
                 described = metadata.state_dict_metadata[index.fqn]
-                if isinstance(described, dcp.TensorStorageMetadata):
+                if isinstance(described, TensorStorageMetadata):
                     self._list_piece(rank, index, described, written)
         assert self._parts is not None
         self._parts.write_metadata(pickle.dumps(metadata))
 
     def _list_piece(
-        self, rank: int, index: Any, described: dcp.TensorStorageMetadata, written: _Written
+        self, rank: int, index: Any, described: TensorStorageMetadata, written: _Written
     ) -> None:
         shape, box = tuple(described.size), described.chunks[index.index]
         kind = described.properties.dtype, shape, written.location, written.was_sharded
@@ -115,14 +133,6 @@ class _Writer(dcp.StorageWriter):
         layout.TensorRow(*row).pieces.append(tuple(layout.PieceRow(*where)))
 
     def prepare_global_plan(self, plans: list[SavePlan]) -> list[SavePlan]:
-        # The planner makes no such check for a group of one rank.
-        missing: dict[str, int] = {}
-        for item in (item for plan in plans for item in plan.items):
-            if (data := item.tensor_data) is not None:
-                left = missing.get(item.index.fqn, data.size.numel())
-                missing[item.index.fqn] = left - data.chunk.sizes.numel()
-        if partial := [name for name, count in missing.items() if count]:
-            raise UnsupportedError(f"the group lacks some shards of {some_of(partial)}")
         return plans
 
     def prepare_local_plan(self, plan: SavePlan) -> SavePlan:

@@ -1,6 +1,5 @@
 """The names and records that saving and resuming share. docs/formats.md describes them."""
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -51,7 +50,3 @@ def name_in(leaf: Any) -> str | None:
     if type(leaf) is not bytes or not leaf.startswith(REFERENCE):
         return None
     return leaf.removeprefix(REFERENCE).decode(errors="surrogatepass")
-
-
-def in_order_once(lists: Iterable[Iterable[Any]]) -> list[Any]:
-    return list({item: None for items in lists for item in items})

@@ -1,6 +1,7 @@
 """The parts of a checkpoint that is being read. Each is opened when it is first needed."""
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 from lowtide import _core, _tensors, _trees, _unpickling
@@ -50,21 +51,23 @@ class Parts:
         return self._opened[part]
 
     def _resolved(self, leaf: Any) -> Any:
-        if (name := layout.name_in(leaf)) not in self._rows:
+        if (name := layout.name_in(leaf)) is None or name not in self._rows:
             return leaf
         row = layout.TensorRow(*self._rows[name])
         if (same := tuple(row.pieces)) not in self._tensors:  # as for a tied weight
             rows = [layout.PieceRow(*piece) for piece in row.pieces]
-            pieces = [Piece(*p[:2], functools.partial(self._stored, row, p)) for p in rows]
+            pieces = [Piece(*p[:2], functools.partial(self._stored, name, row, p)) for p in rows]
             self._tensors[same] = (
                 Pieces(row.dtype, row.shape, row.location, pieces)
                 if row.was_sharded
-                else self._stored(row, rows[0])
+                else self._stored(name, row, rows[0])
             )
         return self._tensors[same]
 
-    def _stored(self, tensor: layout.TensorRow, piece: layout.PieceRow) -> Stored:
-        entry = self._entries_of(layout.shards_part(piece.rank))[piece.record]
+    def _stored(self, name: str, tensor: layout.TensorRow, piece: layout.PieceRow) -> Stored:
+        entries = self._entries_of(layout.shards_part(piece.rank))
+        if (entry := entries[piece.record]).name != name:  # for messages; it has only a number
+            entry = entries[piece.record] = replace(entry, name=name)
         strides, offset = _tensors.dense_strides(piece.sizes), piece.start // tensor.dtype.itemsize
         view = tensor.dtype, piece.sizes, strides, offset, tensor.location
         stored = Stored(entry, *view, is_enveloped=True)

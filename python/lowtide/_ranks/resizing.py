@@ -6,7 +6,7 @@ from typing import Any
 from torch.utils.data import DataLoader
 
 from lowtide import _errors, _generators
-from lowtide._ranks import layout, places
+from lowtide._ranks import places
 from lowtide._ranks.places import Place
 from lowtide._targets import LEFT_ALONE
 
@@ -29,7 +29,7 @@ def generators_of_new_rank(own: dict[str, Any]) -> dict[str, Any]:
 
 
 def warn_of_resizing(own: dict[str, Any], size: int) -> None:
-    keys = layout.in_order_once([[places.key_of(place[:1]) for place in own["varying"]]])
+    keys = list(dict.fromkeys(places.key_of(place[:1]) for place in own["varying"]))
     if keys:
         _errors.warn(
             f"step {own['step']} was saved by {own['ranks']} ranks and is resumed by {size}, and "

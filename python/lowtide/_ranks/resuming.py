@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 from lowtide import _core
 from lowtide._ranks import resizing
 from lowtide._ranks.parts import Parts
-from lowtide._ranks.saving import not_shared
-from lowtide._ranks.team import Team
+from lowtide._ranks.team import Team, not_shared
 
 
 class Seat(NamedTuple):

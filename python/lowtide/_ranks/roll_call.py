@@ -8,6 +8,7 @@ import contextlib
 import os
 import time
 from collections.abc import Callable
+from typing import Any
 
 import torch.distributed as dist
 
@@ -16,7 +17,10 @@ from lowtide._errors import UsageError
 
 PATIENCE_SECONDS = 30.0
 
-_ADVICE = "Call it on every rank, or give Checkpoints group=False if one rank calls it alone"
+_ADVICE = (
+    "Give Checkpoints group=False if one rank calls it alone, "
+    "or group=torch.distributed.group.WORLD if all do"
+)
 
 
 class RollCall:
@@ -27,8 +31,9 @@ class RollCall:
         """False on rank 0 if no other came in time, and on those that then come after all."""
         # A launcher's store may outlive its workers, with a count that one of them left open.
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        shared = dist.distributed_c10d._get_default_store()
-        store = dist.PrefixStore(f"lowtide/{attempt}", shared)
+        c10d: Any = dist.distributed_c10d
+        shared = c10d._get_default_store()
+        store = c10d.PrefixStore(f"lowtide/{attempt}", shared)
         is_first, size = dist.get_rank() == 0, dist.get_world_size()
         given_up = f"given up/{occasion}"
 
@@ -77,6 +82,6 @@ class RollCall:
             _errors.warn(f"no other rank came to {occasion}, so rank 0 goes on alone. {_ADVICE}")
 
 
-def _withdraw(store: "dist.Store", ticket: int) -> bool:
+def _withdraw(store: Any, ticket: int) -> bool:
     """Fails if another rank has arrived meanwhile."""
     return int(store.compare_set("arrivals", str(ticket), str(ticket - 1))) == ticket - 1

@@ -2,12 +2,13 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import TypeVar
 
 import torch
 import torch.distributed as dist
 
-from lowtide._errors import Error
+from lowtide._errors import Error, UsageError, some_of
 
 _T = TypeVar("_T")
 
@@ -19,6 +20,7 @@ class Team:
         self.group = group
         self.rank = 0 if group is None else dist.get_rank(group)
         self.size = 1 if group is None else dist.get_world_size(group)
+        self.first = 0 if group is None else dist.get_global_rank(group, 0)  # in the whole job
 
     def gather(self, value: _T) -> list[_T]:
         """Every rank's value, on every rank."""
@@ -30,10 +32,17 @@ class Team:
 
     def from_first(self, value: _T) -> _T:
         values = [value]
-        if self.group is not None and self.size > 1:
+        if self.size > 1:
             with torch.inference_mode(False):
-                dist.broadcast_object_list(values, dist.get_global_rank(self.group, 0), self.group)
+                dist.broadcast_object_list(values, self.first, self.group)
         return values[0]
+
+    def union(self, items: list[_T]) -> list[_T]:
+        return list(dict.fromkeys(item for of_rank in self.gather(items) for item in of_rank))
+
+    def check_same(self, otherwise: str, value: object) -> None:
+        if len(values := self.union([value])) > 1:
+            raise UsageError(f"the ranks are {otherwise}: {some_of(list(map(str, values)))}")
 
     @contextlib.contextmanager
     def agreeing(self) -> Iterator[None]:
@@ -54,20 +63,27 @@ class Team:
 
     def _worst_failure(self, own: Exception | None) -> tuple[int, Exception | None]:
         failures = {rank: error for rank, error in enumerate(self.gather(own)) if error}
-        return worst_of(failures) if failures else (0, None)
+        return _worst_of(failures) if failures else (0, None)
 
 
-def worst_of(failures: Mapping[int, Exception]) -> tuple[int, Exception]:
+def not_shared(directory: Path) -> UsageError:
+    return UsageError(
+        f"{directory} is not the same folder on every rank. Use one that all nodes share, or give "
+        "Checkpoints group=False to keep each rank's apart"
+    )
+
+
+def _worst_of(failures: Mapping[int, Exception]) -> tuple[int, Exception]:
     """The lowest rank's. One of an unknown kind comes first, since no rank goes on after it."""
     rank = min(failures, key=lambda rank: (type(failures[rank]) is not Error, rank))
     return rank, failures[rank]
 
 
 def failure_among(errors: Mapping[int, BaseException]) -> Exception:
-    return worst_of({rank: _as_told_by(rank, error) for rank, error in errors.items()})[1]
+    return _worst_of({rank: _as_told_by(rank, error) for rank, error in errors.items()})[1]
 
 
-def _as_told_by(rank: int, error: Any) -> Exception:
+def _as_told_by(rank: int, error: BaseException) -> Exception:
     """Of a kind that surely pickles, and that the other ranks will handle as this one does."""
     if isinstance(error, OSError) and error.errno:
         return OSError(error.errno, f"rank {rank}: {error.strerror}")
