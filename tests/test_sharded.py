@@ -35,6 +35,7 @@ LAUNCHES = itertools.count()
 def _server():
     heavy = ["torch._dynamo", "torch.distributed.fsdp", "torch.distributed.checkpoint", "pytest"]
     FORKING.set_forkserver_preload([*heavy, "torchdata.stateful_dataloader"])
+    multiprocessing.forkserver.ensure_running()  # a test's own TMPDIR is too long for its socket
     yield
     multiprocessing.forkserver._forkserver._stop()
 
