@@ -19,14 +19,15 @@ PLANS = {
 }
 
 
-def cost_of(tool: str, action: str, kind: str, ranks: int) -> str:
+def cost_of(tool: str, action: str, kind: str, ranks: int, layers: int = 60) -> str:
     """That of the rank that needed most, in fresh processes."""
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
     launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
     launcher += ["--master-addr=127.0.0.1", f"--master-port={port}"]
     job = [*test_job("sharded_footprint")[1:], tool, action, kind, str(STATE_MIB), tool]
-    subprocess.run([*launcher, *job], env={**os.environ, "OMP_NUM_THREADS": "1"}, check=True)
+    env = {**os.environ, "OMP_NUM_THREADS": "1"}
+    subprocess.run([*launcher, *job, str(layers)], env=env, check=True)
     costs = [json.loads(Path(f"cost-{rank}.json").read_text()) for rank in range(ranks)]
     extra, seconds = (max(cost[name] for cost in costs) for name in ("extra", "seconds"))
     return f"{tool} {extra:6.1f} MiB {seconds:5.1f} s"
@@ -42,10 +43,16 @@ def memory() -> None:
             shutil.rmtree(tool)
 
 
+def many_tensors() -> None:
+    for action in ("save", "resume"):
+        costs = [cost_of(tool, action, "fsdp", 2, layers=500) for tool in ("lowtide", "dcp")]
+        print(f"{action:6}", *costs, sep="   ", flush=True)
+
+
 def crashes() -> None:
     env = {**os.environ, "LD_PRELOAD": str(ROOT / "build" / "libfaults.so")}
     subprocess.run([*test_job("sharded_crashes"), "1"], env=env, check=True)
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, [memory, crashes])
+    run_parts(__doc__, [memory, many_tensors, crashes])

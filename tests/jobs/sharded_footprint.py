@@ -1,6 +1,6 @@
 """Under torchrun, one save or resume of a model and its Adam. Each rank writes what that cost it.
 
-sharded_footprint.py (lowtide | dcp) (save | resume) (ddp | fsdp | columns) MIB FOLDER
+sharded_footprint.py (lowtide | dcp) (save | resume) (ddp | fsdp | columns) MIB FOLDER [LAYERS]
 """
 
 import json
@@ -24,10 +24,10 @@ def local(tensor):
     return getattr(tensor, "_local_tensor", tensor)
 
 
-def training(kind, size, value):
+def training(kind, size, count, value):
     """A third of the state is weights, and half of those are one tensor."""
     rows = size * MiB // 3 // 2 // 4 // WIDTH // 6 * 6
-    layers = [nn.Linear(WIDTH, rows // 60 // 6 * 6, device="meta") for _ in range(60)]
+    layers = [nn.Linear(WIDTH, rows // count // 6 * 6, device="meta") for _ in range(count)]
     model = nn.Sequential(nn.Embedding(rows, WIDTH, device="meta"), *layers)
     if kind != "ddp":
         by_columns = (lambda weight: Shard(weight.dim() - 1)) if kind == "columns" else None
@@ -47,11 +47,11 @@ def add_moments(optimizer, value):
         optimizer.state[weight] = {"step": torch.tensor(value), **moments}
 
 
-def main(tool, action, kind, size, folder):
+def main(tool, action, kind, size, folder, layers=60):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     dist.init_process_group("gloo")
     value = 1.0 if action == "save" else 0.0
-    model, optimizer = training(kind, int(size), value)
+    model, optimizer = training(kind, int(size), int(layers), value)
     creates_moments = (tool, action) == ("lowtide", "resume")  # stock `load` needs them to exist
     if not creates_moments:
         add_moments(optimizer, value)

@@ -59,7 +59,9 @@ class _Planner(DefaultSavePlanner):
                 missing[index.fqn] = left - data.chunk.sizes.numel()
         if partial := sorted(name for name, count in missing.items() if count):
             raise UnsupportedError(f"the group lacks some shards of {some_of(partial)}")
-        return super().create_global_plan(all_plans)
+        plans, metadata = super().create_global_plan(all_plans)
+        self.global_plan = []  # or rank 0 keeps every rank's plan while it writes
+        return plans, metadata
 
 
 class _Written(NamedTuple):
@@ -121,7 +123,10 @@ class _Writer(StorageWriter):
                 if isinstance(described, TensorStorageMetadata):
                     self._list_piece(rank, index, described, written)
         assert self._parts is not None
+        results.clear()
         self._parts.write_metadata(pickle.dumps(metadata))
+        # torch goes on to send it to every rank, where nothing needs it.
+        metadata.state_dict_metadata, metadata.storage_data, metadata.planner_data = {}, None, None
 
     def _list_piece(
         self, rank: int, index: Any, described: TensorStorageMetadata, written: _Written

@@ -30,6 +30,7 @@ def save_together(
 
         own = {"step": step, "generators": share.generators, "ranks": team.size}
         own |= _save_differences(team, share, path, ticker)
+        share.digests.clear()  # to make room
         names = [layout.own_part(rank) for rank in range(1, team.size)]
         if share.is_sharded:
             from lowtide._ranks.dcp_writing import save_shards
