@@ -3,20 +3,18 @@
 import csv
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-from harness import job
+from harness import job, torchrun
 
 pytestmark = pytest.mark.timeout(900)  # each test imports its framework several times
-TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
 
 
 def training(framework, mib, ranks):
     command = job("framework_training", framework, mib, ranks)
     # Lightning starts its other ranks itself.
-    return [*TORCHRUN, *command[1:]] if (framework, ranks) == ("trainer", 2) else command
+    return torchrun(command) if (framework, ranks) == ("trainer", 2) else command
 
 
 def assert_restarted(run):

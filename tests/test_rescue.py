@@ -4,12 +4,11 @@ import os
 import re
 import shlex
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import torch
-from harness import MiB, job, lowtide, python, state_of
+from harness import MiB, job, lowtide, python, state_of, torchrun
 from jobs.leaking import Training
 
 RESCUE = ["--limit", "700M", "--rescue"]
@@ -82,9 +81,8 @@ def test_a_step_with_two_backwards_is_not_cut(watch, source):
 
 
 def test_sharded_weights_are_refused_and_not_called_rescued(watch):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
     flags = ["--limit=1600M", "--rescue"]
-    run = watch(*launcher, *job("leaking", "sharded")[1:], flags=flags, expect=124)
+    run = watch(*torchrun(job("leaking", "sharded")), flags=flags, expect=124)
     assert "sharded" in run.report["rescue"]["fault"]
     assert run.stderr.index("sharded") < run.stderr.index("asking the job")
 

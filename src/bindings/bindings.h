@@ -16,6 +16,7 @@ void bind_folders(const nb::module_& module);
 void bind_tensors(nb::module_& module);
 void bind_saving(nb::module_& module);
 void bind_loading(nb::module_& module);
+void bind_ranks(nb::module_& module);
 
 /// A message may quote a path or a name that is not UTF-8.
 nb::str decoded(const std::string& text);
