@@ -87,6 +87,31 @@ def test_sharded_weights_are_refused_and_not_called_rescued(watch):
     assert run.stderr.index("sharded") < run.stderr.index("asking the job")
 
 
+def test_a_destroyed_group_s_store_is_let_go(watch):
+    code = """
+        import gc, socket, torch, torch.distributed as dist
+
+        def fold(rank, port):
+            dist.init_process_group("gloo", f"tcp://127.0.0.1:{port}", rank=rank, world_size=2)
+            model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
+            for _ in range(2):
+                model(torch.ones(2)).sum().backward()
+            dist.barrier()
+            dist.destroy_process_group()
+
+        def main(rank, port):
+            fold(rank, port)
+            gc.collect()
+            assert rank or socket.socket().connect_ex(("127.0.0.1", port)), "it still listens"
+
+        import torch._dynamo  # imported later, it keeps the first group alive
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        torch.multiprocessing.start_processes(main, (port,), 2, start_method="fork")
+    """
+    assert watch(*python(code), flags=["--rescue"]).report["outcome"] == "exited"
+
+
 def test_a_stop_inside_a_save_and_a_slow_writer_after_it(watch):
     code = """
         import lowtide, threading, time

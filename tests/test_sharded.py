@@ -25,6 +25,7 @@ from lowtide._ranks import roll_call
 from tensors import TORCH_DTYPES, assert_same, bytes_of, damage, flip_bit, noise
 from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.utils.data import DistributedSampler
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 FORKING = multiprocessing.get_context("forkserver")
@@ -288,6 +289,26 @@ def test_each_rank_gets_its_own_state_back():
     assert on_ranks(3, with_a_loader_and_more_ranks) == [7, 7, 7]
 
 
+def with_a_distributed_sampler(rank, saves):
+    rows = list(range(24))
+    state = {"loader": StatefulDataLoader(rows, sampler=DistributedSampler(rows, shuffle=False))}
+    torch.manual_seed(0)  # so that the ranks' loaders have the same state
+    if saves:
+        assert len(list(itertools.islice(state["loader"], 10))) == 10
+        return lowtide.Checkpoints("run").save(10, state)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        lowtide.Checkpoints("run").resume(state)
+    assert any("start their epoch again" in str(one.message) for one in caught) == (rank == 0)
+    return len(list(state["loader"]))
+
+
+@pytest.mark.parametrize(("before", "after"), [(2, 3), (2, 1), (1, 3)])
+def test_loaders_start_again_on_another_number_of_ranks(before, after):
+    on_ranks(before, with_a_distributed_sampler, True)
+    assert on_ranks(after, with_a_distributed_sampler, False) == [24 // after] * after
+
+
 def validating(rank):
     expected = whole(train(new_state("fsdp", seed=1), 4))
     state = train(new_state("fsdp", seed=1), 2)
@@ -428,8 +449,8 @@ def test_an_error_on_one_rank_is_raised_on_all_and_loses_nothing(kind, culprit):
 
 def without_a_shared_folder(rank):
     state = new_state("fsdp", seed=1)
-    lowtide.Checkpoints("node0").save(1, state)
-    checkpoints = lowtide.Checkpoints(f"node{rank}")
+    lowtide.Checkpoints("node0/run").save(1, state)
+    checkpoints = lowtide.Checkpoints(f"node{rank}/run")
     with pytest.raises(lowtide.Error, match="not the same folder on every rank"):
         checkpoints.save(2, state)
     with pytest.raises(lowtide.Error, match="not the same folder on every rank"):
@@ -438,7 +459,7 @@ def without_a_shared_folder(rank):
 
 def test_a_folder_that_is_not_shared_is_refused():
     on_ranks(2, without_a_shared_folder)
-    assert listing("node0") == names_of(1)
+    assert listing("node0/run") == names_of(1)
     assert not Path("node1").exists()
 
 
@@ -496,6 +517,46 @@ def saving_on_rank_0(rank):
 def test_saving_on_rank_0_alone_still_works():
     on_ranks(2, saving_on_rank_0)
     assert listing("best") == ["step-000000001.pt"]
+
+
+class Wrapper:
+    def __init__(self, inner):
+        self.inner = inner
+
+    def state_dict(self):
+        return self.inner.state_dict()
+
+    def load_state_dict(self, state):
+        self.inner.load_state_dict(state)
+
+
+class Gatherer(Wrapper):
+    def state_dict(self):
+        return whole(self.inner)
+
+
+def with_objects_of_the_user_s(rank):
+    def wrapped(state):
+        return {"model": state["model"], "optimizer": Wrapper(state["optimizer"])}
+
+    checkpoints, state = lowtide.Checkpoints("run"), train(new_state("fsdp", seed=1), 1)
+    checkpoints.save(1, wrapped(state))
+    checkpoints.resume(wrapped(state))
+    with pytest.raises(lowtide.MismatchError, match="put the optimizer itself in the state"):
+        checkpoints.resume(wrapped(new_state("fsdp", seed=2)))
+
+    if rank == 0:  # it is kept waiting, and must not begin the collective in `state_dict`
+        roll_call.PATIENCE_SECONDS = 0.05
+        with pytest.raises(UserWarning, match="waiting for 1 of 2 ranks"):
+            checkpoints.save(2, {"model": Gatherer(state["model"])})
+        roll_call.PATIENCE_SECONDS = math.inf
+    dist.barrier()
+    with pytest.raises(lowtide.Error, match="different calls: save in best, save in last"):
+        lowtide.Checkpoints("last" if rank else "best").save(1, {})
+
+
+def test_shards_inside_the_user_s_objects_and_calls_that_do_not_match():
+    on_ranks(2, with_objects_of_the_user_s)
 
 
 def in_a_group(rank):

@@ -18,11 +18,10 @@ from lowtide._filling import OVERWRITTEN, UNCHANGED, Filling
 from lowtide._load import OWN_KEY, read_state
 from lowtide._phase import phase
 from lowtide._progress import ticking
-from lowtide._ranks import resuming
+from lowtide._ranks import resizing, resuming
 from lowtide._ranks.parts import Parts
-from lowtide._ranks.resizing import warn_of_resizing
 from lowtide._ranks.resuming import Seat
-from lowtide._ranks.roll_call import RollCall
+from lowtide._ranks.roll_call import RollCall, check_same_call
 from lowtide._ranks.saving import save_together
 from lowtide._ranks.team import Team
 from lowtide._resumable import check_resumable
@@ -80,7 +79,8 @@ class Checkpoints:
 
     def _save_alone(self, step: int, snapshot: dict[str, Any], ticker: _core.Ticker) -> None:
         check_resumable(snapshot)
-        snapshot[OWN_KEY] = {"step": step, "generators": _generators.global_states()}
+        generators = _generators.global_states()
+        snapshot[OWN_KEY] = {"step": step, "generators": generators, "ranks": resizing.world_size()}
         records = _writing.torch_records(_pickling.pickled(snapshot))
         listing = _writing.zip_listing(records)
         _writing.write(_core.begin_step(ticker, self._folder, step, listing), records)
@@ -133,14 +133,11 @@ class Checkpoints:
         team = Team(self._group or None)
         if self._group is None and dist.is_available() and dist.is_initialized():
             team = Team(dist.group.WORLD)
-
-            @functools.cache
-            def can_do_alone() -> bool:
-                return not _has_dtensors(_trees.mapped(dict(state), state_of))
-
-            occasion = f"{action} in {self._directory.name}"
+            can_do_alone = functools.cache(lambda: not _dtensors.seems_sharded(state))
+            occasion = f"{action} in {self._directory}"
             if team.size > 1 and not self._roll_call.finds_everyone(occasion, can_do_alone):
                 return Team(), Seat(team.rank, team.size)
+        check_same_call(team, f"{action.split()[0]} in {self._directory.name}")
         return team, Seat(team.rank, team.size)
 
     def _existing(self, step: int, steps: list[int]) -> list[int]:
@@ -210,6 +207,10 @@ class _Attempts:
                 if has_parts := files.has_parts():
                     parts = Parts(files, own, ticker)
                     saved, generators = resuming.share_of(team, seat, parts, saved, own, state)
+                size = seat.size if has_parts else resizing.world_size()
+                is_resized, loaders = size != own.get("ranks", size), list[str]()
+                if is_resized:
+                    saved, loaders = resizing.without_loaders(saved, state)
                 named = {**saved, OWN_KEY: {"generators": generators}}
                 filling = Filling(path, named, ticker, strict=self._strict)
                 generators = filling.new(generators)
@@ -223,8 +224,8 @@ class _Attempts:
                 filling.hand_over()
                 if self._rng:
                     _generators.set_global_states(generators)
-                if has_parts and seat.rank == 0 and seat.size != own["ranks"]:
-                    warn_of_resizing(own, seat.size)
+                if is_resized and seat.rank == 0:
+                    resizing.warn_of_resizing(own, size, loaders)
 
 
 def _has_dtensors(snapshot: Any) -> bool:

@@ -1,15 +1,35 @@
 """DTensors, as FSDP2 and tensor parallelism make them. Nothing here communicates."""
 
 import sys
+from collections.abc import Mapping
+from itertools import islice
+from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+_MOST_PARTS_LOOKED_AT = 256  # of one container, which may be a data set
+
 
 def is_dtensor(value: Any) -> bool:
     module = sys.modules.get("torch.distributed.tensor")  # else nobody has made one
     return isinstance(value, getattr(module, "DTensor", ()))
+
+
+def seems_sharded(value: Any, depth: int = 6) -> bool:
+    """Looks through attributes, since a `state_dict()` may be a collective."""
+    if isinstance(value, Tensor):
+        return is_dtensor(value) or type(value).__name__ == "FlatParameter"
+    if isinstance(value, nn.Module):
+        kinds = {kind.__name__ for module in value.modules() for kind in type(module).__mro__}
+        is_wrapped = not kinds.isdisjoint({"FSDPModule", "FullyShardedDataParallel"})
+        return is_wrapped or any(map(seems_sharded, (*value.parameters(), *value.buffers())))
+    if depth == 0 or isinstance(value, type | ModuleType):
+        return False
+    if not isinstance(value, list | tuple):
+        value = (value if isinstance(value, Mapping) else getattr(value, "__dict__", {})).values()
+    return any(seems_sharded(part, depth - 1) for part in islice(value, _MOST_PARTS_LOOKED_AT))
 
 
 def local_of(tensor: Tensor) -> Tensor:

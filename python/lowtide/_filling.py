@@ -15,6 +15,7 @@ from lowtide._transfers import Transfers, damage_error
 
 OVERWRITTEN = "; the target is partly overwritten, which verify_first=True would have prevented"
 UNCHANGED = "; nothing was changed"
+_HOMELESS = "is sharded in the file, but not here yet; put the optimizer itself in the state"
 
 
 class Filling:
@@ -36,6 +37,7 @@ class Filling:
         self._ticker = ticker
         self._transfers = Transfers(ticker)
         self._resharded: list[tuple[Pieces, Tensor]] = []
+        self._homeless_shards: list[str] = []
         self._differences: list[str] = []
         self._claims: dict[Hashable, tuple[str, Any]] = {}
         self._containers: dict[int, tuple[str, Any]] = {}
@@ -83,6 +85,11 @@ class Filling:
             return leaf
 
         return _trees.mapped(saved, new_leaf)
+
+    def note_homeless_shards(self, key: str, saved: Any) -> None:
+        """They are read whole, which suits only a job that is not sharded."""
+        if any(isinstance(leaf, Pieces) for _, leaf in _trees.leaves(saved, key)):
+            self._homeless_shards.append(key)
 
     def read_now(self, plan: Callable[["Filling"], Any]) -> Any:
         """Another load, at once. For a last step that turns out to need its own copy."""
@@ -146,6 +153,9 @@ class Filling:
 
     def check(self, *, verify_first: bool) -> None:
         """The first of the three steps of `finish`, and the last that changes nothing."""
+        if any(_dtensors.is_dtensor(target) for _, target in self._resharded):
+            for key in self._homeless_shards:
+                self.differ(key, _HOMELESS)
         if self._differences:
             listed = some_of(self._differences, "\n  ", most=50)
             raise MismatchError(f"{self._path} does not fit, and nothing was changed:\n  {listed}")
@@ -225,7 +235,7 @@ def why_not_into(live: Tensor, saved: Any) -> str | None:
 
 def _why_not_into_shard(live: Tensor) -> str | None:
     if _dtensors.local_of(live).is_meta:
-        return "a DTensor on the meta device; call to_empty() on its module first"
+        return "a DTensor on the meta device; call to_empty() and initialise its buffers first"
     return _tensors.why_no_shard(live)
 
 

@@ -81,4 +81,5 @@ def _reusing(filling: Filling, key: str, live: Any, saved: Any, reused: list[Ten
     if isinstance(live, list | tuple) and type(saved) in (list, tuple) and len(live) == len(saved):
         pairs = enumerate(zip(live, saved, strict=True))
         return type(saved)(_reusing(filling, child_key(key, n), *pair, reused) for n, pair in pairs)
+    filling.note_homeless_shards(key, saved)
     return filling.new(saved)

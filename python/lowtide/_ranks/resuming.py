@@ -39,6 +39,6 @@ def share_of(
     elif seat.rank > 0:
         saved, generators = parts.state_of_rank(seat.rank, saved)
     saved = parts.resolved(saved)
-    if seat.size != own["ranks"]:
-        saved = resizing.without_what_cannot_move(saved, live, own, seat.rank)
+    if seat.rank >= own["ranks"]:
+        saved = resizing.without_others_generators(saved, live, own)
     return saved, generators

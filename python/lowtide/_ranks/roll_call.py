@@ -14,6 +14,7 @@ import torch.distributed as dist
 
 from lowtide import _errors
 from lowtide._errors import UsageError
+from lowtide._ranks.team import Team
 
 PATIENCE_SECONDS = 30.0
 
@@ -80,6 +81,15 @@ class RollCall:
         had_given_up, self._has_given_up = self._has_given_up, True
         if not had_given_up:
             _errors.warn(f"no other rank came to {occasion}, so rank 0 goes on alone. {_ADVICE}")
+
+
+def check_same_call(team: Team, call: str) -> None:
+    """The count cannot tell a call that one rank makes alone from the others' next."""
+    if len(calls := team.union([call])) > 1:
+        raise UsageError(
+            f"the ranks are in different calls: {_errors.some_of(calls)}. Give Checkpoints "
+            "group=False if one rank calls it alone, or each has its own folder"
+        )
 
 
 def _withdraw(store: Any, ticket: int) -> bool:

@@ -55,7 +55,7 @@ class Rescuer:
     def _meet_torch(self, torch: Any) -> None:
         with self._tracker:
             self._trainees.follow(torch, self._tracker)
-            self._replicas.follow(torch.nn.parallel)
+            self._replicas.follow(torch)
             if not package.is_importable():
                 self._tracker.tell(
                     notice="the job's Python cannot import lowtide, so a rescue will use "

@@ -42,7 +42,7 @@ class Replicas:
         self._halt: int | None = None
         self.all_have_loaders = True  # known once a halt is
 
-    def follow(self, parallel: Any) -> None:
+    def follow(self, torch: Any) -> None:
         from weakref import WeakValueDictionary
 
         self._wrappers = WeakValueDictionary()
@@ -51,7 +51,13 @@ class Replicas:
             original(made, *args, **kwargs)
             self._wrappers[id(made)] = made
 
-        wrap(parallel.DistributedDataParallel, "__init__", make)
+        def destroy(original: Function, /, *args: Any, **kwargs: Any) -> None:
+            original(*args, **kwargs)
+            if self._halt is None and not torch.distributed.is_initialized():
+                self.reset()  # a store that we kept would be met by the job's next group
+
+        wrap(torch.nn.parallel.DistributedDataParallel, "__init__", make)
+        wrap(torch.distributed, "destroy_process_group", destroy)
 
     def note_step(self, *, has_loader: bool) -> None:
         wrappers = self._wrappers
