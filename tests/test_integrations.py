@@ -11,8 +11,9 @@ from harness import ROOT, job, python, torchrun
 
 
 @pytest.mark.timeout(900)
-def test_the_cases_pass():
+def test_the_cases_pass(monkeypatch):
     """They set global state, and accelerate cannot save once the toy device has been imported."""
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)  # they are meant for the outer run
     cases = [ROOT / "tests" / name for name in ("trainer_cases.py", "accelerate_cases.py")]
     options = ["-q", "--basetemp=cases", "-p", "no:cacheprovider", "--disable-warnings"]
     assert subprocess.run([sys.executable, "-m", "pytest", *options, *cases]).returncode == 0

@@ -1,5 +1,6 @@
 """One of two ranks that save with accelerate and save_pretrained. It checks itself."""
 
+import os
 import sys
 from datetime import timedelta
 from pathlib import Path
@@ -62,4 +63,5 @@ save_pretrained(language := language_model(), f"export-{accelerator.process_inde
 fully_shard(language, mesh=torch.distributed.init_device_mesh("cpu", (2,)))
 with pytest.raises(lowtide.UnsupportedError, match="sharded over ranks"):
     save_pretrained(language, "sharded")
-accelerator.end_training()
+accelerator.wait_for_everyone()
+os._exit(0)  # gloo's threads may abort an orderly exit
