@@ -15,7 +15,8 @@ namespace {
 
 /// One that ran out is nearer than any that did not, whatever its own job held.
 std::pair<bool, double> nearness_to_limit(const Account& account) {
-  const Bytes peak = account.peak.value_or(Peak{}).bytes;
+  Bytes peak = account.peak.value_or(Peak{}).bytes;
+  for (const Attempt& attempt : account.earlier) peak = std::max(peak, attempt.peak.value_or(0));
   const Bytes limit = std::max<Bytes>(account.limit ? account.limit->bytes : max_bytes, 1);
   return {account.is_short_of_memory(), static_cast<double>(peak) / static_cast<double>(limit)};
 }
