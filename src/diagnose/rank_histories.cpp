@@ -6,7 +6,7 @@
 namespace lowtide {
 namespace {
 
-constexpr std::size_t most_recent_rows = 6;
+constexpr std::size_t most_recent_rows = 12;  // with no steps to go by, some are from tear-down
 
 Row row_of(const RankUsage& rank, const Sample& sample) {
   return {.time = sample.time,
@@ -21,7 +21,9 @@ Row row_of(const RankUsage& rank, const Sample& sample) {
 }  // namespace
 
 const Row& RankHistory::level() const {
-  return *std::ranges::max_element(recent, {}, [](const Row& row) { return row.usage.total(); });
+  return *std::ranges::max_element(recent, {}, [](const Row& row) {
+    return std::pair(row.worker_count > 0, row.usage.total());
+  });
 }
 
 void RankHistories::add(const Sample& sample, bool has_stepped) {

@@ -13,7 +13,7 @@ struct RankHistory {
   Series by_time{0.25};
   std::deque<Row> recent;  // the last few from training
 
-  /// The highest of those, since the others may be from between two sets of workers.
+  /// The highest that has workers: others may be from between two sets of them, or after the last.
   [[nodiscard]] const Row& level() const;
 };
 

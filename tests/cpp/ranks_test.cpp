@@ -96,6 +96,13 @@ TEST_CASE("a rank that is only larger differs, but is no problem") {
   CHECK(singled_out(verdict) == std::vector<std::int64_t>{0});
 }
 
+TEST_CASE("a rank is shown with its workers, although it was last read without them") {
+  const Verdict verdict = diagnose(node_with_ranks(0, 2, [](RankUsage& usage, int epoch) {
+    if (epoch > 17) usage = {.rank = usage.rank, .trainer = 601 * MiB};
+  }));
+  CHECK(verdict.ranks.at(0).level.worker_count == 2);
+}
+
 TEST_CASE("the node nearest its limit is shown, with the counts and the findings of all") {
   const auto [account, verdict] = overview_of(3, 2, leak_on(3));
   REQUIRE(verdict.nodes.size() == 3);
