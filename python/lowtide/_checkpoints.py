@@ -24,6 +24,7 @@ from lowtide._ranks.resuming import Seat
 from lowtide._ranks.roll_call import RollCall, check_same_call
 from lowtide._ranks.saving import save_together
 from lowtide._ranks.team import Team
+from lowtide._ranks.world import has_ranks, world_size
 from lowtide._resumable import check_resumable
 from lowtide._stateful import state_of
 from lowtide._targets import fill
@@ -80,7 +81,7 @@ class Checkpoints:
     def _save_alone(self, step: int, snapshot: dict[str, Any], ticker: _core.Ticker) -> None:
         check_resumable(snapshot)
         generators = _generators.global_states()
-        snapshot[OWN_KEY] = {"step": step, "generators": generators, "ranks": resizing.world_size()}
+        snapshot[OWN_KEY] = {"step": step, "generators": generators, "ranks": world_size()}
         records = _writing.torch_records(_pickling.pickled(snapshot))
         listing = _writing.zip_listing(records)
         _writing.write(_core.begin_step(ticker, self._folder, step, listing), records)
@@ -131,7 +132,7 @@ class Checkpoints:
 
     def _meet(self, action: str, state: Any) -> tuple[Team, Seat]:
         team = Team(self._group or None)
-        if self._group is None and dist.is_available() and dist.is_initialized():
+        if self._group is None and has_ranks():
             team = Team(dist.group.WORLD)
             can_do_alone = functools.cache(lambda: not _dtensors.seems_sharded(state))
             occasion = f"{action} in {self._directory}"
@@ -207,7 +208,7 @@ class _Attempts:
                 if has_parts := files.has_parts():
                     parts = Parts(files, own, ticker)
                     saved, generators = resuming.share_of(team, seat, parts, saved, own, state)
-                size = seat.size if has_parts else resizing.world_size()
+                size = seat.size if has_parts else world_size()
                 is_resized, loaders = size != own.get("ranks", size), list[str]()
                 if is_resized:
                     saved, loaders = resizing.without_loaders(saved, state)

@@ -4,6 +4,8 @@ import contextlib
 import sys
 from typing import NoReturn
 
+from lowtide._ranks.world import has_ranks
+
 _RESCUED = 75  # EX_TEMPFAIL: try again
 
 _all_were_told = False
@@ -24,7 +26,7 @@ def should_stop() -> bool:
 
 def stop() -> NoReturn:
     """Ends the job with code 75, by SystemExit, and lets `lowtide run --restart` start it again."""
-    if _all_were_told and _has_ranks():
+    if _all_were_told and has_ranks():
         _await_other_ranks()
     if tell := getattr(sys.modules.get("_lowtide_probe"), "stop", None):
         tell()
@@ -41,13 +43,8 @@ def _await_other_ranks() -> None:
         end()
 
 
-def _has_ranks() -> bool:
-    distributed = sys.modules.get("torch.distributed")
-    return bool(distributed and distributed.is_available() and distributed.is_initialized())
-
-
 def _on_any_rank(is_true: bool) -> bool:
-    if not _has_ranks():
+    if not has_ranks():
         return is_true
     torch = sys.modules["torch"]
     distributed = torch.distributed

@@ -7,17 +7,24 @@
 
 namespace lowtide::bindings {
 
-/// A save, which Python closes when it is done, since a traceback could keep the files and locks
-/// for good.
-struct Draft {
-  explicit Draft(std::unique_ptr<Save> begun) : save(std::move(begun)) {}
+/// A save or a part of one, which Python closes when it is done, since a traceback could keep the
+/// files and locks for good.
+template <typename Work>
+class Closable {
+ public:
+  explicit Closable(std::unique_ptr<Work> begun) : work_(std::move(begun)) {}
 
-  [[nodiscard]] Save& open() const {
-    if (!save) throw std::logic_error("the save is closed");
-    return *save;
+  [[nodiscard]] Work& open() const {
+    if (!work_) throw std::logic_error("the save is closed");
+    return *work_;
   }
 
-  std::unique_ptr<Save> save;
+  void close() { work_.reset(); }
+
+ private:
+  std::unique_ptr<Work> work_;
 };
+
+using Draft = Closable<Save>;
 
 }  // namespace lowtide::bindings

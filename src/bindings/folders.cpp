@@ -4,24 +4,16 @@
 
 #include <memory>
 
-#include "base/error.h"
 #include "bindings/bindings.h"
+#include "bindings/draft.h"
 #include "store/staged_folder.h"
 
 namespace lowtide::bindings {
 namespace {
 
-/// Lets Python say when a staged folder goes.
-struct FolderDraft {
+struct FolderDraft : Closable<StagedFolder> {
   FolderDraft(Ticker& ticker, const fs::path& target, const std::optional<fs::path>& home)
-      : folder(std::make_unique<StagedFolder>(target, home, ticker)) {}
-
-  [[nodiscard]] StagedFolder& open() const {
-    if (!folder) throw Error("the save is closed");
-    return *folder;
-  }
-
-  std::unique_ptr<StagedFolder> folder;
+      : Closable(std::make_unique<StagedFolder>(target, home, ticker)) {}
 };
 
 nb::list commit_folder(const FolderDraft& draft, const std::vector<fs::path>& stale) {
@@ -43,7 +35,7 @@ void bind_folders(const nb::module_& module) {
            nb::arg("target"), nb::arg("home").none(), ReleaseGil())
       .def("path", [](const FolderDraft& draft) { return draft.open().path(); })
       .def("commit", commit_folder)
-      .def("close", [](FolderDraft& draft) { draft.folder.reset(); }, ReleaseGil());
+      .def("close", [](FolderDraft& draft) { draft.close(); }, ReleaseGil());
 }
 
 }  // namespace lowtide::bindings

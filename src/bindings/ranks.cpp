@@ -12,17 +12,7 @@
 namespace lowtide::bindings {
 namespace {
 
-/// Python closes it when it is done, as it does a draft.
-struct HeldParts {
-  explicit HeldParts(std::unique_ptr<PartsFolder> made) : folder(std::move(made)) {}
-
-  [[nodiscard]] PartsFolder& open() const {
-    if (!folder) throw std::logic_error("the folder of parts is closed");
-    return *folder;
-  }
-
-  std::unique_ptr<PartsFolder> folder;
-};
+using HeldParts = Closable<PartsFolder>;
 
 std::string_view text_of(const nb::bytes& bytes) {
   return {bytes.c_str(), bytes.size()};
@@ -56,7 +46,7 @@ void bind_ranks(nb::module_& module) {
             return held.open().seal(names);
           },
           ReleaseGil())
-      .def("close", [](HeldParts& held) { held.folder.reset(); }, ReleaseGil());
+      .def("close", &HeldParts::close, ReleaseGil());
 
   module.def(
       "begin_parts",

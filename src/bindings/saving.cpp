@@ -89,7 +89,7 @@ void bind_saving(nb::module_& module) {
       .def(
           "end_entry", [](const Draft& draft) { draft.open().end_entry(); }, ReleaseGil())
       .def("commit", commit)
-      .def("close", [](Draft& draft) { draft.save.reset(); }, ReleaseGil());
+      .def("close", &Draft::close, ReleaseGil());
 
   nb::class_<CheckpointFolder>(module, "CheckpointFolder")
       .def(nb::init<fs::path, std::optional<std::size_t>>(), nb::arg("folder"),

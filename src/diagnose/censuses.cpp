@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "diagnose/phases.h"
+
 namespace lowtide {
 namespace {
 
@@ -20,7 +22,7 @@ void add_to(CensusHistory& history, const Census& census) {
     history.steady.push_back(census);
     // The first stays: it shows what was there when training began.
     if (history.steady.size() > most_steady) history.steady.erase(history.steady.begin() + 1);
-  } else if (moment == "validation" || moment == "save" || moment == "load") {
+  } else if (is_passing(moment)) {
     auto& passing = history.passing;
     const auto is_alike = [&](const Census& other) { return other.holdings.moment == moment; };
     if (std::ranges::count_if(passing, is_alike) >= most_of_a_moment) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "diagnose/phases.h"
+
 namespace lowtide {
 namespace {
 
@@ -28,14 +30,13 @@ void Highs::follow_phase(const Sample& sample) {
   const auto phase = sample.peak_place.value_or(sample.place).phase.value_or("");
   const bool has_stepped = sample.steps.value_or(0) > steps_ || sample.ended == "epoch";
   steps_ = sample.steps.value_or(steps_);
-  const bool is_passing = phase == "validation" || phase == "save" || phase == "load";
-  if (is_passing) {
+  if (is_passing(phase)) {
     extend_visit(phase, sample);
   } else if (phase == "epoch" || has_stepped) {
     training_peak = greater(training_peak, sample.peak);
   }
 
-  const bool goes_on = is_passing && sample.place.phase == phase && sample.ended != phase;
+  const bool goes_on = is_passing(phase) && sample.place.phase == phase && sample.ended != phase;
   const Level level{sample.usage, sample.heap_free.value_or(0)};
   for (auto& [name, visit] : latest_) {
     if (visit.is_settled || (goes_on && name == phase)) continue;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "diagnose/phases.h"
+
 namespace lowtide {
 namespace {
 
@@ -29,8 +31,7 @@ const Row& RankHistory::level() const {
 void RankHistories::add(const Sample& sample, bool has_stepped) {
   has_stepped_since_ = has_stepped_since_ || has_stepped;
   if (sample.ranks.empty()) return;
-  const auto& phase = sample.place.phase;
-  const bool is_aside = phase == "save" || phase == "load" || phase == "validation";
+  const bool is_aside = is_passing(sample.place.phase.value_or(""));
   const bool is_training =
       (std::exchange(has_stepped_since_, false) && !is_aside) || sample.steps.value_or(0) == 0;
   for (const RankUsage& rank : sample.ranks) {

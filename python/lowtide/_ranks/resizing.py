@@ -3,17 +3,12 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import torch.distributed as dist
 from torch.utils.data import DataLoader
 
 from lowtide import _errors, _generators
 from lowtide._ranks import places
 from lowtide._ranks.places import Place
 from lowtide._targets import LEFT_ALONE
-
-
-def world_size() -> int:
-    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
 
 
 def without_loaders(saved: Any, live: Any) -> tuple[Any, list[str]]:

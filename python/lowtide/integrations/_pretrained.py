@@ -14,6 +14,7 @@ from torch import nn
 from lowtide import _errors
 from lowtide._arguments import StrPath, as_path, check_floating
 from lowtide._errors import UnsupportedError, UsageError
+from lowtide._ranks.world import has_ranks
 from lowtide._stateful import layers_of
 from lowtide.integrations import _folders, _models
 from lowtide.integrations._weight_files import Options
@@ -69,8 +70,7 @@ def save_pretrained(
 
 
 def _is_writer() -> bool:
-    ranks = torch.distributed
-    return not (ranks.is_available() and ranks.is_initialized()) or ranks.get_rank() == 0
+    return not has_ranks() or torch.distributed.get_rank() == 0
 
 
 def _name_of(model: Any) -> str:
