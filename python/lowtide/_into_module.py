@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 from torch import Tensor, nn
@@ -10,6 +11,9 @@ from lowtide import _dtensors, _errors, _tensors
 from lowtide._filling import Filling, is_dense, is_fillable
 from lowtide._stateful import layers_of
 from lowtide._trees import child_key
+
+# A batch norm's only makes up a counter that old files lack.
+_STOCK_LOADERS = nn.Module._load_from_state_dict, nn.BatchNorm2d._load_from_state_dict
 
 
 def into_module(filling: Filling, key: str, module: nn.Module, saved: Any) -> None:
@@ -52,8 +56,9 @@ def into_module(filling: Filling, key: str, module: nn.Module, saved: Any) -> No
     if live and not state:
         filling.then(lambda: _errors.warn(f"nothing was loaded into {key}: no name matches"))
     state._metadata = getattr(saved, "_metadata", None) or getattr(live, "_metadata", None)
-    # For its hooks and extra state. Copying a tensor onto itself does nothing.
-    filling.then(lambda: module.load_state_dict(state, strict=False))
+    if not _would_ignore(module, state):
+        # For its hooks and extra state. Copying a tensor onto itself does nothing.
+        filling.then(lambda: module.load_state_dict(state, strict=False))
     filling.then(lambda: _warn_of_meta(key, module))
 
 
@@ -62,6 +67,24 @@ def _live_state(module: nn.Module) -> dict[str, Any]:
         return module.state_dict(keep_vars=True)
     except TypeError:  # an override that takes no arguments
         return module.state_dict()
+
+
+def _would_ignore(module: nn.Module, state: Mapping[str, Any]) -> bool:
+    """Whether `load_state_dict` has nothing to do. It takes children times keys to find that out."""
+    if getattr(module.load_state_dict, "__func__", None) is not nn.Module.load_state_dict:
+        return False
+    for part in module.modules():
+        if (
+            getattr(part._load_from_state_dict, "__func__", None) not in _STOCK_LOADERS
+            or part._load_state_dict_pre_hooks
+            or part._load_state_dict_post_hooks
+        ):
+            return False
+    own = chain(
+        module.named_parameters(remove_duplicate=False),
+        module.named_buffers(remove_duplicate=False),
+    )
+    return sum(state.get(name) is tensor for name, tensor in own) == len(state)
 
 
 def _predates_its_counter(saved: Mapping[str, Any], name: str) -> bool:

@@ -68,9 +68,8 @@ class _Window:
 
     @classmethod
     def of(cls, identity: Hashable, tensor: Tensor, dtype: torch.dtype) -> "_Window":
-        start = int(tensor.storage_offset()) * tensor.itemsize
-        size = _tensors.span_of(tensor.shape, tensor.stride()) * tensor.itemsize
-        return cls(identity, tensor, dtype, start, start + size)
+        reached = _tensors.bytes_reached(tensor)
+        return cls(identity, tensor, dtype, reached.start, reached.stop)
 
 
 # For each tensor that overlaps another: their common blob, and where in it the tensor starts.

@@ -74,8 +74,7 @@ def why_no_data(tensor: Tensor) -> str | None:
         return reason
     if tensor.numel() == 0 or has_opaque_storage(tensor) or tensor._is_zerotensor():
         return None
-    reach = int(tensor.storage_offset()) + span_of(tensor.shape, tensor.stride())
-    if tensor.untyped_storage().nbytes() < reach * tensor.itemsize:
+    if tensor.untyped_storage().nbytes() < bytes_reached(tensor).stop:
         return "a tensor whose storage has been freed"
     return None
 
@@ -103,6 +102,13 @@ def span_of(shape: Sequence[int], strides: Sequence[int]) -> int:
     if 0 in shape:
         return 0
     return 1 + sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
+
+
+def bytes_reached(tensor: Tensor) -> range:
+    """The part of its storage that it lies in."""
+    span = tensor.numel() if tensor.is_contiguous() else span_of(tensor.shape, tensor.stride())
+    offset, unit = int(tensor.storage_offset()), tensor.itemsize
+    return range(offset * unit, (offset + span) * unit)
 
 
 def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:

@@ -61,10 +61,13 @@ def read_torch_file(
             raise CorruptError(f"{path} is damaged: its record 'data/{key}' is missing")
         return record
 
-    def storage_for(key: Any, size: int, location: str) -> torch.UntypedStorage:
-        record = record_of(key)
-        if size != record.size:
+    def sized_record_of(key: Any, size: int) -> Entry:
+        if (record := record_of(key)).size != size:
             raise CorruptError(f"{path} is damaged: {record.name!r} has the wrong size")
+        return record
+
+    def storage_for(key: Any, size: int, location: str) -> torch.UntypedStorage:
+        record = sized_record_of(key, size)
         if key not in storages:
             storages[key] = torch.UntypedStorage(size, device="meta")
             waiting[storages[key]._cdata] = record, location
@@ -80,10 +83,20 @@ def read_torch_file(
         stored.check_bounds()
         return stored
 
+    def from_sketch(sketch: _pickle_survey.TensorSketch) -> Stored:
+        storage, dtype = sketch.storage, sketch.dtype
+        record = sized_record_of(storage.key, storage.length * dtype.itemsize)
+        stored = Stored(record, dtype, sketch.shape, sketch.strides, sketch.offset, storage.location)
+        stored.check_bounds()
+        return stored
+
     try:
-        early = _pickle_survey.storages_needed_early(data)
+        early, plain_state = _pickle_survey.survey(data)
     except Exception as error:
         raise _garbled(path, error) from error
+    if plain_state is not None:
+        with _explaining_errors(path, weights_only=True):
+            return _trees.mapped(plain_state, from_sketch)
     storages.update(_read_storages({key: record_of(key) for key in early}, ticker, device))
     with _explaining_errors(path, weights_only=weights_only):
         return _trees.mapped(unpickled(data, storage_for, weights_only=weights_only), as_stored)
