@@ -5,6 +5,8 @@ string(REGEX MATCH "[0-9.]+" version "${version_line}")
 project(lowtide VERSION ${version} LANGUAGES CXX)
 
 option(LOWTIDE_DEVELOP "Build the tests and benchmark tools, with warnings as errors" OFF)
+option(LOWTIDE_TESTS "Add only the C++ tests, for a sanitizer or another processor" OFF)
+option(LOWTIDE_MANYLINUX "Give the extension its own C++ library, as a release wheel needs" OFF)
 option(LOWTIDE_FUZZ "Build the fuzzers, under ASan and UBSan; needs Clang" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -17,6 +19,7 @@ include(cmake/dependencies.cmake)
 
 add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Wno-missing-field-initializers
                     -ffunction-sections)
+add_compile_options(-ffp-contract=off)  # the same figures on a processor that can fuse a * b + c
 add_compile_definitions(LOWTIDE_VERSION="${PROJECT_VERSION}")
 if(LOWTIDE_DEVELOP)
   add_compile_options(-Werror)
@@ -95,6 +98,13 @@ if(SKBUILD OR LOWTIDE_DEVELOP)
   target_compile_options(nanobind-static PRIVATE -w)
   target_link_libraries(_core PRIVATE lowtide_store)
   target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)  # torch has its own fmt
+  if(LOWTIDE_MANYLINUX)
+    # With one name exported, this libstdc++ cannot mix with torch's. libgcc stays shared: glibc
+    # ends threads with that unwinder, and a second one aborts on meeting it.
+    file(CONFIGURE OUTPUT exports.map CONTENT "{ global: PyInit__core; local: *; };")
+    target_link_options(_core PRIVATE -static-libstdc++
+                        LINKER:--version-script=${PROJECT_BINARY_DIR}/exports.map)
+  endif()
 endif()
 
 if(SKBUILD)
@@ -109,8 +119,11 @@ if(LOWTIDE_DEVELOP OR LOWTIDE_FUZZ)
   add_subdirectory(tests/fuzz)
 endif()
 
-if(LOWTIDE_DEVELOP)
+if(LOWTIDE_DEVELOP OR LOWTIDE_TESTS)
   add_subdirectory(tests/cpp)
+endif()
+
+if(LOWTIDE_DEVELOP)
   target_compile_options(lowtide_recording PRIVATE -O2)  # the tests put a whole week through it
   add_executable(generate_week benchmarks/generate_week.cpp)
   target_link_libraries(generate_week PRIVATE lowtide_recording)

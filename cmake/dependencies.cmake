@@ -13,13 +13,20 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(fmt CONFIG REQUIRED)
-find_package(nlohmann_json CONFIG REQUIRED)
-find_package(CLI11 CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG QUIET)
+find_package(CLI11 CONFIG QUIET)
+if(NOT nlohmann_json_FOUND OR NOT CLI11_FOUND)
+  message(FATAL_ERROR
+    "lowtide needs the headers of nlohmann_json and CLI11, which pip can fetch only on Python 3.11 "
+    "or later. Install them and try again:\n"
+    "  Debian, Ubuntu: apt install nlohmann-json3-dev libcli11-dev\n"
+    "  conda:          conda install -c conda-forge nlohmann_json cli11\n")
+endif()
 if(SKBUILD OR LOWTIDE_DEVELOP)
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
   list(APPEND CMAKE_PREFIX_PATH ${Python_SITELIB})
   find_package(nanobind CONFIG REQUIRED)
 endif()
-if(LOWTIDE_DEVELOP)
+if(LOWTIDE_DEVELOP OR LOWTIDE_TESTS)
   find_package(doctest CONFIG REQUIRED)
 endif()

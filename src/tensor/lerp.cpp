@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cmath>
 #include <future>
 #include <stdexcept>
 #include <type_traits>
@@ -32,6 +33,14 @@ struct Stretch {
   [[nodiscard]] bool is_from_latest() const { return weight >= 0.5F; }
   [[nodiscard]] float factor() const { return is_from_latest() ? weight - 1 : weight; }
 };
+
+float multiply_add(float a, float b, float c) {
+#ifdef FP_FAST_FMAF
+  return std::fma(a, b, c);
+#else
+  return static_cast<float>((double{a} * b) + c);  // the product is exact in a double
+#endif
+}
 
 std::uint32_t random_16_bits(std::uint32_t counter) {
   counter = (counter ^ (counter >> 16U)) * first_mixer;
@@ -80,9 +89,8 @@ void lerp_stretch(const Stretch stretch, [[maybe_unused]] Isa isa) {
   for (; n < stretch.length; ++n) {
     const float average = reals::load<Average>(stretch.average, n);
     const float latest = reals::load<Latest>(stretch.latest, n);
-    // The product is exact in a double, which stands in for a fused multiply-add.
-    const auto moved = static_cast<float>((double{stretch.factor()} * (latest - average)) +
-                                          (stretch.is_from_latest() ? latest : average));
+    const float moved = multiply_add(stretch.factor(), latest - average,
+                                     stretch.is_from_latest() ? latest : average);
     if constexpr (std::is_same_v<Average, reals::BF16>) {
       const auto nudge = random_16_bits(stretch.seed + static_cast<std::uint32_t>(n));
       reals::store<Average>(stretch.average, n, Average::round_up_past(moved, nudge));
