@@ -1,16 +1,14 @@
 import json
 import os
 import re
-import shutil
 from pathlib import Path
 
 import lowtide
 import pytest
 import safetensors.torch
 import torch
+from files import INDEX, verify, write_index
 from tensors import assert_same, stock_load
-
-INDEX = "model.safetensors.index.json"
 
 
 def state(value):
@@ -57,9 +55,11 @@ def test_new_shards_never_take_the_names_of_live_ones_and_other_files_stay():
         assert_same(stock_load(INDEX), state(value))
 
 
-def test_shards_that_a_copy_of_the_index_lists_stay():
+@pytest.mark.parametrize("spelling", ['"model-', '"./model-'])
+def test_shards_that_a_copy_of_the_index_lists_stay(spelling):
     lowtide.save(state(1), INDEX, max_shard_size=400)
-    shutil.copy(INDEX, "best.safetensors.index.json")
+    copy = Path(INDEX).read_text().replace('"model-', spelling)
+    Path("best.safetensors.index.json").write_text(copy)
     lowtide.save(state(2), INDEX, max_shard_size=400)
     assert_same(lowtide.load("best.safetensors.index.json"), state(1))
 
@@ -121,19 +121,23 @@ def test_a_folder_from_save_pretrained_loads_with_its_tied_weight_left_out(shard
 def test_shards_from_torch_save_load():
     for name, tensor in state(1).items():
         torch.save({name: tensor}, f"{name}.bin")
-    index = {"weight_map": {name: f"{name}.bin" for name in "abc"}}
-    Path("pytorch_model.bin.index.json").write_text(json.dumps(index))
+    write_index({name: f"{name}.bin" for name in "abc"}, "pytorch_model.bin.index.json")
     assert_same(lowtide.load("."), state(1))
 
 
 def test_the_links_of_the_hugging_face_cache_load():
     lowtide.save(state(1), INDEX, max_shard_size=400)
     names = files()
-    os.mkdir("snapshot")
+    os.makedirs("snapshots/main")
+    os.mkdir("blobs")
     for number, name in enumerate(names):
-        os.rename(name, f"blob{number}")
-        os.symlink(f"../blob{number}", f"snapshot/{name}")
-    assert_same(lowtide.load("snapshot"), state(1))
+        os.rename(name, f"blobs/{number}")
+        os.symlink(f"../../blobs/{number}", f"snapshots/main/{name}")
+    os.symlink(f"snapshots/main/{INDEX}", INDEX)
+    for path in ("snapshots/main", INDEX):
+        assert_same(lowtide.load(path), state(1))
+        code, output = verify(path)
+        assert (code, output.count(" is good")) == (0, 3)
 
 
 def test_a_single_file_beside_an_index_is_warned_of():
@@ -147,13 +151,12 @@ def test_a_single_file_beside_an_index_is_warned_of():
     [
         ({"a": "gone.safetensors"}, lowtide.CorruptError, "gone.safetensors is missing"),
         ({"z": "one.safetensors"}, lowtide.CorruptError, "lacks tensor 'z'"),
-        ({"a": "../one.safetensors"}, lowtide.FormatError, "outside its folder"),
         ({"a": 3}, lowtide.FormatError, "not a shard index"),
     ],
 )
 def test_a_bad_index_is_explained(weight_map, error, message):
     lowtide.save(state(1), "one.safetensors")
-    Path(INDEX).write_text(json.dumps({"weight_map": weight_map}))
+    write_index(weight_map)
     with pytest.raises(error, match=message):
         lowtide.load(INDEX)
 

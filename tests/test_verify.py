@@ -7,17 +7,11 @@ import lowtide
 import pytest
 import safetensors.torch
 import torch
-from harness import lowtide as program
+from files import header_of, verify
 from tensors import assert_same, damage, flip_bit
 
 STATE = {"good": torch.arange(9.0), "bad\x1b[31m": torch.arange(9, 14), "none": torch.ones(0)}
 VICTIM = STATE["bad\x1b[31m"]
-
-
-def verify(*paths):
-    result = program("verify", *paths)
-    assert result.stderr == ""
-    return result.returncode, result.stdout
 
 
 @pytest.mark.parametrize(
@@ -98,11 +92,8 @@ def test_what_cannot_be_read_exits_with_2_and_the_rest_is_checked():
         assert (code, words in output, "x.pt is good" in output) == (2, True, True)
 
 
-def header_of(text, data=b""):
-    return len(text).to_bytes(8, "little") + text.encode() + data
-
-
 ONE_BYTE = '{"dtype":"U8","shape":[1],"data_offsets":[0,1]}'
+NO_BYTES = '{"dtype":"U8","shape":[0],"data_offsets":[0,0]}'
 
 
 @pytest.mark.parametrize(
@@ -114,8 +105,12 @@ ONE_BYTE = '{"dtype":"U8","shape":[1],"data_offsets":[0,1]}'
         (header_of(f'{{"a":{ONE_BYTE.replace("[1]", f"[{2**40},{2**40}]")}}}', b"x"), "shape"),
         (header_of(f'{{"a":{ONE_BYTE.replace("[1]", "[-1]")}}}', b"x"), "size of -1"),
         (header_of('{"a":{"dtype":"U8"}}'), "lacks"),
-        (header_of('{"a":' + "[" * 10**5), "nested too deeply"),
-        ((2**31).to_bytes(8, "little") + b"{", "limit is 100 MB"),
+        (header_of('{"a":[]}'), "lacks"),
+        (header_of(f'{{"a":{ONE_BYTE.replace("[1]", "[[1]]")}}}', b"x"), "lacks"),
+        (header_of(f'{{"a":{ONE_BYTE.replace("[0,1]", "[0,1,1]")}}}', b"x"), "lacks"),
+        (header_of(f'{{"a":{NO_BYTES.replace("[0]", f"[0,{2**40},{2**40}]")}}}'), "shape"),
+        (header_of("{}\0 "), "not JSON"),
+        ((2**31).to_bytes(8, "little") + b"{", "claims 2147483648 bytes"),
         (bytes(4096), "zeros"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -13,9 +13,6 @@
 
 namespace lowtide {
 
-/// Headers, zip directories and shard indexes are refused past safetensors' own limit.
-inline constexpr Bytes most_header_bytes = 100'000'000;
-
 /// A tensor of a safetensors file, or a record of a zip file.
 struct Entry {
   std::string name;
@@ -45,7 +42,7 @@ struct Archive {
 /// Whether to check the parts of a header that loading has no need to read.
 enum class Scrutiny : std::uint8_t { loading, verifying };
 
-/// Tells the container by its content. Throws FormatError, CorruptError or SystemError.
+/// Tells the container by its content. Throws any kind of Error.
 Archive open_archive(const fs::path& path, Scrutiny scrutiny = Scrutiny::loading);
 
 template <typename... Values>

@@ -3,6 +3,8 @@
 #include <map>
 #include <numeric>
 
+#include "formats/accidents.h"
+
 namespace lowtide {
 
 ArchiveReader::ArchiveReader(Archive archive, Loader& loader)
@@ -53,6 +55,13 @@ std::vector<std::size_t> ArchiveReader::damaged(std::span<const std::size_t> ent
   for (const std::size_t index : entries) {
     const auto& expected = archive_.entries[index].crc;
     if (expected && *expected != covered_[index].crc) failed.push_back(index);
+  }
+  for (const std::size_t index : failed) {
+    const Entry& entry = archive_.entries[index];
+    if (entry.offset + entry.size == archive_.file.size() && ends_in_zeros(archive_.file)) {
+      throw_damaged(archive_.file.path(), "the checksum fails for '{}'; {}", entry.name,
+                    zeros_remark);
+    }
   }
   return failed;
 }

@@ -27,6 +27,7 @@ class ArchiveReader {
   void read(std::span<const Request> requests);
 
   /// Those of `entries` that fail their checksum. Reads whatever of them `read` has not covered.
+  /// Throws CorruptError instead if they show that the file is unfinished.
   std::vector<std::size_t> damaged(std::span<const std::size_t> entries);
   std::vector<std::size_t> damaged();
 

@@ -9,7 +9,7 @@ ArchiveWriter::ArchiveWriter(int fd, const fs::path& name, std::unique_ptr<Frami
     : framing_(std::move(framing)),
       ticker_(ticker),
       file_(fd, name, framing_->file_size(), ticker) {
-  file_.write(framing_->after({}));
+  write_framing();
 }
 
 void ArchiveWriter::append(const View& piece, Element as) {
@@ -37,7 +37,11 @@ void ArchiveWriter::end_entry() {
     throw Error(fmt::format("'{}' changed its size while it was being saved", entry.name));
   }
   crcs_.push_back(std::exchange(crc_, 0));
-  file_.write(framing_->after(crcs_));
+  write_framing();
+}
+
+void ArchiveWriter::write_framing() {
+  framing_->write_after(crcs_, [this](std::string_view bytes) { file_.write(bytes); });
 }
 
 void ArchiveWriter::finish() {

@@ -27,6 +27,8 @@ class ArchiveWriter {
   void finish();
 
  private:
+  void write_framing();
+
   std::unique_ptr<Framing> framing_;
   Ticker& ticker_;
   FileWriter file_;

@@ -1,12 +1,15 @@
 #pragma once
 
+#include <functional>
 #include <span>
-#include <string>
+#include <string_view>
 #include <vector>
 
 #include "formats/archive.h"
 
 namespace lowtide {
+
+using Sink = std::function<void(std::string_view)>;
 
 /// What a format puts around its entries' bytes. All sizes are known before writing starts.
 class Framing {
@@ -20,10 +23,10 @@ class Framing {
   [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
 
   /// What follows the entries whose checksums are `done`: up to the next one, or to the file's end.
-  [[nodiscard]] virtual std::string after(std::span<const Crc> done) const = 0;
+  virtual void write_after(std::span<const Crc> done, const Sink& sink) const = 0;
 
   /// What replaces the file's first bytes, once every checksum is known.
-  [[nodiscard]] virtual std::string final_head(std::span<const Crc> /*crcs*/) const { return {}; }
+  virtual std::string_view final_head(std::span<const Crc> /*crcs*/) { return {}; }
 
  protected:
   std::vector<Entry> entries_;

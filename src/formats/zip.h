@@ -10,7 +10,7 @@
 /// The container of torch.save: a zip file whose records are stored as they are, in one folder.
 namespace lowtide {
 
-/// `records` have a name and a size, and go into the folder `root`.
+/// `records` have a name and a size, and go into the folder `root`. Throws UnsupportedError.
 std::unique_ptr<Framing> frame_zip(std::vector<Entry> records, std::string root);
 
 bool looks_like_zip(std::string_view head);
@@ -23,6 +23,8 @@ void read_zip_directory(Archive& archive, Scrutiny scrutiny);
 
 /// Names and sizes are from PKWARE's APPNOTE.TXT, section 4.3.
 namespace zip {
+
+inline constexpr std::string_view pickle_record = "data.pkl";
 
 inline constexpr std::string_view local_signature = "PK\3\4";
 inline constexpr std::string_view descriptor_signature = "PK\7\10";

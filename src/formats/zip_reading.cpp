@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "formats/limits.h"
 #include "formats/little_endian.h"
 #include "formats/zip.h"
 
@@ -11,13 +12,21 @@ using std::uint32_t;
 using std::uint64_t;
 
 constexpr Bytes longest_zip_text = 0xffff;  // of a name or a comment
+constexpr Bytes nearby = 64 * KiB;  // reading this much costs less than a second trip to the disk
 
 /// A record as the central directory lists it.
 struct Listed {
-  Entry entry;
+  std::string_view name;
+  Bytes size = 0;
   Bytes header_offset = 0;
+  Bytes offset = 0;
+  std::optional<Crc> crc;
   unsigned flags = 0;
   unsigned method = 0;
+
+  [[nodiscard]] Bytes name_end() const {
+    return header_offset + zip::local_size + std::ssize(name);
+  }
 };
 
 struct Directory {
@@ -52,9 +61,12 @@ Directory find_directory(const InputFile& file) {
   if (directory.offset + directory.size > file.size()) {
     throw_damaged(file.path(), "its directory lies past its end");
   }
-  if (directory.size > most_header_bytes) {
-    throw UnsupportedError(file.path().string() + " has a directory past the limit of 100 MB");
+  // Before the limits, or damage would pass for a file that is merely too large.
+  if (directory.count == 0 || directory.count > directory.size / zip::central_size) {
+    throw_damaged(file.path(), "its directory is garbled");
   }
+  limits::directory.check(file.path().native(), directory.size);
+  limits::entries.check(file.path().native(), directory.count);
   return directory;
 }
 
@@ -72,34 +84,41 @@ void widen(std::string_view extra, std::initializer_list<Bytes*> fields) {
   }
 }
 
-std::vector<Listed> list_records(const InputFile& file, const Directory& directory) {
-  const std::string text = file.text(directory.offset, directory.size);
-  std::vector<Listed> records;
-  std::string_view rest = text;
-  while (std::ssize(rest) >= zip::central_size && rest.starts_with(zip::central_signature)) {
-    const std::size_t name_size = field_at<uint16_t>(rest, 28);
-    const std::size_t extra_size = field_at<uint16_t>(rest, 30);
-    const auto length = zip::central_size + name_size + extra_size + field_at<uint16_t>(rest, 32);
-    if (length > rest.size()) break;
+/// Takes the first record off the directory's text. Nothing if it is garbled.
+std::optional<Listed> take_record(std::string_view& rest) {
+  if (std::ssize(rest) < zip::central_size || !rest.starts_with(zip::central_signature)) return {};
+  const std::size_t name_size = field_at<uint16_t>(rest, 28);
+  const std::size_t extra_size = field_at<uint16_t>(rest, 30);
+  const auto length = zip::central_size + name_size + extra_size + field_at<uint16_t>(rest, 32);
+  if (length > rest.size()) return {};
 
-    auto& [entry, header_offset, flags, method] = records.emplace_back();
-    entry.name = rest.substr(zip::central_size, name_size);
-    flags = field_at<uint16_t>(rest, 8);
-    method = field_at<uint16_t>(rest, 10);
-    entry.is_compressed = method != 0;
-    entry.size = field_at<uint32_t>(rest, 20);
-    Bytes unpacked_size = field_at<uint32_t>(rest, 24);
-    header_offset = field_at<uint32_t>(rest, 42);
-    widen(rest.substr(zip::central_size + name_size, extra_size),
-          {&unpacked_size, &entry.size, &header_offset});
-    if (!entry.is_compressed && entry.size != unpacked_size) break;
-    // torch.save writes 0 when it is told to skip checksums.
-    const Crc crc = field_at<uint32_t>(rest, 16);
-    if (entry.size == 0 || (crc != 0 && !entry.is_compressed)) entry.crc = crc;
-    rest.remove_prefix(length);
+  Listed record{.name = rest.substr(zip::central_size, name_size),
+                .size = field_at<uint32_t>(rest, 20),
+                .header_offset = field_at<uint32_t>(rest, 42),
+                .flags = field_at<uint16_t>(rest, 8),
+                .method = field_at<uint16_t>(rest, 10)};
+  Bytes unpacked_size = field_at<uint32_t>(rest, 24);
+  widen(rest.substr(zip::central_size + name_size, extra_size),
+        {&unpacked_size, &record.size, &record.header_offset});
+  if (record.method == 0 && record.size != unpacked_size) return {};
+  // torch.save writes 0 when it is told to skip checksums.
+  const Crc crc = field_at<uint32_t>(rest, 16);
+  if (record.size == 0 || (crc != 0 && record.method == 0)) record.crc = crc;
+  rest.remove_prefix(length);
+  return record;
+}
+
+/// In the file's order.
+std::vector<Listed> list_records(const fs::path& path, std::string_view directory, Bytes count) {
+  std::vector<Listed> records;
+  records.reserve(static_cast<std::size_t>(count));
+  while (std::ssize(records) < count) {
+    const auto record = take_record(directory);
+    if (!record) break;
+    records.push_back(*record);
   }
-  if (!rest.empty() || records.empty() || std::ssize(records) != directory.count) {
-    throw_damaged(file.path(), "its directory is garbled");
+  if (!directory.empty() || std::ssize(records) != count) {
+    throw_damaged(path, "its directory is garbled");
   }
   std::ranges::sort(records, {}, &Listed::header_offset);
   return records;
@@ -109,30 +128,46 @@ std::vector<Listed> list_records(const InputFile& file, const Directory& directo
 /// the next one's; if that were ever wrong, its checksum would tell.
 bool locate_by_neighbours(std::span<Listed> records, Bytes end) {
   for (std::size_t n = records.size(); n-- > 0;) {
-    auto& [entry, header_offset, flags, method] = records[n];
-    const Bytes descriptor = zip::descriptor_size(header_offset, entry.size);
-    entry.offset = std::exchange(end, header_offset) - descriptor - entry.size;
-    const Bytes extra = entry.offset - header_offset - zip::local_size - std::ssize(entry.name);
-    if (!entry.crc || (descriptor > 0) != ((flags & zip::has_descriptor) != 0) || extra < 4 ||
-        entry.offset % zip::alignment != 0) {
+    Listed& record = records[n];
+    const Bytes descriptor = zip::descriptor_size(record.header_offset, record.size);
+    record.offset = std::exchange(end, record.header_offset) - descriptor - record.size;
+    if (!record.crc || (descriptor > 0) != ((record.flags & zip::has_descriptor) != 0) ||
+        record.offset - record.name_end() < 4 || record.offset % zip::alignment != 0) {
       return false;
     }
   }
   return true;
 }
 
-void locate_by_header(const InputFile& file, Listed& record, Bytes end) {
-  auto& [entry, header_offset, flags, method] = record;
-  const Bytes size = zip::local_size + std::ssize(entry.name);
-  const std::string header = header_offset + size <= end ? file.text(header_offset, size) : "";
-  if (!header.starts_with(zip::local_signature) || !header.ends_with(entry.name) ||
-      field_at<uint16_t>(header, 8) != method ||
-      field_at<uint16_t>(header, 26) != entry.name.size()) {
-    throw_damaged(file.path(), "the header of record '{}' is garbled", entry.name);
+void locate_by_header(const fs::path& path, Listed& record, std::string_view header) {
+  if (std::ssize(header) != record.name_end() - record.header_offset ||
+      !header.starts_with(zip::local_signature) || !header.ends_with(record.name) ||
+      field_at<uint16_t>(header, 8) != record.method ||
+      field_at<uint16_t>(header, 26) != record.name.size()) {
+    throw_damaged(path, "the header of record '{}' is garbled", record.name);
   }
-  entry.offset = header_offset + size + field_at<uint16_t>(header, 28);
-  if (entry.offset + entry.size > end) {
-    throw_damaged(file.path(), "record '{}' reaches past the end of the data", entry.name);
+  record.offset = record.name_end() + field_at<uint16_t>(header, 28);
+}
+
+/// Records must not overlap, or a small file could ask for endless reading.
+void locate_by_headers(const InputFile& file, std::span<Listed> records, Bytes end) {
+  std::string window;
+  Bytes window_start = 0;
+  for (std::size_t n = 0; n < records.size(); ++n) {
+    Listed& record = records[n];
+    const Bytes next = n + 1 < records.size() ? std::min(end, records[n + 1].header_offset) : end;
+    if (record.name_end() > window_start + std::ssize(window)) {
+      window_start = std::min(record.header_offset, end);
+      const Bytes ahead = next - window_start < nearby ? nearby : 0;
+      window = file.text(window_start, std::min(record.name_end() + ahead, end) - window_start);
+    }
+    const auto place = std::min(record.header_offset, end) - window_start;
+    locate_by_header(file.path(), record,
+                     std::string_view(window).substr(static_cast<std::size_t>(place),
+                                                     zip::local_size + record.name.size()));
+    if (record.offset + record.size > next) {
+      throw_damaged(file.path(), "record '{}' reaches into what follows it", record.name);
+    }
   }
 }
 
@@ -153,24 +188,32 @@ std::string first_zip_root(const InputFile& file) {
 void read_zip_directory(Archive& archive, Scrutiny scrutiny) {
   const InputFile& file = archive.file;
   const Directory directory = find_directory(file);
-  std::vector<Listed> records = list_records(file, directory);
+  const std::string text = file.text(directory.offset, directory.size);
+  std::vector<Listed> records = list_records(file.path(), text, directory.count);
   if (scrutiny == Scrutiny::verifying || !locate_by_neighbours(records, directory.offset)) {
-    for (Listed& record : records) locate_by_header(file, record, directory.offset);
+    locate_by_headers(file, records, directory.offset);
   }
 
-  const std::string& first = records.front().entry.name;
+  const std::string_view first = records.front().name;
   archive.root = first.substr(0, first.find('/'));
   const std::string prefix = archive.root + '/';
+  archive.entries.reserve(records.size());
   for (Listed& record : records) {
-    Entry& entry = archive.entries.emplace_back(std::move(record.entry));
-    if (entry.name.starts_with(prefix)) entry.name.erase(0, prefix.size());
-    if (entry.crc) continue;
+    if (record.name.starts_with(prefix)) record.name.remove_prefix(prefix.size());
+    archive.entries.push_back({.name = std::string(record.name),
+                               .size = record.size,
+                               .offset = record.offset,
+                               .crc = record.crc,
+                               .is_compressed = record.method != 0});
+    if (record.crc) continue;
     archive.why_unchecked =
-        entry.is_compressed ? "compressed records cannot be checked" : "torch.save wrote none";
+        record.method != 0 ? "compressed records cannot be checked" : "torch.save wrote none";
   }
-  if (std::ranges::find(archive.entries, "data.pkl", &Entry::name) == archive.entries.end()) {
+  const auto pickle = std::ranges::find(archive.entries, zip::pickle_record, &Entry::name);
+  if (pickle == archive.entries.end()) {
     throw FormatError(file.path().string() + " is a zip file, but not one from torch.save");
   }
+  limits::pickle.check(file.path().native(), pickle->size);
 }
 
 }  // namespace lowtide

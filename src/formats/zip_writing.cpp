@@ -1,3 +1,4 @@
+#include "formats/limits.h"
 #include "formats/little_endian.h"
 #include "formats/zip.h"
 #include "stream/io_buffer.h"
@@ -15,30 +16,37 @@ constexpr int first_dos_date = 0x21;  // 1980-01-01: the same state gives the sa
 /// Checksums follow the data, in descriptors, so nothing is written twice.
 class ZipFraming final : public Framing {
  public:
-  ZipFraming(std::vector<Entry> records, std::string root) : root_(std::move(root)) {
+  ZipFraming(std::vector<Entry> records, std::string root) : prefix_(std::move(root) + '/') {
     entries_ = std::move(records);
+    limits::entries.check(being_saved, entries_.size());
+    headers_.reserve(entries_.size());
     for (std::size_t n = 0; n < entries_.size(); ++n) {
       Entry& record = entries_[n];
+      limits::name.check(being_saved, name_size(n));
+      if (record.name == zip::pickle_record) limits::pickle.check(being_saved, record.size);
       headers_.push_back(directory_offset_);
       record.offset = directory_offset_ + std::ssize(local_header(n));
       directory_offset_ = record.offset + record.size + descriptor_size(n);
       directory_size_ += std::ssize(central_header(n, 0));
     }
-    if (directory_size_ > most_header_bytes) {
-      throw UnsupportedError(fmt::format("{} tensors are too many for one file", entries_.size()));
-    }
+    limits::directory.check(being_saved, directory_size_);
     file_size_ = directory_offset_ + directory_size_ + std::ssize(ending());
   }
 
-  [[nodiscard]] std::string after(std::span<const Crc> done) const override {
-    std::string bytes = done.empty() ? "" : descriptor(done.size() - 1, done.back());
-    if (done.size() < entries_.size()) return bytes + local_header(done.size());
-    for (std::size_t n = 0; n < done.size(); ++n) bytes += central_header(n, done[n]);
-    return bytes + ending();
+  void write_after(std::span<const Crc> done, const Sink& sink) const override {
+    if (!done.empty()) sink(descriptor(done.size() - 1, done.back()));
+    if (done.size() < entries_.size()) {
+      sink(local_header(done.size()));
+      return;
+    }
+    for (std::size_t n = 0; n < done.size(); ++n) sink(central_header(n, done[n]));
+    sink(ending());
   }
 
  private:
-  [[nodiscard]] std::string name(std::size_t n) const { return root_ + '/' + entries_[n].name; }
+  [[nodiscard]] Bytes name_size(std::size_t n) const {
+    return std::ssize(prefix_) + std::ssize(entries_[n].name);
+  }
   [[nodiscard]] Bytes descriptor_size(std::size_t n) const {
     return zip::descriptor_size(headers_[n], entries_[n].size);
   }
@@ -56,7 +64,7 @@ class ZipFraming final : public Framing {
     put<uint32_t>(bytes, crc);
     put<uint32_t>(bytes, is_far(n) ? zip::too_large : size);
     put<uint32_t>(bytes, is_far(n) ? zip::too_large : size);
-    put<uint16_t>(bytes, name(n).size());
+    put<uint16_t>(bytes, name_size(n));
   }
 
   [[nodiscard]] std::string zip64_extra(std::size_t n, std::initializer_list<Bytes> fields) const {
@@ -70,8 +78,7 @@ class ZipFraming final : public Framing {
 
   [[nodiscard]] std::string local_header(std::size_t n) const {
     std::string extra = zip64_extra(n, {0, 0}) + "FB";  // torch's tag for padding
-    const Bytes unpadded =
-        headers_[n] + zip::local_size + std::ssize(name(n)) + std::ssize(extra) + 2;
+    const Bytes unpadded = headers_[n] + zip::local_size + name_size(n) + std::ssize(extra) + 2;
     const auto padding = static_cast<std::size_t>(round_up(unpadded, zip::alignment) - unpadded);
     put<uint16_t>(extra, padding);
     extra.append(padding, 'Z');
@@ -79,7 +86,8 @@ class ZipFraming final : public Framing {
     std::string bytes(zip::local_signature);
     put_shared(bytes, n, 0, 0);
     put<uint16_t>(bytes, extra.size());
-    return bytes + name(n) + extra;
+    bytes.append(prefix_).append(entries_[n].name).append(extra);
+    return bytes;
   }
 
   [[nodiscard]] std::string descriptor(std::size_t n, Crc crc) const {
@@ -101,7 +109,8 @@ class ZipFraming final : public Framing {
     put<uint16_t>(bytes, extra.size());
     bytes.append(10, '\0');  // comment length, disk, attributes
     put<uint32_t>(bytes, is_far(n) ? zip::too_large : headers_[n]);
-    return bytes + name(n) + extra;
+    bytes.append(prefix_).append(entries_[n].name).append(extra);
+    return bytes;
   }
 
   [[nodiscard]] std::string ending() const {
@@ -130,7 +139,7 @@ class ZipFraming final : public Framing {
     return bytes;
   }
 
-  std::string root_;
+  std::string prefix_;
   std::vector<Bytes> headers_;  // where each local header starts
   Bytes directory_offset_ = 0;
   Bytes directory_size_ = 0;

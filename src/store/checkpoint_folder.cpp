@@ -6,18 +6,13 @@
 
 #include "base/folder.h"
 #include "base/text.h"
+#include "formats/accidents.h"
 #include "formats/zip.h"
 #include "store/lock.h"
 #include "store/verify.h"
 
 namespace lowtide {
 namespace {
-
-constexpr std::string_view step_prefix = "step-";
-
-bool is_our_root(std::string_view root) {
-  return root == single_root || root == head_root;
-}
 
 /// False if damage has turned one of our marks into the other.
 bool has_one_root(const Archive& archive) {
@@ -33,9 +28,9 @@ std::unique_ptr<Framing> frame_checkpoint(std::vector<Entry> records) {
 /// A file whose start is garbled looks like no format at all, but its directory still has the mark.
 Archive open_marked(const fs::path& path) {
   try {
-    return open_archive(path);
+    return open_unless_newer(path, Scrutiny::loading);
   } catch (const FormatError&) {
-    const InputFile file(path);
+    const InputFile file = open_regular(path);
     const Bytes size = std::min(file.size(), KiB);
     if (file.text(file.size() - size, size).find(checkpoint_mark) == std::string::npos) throw;
     throw_damaged(path, "its first bytes are wrong");
@@ -69,7 +64,7 @@ class CheckpointFolder::StepSave final : public FileSave {
 };
 
 fs::path CheckpointFolder::path_of(Step step) const {
-  return folder_ / fmt::format("{}{:09}.pt", step_prefix, step);
+  return with_checkpoint_suffix(folder_ / fmt::format("{}{:09}", step_prefix, step));
 }
 
 std::vector<Step> CheckpointFolder::steps() const {
@@ -87,10 +82,9 @@ std::vector<Step> CheckpointFolder::steps() const {
 
 Archive CheckpointFolder::open(Step step) const {
   Archive archive = open_marked(path_of(step));
-  if (is_our_root(archive.root) && has_one_root(archive)) return archive;
+  if (is_known_root(archive.root) && has_one_root(archive)) return archive;
   // Damage to the mark shows in a closer look. It must not pass for another format.
-  archive = open_archive(path_of(step), Scrutiny::verifying);
-  refuse_newer_checkpoint(archive);
+  open_archive(path_of(step), Scrutiny::verifying);
   throw FormatError(path_of(step).string() + " was not written by lowtide.Checkpoints");
 }
 
@@ -132,7 +126,7 @@ std::optional<CheckpointFolder::Stamp> CheckpointFolder::stamp_of(Step step) con
 bool CheckpointFolder::is_ours(Step step) const {
   std::error_code counts_as_foreign;
   return fs::is_regular_file(fs::symlink_status(path_of(step), counts_as_foreign)) &&
-         is_our_root(first_zip_root(InputFile(path_of(step))));
+         is_known_root(first_zip_root(InputFile(path_of(step))));
 }
 
 bool CheckpointFolder::is_good(Step step, Ticker& ticker) {

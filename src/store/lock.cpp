@@ -32,7 +32,12 @@ Locking try_lock(const Fd& file, const fs::path& path) {
   return locked.st_ino == named.st_ino ? Locking::held : Locking::busy;
 }
 
-FolderLock::FolderLock(const fs::path& folder, Ticker& ticker) : path_(folder / ".lowtide.lock") {
+Fd lock_if_abandoned(const fs::path& path, int flags) {
+  Fd file(::open(path.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW | flags, 0666));
+  return file && try_lock(file, path) == Locking::held ? std::move(file) : Fd();
+}
+
+FolderLock::FolderLock(const fs::path& folder, Ticker& ticker) : path_(folder / lock_name) {
   constexpr int flags = O_CREAT | O_CLOEXEC | O_NOFOLLOW;
   for (const FolderLock* held = innermost_lock; held; held = held->outer_) {
     std::error_code is_another;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 #include "base/file.h"
 #include "stream/ticker.h"
@@ -15,6 +16,11 @@ enum class Locking : std::uint8_t {
 
 /// Locks the open file that `path` should name. The kernel lets go when its holder dies.
 Locking try_lock(const Fd& file, const fs::path& path);
+
+/// Opens and locks the file, unless its writer lives or that cannot be told. `flags` are for open.
+Fd lock_if_abandoned(const fs::path& path, int flags = 0);
+
+inline constexpr std::string_view lock_name = ".lowtide.lock";
 
 /// Makes lowtide's writers in one folder take turns. It is a file, since NFS cannot lock a folder.
 class FolderLock {

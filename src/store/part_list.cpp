@@ -1,16 +1,21 @@
 #include "store/part_list.h"
 
 #include <algorithm>
+#include <climits>
 #include <sstream>
 
 #include "base/folder.h"
+#include "formats/accidents.h"
+#include "formats/limits.h"
+#include "formats/shard_index.h"
 #include "stream/io_buffer.h"
 
 namespace lowtide {
 namespace {
 
 bool is_bare_name(const std::string& name) {
-  return !name.empty() && name != ".." && name.find('/') == std::string::npos;
+  return std::ssize(name) <= NAME_MAX && path_inside(name) == name &&
+         name.find('/') == std::string::npos;
 }
 
 Crc crc_of_directory(const Archive& archive) {
@@ -40,18 +45,8 @@ fs::path existing_part(const fs::path& head, const PartList& list, const std::st
 
 }  // namespace
 
-bool is_newer_checkpoint(std::string_view root) {
-  return root.starts_with(checkpoint_mark) && root != single_root && root != head_root;
-}
-
-void refuse_newer_checkpoint(const Archive& archive) {
-  if (is_newer_checkpoint(archive.root)) {
-    throw UnsupportedError(archive.file.path().string() + " needs a newer lowtide");
-  }
-}
-
 Crc fingerprint_of(const fs::path& part) {
-  return part.filename() == metadata_part ? crc_of_contents(InputFile(part))
+  return part.filename() == metadata_part ? crc_of_contents(open_regular(part))
                                           : crc_of_directory(open_archive(part));
 }
 
@@ -60,6 +55,7 @@ std::optional<PartList> PartList::of(const Archive& archive) {
   const fs::path& path = archive.file.path();
   const auto record = std::ranges::find(archive.entries, part_list_record, &Entry::name);
   if (record == archive.entries.end()) throw_damaged(path, "its list of parts is missing");
+  limits::index.check(path.native(), record->size);
   const std::string text = archive.file.text(record->offset, record->size);
 
   PartList list;
@@ -68,6 +64,7 @@ std::optional<PartList> PartList::of(const Archive& archive) {
   bool is_sound = record->crc == crc32(text) && is_bare_name(list.folder);
   for (std::string name; is_sound && lines >> name;) {
     is_sound = is_bare_name(name) && lines >> list.fingerprints[name];
+    limits::entries.check(path.native(), list.fingerprints.size());
   }
   if (!is_sound) throw_damaged(path, "its list of parts is garbled");
   return list;

@@ -6,25 +6,16 @@
 #include <string_view>
 
 #include "formats/archive.h"
+#include "store/checkpoint_mark.h"
 
 /// A checkpoint of several ranks is a head, which is a torch file, and a folder of parts beside it.
 namespace lowtide {
-
-/// The zip file's top folder marks a checkpoint as ours, and gives its format.
-inline constexpr std::string_view checkpoint_mark = "lowtide-checkpoint-";
-inline constexpr std::string_view single_root = "lowtide-checkpoint-1";
-inline constexpr std::string_view head_root = "lowtide-checkpoint-2";
 
 /// The record of a head that holds its list.
 inline constexpr std::string_view part_list_record = "parts";
 
 /// torch.distributed.checkpoint's pickle: the one part that is no zip file.
 inline constexpr std::string_view metadata_part = ".metadata";
-
-bool is_newer_checkpoint(std::string_view root);
-
-/// Throws UnsupportedError if it is one.
-void refuse_newer_checkpoint(const Archive& archive);
 
 /// Tells a part from any other, even one of the same name and size.
 Crc fingerprint_of(const fs::path& part);

@@ -37,8 +37,7 @@ std::vector<fs::path> parts_folders_in(const fs::path& checkpoints) {
 bool is_listed(const fs::path& folder) {
   const auto head = head_of_parts(folder);
   if (!head || !is_taken(*head)) return false;
-  const Archive archive = open_archive(*head, Scrutiny::verifying);
-  refuse_newer_checkpoint(archive);
+  const Archive archive = open_unless_newer(*head, Scrutiny::verifying);
   const auto list = PartList::of(archive);
   return list && list->folder == folder.filename();
 }
@@ -47,8 +46,8 @@ bool is_listed(const fs::path& folder) {
 
 std::optional<fs::path> head_of_parts(const fs::path& folder) {
   const std::string name = folder.filename();
-  if (!name.starts_with("step-") || !name.ends_with(parts_suffix)) return std::nullopt;
-  return folder.parent_path() / (name.substr(0, name.find('.')) + ".pt");
+  if (!name.starts_with(step_prefix) || !name.ends_with(parts_suffix)) return std::nullopt;
+  return with_checkpoint_suffix(folder.parent_path() / name.substr(0, name.find('.')));
 }
 
 PartsFolder::PartsFolder(const fs::path& head, Ticker& ticker) : ticker_(ticker) {
@@ -107,15 +106,7 @@ bool is_shared(const fs::path& folder, const std::string& token) {
 }
 
 PartSave::PartSave(const fs::path& path, std::vector<Entry> records, Ticker& ticker)
-    : file_(create_file(path)),
-      writer_(file_.get(), path, frame_zip(std::move(records), "archive"), ticker) {
-  expect(writer_.entries(), ticker);
-}
-
-Warnings PartSave::commit() {
-  writer_.finish();
-  return {};
-}
+    : InPlaceSave(create_file(path), path, frame_zip(std::move(records), "archive"), ticker) {}
 
 std::uint64_t stamp_of_parts(const fs::path& head) {
   std::uint64_t stamp = 0;
@@ -169,9 +160,11 @@ void sweep_parts(const fs::path& checkpoints, Ticker& ticker) {
       if (!is_taken(marker) && !names_in(folder).empty()) continue;
       const FolderLock lock(checkpoints, ticker);
       if (!lock.is_held()) return;
-      const Fd file(::open(marker.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW));
-      if (!file) ::rmdir(folder.c_str());  // which takes only an empty one
-      if (file && try_lock(file, marker) == Locking::held) settle_parts(folder);
+      if (const Fd abandoned = lock_if_abandoned(marker)) {
+        settle_parts(folder);
+      } else {
+        ::rmdir(folder.c_str());  // which takes only an empty one
+      }
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the save itself may still work
     }
   }

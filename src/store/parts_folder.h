@@ -45,19 +45,9 @@ class PartsFolder {
 bool is_shared(const fs::path& folder, const std::string& token);
 
 /// Writes a part in place, since nothing reads it before the head is there.
-class PartSave final : public Save {
+class PartSave final : public InPlaceSave {
  public:
   PartSave(const fs::path& path, std::vector<Entry> records, Ticker& ticker);
-
-  [[nodiscard]] const std::vector<Entry>& entries() const { return writer_.entries(); }
-
-  void append(const View& piece, Element as) override { writer_.append(piece, as); }
-  void end_entry() override { writer_.end_entry(); }
-  Warnings commit() override;
-
- private:
-  Fd file_;
-  ArchiveWriter writer_;
 };
 
 /// Changes whenever a file in the folders that are named after this head does.

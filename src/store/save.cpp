@@ -20,4 +20,15 @@ Warnings FileSave::commit() {
   return {};
 }
 
+InPlaceSave::InPlaceSave(Fd file, const fs::path& name, std::unique_ptr<Framing> framing,
+                         Ticker& ticker)
+    : file_(std::move(file)), writer_(file_.get(), name, std::move(framing), ticker) {
+  expect(writer_.entries(), ticker);
+}
+
+Warnings InPlaceSave::commit() {
+  writer_.finish();
+  return {};
+}
+
 }  // namespace lowtide

@@ -22,13 +22,16 @@ class Save {
   /// The entries, in the order in which their bytes are wanted.
   [[nodiscard]] const std::vector<std::string>& order() const { return order_; }
 
-  virtual void append(const View& piece, Element as) = 0;
-  virtual void end_entry() = 0;
+  void append(const View& piece, Element as) { writer().append(piece, as); }
+  virtual void end_entry() { writer().end_entry(); }
 
   /// Returns what went wrong afterwards, in tidying up.
   virtual Warnings commit() = 0;
 
  protected:
+  /// That of the current entry.
+  virtual ArchiveWriter& writer() = 0;
+
   void expect(const std::vector<Entry>& entries, Ticker& ticker);
 
  private:
@@ -40,12 +43,28 @@ class FileSave : public Save {
  public:
   FileSave(const fs::path& path, std::unique_ptr<Framing> framing, Ticker& ticker);
 
-  void append(const View& piece, Element as) override { writer_.append(piece, as); }
-  void end_entry() override { writer_.end_entry(); }
   Warnings commit() override;
 
  protected:
+  ArchiveWriter& writer() override { return writer_; }
+
   StagedFile file_;
+  ArchiveWriter writer_;
+};
+
+/// Writes into a new file that nobody else reads yet.
+class InPlaceSave : public Save {
+ public:
+  InPlaceSave(Fd file, const fs::path& name, std::unique_ptr<Framing> framing, Ticker& ticker);
+
+  [[nodiscard]] const std::vector<Entry>& entries() const { return writer_.entries(); }
+
+  Warnings commit() override;
+
+ protected:
+  ArchiveWriter& writer() override { return writer_; }
+
+  Fd file_;
   ArchiveWriter writer_;
 };
 

@@ -7,7 +7,9 @@
 
 #include "base/folder.h"
 #include "base/text.h"
-#include "store/part_list.h"
+#include "formats/limits.h"
+#include "store/checkpoint_mark.h"
+#include "store/shard_set.h"
 
 namespace lowtide {
 namespace {
@@ -25,8 +27,11 @@ constexpr auto usual_weight_names = std::to_array<std::string_view>({
 
 fs::path weights_in(const fs::path& folder) {
   const std::vector<std::string> names = names_in(folder);
-  const auto* usual = std::ranges::find_first_of(usual_weight_names, names);
-  if (usual != usual_weight_names.end()) return folder / *usual;
+  const auto* usual = std::ranges::find_first_of(usual_weight_names, names, {}, {}, lower_case);
+  if (usual != usual_weight_names.end()) {
+    if (std::ranges::count(names, *usual) > 0) return folder / *usual;
+    return folder / *std::ranges::find(names, *usual, lower_case);
+  }
 
   std::vector<std::string> indexes;
   std::vector<std::string> files;
@@ -36,6 +41,10 @@ fs::path weights_in(const fs::path& folder) {
     if (lower_case(name).ends_with(".safetensors")) files.push_back(name);
   }
   const auto& found = indexes.empty() ? files : indexes;
+  if (indexes.empty() && !files.empty() && std::ranges::all_of(files, is_one_of_several)) {
+    throw FormatError(fmt::format("{} holds shards such as {}, but their index is missing",
+                                  folder.string(), files.front()));
+  }
   if (found.size() == 1) return folder / found.front();
   if (found.empty()) {
     throw FormatError(folder.string() + " holds no safetensors file or shard index; name a file");
@@ -44,42 +53,55 @@ fs::path weights_in(const fs::path& folder) {
                                 fmt::join(found, ", ")));
 }
 
+std::vector<Archive> open_shards(const fs::path& path) {
+  const ShardIndex index(path);
+  const std::set<std::string> shards = index.shards();
+  std::vector<Archive> archives;
+  std::size_t entries = 0;
+  try {
+    for (const std::string& shard : shards) {
+      archives.push_back(open_shard(path, index, shard, Scrutiny::loading));
+      entries += archives.back().entries.size();
+      limits::entries.check(path.native(), entries);
+    }
+  } catch (const SystemError& error) {
+    if (error.code() != EMFILE) throw;
+    throw SystemError(fmt::format("cannot open the {} shards of {} at once (raise `ulimit -n`)",
+                                  shards.size(), path.string()),
+                      EMFILE);
+  }
+  return archives;
+}
+
 }  // namespace
 
 std::vector<Archive> open_saved(const fs::path& path) {
-  std::error_code error;
-  const bool is_folder = fs::is_directory(path, error);
-  if (error) throw SystemError("cannot open", path, error.value());
-  const fs::path file = is_folder ? weights_in(path) : path;
+  std::error_code reported_on_opening;
+  const fs::path file = fs::is_directory(path, reported_on_opening) ? weights_in(path) : path;
+  if (is_shard_index(file)) return open_shards(file);
   std::vector<Archive> archives;
-  if (!is_shard_index(file)) {
-    const std::string root = archives.emplace_back(open_archive(file)).root;
-    // A closer look tells a later format from damage to the mark.
-    if (is_newer_checkpoint(root)) refuse_newer_checkpoint(open_archive(file, Scrutiny::verifying));
-    return archives;
-  }
-  const ShardIndex index = ShardIndex::read(file);
-  for (const std::string& shard : index.shards()) {
-    archives.push_back(open_shard(file, index, shard, Scrutiny::loading));
-  }
+  archives.push_back(open_unless_newer(file, Scrutiny::loading));
   return archives;
 }
 
 Archive open_shard(const fs::path& index_path, const ShardIndex& index, const std::string& shard,
                    Scrutiny scrutiny) {
   const fs::path path = folder_of(home_of_index(index_path)) / shard;
-  if (!is_taken(path)) throw_damaged(index_path, "its shard {} is missing", shard);
-  Archive archive = open_archive(path, scrutiny);
+  if (std::error_code error; !fs::exists(path, error) && !error) {
+    throw_damaged(index_path, "its shard {} is missing{}", shard,
+                  fs::is_symlink(path, error) ? ": only a link to it is left" : "");
+  }
+  Archive archive = open_unless_newer(path, scrutiny);
   if (archive.container != Container::safetensors) return archive;
 
-  std::erase_if(archive.entries, [&](const Entry& tensor) {
-    const auto listed = index.shard_of.find(tensor.name);
-    return listed != index.shard_of.end() && listed->second != shard;
-  });
-  std::set<std::string_view> present;
-  for (const Entry& tensor : archive.entries) present.insert(tensor.name);
-  for (const auto& [tensor, home] : index.shard_of) {
-    if (home == shard && !present.contains(tensor)) {
+  std::erase_if(archive.entries,
+                [&](const Entry& tensor) { return index.lists_elsewhere(tensor.name, shard); });
+  std::vector<std::string_view> present;
+  present.reserve(archive.entries.size());
+  for (const Entry& tensor : archive.entries) present.emplace_back(tensor.name);
+  std::ranges::sort(present);
+  for (const std::string_view tensor : index.tensors_in(shard)) {
+    if (!std::ranges::binary_search(present, tensor)) {
       throw_damaged(index_path, "its shard {} lacks tensor '{}'", shard, tensor);
     }
   }

@@ -15,7 +15,7 @@ namespace {
 /// Nothing if the index is missing or makes no sense.
 std::optional<std::set<std::string>> shards_listed_in(const fs::path& index) {
   try {
-    return ShardIndex::read(index).shards();
+    return ShardIndex(index).shards();
   } catch (const SystemError& error) {
     if (error.code() != ENOENT) throw;
     return std::set<std::string>{};
@@ -40,11 +40,22 @@ ShardSet::ShardSet(const fs::path& index) : index_(index) {
   folder_ = folder_of(home);
   stem_ = home.filename().string();
   stem_ = stem_.substr(0, lower_case(stem_).rfind(".safetensors.index."));
+  shard_stem_ = printable(stem_);
+  std::ranges::replace(shard_stem_, '\\', '_');
+}
+
+void ShardSet::remove_single_file() const {
+  for (const std::string& name : names_in(folder_)) {
+    if (!name.starts_with(stem_) || lower_case(name.substr(stem_.size())) != ".safetensors")
+      continue;
+    remove_file(folder_ / name);
+    sync_folder(folder_);
+  }
 }
 
 std::vector<std::string> ShardSet::free_names(std::size_t count, bool is_alone) const {
-  const std::set<std::string> live =
-      listed();  // even a shard that is lost must not be stood in for
+  // Even a shard that is lost must not be stood in for.
+  const std::set<std::string> live = listed();
   const auto is_in_use = [&](const std::string& name) {
     return live.contains(name) || is_taken(folder_ / name);
   };
@@ -52,7 +63,7 @@ std::vector<std::string> ShardSet::free_names(std::size_t count, bool is_alone) 
   constexpr std::size_t generation = 10'000;
   for (std::size_t base = 0;; base += generation) {
     const bool keeps_shape = is_alone && base < 10 * generation;
-    const std::string stem = keeps_shape ? stem_ : stem_ + '-' + random_token();
+    const std::string stem = keeps_shape ? shard_stem_ : shard_stem_ + '-' + random_token();
     const std::size_t before = keeps_shape ? base : 0;
     std::vector<std::string> names;
     for (std::size_t n = 1; n <= count; ++n) {
@@ -88,7 +99,12 @@ void ShardSet::remove_unlisted(std::set<std::string> shards) const {
 
 bool ShardSet::is_shard_name(const std::string& name) const {
   static const std::regex rest(R"((-[0-9a-f]{8})?-\d{5,9}-of-\d{5,9}\.safetensors)");
-  return name.starts_with(stem_) && std::regex_match(name.substr(stem_.size()), rest);
+  return name.starts_with(shard_stem_) && std::regex_match(name.substr(shard_stem_.size()), rest);
+}
+
+bool is_one_of_several(const std::string& name) {
+  static const std::regex numbers(R"(-\d{5,9}-of-(?!\d0001\.)\d{5,9}\.)");
+  return std::regex_search(name, numbers);
 }
 
 }  // namespace lowtide

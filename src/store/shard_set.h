@@ -16,8 +16,8 @@ class ShardSet {
   [[nodiscard]] const fs::path& index() const { return index_; }
   [[nodiscard]] const fs::path& folder() const { return folder_; }
 
-  /// `NAME.safetensors`, which transformers would load instead of the index.
-  [[nodiscard]] fs::path single_file() const { return folder_ / (stem_ + ".safetensors"); }
+  /// Removes `NAME.safetensors`, which transformers would load instead of the index.
+  void remove_single_file() const;
 
   /// Names for `count` shards that nothing in the folder has: the usual ones if they are free.
   /// Unless the writer `is_alone`, they have a random token in them.
@@ -38,6 +38,10 @@ class ShardSet {
   fs::path index_;
   fs::path folder_;
   std::string stem_;
+  std::string shard_stem_;  // the same, as far as an index can hold it
 };
+
+/// Whether it is named as one of several shards.
+bool is_one_of_several(const std::string& name);
 
 }  // namespace lowtide

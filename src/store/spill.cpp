@@ -12,6 +12,8 @@
 namespace lowtide {
 namespace {
 
+constexpr std::string_view spill_name = "(parked tensors)";
+
 Fd open_nameless(const fs::path& folder) {
   const fs::path path = folder / (".lowtide-parked-" + random_token());
   Fd file(::open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
@@ -36,16 +38,9 @@ bool is_in_memory(const fs::path& folder) {
 }
 
 Spill::Spill(const fs::path& folder, std::vector<Entry> entries, Ticker& ticker)
-    : name_(folder / "(parked tensors)"),
-      file_(open_nameless(folder)),
-      writer_(file_.get(), name_, frame_zip(std::move(entries), "spill"), ticker) {
-  expect(writer_.entries(), ticker);
-}
-
-Warnings Spill::commit() {
-  writer_.finish();  // any late write error shows here, while the tensors are still in memory
-  return {};
-}
+    : InPlaceSave(open_nameless(folder), folder / spill_name,
+                  frame_zip(std::move(entries), "spill"), ticker),
+      name_(folder / spill_name) {}
 
 Archive Spill::reopen() && {
   Archive archive{InputFile(std::move(file_), name_), Container::zip, writer_.entries()};

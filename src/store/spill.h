@@ -8,21 +8,15 @@ namespace lowtide {
 bool is_in_memory(const fs::path& folder);
 
 /// Tensors that wait on disk for a while. The file has no name, so a kill leaves nothing behind.
-class Spill final : public Save {
+class Spill final : public InPlaceSave {
  public:
   Spill(const fs::path& folder, std::vector<Entry> entries, Ticker& ticker);
-
-  void append(const View& piece, Element as) override { writer_.append(piece, as); }
-  void end_entry() override { writer_.end_entry(); }
-  Warnings commit() override;
 
   /// After `commit`. The file lasts as long as what this returns.
   Archive reopen() &&;
 
  private:
   fs::path name_;  // for messages
-  Fd file_;
-  ArchiveWriter writer_;
 };
 
 }  // namespace lowtide

@@ -37,8 +37,7 @@ void remove_leftovers(const fs::path& folder) {
     for (const std::string& name : names_in(folder)) {
       if (!name.starts_with(staged_prefix) || !name.ends_with(staged_suffix)) continue;
       const fs::path path = folder / name;
-      const Fd file(::open(path.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW));
-      if (file && try_lock(file, path) == Locking::held) ::unlink(path.c_str());
+      if (const Fd abandoned = lock_if_abandoned(path)) ::unlink(path.c_str());
     }
   } catch (const SystemError&) {  // NOLINT(bugprone-empty-catch): the save itself may still work
   }

@@ -16,7 +16,6 @@ namespace {
 
 constexpr std::string_view workshop_prefix = ".lowtide-";
 constexpr std::string_view workshop_suffix = ".staging";
-constexpr const char* lock_name = ".lowtide.lock";
 
 fs::path resolved(const fs::path& folder) {
   std::error_code error;
@@ -84,8 +83,8 @@ void remove_idle_workshops(const fs::path& home) {
       const fs::path workshop = home / name;
       const fs::path lock = workshop / lock_name;
       if (std::error_code error; fs::is_symlink(workshop, error)) continue;
-      const Fd file(::open(lock.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666));
-      if (!file || try_lock(file, lock) != Locking::held) continue;
+      const Fd abandoned = lock_if_abandoned(lock, O_CREAT);
+      if (!abandoned) continue;
       clear_workshop(workshop, false);
       ::unlink(lock.c_str());
       ::rmdir(workshop.c_str());

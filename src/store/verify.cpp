@@ -7,6 +7,7 @@
 
 #include "base/folder.h"
 #include "base/text.h"
+#include "formats/accidents.h"
 #include "formats/archive_reader.h"
 #include "store/parts_folder.h"
 #include "store/saved_files.h"
@@ -15,6 +16,7 @@ namespace lowtide {
 namespace {
 
 constexpr std::size_t most_names = 20;
+constexpr Bytes telling_zeros = 64 * KiB;  // fewer may well be a bias
 
 bool has_weights_suffix(const fs::path& path) {
   constexpr auto suffixes =
@@ -74,15 +76,16 @@ class Verifier {
       if (is_shard_index(path)) {
         check_index(path);
       } else {
-        tell(verify_with_parts(open_archive(path, Scrutiny::verifying), ticker_));
+        tell(verify_with_parts(open_unless_newer(path, Scrutiny::verifying), ticker_));
       }
     });
   }
 
   void check_index(const fs::path& path) {
-    const ShardIndex index = ShardIndex::read(path);
-    if (index.shard_of.empty()) tell({Health::good, path.string() + " is good: it lists nothing"});
-    for (const std::string& shard : index.shards()) {
+    const ShardIndex index(path);
+    const std::set<std::string> shards = index.shards();
+    if (shards.empty()) tell({Health::good, path.string() + " is good: it lists nothing"});
+    for (const std::string& shard : shards) {
       shards_.insert(path.parent_path() / shard);
       reporting_errors([&] {
         tell(verify_archive(open_shard(path, index, shard, Scrutiny::verifying), ticker_));
@@ -138,12 +141,12 @@ Checkup verify_archive(Archive archive, Ticker& ticker) {
   }
   const std::string part =
       unchecked < read.entries.size() ? " for " + counted(unchecked, read) : "";
-  return {Health::unchecked,
-          fmt::format("{} has no checksum{}: {}", path, part, read.why_unchecked)};
+  std::string summary = fmt::format("{} has no checksum{}: {}", path, part, read.why_unchecked);
+  if (ends_in_zeros(read.file, telling_zeros)) summary.append("; ").append(zeros_remark);
+  return {Health::unchecked, summary};
 }
 
 Checkup verify_with_parts(Archive archive, Ticker& ticker) {
-  refuse_newer_checkpoint(archive);
   const fs::path head = archive.file.path();
   const auto parts = PartList::of(archive);
   Bytes size = archive.file.size();

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -30,11 +31,15 @@ def seed_zip(folder):
     import torch
 
     save_weights(folder, ".pt", torch.save)
+    for path in (ROOT / "tests" / "data").glob("checkpoint-*/*.pt"):
+        shutil.copy(path, folder / path.parent.name)
 
 
 def seed_shard_index(folder):
     shards = {"a": "model-00001-of-00002.safetensors", "b": "model-00002-of-00002.safetensors"}
-    (folder / "index").write_text(json.dumps({"metadata": {"total_size": 8}, "weight_map": shards}))
+    index = json.dumps({"metadata": {"total_size": 8}, "weight_map": shards})
+    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+        (folder / encoding).write_text(index, encoding)
 
 
 def recordings():

@@ -3,8 +3,15 @@
 #include "target.h"
 
 void lowtide::fuzzing::take(std::string_view input) {
-  for (const std::string& shard : ShardIndex::read(file_with(input)).shards()) {
+  const ShardIndex index(file_with(input));
+  const std::set<std::string> shards = index.shards();
+  WeightMap weight_map;
+  for (const std::string& shard : shards) {
     const fs::path within = (fs::path("/folder") / shard.c_str()).lexically_normal();
-    require(within.native().starts_with("/folder/"));
+    require(within.native() == "/folder/" + shard);
+    for (const std::string_view tensor : index.tensors_in(shard)) {
+      weight_map.emplace_back(tensor, shard);
+    }
   }
+  require(ShardIndex(file_with(shard_index_text(weight_map, 0))).shards() == shards);
 }
