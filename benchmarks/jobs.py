@@ -2,11 +2,22 @@
 
 import mmap
 import os
+import select
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from pathlib import Path
 
+MiB = 2**20
 GiB = 2**30
+CROWD = 200
+
+
+def allocate(size: int, sharing: int = mmap.MAP_PRIVATE) -> mmap.mmap:
+    pages = mmap.mmap(-1, size, flags=sharing | mmap.MAP_POPULATE)
+    pages.madvise(mmap.MADV_NOHUGEPAGE)
+    return pages
 
 
 def steps(per_epoch: str) -> None:
@@ -47,11 +58,6 @@ def ten_processes(layout: str, seconds: str) -> None:
     """8 GiB in small pages, `shared` by all through fork or a `private` tenth each."""
     import lowtide
 
-    def allocate(size: int) -> mmap.mmap:
-        pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
-        pages.madvise(mmap.MADV_NOHUGEPAGE)
-        return pages
-
     end = time.monotonic() + float(seconds)
     kept = allocate(8 * GiB) if layout == "shared" else None
     is_parent = all(os.fork() for _ in range(9))
@@ -66,6 +72,105 @@ def ten_processes(layout: str, seconds: str) -> None:
                 time.sleep(length)
     if not is_parent:
         os._exit(0)
+
+
+def goes_on(seconds: float | None = 0) -> bool:
+    """The jobs of a crowd run until their standard input is closed."""
+    return not select.select([sys.stdin], [], [], seconds)[0]
+
+
+def epochs() -> Iterator[None]:
+    import lowtide
+
+    while goes_on():
+        with lowtide.phase("epoch"):
+            yield
+        for phase, length in (("validation", 1.5), ("save", 0.5)):
+            with lowtide.phase(phase):
+                goes_on(length)
+
+
+def print_truth() -> None:
+    """The anonymous and shared memory of this process and all below it."""
+    import psutil
+
+    pids = [os.getpid(), *(child.pid for child in psutil.Process().children(recursive=True))]
+    text = "".join(Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in pids)
+    lines = [line for line in text.splitlines() if line.startswith(("Pss_Anon", "Pss_Shmem"))]
+    print(1024 * sum(int(line.split()[1]) for line in lines), flush=True)
+
+
+def forked_crowd() -> None:
+    """Forks inherit 512 MiB, copy 2 MiB of it each, and all map 128 MiB of shared memory."""
+    inherited, shared = allocate(512 * MiB), allocate(128 * MiB, mmap.MAP_SHARED)
+    ready, done = os.pipe()
+    for _ in range(CROWD - 1):
+        if os.fork() == 0:
+            inherited[: 2 * MiB : 4096] = shared[::4096][:512]
+            os.write(done, b"x")
+            goes_on(None)
+            os._exit(0)
+        os.read(ready, 1)
+    print_truth()
+    for _ in epochs():
+        goes_on(8)
+
+
+def rank() -> None:
+    """Tells the watcher of a step each second, as a trainer's probe does, but needs no torch."""
+    probe = sys.modules.get("_lowtide_probe")
+    os.write(1, b"x")
+    for _ in epochs():
+        for _ in range(8):
+            if goes_on(1) and probe:
+                probe._tracker.count_step()
+
+
+def probed_crowd() -> None:
+    """Pythons that are started as ranks, each with a probe that speaks."""
+    ranks = []
+    for number in map(str, range(CROWD - 1)):
+        environment = os.environ | {"RANK": number, "LOCAL_RANK": number}
+        command = [sys.executable, __file__, "rank"]
+        ranks.append(subprocess.Popen(command, env=environment, stdout=subprocess.PIPE))
+        ranks[-1].stdout.read(1)
+    goes_on(10)  # the first epoch imports more
+    print_truth()
+    for process in ranks:
+        process.wait()
+
+
+def spiking_crowd(count: str) -> None:
+    """Each epoch has 300 MiB for 100 ms, below an earlier high-water mark."""
+    import lowtide
+
+    sleepers = [subprocess.Popen(["sleep", "600"]) for _ in range(CROWD - 1)]
+    allocate(500 * MiB).close()
+    time.sleep(30)  # until the watcher's first credits are spent
+    for _ in range(int(count)):
+        with lowtide.phase("epoch"):
+            time.sleep(1)
+            with allocate(300 * MiB):
+                time.sleep(0.1)
+            time.sleep(1)
+    for sleeper in sleepers:
+        sleeper.kill()
+
+
+def many_epochs(count: str, leak: str) -> None:
+    """Epochs of two steps and about 15 ms, each of which keeps `leak` bytes."""
+    import torch
+
+    torch.set_num_threads(1)
+    weight, kept = torch.ones(1, requires_grad=True), []
+    loader = torch.utils.data.DataLoader(range(2))
+    for _ in range(int(count)):
+        for batch in loader:
+            (weight * batch).sum().backward()
+        kept.append(b"x" * int(leak))
+        time.sleep(0.015)
+    print(flush=True)
+    goes_on(None)
 
 
 def long_training(leak: str, seconds: str) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -26,6 +27,11 @@ JOBS = [sys.executable, str(ROOT / "benchmarks" / "jobs.py")]
 KNOWN_JOBS = test_job("memory")
 WATCH = [LOWTIDE, "run", "--"]
 PSUTIL = [*JOBS, "psutil_loop"]
+PIPES: dict[str, Any] = {
+    "stdin": subprocess.PIPE,
+    "stdout": subprocess.PIPE,
+    "stderr": subprocess.DEVNULL,
+}
 
 
 def seconds_of(*command: str) -> float:
@@ -36,6 +42,42 @@ def seconds_of(*command: str) -> float:
 
 def latest_report() -> Any:
     return json.loads(output_of(LOWTIDE, "report", "--format", "json"))
+
+
+def cost_of(*command: str) -> tuple[float, float, int]:
+    """Processor seconds, peak MiB and bytes of output. A child's peak starts at its parent's."""
+    measure = (
+        "import os, sys; *_, used = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], {}), 0);"
+        "print(used.ru_utime + used.ru_stime, used.ru_maxrss / 1024, file=sys.stderr)"
+    )
+    done = subprocess.run([sys.executable, "-S", "-c", measure, *command], capture_output=True)
+    seconds, peak = map(float, done.stderr.split())
+    return seconds, peak, len(done.stdout)
+
+
+def print_reports(recording: Path) -> None:
+    parse = f"import json\nfor line in open('{recording}'): json.loads(line)"
+    peer = statistics.median(cost_of(sys.executable, "-c", parse)[0] for _ in range(3))
+    print(f"  recording: {recording.stat().st_size / 1e6:.2f} MB; json.loads takes {peer:.2f} s")
+    for name in ("text", "json", "markdown", "html"):
+        costs = [cost_of(LOWTIDE, "report", str(recording), "--format", name) for _ in range(3)]
+        seconds, peak, size = map(statistics.median, zip(*costs, strict=True))
+        print(f"  {name}: {seconds:.2f} s, {peak:.0f} MiB, {size / 1e3:.0f} kB")
+
+
+def latest_recording() -> Path:
+    return max(Path("lowtide-runs").iterdir()) / "recording.jsonl"
+
+
+def cost_in_windows(pid: int, length: int, count: int) -> str:
+    before, shares, peaks = cost_so_far(pid)[0], [], []
+    for _ in range(count):
+        time.sleep(length)
+        seconds, peak = cost_so_far(pid)
+        shares.append(f"{(seconds - before) / length:.2%}")
+        peaks.append(f"{peak:.1f}")
+        before = seconds
+    return f"each {length} s: {', '.join(shares)}; {', '.join(peaks)} MiB"
 
 
 def probe() -> None:
@@ -84,14 +126,7 @@ def watcher() -> None:
         ):
             command = [*prefix, *JOBS, "ten_processes", layout, str(part * parts + 1)]
             with subprocess.Popen(command, stderr=subprocess.DEVNULL) as monitor:
-                before, shares, peaks = 0.0, [], []
-                for _ in range(parts):
-                    time.sleep(part)
-                    seconds, peak = cost_so_far(monitor.pid)
-                    shares.append(f"{(seconds - before) / part:.2%}")
-                    peaks.append(f"{peak:.1f}")
-                    before = seconds
-            print(f"{layout}, {name}, each {part} s: {', '.join(shares)}; {', '.join(peaks)} MiB")
+                print(f"{layout}, {name}, {cost_in_windows(monitor.pid, part, parts)}")
 
 
 def accuracy() -> None:
@@ -128,32 +163,58 @@ def ultralytics() -> None:
 
 
 def week() -> None:
-    parse = "import json\nfor line in open('recording.jsonl'): json.loads(line)"
     for seconds_per_epoch in ("60", "2"):
         recording = Path("recording.jsonl")
         with recording.open("w") as file:
             generator = ROOT / "build" / "generate_week"
             subprocess.run([generator, seconds_per_epoch], stdout=file, check=True)
-        results = interleaved(
-            5,
-            {
-                "report": lambda: seconds_of(LOWTIDE, "report", ".", "--format", "json"),
-                "json.loads": lambda: seconds_of(sys.executable, "-c", parse),
-            },
-        )
-        measure = (
-            "import resource, subprocess as s, sys; s.run(sys.argv[1:], stdout=s.DEVNULL);"
-            "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-        )
-        peak = int(
-            output_of(sys.executable, "-c", measure, LOWTIDE, "report", ".", "--format=json")
-        )
-        report, peer = (statistics.median(times) for times in results.values())
-        print(
-            f"epochs of {seconds_per_epoch} s: {recording.stat().st_size / 1e6:.0f} MB, read in "
-            f"{report:.2f} s ({report / peer:.2f} of json.loads alone) and {peak / 1024:.0f} MiB"
-        )
+        print(f"epochs of {seconds_per_epoch} s")
+        print_reports(recording)
+
+
+def crowd() -> None:
+    """200 processes, under the usual limit on descriptors."""
+    resource.setrlimit(
+        resource.RLIMIT_NOFILE, (1024, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+    )
+    for job in ("forked_crowd", "probed_crowd"):
+        for name, prefix, windows in (("psutil loop", PSUTIL, 1), ("lowtide", WATCH, 4)):
+            with subprocess.Popen([*prefix, *JOBS, job], **PIPES) as monitor:
+                truth = int(monitor.stdout.readline())
+                print(f"{job}, {name}: {cost_so_far(monitor.pid)[0]:.2f} s during start-up")
+                print(f"  then {cost_in_windows(monitor.pid, 30, windows)}")
+                print(f"  {len(os.listdir(f'/proc/{monitor.pid}/fd'))} descriptors")
+                monitor.communicate()
+        error = latest_report()["peak_bytes"] / truth - 1
+        print(f"  peak_bytes is off by {error:+.2%} of {truth / MiB:.0f} MiB")
+        print_reports(latest_recording())
+
+
+def crowd_spikes() -> None:
+    output_of(*WATCH, *JOBS, "spiking_crowd", "20")
+    rises = [row["peak_bytes"] - row["total_bytes"] for row in latest_report()["epochs"]]
+    print(f"seen in {sum(rise > 285 * MiB for rise in rises)} of {len(rises)} epochs")
+
+
+def many_epochs() -> None:
+    count, leak = 10_000, 30_000
+    for name, prefix in (("psutil loop", PSUTIL), ("lowtide", WATCH)):
+        started = time.perf_counter()
+        command = [*prefix, *JOBS, "many_epochs", str(count), str(leak)]
+        with subprocess.Popen(command, **PIPES) as monitor:
+            monitor.stdout.readline()
+            (seconds, peak), wall = cost_so_far(monitor.pid), time.perf_counter() - started
+            monitor.communicate()
+        print(f"{name}: {seconds / wall:.2%} of {wall:.0f} s, {peak:.1f} MiB")
+    report = latest_report()
+    rates = [(finding["cause"], finding["bytes_per_epoch"]) for finding in report["findings"]]
+    print(f"  {report['phase_counts']['epoch']} of {count} epochs, {len(report['epochs'])} rows")
+    print(f"  a leak of {leak} bytes an epoch is found as {rates}")
+    print_reports(latest_recording())
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, [probe, wall_time, watcher, accuracy, ultralytics, week])
+    run_parts(
+        __doc__,
+        [probe, wall_time, watcher, accuracy, ultralytics, week, crowd, crowd_spikes, many_epochs],
+    )

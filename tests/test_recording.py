@@ -80,7 +80,11 @@ def test_a_recording_cut_anywhere_after_its_header_is_reported(watch):
         for tail in (b"", bytes(100)):  # a power cut can leave zeros
             run.recording.write_bytes(whole[: length + 1] + tail)
             result = lowtide("report", run.folder)
-            assert (result.returncode, result.stderr) == (0, "")
+            assert result.returncode == 0
+            last_line = (whole[: length + 1] + tail).rpartition(b"\n")[2]
+            if last_line and b"}" not in last_line:
+                assert "is cut off in the middle of a line" in result.stderr
+            assert "damaged" not in result.stderr
 
 
 def test_damage_gets_one_line_and_the_rest_is_reported(watch):

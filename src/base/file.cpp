@@ -32,7 +32,7 @@ Fd open_for_reading(const fs::path& path) {
 }
 
 std::optional<std::string> read_file(const fs::path& path) {
-  const Fd file = open_for_reading(path);
+  const Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));  // a FIFO must not hang
   if (!file) return std::nullopt;
   std::string text;
   std::array<char, 4096> chunk{};

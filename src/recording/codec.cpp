@@ -8,12 +8,15 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "recording/parsed_line.h"
 #include "recording/schema.h"
 
 namespace lowtide {
 namespace {
 
 using Json = nlohmann::ordered_json;
+using Kind = ParsedLine::Kind;
+using Value = ParsedLine::Value;
 
 constexpr std::size_t longest_list = 256;
 
@@ -65,49 +68,53 @@ Json as_json(const T& value) {
 
 /// No number in a recording is negative or vast, so later arithmetic needs no checks.
 template <typename Number>
-Number checked_number(const Json& json) {
+Number checked_number(const Value& json) {
   const auto most = std::min(static_cast<double>(max_bytes),
                              static_cast<double>(std::numeric_limits<Number>::max()));
-  if (!json.is_number() || json.get<double>() < 0 || json.get<double>() > most) {
-    throw Error("a number is missing or out of range");
-  }
-  return json.get<Number>();
+  const double number = json.as(Kind::number).number;
+  if (number < 0 || number > most) throw Error("a number is out of range");
+  return static_cast<Number>(number);
+}
+
+void check_room(std::size_t size, std::size_t most) {
+  if (size >= most) throw Error(fmt::format("a list has more than {} entries", most));
 }
 
 template <typename T>
-void read_json(const Json& json, T& value) {
+void read_json(const Value& json, T& value) {
   if constexpr (Optional<T>) {
     read_json(json, value.emplace());
   } else if constexpr (std::is_enum_v<T>) {
     constexpr auto names = schema::names(T{});
-    const auto known = std::ranges::find(names, json.get_ref<const std::string&>());
+    const auto known = std::ranges::find(names, json.as(Kind::text).text);
     value = known == names.end() ? T{} : static_cast<T>(known - names.begin());
-  } else if constexpr (std::is_arithmetic_v<T> && !std::same_as<T, bool>) {
+  } else if constexpr (std::same_as<T, bool>) {
+    value = json.as(Kind::boolean).number != 0;
+  } else if constexpr (std::is_arithmetic_v<T>) {
     value = checked_number<T>(json);
-  } else if constexpr (std::same_as<T, Counts>) {
-    for (const auto& [name, count] : json.get_ref<const Json::object_t&>()) {
-      read_json(count, value[name]);
-    }
-  } else if constexpr (StructureList<T>) {
-    const auto& items = json.get_ref<const Json::array_t&>();
-    constexpr bool of_holders = std::same_as<T, std::vector<Holder>>;
-    if (items.size() > (of_holders ? most_holders : longest_list))
-      throw Error("a list is too long");
-    for (const auto& item : items) read_json(item, value.emplace_back());
+  } else if constexpr (std::same_as<T, std::string>) {
+    value = json.as(Kind::text).text;
+  } else if constexpr (std::same_as<T, Counts> || std::same_as<T, TextMap>) {
+    json.as(Kind::object).for_each([&](const Value& entry) {
+      check_room(value.size(), longest_list);
+      read_json(entry, value[entry.key]);
+    });
   } else if constexpr (Structure<T>) {
-    const auto& object = json.get_ref<const Json::object_t&>();
+    const Value& object = json.as(Kind::object);
     schema::fields(value, [&](std::string_view key, auto& field) {
-      const auto entry =
-          std::ranges::find_if(object, [&](auto& item) { return item.first == key; });
-      if (entry != object.end() && !entry->second.is_null()) read_json(entry->second, field);
+      if (const Value* entry = object.find(key)) read_json(*entry, field);
     });
   } else {
-    json.get_to(value);
+    json.as(Kind::list).for_each([&](const Value& item) {
+      constexpr bool of_holders = std::same_as<T, std::vector<Holder>>;
+      if (StructureList<T>) check_room(value.size(), of_holders ? most_holders : longest_list);
+      read_json(item, value.emplace_back());
+    });
   }
 }
 
 template <std::size_t index = 0>
-std::optional<Record> to_record(std::string_view type, const Json& json) {
+std::optional<Record> to_record(std::string_view type, const Value& json) {
   if constexpr (index == schema::record_types.size()) {
     return std::nullopt;
   } else {
@@ -118,19 +125,10 @@ std::optional<Record> to_record(std::string_view type, const Json& json) {
   }
 }
 
-/// Copying a JSON value recurses, so a deeply nested one would overflow the stack.
-bool is_nested_too_deeply(std::string_view line) {
-  constexpr int deepest = 32;
-  int depth = 0;
-  bool quoted = false;
-  for (std::size_t at = 0; at < line.size() && depth <= deepest; ++at) {
-    const char letter = line[at];
-    if (letter == '\\') ++at;
-    if (letter == '"') quoted = !quoted;
-    if (!quoted && (letter == '[' || letter == '{')) ++depth;
-    if (!quoted && (letter == ']' || letter == '}')) --depth;
-  }
-  return depth > deepest;
+const Value& required(const Value& object, std::string_view key) {
+  const Value* field = object.find(key);
+  if (field == nullptr) throw Error(fmt::format("it has no `{}`", key));
+  return *field;
 }
 
 std::string to_line(const Json& json) {
@@ -150,19 +148,18 @@ std::string encode(const ProbeReply& reply) {
 }
 
 std::optional<Record> decode(std::string_view line) {
-  if (is_nested_too_deeply(line)) throw Error("it is nested too deeply");
-  const auto json = Json::parse(line, nullptr, false);
-  if (!json.is_object()) throw Error("it is not a JSON object");
-  try {
-    const auto& type = json.at("type").get_ref<const std::string&>();
-    if (type == "header") {  // in a later format, the other fields may mean anything
-      const auto format = checked_number<std::int64_t>(json.at("format"));
-      if (format > recording_format) return Header{.format = format};
-    }
-    return to_record(type, json);
-  } catch (const Json::exception&) {
-    throw Error("a field is missing or has the wrong type");
+  const ParsedLine parsed(line);
+  const Value& json = parsed.root();
+  const std::string& type = required(json, "type").as(Kind::text).text;
+  // In a later format or protocol, the other fields may mean anything.
+  if (type == "header") {
+    const auto format = checked_number<std::int64_t>(required(json, "format"));
+    if (format > recording_format) return Header{.format = format};
+  } else if (const Value* given = type == "probe" ? json.find("protocol") : nullptr) {
+    const auto protocol = checked_number<std::int64_t>(*given);
+    if (protocol > probe_protocol) return ProbeMessage{.protocol = protocol};
   }
+  return to_record(type, json);
 }
 
 std::string_view name_of(Role role) {

@@ -1,5 +1,6 @@
 #include "recording/reader.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -7,12 +8,29 @@
 #include <ctime>
 
 #include "base/error.h"
+#include "base/impostor.h"
 #include "base/line_reader.h"
 #include "base/text.h"
 #include "recording/codec.h"
 
 namespace lowtide {
 namespace {
+
+constexpr std::size_t longest_record = std::size_t{1024} * 1024;
+
+/// Without waiting, as opening a FIFO would.
+Fd open_recording(const fs::path& path) {
+  return Fd(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
+}
+
+Fd open_regular(const fs::path& path) {
+  Fd file = open_recording(path);
+  struct stat status{};
+  if (!file || ::fstat(file.get(), &status) != 0) throw SystemError("cannot read", path, errno);
+  if (S_ISREG(status.st_mode)) return file;
+  throw FormatError(fmt::format("{} is {}, not a recording's file", path.string(),
+                                S_ISDIR(status.st_mode) ? "a folder" : "a pipe or a device"));
+}
 
 bool is_being_written(const Fd& file) {
   if (::flock(file.get(), LOCK_SH | LOCK_NB) == 0) {
@@ -29,56 +47,83 @@ std::optional<Record> decode_bounded(std::string_view line) {
   return decode(line);
 }
 
-Header decode_header(std::string_view line, const fs::path& path) {
-  std::optional<Record> record;
-  std::string why = "it is not a header";
+/// What a file is whose first line cannot be read, if that shows.
+std::optional<std::string_view> name_unreadable(const LineReader::Line& first) {
+  const auto text = trim(first.text);
+  if (text.find_first_not_of('\0') == std::string_view::npos) {
+    return "filled with zeros, as after a crash or a download that did not finish";
+  }
+  if (text == "{" || text.starts_with(R"({"format":)")) {
+    return "JSON, perhaps a report; a recording has one record on each line";
+  }
+  if (!first.complete && text.starts_with(R"({"type")")) return "cut off within its first line";
+  return name_impostor(first.text);
+}
+
+Record decode_first(const LineReader::Line& first, const fs::path& path) {
+  std::string what = "missing its beginning (first line: it is not a header)";
   try {
-    record = decode_bounded(line);
+    auto record = decode_bounded(first.text);
+    if (record && std::holds_alternative<Header>(*record)) return std::move(*record);
   } catch (const Error& error) {
-    why = error.what();
+    what = name_unreadable(first).value_or("");
+    if (what.empty())
+      what = fmt::format("damaged or not a lowtide recording (first line: {})", error.what());
   }
-  const auto* header = record ? std::get_if<Header>(&*record) : nullptr;
-  if (header == nullptr) {
-    throw Error(fmt::format("{} is damaged or not a lowtide recording (first line: {})",
-                            path.string(), why));
+  throw FormatError(fmt::format("{} is {}", path.string(), what));
+}
+
+void check_header(const Header& header, bool is_first, std::int64_t line, const fs::path& path) {
+  if (header.format > recording_format) {
+    throw UnsupportedError(
+        fmt::format("{} has format {}, and this lowtide reads up to {}; upgrade lowtide",
+                    path.string(), header.format, recording_format));
   }
-  if (header->format > recording_format) {
-    throw Error(fmt::format("{} has format {}, and this lowtide reads up to {}; upgrade lowtide",
-                            path.string(), header->format, recording_format));
+  if (!is_first && !header.restarts) {
+    throw FormatError(fmt::format("{} holds another run from line {} on; give each its own file",
+                                  path.string(), line));
   }
-  return *header;
+}
+
+/// Nothing if the line is of an unknown type, or is damaged, which `state` is told.
+std::optional<Record> decode_later(const LineReader::Line& line, std::int64_t number,
+                                   RecordingState& state) {
+  try {
+    return decode_bounded(line.text);
+  } catch (const Error& error) {
+    if (!line.complete) {
+      state.is_cut = true;
+    } else if (state.damaged_lines++ == 0) {
+      state.first_damage = fmt::format("line {}: {}", number, error.what());
+    }
+    return std::nullopt;
+  }
 }
 
 }  // namespace
 
 bool is_locked(const fs::path& recording) {
-  const Fd file = open_for_reading(recording);
+  const Fd file = open_recording(recording);
   return file && ::flock(file.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
 }
 
 RecordingState read_recording(const fs::path& path,
                               const std::function<void(const Record&)>& consume) {
-  Fd file = open_for_reading(path);
-  if (!file) throw SystemError("cannot read " + path.string(), errno);
+  Fd file = open_regular(path);
   RecordingState state{.live = is_being_written(file)};
   LineReader lines(std::move(file), longest_record);
   bool has_header = false;
-  for (std::int64_t number = 1; const auto line = lines.next(); ++number) {
+  for (std::int64_t number = 1; auto line = lines.next(); ++number) {
     constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
-    auto text = line->text;
-    if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
-    if (trim(text).empty()) continue;
-    if (!std::exchange(has_header, true)) {
-      consume(decode_header(text, path));
-      continue;
+    if (line->text.starts_with(byte_order_mark)) line->text.remove_prefix(byte_order_mark.size());
+    if (trim(line->text).empty()) continue;
+    const bool is_first = !std::exchange(has_header, true);
+    const auto record = is_first ? decode_first(*line, path) : decode_later(*line, number, state);
+    if (!record) continue;
+    if (const auto* header = std::get_if<Header>(&*record)) {
+      check_header(*header, is_first, number, path);
     }
-    try {
-      if (const auto record = decode_bounded(text)) consume(*record);
-    } catch (const Error& error) {
-      if (line->complete && state.damaged_lines++ == 0) {
-        state.first_damage = fmt::format("line {}: {}", number, error.what());
-      }
-    }
+    consume(*record);
   }
   if (!has_header) throw Error(fmt::format("{} is empty: nothing was recorded", path.string()));
   return state;

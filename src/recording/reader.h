@@ -9,10 +9,9 @@
 
 namespace lowtide {
 
-inline constexpr std::size_t longest_record = std::size_t{1024} * 1024;
-
 struct RecordingState {
-  bool live = false;  // a watcher is still writing it
+  bool live = false;    // a watcher is still writing it
+  bool is_cut = false;  // it ends in the middle of a line
   std::int64_t damaged_lines = 0;
   std::string first_damage;  // "line 12: why"
 };
@@ -20,8 +19,8 @@ struct RecordingState {
 /// Whether a watcher holds it, as far as this machine can tell.
 bool is_locked(const fs::path& recording);
 
-/// Passes on each record, the header first. Damaged lines are skipped and counted; a torn last
-/// line is normal. Throws Error if the file is no recording, or is of a later format.
+/// Passes on each record, the header first. Damaged lines are skipped and counted. Throws Error,
+/// naming what it is instead, if the file is not the recording of one run in a known format.
 RecordingState read_recording(const fs::path& path,
                               const std::function<void(const Record&)>& consume);
 

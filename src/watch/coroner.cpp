@@ -6,7 +6,6 @@
 
 #include "diagnose/outcome.h"
 #include "host/system_journal.h"
-#include "recording/secrets.h"
 
 namespace lowtide {
 namespace {
@@ -19,19 +18,6 @@ constexpr std::int64_t few_descriptors = 16;
 
 double share_of(const DescriptorUse& use) {
   return static_cast<double>(use.open) / static_cast<double>(std::max<std::int64_t>(use.limit, 1));
-}
-
-void mask_all(Failure& failure) {
-  const auto mask_given = [](std::optional<std::string>& text) {
-    if (text) text = mask_secrets(*text);
-  };
-  failure.message = mask_secrets(failure.message);
-  mask_given(failure.line);
-  for (auto& cause : failure.causes) cause = mask_secrets(cause);
-  for (Holder& holder : failure.holders) {
-    mask_given(holder.path);
-    mask_given(holder.line);
-  }
 }
 
 }  // namespace
@@ -58,7 +44,6 @@ void Coroner::look() {
 }
 
 void Coroner::examine(pid_t pid, Failure& failure) {
-  mask_all(failure);
   read_dev_shm();
   const auto open = numbered_entries(host::process_folder(root_, pid) / "fd");
   const auto limit = host::read_descriptor_limit(root_, pid);

@@ -3,12 +3,17 @@
 #include <optional>
 #include <string>
 
-#include "recording/records.h"
+#include "watch/progress.h"
+#include "watch/tree.h"
 
 namespace lowtide {
 
 /// The end of one of the job's processes.
 struct Departure {
+  /// Who it was, and the signal if its remains still show one.
+  static Departure of(const fs::path& root, pid_t pid, const Member& member,
+                      const Progress& progress);
+
   Seconds time = 0;
   Victim process;
   Place place;

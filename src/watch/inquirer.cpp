@@ -5,17 +5,12 @@
 #include <algorithm>
 
 #include "base/clock.h"
-#include "recording/secrets.h"
 #include "watch/tally.h"
 
 namespace lowtide {
 namespace {
 
 constexpr double share_for_diagnosing = 0.0005;
-
-void mask(std::optional<std::string>& text) {
-  if (text) text = mask_secrets(*text);
-}
 
 }  // namespace
 
@@ -43,12 +38,6 @@ void Inquirer::record(pid_t pid, Holdings holdings) {
   const auto& probes = sampler_.progress().processes();
   const auto sender = probes.find(pid);
   if (sender == probes.end()) return;
-  mask(holdings.fault);
-  mask(holdings.line);
-  for (Holder& holder : holdings.holders) {
-    mask(holder.path);
-    mask(holder.line);
-  }
   Census census{.time = journal_.now(),
                 .pid = pid,
                 .role = sender->second.role,

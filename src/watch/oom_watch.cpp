@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <csignal>
 
-#include "host/cgroup.h"
+#include "watch/cgroup_follower.h"
 
 namespace lowtide {
 namespace {
@@ -13,11 +13,6 @@ namespace {
 constexpr std::size_t most_departures = 256;
 constexpr Seconds time_to_die = 0.3;   // the count rises first, then come the signal and the log
 constexpr Seconds life_of_a_pid = 10;  // after which a departed one may be another's
-
-std::optional<std::string> cgroup_of(const fs::path& root, pid_t pid) {
-  const auto name = host::read_cgroup_name(root, pid);
-  return name ? std::optional(name->path.string()) : std::nullopt;
-}
 
 /// A shell reaps its child before we can look, but tells of SIGKILL in its own exit code.
 void apply_exit_status(std::vector<Departure>& departures, pid_t job, const Ending& ending) {
@@ -103,17 +98,13 @@ void OomWatch::take_departures() {
   }
 }
 
-/// `systemd-run`, `cgexec` and the like move the job after we have started it.
 void OomWatch::follow_cgroup() {
-  const Members& members = sampler_.tree().members();
-  const auto* largest = largest_of(members);
-  if (largest == nullptr) return;
-  auto cgroup = cgroup_of(root_, largest->first);
-  if (!cgroup || cgroup == lookout_.cgroup) return;
-  host::OomCounter counter(root_, largest->first);
-  if (!largest->second.gauge.read()) return;  // in v1, one that is ending seems to be in the root
-  counter_ = std::move(counter);
-  lookout_.cgroup = std::move(cgroup);
+  auto counter = open_new_cgroup(root_, sampler_.tree().members(), lookout_.cgroup,
+                                 [](const fs::path& root, pid_t pid) {
+                                   return std::make_optional<host::OomCounter>(root, pid);
+                                 });
+  if (!counter) return;
+  counter_ = std::move(*counter);
   post_lookout();
 }
 

@@ -1,45 +1,20 @@
 #include "watch/probe_link.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cstddef>
-#include <cstdlib>
 #include <cstring>
 
 #include "base/error.h"
 #include "recording/codec.h"
+#include "watch/masking.h"
 
 namespace lowtide {
 namespace {
 
 constexpr std::size_t longest_message = std::size_t{64} * 1024;
-
-/// A folder that only we can write to, since the job runs what is in it.
-fs::path make_private_folder() {
-  const char* preferred = std::getenv("TMPDIR");
-  for (const std::string parent : {preferred == nullptr ? "" : preferred, "/tmp", "/dev/shm"}) {
-    if (!parent.starts_with('/') || parent.find(':') != std::string::npos) continue;
-    std::string folder = parent + "/lowtide-probe-XXXXXX";
-    if (::mkdtemp(folder.data()) != nullptr) return folder;
-  }
-  throw SystemError("cannot make a temporary folder", errno);
-}
-
-void write_probe(const fs::path& folder) {
-  for (auto [name, text] : probe_files()) {
-    const fs::path path = folder / name;
-    std::error_code reported_by_open;
-    fs::create_directories(path.parent_path(), reported_by_open);
-    const Fd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
-    if (!file || !write_all(file.get(), text)) {
-      throw SystemError("cannot write " + path.string(), errno);
-    }
-  }
-}
 
 /// Binds to an address that the kernel picks in the abstract namespace, and returns its name.
 std::string bind_anywhere(const Fd& socket) {
@@ -69,22 +44,8 @@ std::string take_variable(std::vector<std::string>& environment, const std::stri
 
 ProbeLink::ProbeLink()
     : socket_(::socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)),
-      buffer_(longest_message, '\0') {
-  address_ = bind_anywhere(socket_);
-  folder_ = make_private_folder();
-  try {
-    write_probe(folder_);
-  } catch (const Error&) {
-    std::error_code ignored;
-    fs::remove_all(folder_, ignored);
-    throw;
-  }
-}
-
-ProbeLink::~ProbeLink() {
-  std::error_code ignored;
-  fs::remove_all(folder_, ignored);
-}
+      address_(bind_anywhere(socket_)),
+      buffer_(longest_message, '\0') {}
 
 std::vector<std::string> ProbeLink::inject(std::vector<std::string> environment,
                                            const Duties& duties) const {
@@ -93,9 +54,9 @@ std::vector<std::string> ProbeLink::inject(std::vector<std::string> environment,
     take_variable(environment, name);
   if (duties.fix) environment.emplace_back("LOWTIDE_FIX=1");
   if (duties.rescue_to) environment.push_back("LOWTIDE_RESCUE=" + duties.rescue_to->string());
-  environment.push_back(fmt::format("LOWTIDE_PROBE={}:{}", address_, folder_.string()));
+  environment.push_back(fmt::format("LOWTIDE_PROBE={}:{}", address_, folder_.path().string()));
   // An empty entry would put the working directory on the path.
-  environment.push_back("PYTHONPATH=" + folder_.string() +
+  environment.push_back("PYTHONPATH=" + folder_.path().string() +
                         (python_path.empty() ? "" : ":" + python_path));
   return environment;
 }
@@ -113,6 +74,7 @@ std::optional<ProbeLink::Received> ProbeLink::receive() {
   const auto size = ::recvmsg(socket_.get(), &header, 0);
   if (size < 0) return std::nullopt;
   sender.length = header.msg_namelen;
+  if ((header.msg_flags & MSG_TRUNC) != 0) throw Error("it is longer than 64 KiB");
 
   auto record = decode({buffer_.data(), static_cast<std::size_t>(size)});
   auto* message = record ? std::get_if<ProbeMessage>(&*record) : nullptr;
@@ -123,6 +85,7 @@ std::optional<ProbeLink::Received> ProbeLink::receive() {
   ucred credentials{};
   std::memcpy(&credentials, CMSG_DATA(attached), sizeof credentials);
   message->pid = credentials.pid;
+  mask_secrets_in(*message);
   return Received{std::move(*message), sender};
 }
 

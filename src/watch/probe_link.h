@@ -4,18 +4,17 @@
 #include <sys/un.h>
 
 #include <optional>
-#include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "base/file.h"
 #include "recording/records.h"
+#include "watch/probe_folder.h"
 
 namespace lowtide {
 
-/// The watcher's end of the probe: the files that put it into every Python process, and the socket
-/// on which it reports. The files travel inside this program, so the job needs nothing installed.
+/// The watcher's end of the probe: what puts it into every Python process, and the socket on which
+/// it reports.
 class ProbeLink {
  public:
   struct Sender {
@@ -35,9 +34,6 @@ class ProbeLink {
   };
 
   ProbeLink();  // throws Error
-  ProbeLink(const ProbeLink&) = delete;
-  ProbeLink& operator=(const ProbeLink&) = delete;
-  ~ProbeLink();
 
   /// `environment` ("NAME=value" each) with what makes Python load the probe.
   [[nodiscard]] std::vector<std::string> inject(std::vector<std::string> environment,
@@ -45,23 +41,15 @@ class ProbeLink {
 
   [[nodiscard]] int fd() const { return socket_.get(); }
 
-  /// Nothing when none is waiting. Throws Error for a message that cannot be understood.
+  /// With secrets masked. Nothing when none is waiting; throws Error if it cannot be understood.
   std::optional<Received> receive();
   void reply(const Sender& sender, const ProbeReply& reply) const;
 
  private:
-  fs::path folder_;
-  std::string address_;
+  ProbeFolder folder_;
   Fd socket_;
+  std::string address_;
   std::string buffer_;
 };
-
-struct ProbeFile {
-  std::string_view path;
-  std::string_view text;
-};
-
-/// Generated from python/lowtide/probe by cmake/embed_probe.cmake.
-std::span<const ProbeFile> probe_files();
 
 }  // namespace lowtide

@@ -7,6 +7,11 @@ namespace lowtide {
 namespace {
 
 constexpr std::size_t most_phase_names = 64;
+constexpr std::int64_t largest_count = max_bytes;  // that a recording can hold
+
+bool has_room_for(const std::string& name, const Counts& counts) {
+  return counts.size() < most_phase_names || counts.contains(name);
+}
 
 std::int64_t epochs_in(const Counts& counts) {
   const auto found = counts.find("epoch");
@@ -16,9 +21,10 @@ std::int64_t epochs_in(const Counts& counts) {
 }  // namespace
 
 void Progress::Tally::add(const ProbeMessage& message) {
-  steps += message.steps;
+  steps = std::min(steps + message.steps, largest_count);
   for (const auto& [name, count] : message.counts) {
-    if (counts.size() < most_phase_names || counts.contains(name)) counts[name] += count;
+    if (!has_room_for(name, counts)) continue;
+    counts[name] = std::min(counts[name] + count, largest_count);
   }
 }
 
@@ -26,6 +32,7 @@ void Progress::update(const ProbeMessage& message) {
   if (message.event == "start") retire(message.pid);  // exec keeps the pid
   live_[message.pid] = message;
   if (message.role == Role::trainer) has_known_a_trainer_ = true;
+  if (message.steps > 0) has_known_a_step_ = true;
 }
 
 void Progress::retire(pid_t pid) {
@@ -54,13 +61,20 @@ Place Progress::place() const {
 }
 
 std::int64_t Progress::epochs_beside(const ProbeMessage& message) const {
-  return epochs_in(by_rank()[message.rank.value_or(0)].counts) - epochs_in(message.counts);
+  const auto rank = message.rank.value_or(0);
+  std::int64_t epochs = retired_.contains(rank) ? epochs_in(retired_.at(rank).counts) : 0;
+  for (const auto& [pid, other] : live_) {
+    if (other.rank.value_or(0) != rank) continue;
+    epochs = std::min(epochs + epochs_in(other.counts), largest_count);
+  }
+  return epochs - epochs_in(message.counts);
 }
 
 std::optional<Bytes> Progress::sum(std::optional<Bytes> ProbeMessage::* figure) const {
   std::optional<Bytes> total;
   for (const auto& [pid, message] : live_) {
     if (message.role == Role::trainer) total = plus(total, message.*figure);
+    total = std::min(total, {max_bytes});
   }
   return total;
 }
@@ -69,18 +83,14 @@ bool Progress::any(bool ProbeMessage::* flag) const {
   return std::ranges::any_of(live_, [&](const auto& entry) { return entry.second.*flag; });
 }
 
-std::map<std::int64_t, Progress::Tally> Progress::by_rank() const {
+Progress::Tally Progress::merged() const {
   auto ranks = retired_;
   for (const auto& [pid, message] : live_) ranks[message.rank.value_or(0)].add(message);
-  return ranks;
-}
-
-Progress::Tally Progress::merged() const {
   Tally most{.counts = {{"epoch", 0}, {"validation", 0}, {"save", 0}, {"load", 0}}};
-  for (const auto& [rank, tally] : by_rank()) {
+  for (const auto& [rank, tally] : ranks) {
     most.steps = std::max(most.steps, tally.steps);
     for (const auto& [name, count] : tally.counts) {
-      most.counts[name] = std::max(most.counts[name], count);
+      if (has_room_for(name, most.counts)) most.counts[name] = std::max(most.counts[name], count);
     }
   }
   return most;

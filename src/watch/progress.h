@@ -18,6 +18,7 @@ class Progress {
   [[nodiscard]] bool is_known() const { return !live_.empty() || !retired_.empty(); }
 
   [[nodiscard]] bool has_known_a_trainer() const { return has_known_a_trainer_; }
+  [[nodiscard]] bool has_known_a_step() const { return has_known_a_step_; }
 
   [[nodiscard]] const std::map<pid_t, ProbeMessage>& processes() const { return live_; }
   [[nodiscard]] const ProbeMessage* lead() const;
@@ -40,12 +41,12 @@ class Progress {
     Counts counts;
   };
 
-  [[nodiscard]] std::map<std::int64_t, Tally> by_rank() const;
   [[nodiscard]] Tally merged() const;
 
   std::map<pid_t, ProbeMessage> live_;
   std::map<std::int64_t, Tally> retired_;  // by rank
   bool has_known_a_trainer_ = false;
+  bool has_known_a_step_ = false;
 };
 
 }  // namespace lowtide

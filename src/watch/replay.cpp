@@ -18,6 +18,11 @@ Account replay(const fs::path& recording, const Journal::Say& say) {
     say(fmt::format("{} is damaged ({}); the report leaves out {} line{}", recording.string(),
                     state.first_damage, state.damaged_lines, state.damaged_lines == 1 ? "" : "s"));
   }
+  if (state.is_cut && !state.live) {
+    say(recording.string() +
+        " is cut off in the middle of a line, by a crash or an incomplete copy; the report covers "
+        "what is there");
+  }
   return account;
 }
 

@@ -1,11 +1,8 @@
 #include "watch/rescuer.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "diagnose/actions.h"
-#include "recording/secrets.h"
 
 namespace lowtide {
 namespace {
@@ -77,7 +74,7 @@ void Rescuer::heard(const ProbeMessage& message) {
   if (!message.rescue) return;
   if (const auto& fault = message.rescue->fault) {
     has_failed_ = true;
-    journal_.notice("the job goes on, since its state could not be saved: " + mask_secrets(*fault));
+    journal_.notice("the job goes on, since its state could not be saved: " + *fault);
   } else if (message.rescue->by_job || !polls(message)) {
     is_done_ = true;
   }

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/clock.h"
-#include "recording/secrets.h"
 #include "watch/roles.h"
 #include "watch/tally.h"
 
@@ -12,20 +11,21 @@ namespace {
 
 constexpr Seconds tick_interval = 0.07;  // a reading within any spike of 100 ms
 constexpr Seconds sweep_interval = 2;
-constexpr Seconds snapshot_interval = 60;
-constexpr std::size_t most_awaiting_survey = 64;
+constexpr Seconds kept_for_the_lead = 0.4;  // of the budget for messages
 
 /// Short at first, so that a job of a few milliseconds is measured too.
 Seconds interval_at(Seconds now, Seconds usual) {
   return std::clamp(now / 4, usual / 40, usual);
 }
 
+/// False if the budget does not allow it.
 template <typename Work>
-void within(Budget& budget, Seconds now, Work work) {
-  if (!budget.allows(0, now)) return;
+bool within(Budget& budget, Seconds now, Work work, Seconds reserve = 0) {
+  if (!budget.allows(reserve, now)) return false;
   const auto stopwatch = Stopwatch::cpu();
   work();
   budget.spend(stopwatch.elapsed(), now);
+  return true;
 }
 
 }  // namespace
@@ -35,7 +35,9 @@ Sampler::Sampler(const fs::path& root, Tree tree, pid_t job, std::optional<Bytes
     : root_(root),
       journal_(journal),
       tree_(std::move(tree)),
-      surroundings_(root, job, budget, journal) {}
+      surroundings_(root, job, budget, journal),
+      roster_(root, tree_.members(), surroundings_, journal),
+      held_(journal) {}
 
 Seconds Sampler::advance() {
   const Seconds now = journal_.now();
@@ -43,11 +45,13 @@ Seconds Sampler::advance() {
     next_tick_ = now + interval_at(now, tick_interval);
     if (now < alert_until_) {
       tick();
-    } else {
-      within(ticks_, now, [this] { tick(); });
+    } else if (!within(ticks_, now, [this] { tick(); }) && surroundings_.has_surged()) {
+      within(surges_, now, [this] { tick(); });  // so that a large job's spikes are seen too
     }
     if (now >= next_sweep_) {
       next_sweep_ = now + interval_at(now, sweep_interval);
+      within(looks_around_, now, [this] { surroundings_.refresh_fully(tree_.members()); });
+      journal_.check_disk();
       within(sweeps_, now, [this] { sweep(); });
     }
     begin_survey_if_wanted(false);
@@ -67,25 +71,38 @@ bool Sampler::hear(ProbeMessage message) {
   if (!tree_.members().contains(message.pid)) return false;
   message.time = journal_.now();
   journal_.note_versions(std::exchange(message.versions, {}));
-  if (message.path) message.path = mask_secrets(*message.path);
-  if (message.fault) message.fault = mask_secrets(*message.fault);
   if (message.fault) journal_.notice("the probe switched itself off: " + *message.fault);
-  if (const auto text = std::exchange(message.notice, {})) journal_.notice(mask_secrets(*text));
-  for (Fix& fix : message.fixes) {
-    if (fix.detail) fix.detail = mask_secrets(*fix.detail);
-  }
+  if (const auto text = std::exchange(message.notice, {})) journal_.notice(*text);
 
+  // Reading every process for every message would cost the square of their number.
+  const ProbeMessage* lead = progress_.lead();
+  const bool may_lead =
+      message.role == Role::trainer &&
+      (lead == nullptr || lead->pid == message.pid || lead->role != Role::trainer);
+  const bool is_small = tree_.members().size() <= few_processes;
+  if (is_small || !within(
+                      messages_, message.time, [&] { take_in(message, true); },
+                      may_lead ? 0 : kept_for_the_lead)) {
+    take_in(message, is_small);
+  }
+  return true;
+}
+
+void Sampler::take_in(const ProbeMessage& message, bool reads_all) {
   const bool is_mark =
       message.role != Role::worker && (message.event == "mark" || message.event == "exit");
-  if (is_mark) {  // measured first: all until now belongs to the phase that is ending
-    tick();
-    read_high_water_marks();
-  } else if (message.moment) {  // a census may be ordered on this reading
-    tick();
+  // Measured first: all until now belongs to the phase that is ending, and a census may be ordered
+  // on this reading.
+  if (reads_all) {
+    if (is_mark || message.moment) tick();
+    if (is_mark) read_high_water_marks();
+    if (message.event == "exit" && message.role == Role::trainer) roster_.record_all();
+  } else if (is_mark || message.moment) {
+    read_high_water_marks(message.pid);
+    note_level(usage().total());
   }
   const bool is_first_step =
-      message.moment == "step" && progress_.steps() == 0 && message.steps > 0;
-  if (message.event == "exit" && message.role == Role::trainer) record_processes({});
+      message.moment == "step" && !progress_.has_known_a_step() && message.steps > 0;
   progress_.update(message);
   if (message.gpu_oom || message.rescue || (message.event == "exit" && !message.fixes.empty())) {
     journal_.recorder().write(message);
@@ -95,15 +112,15 @@ bool Sampler::hear(ProbeMessage message) {
     journal_.recorder().offer_detail(message, message.time);
   }
   assign_roles(tree_.members(), progress_);
-  if (is_first_step) record_processes({});  // what start-up has left
-  if (is_mark) sample_mark(message);
+  if (is_first_step) roster_.record_all();  // what start-up has left
+  if (is_mark) sample_mark(message, reads_all);
   place_ = progress_.place();
-  return true;
 }
 
-void Sampler::sample_mark(const ProbeMessage& message) {
+void Sampler::sample_mark(const ProbeMessage& message, bool is_measured) {
   const ProbeMessage* lead = progress_.lead();
   const bool leads = lead != nullptr && lead->pid == message.pid;
+  if (!leads && !is_measured) return;
   const bool epoch_ended = leads && message.ended == "epoch";
   if (epoch_ended) within(scans_, message.time, [this] { scan_descriptors(); });
   if (leads && message.ended) begin_survey_if_wanted(epoch_ended);
@@ -121,7 +138,7 @@ void Sampler::look_again() {
 void Sampler::finish() {
   while (survey_) advance_survey();
   tick();
-  if (!tree_.members().empty()) record_processes({});
+  if (!tree_.members().empty()) roster_.record_all();
   submit(take_sample(), Recorder::Reason::last);
 }
 
@@ -142,9 +159,7 @@ void Sampler::tick() {
   const Members ended = tree_.refresh();
   for (const auto& [pid, member] : ended) departures_.push_back(departure_of(pid, member));
   for (const auto& [pid, member] : ended) {
-    ProcessSample last = describe(pid, member, now);
-    last.gone = true;
-    journal_.recorder().offer_detail(last, now);
+    roster_.record_end(pid, member);
     progress_.retire(pid);
     place_ = progress_.place();
   }
@@ -159,45 +174,25 @@ void Sampler::tick() {
 }
 
 Departure Sampler::departure_of(pid_t pid, const Member& member) const {
-  // The kernel may empty its victim a moment before it ends.
-  const Bytes size = std::max(member.status.rss.anonymous + member.status.rss.shared,
-                              member.top.anonymous + member.top.shared);
-  Departure departure{.time = journal_.now(),
-                      .process = {.pid = pid,
-                                  .name = member.identity.name,
-                                  .role = member.role,
-                                  .rank = member.rank,
-                                  .bytes = size},
-                      .place = place_};
-  if (const auto probe = progress_.processes().find(pid);
-      probe != progress_.processes().end() && !member.rank) {
-    departure.process.rank = probe->second.rank;
-  }
-  if (const auto remains = host::read_identity(root_, pid); remains && remains->fatal_signal) {
-    departure.process.name = remains->name;
-    departure.signal = remains->fatal_signal;
-  }
+  Departure departure = Departure::of(root_, pid, member, progress_);
+  departure.time = journal_.now();
+  departure.place = place_;
   return departure;
 }
 
 void Sampler::sweep() {
-  const Seconds now = journal_.now();
   newest_pid_.reset();  // a pid is taken a moment before its process is listed, so look again
   read_high_water_marks();
   assign_roles(tree_.members(), progress_);
   scan_descriptors();
-  surroundings_.refresh_fully(tree_.members());
-  journal_.check_disk();
-  if (now >= next_snapshot_) record_processes({});
-  for (auto& [pid, member] : tree_.members()) {
-    if (!std::exchange(member.announced, true)) {
-      journal_.recorder().offer_detail(describe(pid, member, now), now);
-    }
-  }
+  roster_.record_news();
 }
 
 void Sampler::look_for_processes() {
   tree_.discover(journal_.now());
+  if (tree_.has_overflowed()) {
+    journal_.notice("some processes are not counted, for want of descriptors; raise `ulimit -Hn`");
+  }
   assign_roles(tree_.members(), progress_);
 }
 
@@ -208,8 +203,8 @@ void Sampler::scan_descriptors() {
   }
 }
 
-void Sampler::read_high_water_marks() {
-  if (const auto spike = tree_.refresh_fully()) note_level(*spike);
+void Sampler::read_high_water_marks(std::optional<pid_t> only) {
+  if (const auto spike = tree_.refresh_fully(only)) note_level(*spike);
   tree_.note_total(usage().total());
 }
 
@@ -225,11 +220,7 @@ SurveyPlanner::Evidence Sampler::evidence(bool at_epoch_end) const {
                                    .at_epoch_end = at_epoch_end,
                                    .estimate = usage().total(),
                                    .on_machine = plus(memory.anonymous, memory.shared)};
-  for (const auto& [pid, member] : tree_.members()) {
-    evidence.resident += member.status.rss.total();
-    if (member.identity.forked) evidence.last_fork = std::max(evidence.last_fork, {member.born});
-    evidence.may_be_off |= member.identity.forked || member.status.rss.shared > MiB;
-  }
+  evidence.add(tree_.members());
   return evidence;
 }
 
@@ -267,18 +258,13 @@ void Sampler::advance_survey() {
     shared_.set_unheld(survey.unheld_shared(tree_));
     has_pss_ = has_pss_ || !survey.footprints().empty();
     const Usage after = usage();
-    const auto copied = copied_by_workers(tree_.members());
     correction = after.total() - before.total();
     note_level(after.total());
-    record_processes(survey.footprints());
-    for (auto& [sample, reason] : awaiting_survey_) {
-      correct(sample, before, after);
-      if (sample.copied) sample.copied = copied;
-    }
+    roster_.record_all(survey.footprints());
+    held_.correct(before, after, copied_by_workers(tree_.members()));
   }
   planner_.note_survey(evidence(false), survey.cost(), correction);
-
-  release_samples();
+  held_.release();
 }
 
 bool Sampler::is_on_the_brink(Seconds now) {
@@ -299,49 +285,13 @@ Sample Sampler::take_sample() {
   sample.ranks = usage_by_rank(tree_.members(), progress_);
   if (!has_pss_) sample.pss.reset();
   surroundings_.describe(sample);
-  if (progress_.is_known()) {
-    sample.steps = progress_.steps();
-    sample.counts = progress_.counts();
-    sample.heap_used = progress_.sum(&ProbeMessage::heap_used);
-    sample.heap_free = progress_.sum(&ProbeMessage::heap_free);
-    sample.gpu_allocated = progress_.sum(&ProbeMessage::gpu_allocated);
-    sample.gpu_peak = progress_.sum(&ProbeMessage::gpu_peak_reserved);
-    if (!sample.gpu) sample.gpu = progress_.sum(&ProbeMessage::gpu_reserved);
-  }
+  add_up(progress_, sample);
   return sample;
 }
 
-/// A sample taken during a survey waits for its correction, so that the job does not have to.
 void Sampler::submit(Sample sample, Recorder::Reason reason) {
-  awaiting_survey_.emplace_back(std::move(sample), reason);
-  const Seconds waited = journal_.now() - awaiting_survey_.front().first.time;
-  if (!survey_ || awaiting_survey_.size() >= most_awaiting_survey || waited >= sweep_interval)
-    release_samples();
-}
-
-void Sampler::release_samples() {
-  for (auto& [sample, reason] : std::exchange(awaiting_survey_, {})) {
-    journal_.recorder().offer(std::move(sample), reason);
-    if (reason == Recorder::Reason::urgent) journal_.sync_soon();
-  }
-}
-
-void Sampler::record_processes(const std::map<pid_t, host::Footprint>& footprints) {
-  const Seconds now = journal_.now();
-  next_snapshot_ = now + std::clamp(now / 4, sweep_interval, snapshot_interval);
-  std::vector<Record> records(surroundings_.gpus().begin(), surroundings_.gpus().end());
-  for (auto& [pid, member] : tree_.members()) {
-    member.transferred = greater(member.transferred, host::read_transferred(root_, pid));
-    ProcessSample process = describe(pid, member, now);
-    if (const auto found = footprints.find(pid); found != footprints.end()) {
-      process.rss = found->second.rss;
-      process.pss = found->second.pss;
-      process.uss = found->second.uss;
-    }
-    member.announced = true;
-    records.emplace_back(std::move(process));
-  }
-  journal_.recorder().offer_snapshot(records, now);
+  held_.hold(std::move(sample), reason);
+  if (!survey_) held_.release();
 }
 
 }  // namespace lowtide

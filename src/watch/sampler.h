@@ -6,8 +6,10 @@
 #include "base/budget.h"
 #include "watch/brink.h"
 #include "watch/departure.h"
+#include "watch/held_samples.h"
 #include "watch/journal.h"
 #include "watch/progress.h"
+#include "watch/roster.h"
 #include "watch/shared_memory.h"
 #include "watch/surroundings.h"
 #include "watch/survey.h"
@@ -56,7 +58,7 @@ class Sampler {
   void sweep();
   void look_for_processes();
   void scan_descriptors();
-  void read_high_water_marks();
+  void read_high_water_marks(std::optional<pid_t> only = {});
   void note_level(Bytes total);
 
   void begin_survey_if_wanted(bool at_epoch_end);
@@ -66,15 +68,16 @@ class Sampler {
 
   Sample take_sample();
   bool is_on_the_brink(Seconds now);
-  void sample_mark(const ProbeMessage& message);
   void submit(Sample sample, Recorder::Reason reason);
-  void release_samples();
-  void record_processes(const std::map<pid_t, host::Footprint>& footprints);
+
+  void take_in(const ProbeMessage& message, bool reads_all);
+  void sample_mark(const ProbeMessage& message, bool is_measured);
 
   fs::path root_;
   Journal& journal_;
   Tree tree_;
   Surroundings surroundings_;
+  Roster roster_;
   SharedMemory shared_;
   Progress progress_;
   Place place_;
@@ -84,7 +87,7 @@ class Sampler {
   SurveyPlanner planner_;
   std::optional<Survey> survey_;
   bool has_pss_ = false;
-  std::vector<std::pair<Sample, Recorder::Reason>> awaiting_survey_;
+  HeldSamples held_;
 
   Bytes peak_ = 0;  // since the last sample
   Place peak_place_;
@@ -92,14 +95,16 @@ class Sampler {
 
   // Processor seconds per second, and what may be spent at once.
   Budget ticks_{0.004, 0.05};
+  Budget surges_{0.001, 0.1};
   Budget sweeps_{0.001, 0.05};
+  Budget looks_around_{0.001, 0.05};
+  Budget messages_{0.003, 0.5};
   Budget searches_{0.001, 0.1};
   Budget scans_{0.001, 0.1};
   Seconds alert_until_ = 0;  // on the brink, no tick is skipped
   Seconds next_tick_ = 0;
   Seconds next_sweep_ = 0;
   Seconds next_sample_ = 0;
-  Seconds next_snapshot_ = 0;
 };
 
 }  // namespace lowtide

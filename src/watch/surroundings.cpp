@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "base/error.h"
+#include "watch/cgroup_follower.h"
 
 namespace lowtide {
 
@@ -28,7 +29,9 @@ Surroundings::Surroundings(const fs::path& root, pid_t job, std::optional<Bytes>
 }
 
 void Surroundings::refresh_fully(Members& members) {
-  follow_cgroup(members);
+  if (auto moved = open_new_cgroup(root_, members, cgroup_name_, host::Cgroup::of)) {
+    cgroup_ = std::move(moved);
+  }
   pressure_ = cgroup_ ? cgroup_->pressure() : std::nullopt;
   pressure_is_own_ = pressure_.has_value();
   if (!pressure_) pressure_ = machine_.pressure();
@@ -40,17 +43,9 @@ void Surroundings::refresh_fully(Members& members) {
   read_gpus(members);
 }
 
-/// systemd-run and cgexec move the job after we have started it.
-void Surroundings::follow_cgroup(const Members& members) {
-  const auto* largest = largest_of(members);
-  const auto name =
-      largest == nullptr ? std::nullopt : host::read_cgroup_name(root_, largest->first);
-  if (!name || name->path == cgroup_name_) return;
-  auto cgroup = host::Cgroup::of(root_, largest->first);
-  // In v1, a process that is ending seems to be in the root.
-  if (!cgroup || !largest->second.gauge.read()) return;
-  cgroup_ = std::move(cgroup);
-  cgroup_name_ = name->path;
+bool Surroundings::has_surged() const {
+  const auto now = machine_.memory();
+  return plus(now.anonymous, now.shared) > plus(plus(memory_.anonymous, memory_.shared), 32 * MiB);
 }
 
 void Surroundings::record_limit() {

@@ -20,6 +20,9 @@ class Surroundings {
   /// Cheap enough for every tick.
   void refresh() { memory_ = machine_.memory(); }
 
+  /// Whether much of the machine's memory has been taken since then.
+  [[nodiscard]] bool has_surged() const;
+
   /// Also records the limit if it changed, and sets each member's GPU memory.
   void refresh_fully(Members& members);
 
@@ -41,7 +44,6 @@ class Surroundings {
 
  private:
   [[nodiscard]] std::optional<Bytes> headroom() const;
-  void follow_cgroup(const Members& members);
   void record_limit();
   void read_gpus(Members& members);
 
@@ -49,7 +51,7 @@ class Surroundings {
   Journal& journal_;
   host::Machine machine_;
   std::optional<host::Cgroup> cgroup_;
-  fs::path cgroup_name_;
+  std::optional<std::string> cgroup_name_;
   std::optional<host::Nvml> nvml_;
   std::optional<Bytes> budget_;
 

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "base/budget.h"
+#include "watch/tree.h"
 
 namespace lowtide {
 
@@ -15,8 +16,12 @@ class SurveyPlanner {
     Bytes resident = 0;  // summed RSS, which the cost follows
     Bytes estimate = 0;  // of the tree's total
     std::optional<Seconds> last_fork;
-    bool may_be_off = false;          // without forks or shared memory, the counters are exact
+    Bytes doubt = 0;  // what forks are taken to share, and shared memory; the rest is exact
     std::optional<Bytes> on_machine;  // anonymous and shared memory, in which a page counts once
+    std::size_t processes = 0;
+
+    /// Fills in what the processes show.
+    void add(const Members& members);
   };
 
   /// If true, a survey is taken to have begun.
@@ -30,9 +35,15 @@ class SurveyPlanner {
 
  private:
   [[nodiscard]] Bytes drift(const Evidence& evidence) const;
+  [[nodiscard]] bool crowd_is_owed_one(const Evidence& evidence, Seconds cost) const;
+
   Budget routine_{0.001, 0.1};  // processor seconds per second
   Budget corrective_{0.002, 2};
-  bool correcting_ = false;
+  enum class Kind : std::uint8_t { routine, corrective, of_a_crowd };
+  Kind kind_ = Kind::routine;  // of the survey under way
+  Seconds next_of_a_crowd_ = 0;
+  Seconds began_ = 0;
+  std::optional<Seconds> calibrated_;  // when the last one began that was not discarded
   double cost_per_byte_ = 0.012 / GiB;
   std::optional<Seconds> last_;
   Seconds pause_ = 0;               // between corrective surveys; it grows while they find nothing

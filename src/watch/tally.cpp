@@ -63,29 +63,15 @@ std::vector<RankUsage> usage_by_rank(const Members& members, const Progress& pro
   return {all.begin(), all.end()};
 }
 
-ProcessSample describe(pid_t pid, const Member& member, Seconds now) {
-  return {.time = now,
-          .pid = pid,
-          .parent = member.identity.parent,
-          .name = member.identity.name,
-          .role = member.role,
-          .rank = member.rank,
-          .rss = member.status.rss,
-          .high_water = member.status.high_water > 0 ? member.status.high_water : std::nullopt,
-          .swap = member.status.swap,
-          .descriptors = member.descriptors,
-          .gpu = member.gpu,
-          .transferred = member.transferred};
-}
-
-void correct(Sample& sample, const Usage& before, const Usage& after) {
-  const Bytes uncorrected = sample.usage.total();
-  for (const auto part : {&Usage::trainer, &Usage::workers, &Usage::other, &Usage::shared}) {
-    sample.usage.*part = std::max<Bytes>(sample.usage.*part + after.*part - before.*part, 0);
-  }
-  if (sample.pss) sample.pss = std::max<Bytes>(*sample.pss + sample.usage.total() - uncorrected, 0);
-  sample.peak = std::max(sample.peak, sample.usage.total());
-  sample.estimated = false;
+void add_up(const Progress& progress, Sample& sample) {
+  if (!progress.is_known()) return;
+  sample.steps = progress.steps();
+  sample.counts = progress.counts();
+  sample.heap_used = progress.sum(&ProbeMessage::heap_used);
+  sample.heap_free = progress.sum(&ProbeMessage::heap_free);
+  sample.gpu_allocated = progress.sum(&ProbeMessage::gpu_allocated);
+  sample.gpu_peak = progress.sum(&ProbeMessage::gpu_peak_reserved);
+  if (!sample.gpu) sample.gpu = progress.sum(&ProbeMessage::gpu_reserved);
 }
 
 }  // namespace lowtide

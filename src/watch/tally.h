@@ -17,9 +17,7 @@ std::optional<Bytes> copied_by_workers(const Members& members);  // nothing if t
 /// Fills in RSS, PSS, file pages, swap and the counts. `sample.usage` must be there already.
 void add_up(const Members& members, Sample& sample);
 
-ProcessSample describe(pid_t pid, const Member& member, Seconds now);
-
-/// Moves a sample by as much as a survey moved the estimate.
-void correct(Sample& sample, const Usage& before, const Usage& after);
+/// Fills in what the probes have said. Their GPU figure stands in if the sample has none.
+void add_up(const Progress& progress, Sample& sample);
 
 }  // namespace lowtide

@@ -1,5 +1,7 @@
 #include "watch/tree.h"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <iterator>
@@ -10,6 +12,13 @@ namespace lowtide {
 namespace {
 
 constexpr Bytes counter_slack = 8 * MiB;  // the kernel batches RSS updates per CPU
+
+/// Some descriptors are kept for the files that are opened anew at each reading.
+bool has_descriptor_for_more_than(std::size_t members) {
+  constexpr std::size_t kept = 32;
+  rlimit limit{};
+  return ::getrlimit(RLIMIT_NOFILE, &limit) != 0 || members + kept < limit.rlim_cur;
+}
 
 /// How far the process rose above every reading of it, if that was not file pages.
 Bytes unseen_rise(const Member& member, const host::Status& fresh) {
@@ -71,6 +80,10 @@ void Tree::discover(Seconds now) {
 }
 
 void Tree::admit(pid_t pid, const host::Identity& identity, Seconds now) {
+  if (members_.size() >= few_processes && !has_descriptor_for_more_than(members_.size())) {
+    has_overflowed_ = true;
+    return;
+  }
   host::ResidentGauge gauge(root_, pid);
   const auto status = host::read_status(root_, pid);
   if (identity.dead || !status) return;
@@ -160,10 +173,10 @@ void Tree::bequeath(pid_t pid, const Member& leaving) {
   if (heir != members_.end() || leaving.identity.forked) ++generation_;
 }
 
-std::optional<Bytes> Tree::refresh_fully() {
+std::optional<Bytes> Tree::refresh_fully(std::optional<pid_t> only) {
   std::optional<Bytes> spike;
   for (auto& [pid, member] : members_) {
-    const auto status = host::read_status(root_, pid);
+    const auto status = only && pid != *only ? std::nullopt : host::read_status(root_, pid);
     if (!status) continue;
     reread_identity(pid, member);
     if (const Bytes rise = unseen_rise(member, *status); rise > 0 && member.top.total() > 0) {

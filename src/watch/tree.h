@@ -45,6 +45,9 @@ struct Member {
 
 using Members = std::map<pid_t, Member>;
 
+/// Up to this many processes, reading them all is cheap enough whenever one of them asks.
+inline constexpr std::size_t few_processes = 16;
+
 /// Shared memory summed over RSS, so a page counts once for each process that maps it.
 Bytes mapped_shared(const Members& members);
 
@@ -65,7 +68,7 @@ class Tree {
 
   /// Rereads names, parents and exact splits too. Returns the tree's total at the top of a spike
   /// that came and went between refreshes, if a high-water mark shows one.
-  std::optional<Bytes> refresh_fully();
+  std::optional<Bytes> refresh_fully(std::optional<pid_t> only = {});
 
   /// Remembers the tree's `total` at this moment, for judging high-water marks.
   void note_total(Bytes total);
@@ -76,6 +79,9 @@ class Tree {
   [[nodiscard]] Members& members() { return members_; }
   [[nodiscard]] const Members& members() const { return members_; }
   [[nodiscard]] std::vector<pid_t> ancestors_of(pid_t pid) const;
+
+  /// Whether a process has gone unwatched, since each takes one of our descriptors.
+  [[nodiscard]] bool has_overflowed() const { return has_overflowed_; }
 
   /// Changes when a process that may share pages comes or goes.
   [[nodiscard]] std::int64_t generation() const { return generation_; }
@@ -92,6 +98,7 @@ class Tree {
   std::vector<int> listed_;  // every pid in /proc at the last look
   Members members_;
   std::int64_t generation_ = 0;
+  bool has_overflowed_ = false;
 };
 
 }  // namespace lowtide

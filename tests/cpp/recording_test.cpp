@@ -44,6 +44,8 @@ TEST_CASE("records survive a round trip, with zero and unknown kept apart") {
 TEST_CASE("what a later release adds is passed over") {
   CHECK_FALSE(decode(R"({"type":"forecast"})"));
   CHECK(decode(R"({"type":"process","role":"coach","colour":[1]})"));
+  const auto later = decode(R"({"type":"probe","protocol":2,"steps":"many"})");
+  CHECK(std::get<ProbeMessage>(later.value_or(ProbeMessage{})).protocol == 2);
 }
 
 TEST_CASE("a damaged line is an Error and nothing worse") {
@@ -69,6 +71,34 @@ TEST_CASE("a damaged line is an Error and nothing worse") {
     }
   }
   CHECK(refused > 1000);
+}
+
+TEST_CASE("a field is not mistaken for one of its name inside another") {
+  const auto record =
+      decode(R"({"new":{"peak":1,"a":[{"rss":2}]},"type":"sample","peak":3,"swap":null})");
+  const auto sample = std::get<Sample>(record.value_or(Sample{}));
+  CHECK(sample.peak == 3);
+  CHECK(sample.rss == 0);
+  CHECK_FALSE(sample.swap);
+}
+
+TEST_CASE("each limit of a line lets the most through, and no more") {
+  const auto nested = [](std::size_t depth) {
+    return R"({"type":"notice","a":)" + std::string(depth - 1, '[') + std::string(depth - 1, ']') +
+           "}";
+  };
+  CHECK(decode(nested(32)));
+  CHECK_THROWS_WITH(decode(nested(33)), "it is nested more than 32 deep");
+  CHECK(decode(encode(Header{.command = Words(65'536)})));
+  CHECK_THROWS_WITH(decode(encode(Header{.command = Words(100'000)})),
+                    "it has more than 100,000 values");
+  CHECK(decode(encode(Sample{.ranks = std::vector<RankUsage>(most_ranks)})));
+  CHECK_THROWS_WITH(decode(encode(Sample{.ranks = std::vector<RankUsage>(most_ranks + 1)})),
+                    "a list has more than 256 entries");
+  Census census{.holdings = {.holders = std::vector<Holder>(most_holders, {.bytes = 1})}};
+  CHECK(decode(encode(census)));
+  census.holdings.holders.push_back({.bytes = 1});
+  CHECK_THROWS_WITH(decode(encode(census)), "a list has more than 40 entries");
 }
 
 TEST_CASE("secrets are masked") {

@@ -1,6 +1,8 @@
 #include <doctest/doctest.h>
 
 #include "fake_root.h"
+#include "recording/codec.h"
+#include "watch/masking.h"
 #include "watch/progress.h"
 #include "watch/roles.h"
 #include "watch/survey.h"
@@ -35,7 +37,7 @@ double survey_share(Bytes resident, Bytes correction) {
                                            .at_epoch_end = true,
                                            .resident = resident,
                                            .estimate = GiB,
-                                           .may_be_off = true,
+                                           .doubt = max_bytes,
                                            .on_machine = second * GiB};
     if (!planner.wants_survey(evidence)) continue;
     const Seconds cost = 0.01 * static_cast<double>(resident) / GiB;
@@ -142,7 +144,7 @@ TEST_CASE("shared pages that are mapped during a survey do not count twice") {
 TEST_CASE("pages that are copied during a survey call for another") {
   SurveyPlanner planner;
   SurveyPlanner::Evidence evidence{
-      .now = 1, .at_epoch_end = true, .estimate = GiB, .may_be_off = true, .on_machine = 2 * GiB};
+      .now = 1, .at_epoch_end = true, .estimate = GiB, .doubt = max_bytes, .on_machine = 2 * GiB};
   REQUIRE(planner.wants_survey(evidence));
   evidence.on_machine = (2 * GiB) + (200 * MiB);
   planner.note_survey(evidence, 0.01, 0);
@@ -155,6 +157,72 @@ TEST_CASE("surveys keep to their share of a core, at any size") {
     CHECK(survey_share(resident, GiB) > 0.002);
   }
   CHECK(survey_share(GiB, 0) < 0.0015);  // those that correct nothing become rare
+}
+
+TEST_CASE("other jobs' memory calls for no survey where forks share next to nothing") {
+  SurveyPlanner planner;
+  SurveyPlanner::Evidence evidence{
+      .now = 1, .estimate = 8 * GiB, .last_fork = 0.5, .doubt = 50 * MiB, .on_machine = 9 * GiB};
+  REQUIRE(planner.wants_survey(evidence));
+  evidence.on_machine = 12 * GiB;
+  CHECK(planner.has_drifted(evidence));  // what they share is still a guess
+  planner.note_survey(evidence, 0.1, 0);
+  CHECK_FALSE(planner.has_drifted(evidence));
+  evidence.doubt = GiB;
+  CHECK(planner.has_drifted(evidence));
+}
+
+TEST_CASE("hundreds of forks that copy pages are surveyed at once, and then within their share") {
+  SurveyPlanner planner;
+  constexpr Seconds cost = 6;
+  std::vector<int> times;
+  for (int second = 0; second < 3600; ++second) {
+    const SurveyPlanner::Evidence evidence{.now = static_cast<Seconds>(second),
+                                           .resident = 600 * GiB,
+                                           .estimate = 3 * GiB,
+                                           .last_fork = 0,
+                                           .doubt = 597 * GiB,
+                                           .on_machine = second * GiB,
+                                           .processes = 200};
+    if (!planner.wants_survey(evidence)) continue;
+    planner.note_survey(evidence, cost, GiB);
+    times.push_back(second);
+  }
+  REQUIRE(times.size() > 10);
+  CHECK(times.front() < 10);
+  CHECK(static_cast<double>(times.size()) * cost / 3600 < 0.025);
+}
+
+TEST_CASE("no text of a probe's message keeps a secret") {
+  const std::string text = "password=s3cret";
+  const std::vector<Holder> holders{{.path = text, .line = text}};
+  ProbeMessage message{
+      .path = text,
+      .fault = text,
+      .failure = Failure{.message = text, .line = text, .causes = {text}, .holders = holders},
+      .notice = text,
+      .rescue = Rescue{.fault = text},
+      .fixes = {{.detail = text}},
+      .census = Holdings{.line = text, .holders = holders, .fault = text}};
+  mask_secrets_in(message);
+  CHECK(encode(message).find("s3cret") == std::string::npos);
+}
+
+TEST_CASE("whatever the probes claim, their sums can be recorded") {
+  Progress progress;
+  for (pid_t pid = 1; pid <= 600; ++pid) {
+    const Counts counts{{"epoch", max_bytes}, {std::to_string(pid), 1}};
+    progress.update({.pid = pid,
+                     .role = Role::trainer,
+                     .rank = pid <= 300 ? 0 : pid,
+                     .steps = max_bytes,
+                     .counts = counts,
+                     .heap_used = max_bytes});
+  }
+  CHECK(decode(encode(Sample{.place = progress.place(),
+                             .steps = progress.steps(),
+                             .counts = progress.counts(),
+                             .heap_used = progress.sum(&ProbeMessage::heap_used)})));
 }
 
 TEST_CASE("ranks count an epoch once, and scripts in sequence add up") {

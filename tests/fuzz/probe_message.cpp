@@ -3,6 +3,7 @@
 #include "recording/codec.h"
 #include "recording/secrets.h"
 #include "target.h"
+#include "watch/masking.h"
 #include "watch/progress.h"
 
 void lowtide::fuzzing::take(std::string_view input) {
@@ -10,9 +11,10 @@ void lowtide::fuzzing::take(std::string_view input) {
   Account account(64);
   for (const auto line : split(input, "\n")) {
     mask_secrets(line);
-    const auto record = decode(line);
-    const auto* message = record ? std::get_if<ProbeMessage>(&*record) : nullptr;
+    auto record = decode(line);
+    auto* message = record ? std::get_if<ProbeMessage>(&*record) : nullptr;
     if (message == nullptr) continue;
+    mask_secrets_in(*message);
     progress.update(*message);
     account.add(*message);
     account.add(Sample{.place = progress.place(),

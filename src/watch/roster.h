@@ -1,0 +1,33 @@
+#pragma once
+
+#include <map>
+
+#include "watch/journal.h"
+#include "watch/surroundings.h"
+#include "watch/tree.h"
+
+namespace lowtide {
+
+/// Writes the records of single processes: when each comes and goes, and all now and then.
+class Roster {
+ public:
+  Roster(fs::path root, Members& members, const Surroundings& surroundings, Journal& journal)
+      : root_(std::move(root)), members_(members), surroundings_(surroundings), journal_(journal) {}
+
+  /// A snapshot if one is due, and the newcomers in any case.
+  void record_news();
+
+  /// Every process and GPU. `footprints` are from a survey that has just ended.
+  void record_all(const std::map<pid_t, host::Footprint>& footprints = {});
+
+  void record_end(pid_t pid, const Member& member);
+
+ private:
+  fs::path root_;
+  Members& members_;
+  const Surroundings& surroundings_;
+  Journal& journal_;
+  Seconds next_snapshot_ = 0;
+};
+
+}  // namespace lowtide
