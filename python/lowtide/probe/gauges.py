@@ -93,6 +93,11 @@ def _read_devices() -> dict[str, int]:
     return {}
 
 
+def is_capturing_a_graph() -> bool:
+    cuda = sys.modules.get("torch.cuda")
+    return bool(cuda and cuda.is_initialized() and cuda.is_current_stream_capturing())
+
+
 def read_rank(known: int | None = None) -> int | None:
     """torch's word comes first: RANK may be inherited, and be the node's."""
     distributed = sys.modules.get("torch.distributed")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 
 from .errors import reraise_if_foreign
+from .gauges import is_capturing_a_graph
 from .scene import Scene
 
 TYPE_CHECKING = False
@@ -68,5 +69,5 @@ def _is_being_traced() -> bool:
         torch._C._get_tracing_state()
         or torch._C._len_torch_dispatch_stack()
         or torch._C._are_functorch_transforms_active()
-        or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+        or is_capturing_a_graph()
     )

@@ -7,10 +7,11 @@ import sys
 import time
 
 from ..allowance import Allowance
-from ..gauges import Gauges
+from ..gauges import Gauges, is_capturing_a_graph
 from . import freezer
-from .ledger import Ledger, Stopwatch
+from .ledger import Ledger
 from .memory import Footprint, MiB, trim
+from .stopwatch import Stopwatch
 
 _ACTION = "collect-garbage"
 _LEAST_RISE = 8 * MiB
@@ -41,7 +42,8 @@ class Collector:
         level = now.private + now.shared + figures.get("gpu_allocated", 0)
         if self._level is None:
             self._level = self._level_after_all = level
-        if level < self._level + _LEAST_RISE or _is_capturing_a_graph():
+        # A finalizer that calls CUDA would spoil a capture.
+        if level < self._level + _LEAST_RISE or is_capturing_a_graph():
             return
         if not (gc.isenabled() and gc.get_threshold()[0]):
             self._ledger.describe(_ACTION, "None is collected while the job has the collector off.")
@@ -92,9 +94,3 @@ def _collect_and_measure(generation: int, figures: dict[str, int]) -> int:
     left_in_heap = fall_of("heap_used") - unmapped
     trimmed = min(trim() or 0, left_in_heap) if left_in_heap >= _WORTHWHILE else 0
     return unmapped + trimmed + max(before.shared - after.shared, 0) + fall_of("gpu_allocated")
-
-
-def _is_capturing_a_graph() -> bool:
-    """A finalizer that calls CUDA would spoil the capture."""
-    cuda = sys.modules.get("torch.cuda")
-    return bool(cuda and cuda.is_initialized() and cuda.is_current_stream_capturing())

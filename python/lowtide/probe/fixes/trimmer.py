@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from ..allowance import Allowance
-from .ledger import Ledger, Stopwatch
+from .ledger import Ledger
 from .memory import Footprint, MiB, trim
+from .stopwatch import Stopwatch
 
 _SHARE_OF_TIME = 0.005
 _TIME_AT_ONCE = 0.1

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-import time
 
 from .. import package
 from ..gauges import read_rank
@@ -14,6 +13,7 @@ from ..tracker import Span, Tracker
 from .boundaries import Boundaries
 from .cadence import Cadence
 from .files import write_state
+from .last_chance import LastChance
 from .replicas import Replicas
 from .trainees import Trainees
 
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 _RESCUED = 75
 _SHARDED = "the weights are sharded, so only a job that polls lowtide.should_stop() can be rescued"
-_LONGEST_WAIT_AT_LAST = 1.0  # seconds, for a poll or the other ranks, once it is the last chance
 
 
 class Rescuer:
@@ -50,7 +49,7 @@ class Rescuer:
         self._is_told = False
         self._has_written = False
         self._has_tried = False
-        self._last_chance: tuple[int, float] | None = None  # the step and the time that it came at
+        self._last_chance: LastChance | None = None
 
     def _meet_torch(self, torch: Any) -> None:
         with self._tracker:
@@ -148,10 +147,8 @@ class Rescuer:
             if between_steps:
                 return
         if order == "now":
-            self._last_chance = self._last_chance or (self._steps.count, time.monotonic())
-        is_late = self._last_chance is not None and (
-            time.monotonic() > self._last_chance[1] + _LONGEST_WAIT_AT_LAST
-        )
+            self._note_last_chance()
+        is_late = self._last_chance is not None and self._last_chance.has_waited()
         is_time = is_late or (is_due and not tracker.is_in("validation"))
         if not (is_time and replicas.are_in_step() and self._is_between_steps()):
             return
@@ -203,7 +200,9 @@ class Rescuer:
         if not self._polls.count:
             return True
         # The job's own checkpoint is worth more than ours, so it gets a whole step to answer.
-        now = time.monotonic()
-        step, since = self._last_chance = self._last_chance or (self._steps.count, now)
-        patience = min(2 * self._polls.gap, _LONGEST_WAIT_AT_LAST)
-        return self._steps.count > step and now > since + patience
+        chance = self._note_last_chance()
+        return self._steps.count > chance.step and chance.has_waited(2 * self._polls.gap)
+
+    def _note_last_chance(self) -> LastChance:
+        self._last_chance = self._last_chance or LastChance(self._steps.count)
+        return self._last_chance
