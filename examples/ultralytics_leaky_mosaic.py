@@ -4,11 +4,10 @@ It runs offline on the CPU, and knows nothing of lowtide. docs/isolate.md walks 
 """
 
 import argparse
-import os
 from pathlib import Path
 from typing import Any
 
-from ultralytics_segmentation import draw_dataset
+from ultralytics_segmentation import offline_model, train
 
 IMAGES = 32
 SIZE = 128
@@ -44,32 +43,10 @@ def main() -> None:
     options = parser.parse_args()
     folder = options.project.resolve()
 
-    (folder / "Ultralytics").mkdir(parents=True, exist_ok=True)
-    (folder / "Ultralytics" / "Arial.ttf").touch()  # or it is downloaded; nothing is plotted
-    os.environ.update(YOLO_OFFLINE="true", YOLO_CONFIG_DIR=str(folder))
-    from ultralytics import YOLO, settings
-
-    settings.update(sync=False)
+    model = offline_model(folder, options.workers)
     plant_leak(options.mended)
-    model = YOLO("yolo11n-seg.yaml")
-    # On the CPU, Ultralytics sets workers to 0 whatever it is told.
-    model.add_callback(
-        "on_pretrain_routine_start",
-        lambda trainer: setattr(trainer.args, "workers", options.workers),
-    )
-    model.train(
-        data=draw_dataset(folder / "data", IMAGES, SIZE),
-        project=folder,
-        epochs=100,
-        imgsz=SIZE,
-        cache=options.cache != "False" and options.cache,
-        mosaic=options.mosaic,
-        batch=8,
-        device="cpu",
-        pretrained=False,
-        plots=False,
-        amp=False,
-    )
+    cache = options.cache != "False" and options.cache
+    train(model, folder, IMAGES, SIZE, epochs=100, cache=cache, mosaic=options.mosaic)
 
 
 if __name__ == "__main__":

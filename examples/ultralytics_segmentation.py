@@ -11,6 +11,7 @@ import os
 import random
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 from PIL import Image, ImageDraw
 
@@ -36,6 +37,36 @@ def draw_dataset(folder: Path, images: int, size: int) -> Path:
     return description
 
 
+def offline_model(folder: Path, workers: int) -> Any:
+    """Call it before anything imports Ultralytics, which reads its environment then."""
+    (folder / "Ultralytics").mkdir(parents=True, exist_ok=True)
+    (folder / "Ultralytics" / "Arial.ttf").touch()  # or it is downloaded; nothing is plotted
+    os.environ.update(YOLO_OFFLINE="true", YOLO_CONFIG_DIR=str(folder))
+    from ultralytics import YOLO, settings
+
+    settings.update(sync=False)
+    model = YOLO("yolo11n-seg.yaml")
+    # On the CPU, Ultralytics sets workers to 0 whatever it is told.
+    model.add_callback(
+        "on_pretrain_routine_start", lambda trainer: setattr(trainer.args, "workers", workers)
+    )
+    return model
+
+
+def train(model: Any, folder: Path, images: int, size: int, **settings: Any) -> None:
+    model.train(
+        data=draw_dataset(folder / "data", images, size),
+        project=folder,
+        imgsz=size,
+        batch=8,
+        device="cpu",
+        pretrained=False,
+        plots=False,
+        amp=False,
+        **settings,
+    )
+
+
 def kernel_total() -> int:
     """The anonymous and shared PSS of this process and its workers, in bytes."""
     pids = [os.getpid(), *(child.pid for child in multiprocessing.active_children())]
@@ -56,36 +87,14 @@ def main() -> None:
     options = parser.parse_args()
     folder = options.folder.resolve()
 
-    (folder / "Ultralytics").mkdir(parents=True, exist_ok=True)
-    (folder / "Ultralytics" / "Arial.ttf").touch()  # or it is downloaded; nothing is plotted
-    os.environ.update(YOLO_OFFLINE="true", YOLO_CONFIG_DIR=str(folder))
-    from ultralytics import YOLO, settings
-
-    settings.update(sync=False)
-    model = YOLO("yolo11n-seg.yaml")
+    model = offline_model(folder, options.workers)
     counts: Counter[str] = Counter()
     for event in ("on_train_epoch_end", "on_val_end", "on_model_save", "on_train_batch_end"):
         model.add_callback(event, lambda _, event=event: counts.update([event]))
     totals: list[int] = []
     model.add_callback("on_train_epoch_end", lambda _: totals.append(kernel_total()))
-    # On the CPU, Ultralytics sets workers to 0 whatever it is told.
-    model.add_callback(
-        "on_pretrain_routine_start",
-        lambda trainer: setattr(trainer.args, "workers", options.workers),
-    )
-    model.train(
-        data=draw_dataset(folder / "data", options.images, options.size),
-        project=folder,
-        epochs=options.epochs,
-        imgsz=options.size,
-        close_mosaic=options.close_mosaic,
-        cache=options.cache,
-        batch=8,
-        device="cpu",
-        pretrained=False,
-        plots=False,
-        amp=False,
-    )
+    settings = {name: getattr(options, name) for name in ("epochs", "close_mosaic", "cache")}
+    train(model, folder, options.images, options.size, **settings)
     (folder / "truth.json").write_text(json.dumps({**counts, "totals": totals}))
 
 
