@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import os
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -35,6 +36,8 @@ def assert_refused(arguments, code, cause):
         (["run", "--epochs", "0", "--", "true"], 125, "--epochs: '0'"),
         (["run", "--for", "soon", "--", "true"], 125, "'soon' is not a duration"),
         (["run", "--limit", "lots", "--", "true"], 125, "'lots' is not a size"),
+        (["run", "--limit", "--", "true"], 125, "--limit needs exactly one value"),
+        (["run", "--for", "1", "--for", "2", "--", "true"], 125, "--for needs exactly one value"),
         (["run", "--limit", "28", "--", "true"], 125, "give a unit"),
         (["run", "--epochs", "2", "--for", "5", "--", "true"], 125, "excludes"),
         (["run", "--epochs", "2", "--no-probe", "--", "true"], 125, "excludes"),
@@ -44,8 +47,9 @@ def assert_refused(arguments, code, cause):
         (["report"], 2, "no run in ./lowtide-runs"),
         (["report", "nowhere"], 2, "cannot read nowhere"),
         (["report", "tmp"], 2, "tmp holds no recording.jsonl"),
-        (["report", "--format", "xml"], 2, "xml"),
-        (["compare", "tmp"], 2, "AFTER"),
+        (["report", ""], 2, "cannot be empty"),
+        (["report", "--format", "xml"], 2, "'xml' is not text, json, markdown or html"),
+        (["compare", "tmp"], 2, "AFTER is required; write `lowtide compare"),
         (["compare", "nowhere", "tmp"], 2, "cannot read nowhere"),
         (["isolate", "--", "true"], 2, "nothing to vary"),
         (["isolate", *VARY], 2, "no command"),
@@ -112,7 +116,27 @@ def test_runs_within_one_second_get_folders_of_their_own_and_the_latest_is_the_d
     assert report_of()["exit_code"] == 3
 
 
-def test_version_and_help():
+def test_version():
     assert lowtide("--version").stdout == f"lowtide {importlib.metadata.version('lowtide')}\n"
-    for command in ("run", "attach", "report", "compare", "isolate", "verify"):
-        assert f"Example: lowtide {command}" in lowtide(command, "--help").stdout
+
+
+@pytest.mark.parametrize(
+    ("command", "complaint"),
+    [
+        ([], "cannot run 'python'"),
+        (["run"], "cannot run 'python'"),
+        (["attach"], "no process"),
+        (["report"], "no run in"),
+        (["compare"], "cannot read runs/leaking"),
+        (["isolate"], "cannot run 'yolo'"),
+        (["verify"], "model.safetensors"),
+    ],
+)
+def test_the_example_in_the_help_lacks_only_its_files(command, complaint):
+    shown = lowtide(*command, "--help").stdout
+    assert max(map(len, shown.splitlines())) <= 80
+    example = shown.partition("Example:\n")[2].replace("\\\n", "")
+    program, *words = shlex.split(example.replace("4321", "99999999"))  # no real process
+    assert (program, words[: len(command)]) == ("lowtide", command)
+    result = lowtide(*words, env={**os.environ, "PATH": os.path.abspath("tmp")})
+    assert complaint in result.stdout + result.stderr

@@ -2,9 +2,11 @@
 
 import json
 import re
+import shutil
+from pathlib import Path
 
 import pytest
-from harness import MiB, Run, job, lowtide
+from harness import ROOT, MiB, Run, job, lowtide
 
 DEEDS = {
     "leaking": ["leak", "save"],
@@ -75,3 +77,19 @@ def test_side_by_side(runs, form):
     assert re.search(r"spike in save[ |]+\d{3} MiB[ |]+[\d.]+ \w+[ |]+-\d{3} MiB", shown)
     assert "1 problem is gone; the peak went from" in shown
     assert "Findings that are gone" in shown
+
+
+def test_a_problem_is_not_gone_because_another_node_came_nearer_its_limit():
+    before = ROOT / "tests" / "data" / "format-1-nodes"
+    leaking_node = Path(shutil.copytree(before, "after"), "node-b", "recording.jsonl")
+    leaking_node.write_text(leaking_node.read_text().replace("1153433600", "9153433600"))
+    result = compare(".", before, "after")
+    assert result["before"]["recording"] == str(before / "node-b" / "recording.jsonl")
+    assert result["after"]["recording"] == "after/recording.jsonl"
+    assert fates(result) == {"remaining": ["retained-objects"]}
+
+
+def test_a_later_run_that_the_kernel_killed_is_told_as_that():
+    data = ROOT / "tests" / "data"
+    result = compare(data, "format-1", "format-1-oom")
+    assert result["conclusion"].endswith("the later run did not finish (OOM-killed).")

@@ -68,7 +68,7 @@ def test_one_culprit_among_four_inputs():
     assert runs["cache"]["peak_bytes"] > runs[""]["peak_bytes"] + 64 * MiB
     assert runs["augment"]["growth"]["bytes_per_epoch"] == pytest.approx(48 * MiB, rel=0.25)
     for run in result["runs"]:
-        assert (run["outcome"], run["epochs"]) == ("stopped", 8)
+        assert (run["outcome"], run["epoch_count"]) == ("stopped", 8)
         assert os.listdir(Path(run["folder"], "run_dir")) == ["last.pt"]
 
 

@@ -45,7 +45,7 @@ def test_a_leak_on_rank_one_alone_is_named_so(watch, flags, cause):
     assert (finding["cause"], finding["rank"]) == (cause, 1)
     assert "only rank 1 grows" in finding["summary"]
     first, second = run.report["ranks"]
-    assert (first["workers"], second["workers"]) == (1, 2)
+    assert (first["worker_count"], second["worker_count"]) == (1, 2)
     assert second["trainer_bytes"] - first["trainer_bytes"] > 200 * MiB
     assert singled_out(run.report) == [1]
     roles = [
@@ -89,7 +89,7 @@ def test_both_nodes_stop_on_one_step_and_restart_when_one_is_short_of_memory(sta
     (_, stopped, _, done), other = (stdout.split() for stdout, _ in outputs)
     assert other == ["stop", stopped, "done", done]
     assert int(done) == int(stopped) + 5
-    assert [node["attempts"] for node in report_of("run")["nodes"]] == [2, 2]
+    assert [node["attempt_count"] for node in report_of("run")["nodes"]] == [2, 2]
 
 
 def test_watchers_that_start_at_once_do_not_collide(start):

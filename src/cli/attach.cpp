@@ -1,15 +1,15 @@
 #include "cli/closing.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "cli/run_folder.h"
 #include "watch/attachment.h"
+#include "watch/run_folder.h"
 
 namespace lowtide::cli {
 
 int attach(pid_t pid, const std::optional<fs::path>& output) {
   Attachment attachment(pid);
   RunFolder folder(output);
-  folder.announce();
+  say(folder.announcement());
   Journal journal(folder.take_file(), say);
   attachment.watch(journal);
   give_closing_report(journal.account(), folder);

@@ -7,7 +7,6 @@
 #include "base/folder.h"
 #include "base/text.h"
 #include "cli/console.h"
-#include "cli/node_folders.h"
 #include "report/html.h"
 #include "report/text.h"
 #include "store/staged_file.h"

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "cli/run_folder.h"
 #include "diagnose/account.h"
+#include "watch/run_folder.h"
 
 namespace lowtide::cli {
 

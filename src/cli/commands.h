@@ -2,11 +2,13 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/file.h"
+#include "cli/format.h"
 #include "isolate/experiment.h"
 #include "watch/run.h"
 
@@ -26,21 +28,21 @@ inline constexpr int signal_base = 128;
 
 struct ReportOptions {
   std::optional<fs::path> folder;
-  std::string format = "text";
+  Format format = Format::text;
   bool check = false;
 };
 
 struct CompareOptions {
   fs::path before;
   fs::path after;
-  std::string format = "text";
+  Format format = Format::text;
 };
 
 inline constexpr std::int64_t default_epochs = 10;  // of each run of `isolate`
 
 struct IsolateOptions {
   isolate::Experiment experiment;
-  std::string format = "text";
+  Format format = Format::text;
 };
 
 int run(const RunPlan& plan, const std::optional<fs::path>& output);

@@ -8,7 +8,8 @@
 
 #include "base/folder.h"
 #include "base/text.h"
-#include "cli/vitals_output.h"
+#include "cli/vitals_json.h"
+#include "cli/vitals_wording.h"
 #include "diagnose/wording.h"
 #include "isolate/comparison.h"
 #include "recording/codec.h"
@@ -153,7 +154,8 @@ json::Json json_of_side(const Side& side) {
 
 }  // namespace
 
-Sheet sheet_of(const Side& before, const Side& after) {
+Sheet sheet_of(const Sides& sides) {
+  const auto& [before, after] = sides;
   const auto comparison = Comparison::of(before.vitals, after.vitals);
   Sheet sheet{.title = "Two runs compared by lowtide",
               .commands = {shell_line(before.command)},
@@ -164,7 +166,8 @@ Sheet sheet_of(const Side& before, const Side& after) {
   return sheet;
 }
 
-std::string json_of(const Side& before, const Side& after) {
+std::string json_of(const Sides& sides) {
+  const auto& [before, after] = sides;
   const auto comparison = Comparison::of(before.vitals, after.vitals);
   std::vector<Finding> remaining;
   remaining.reserve(comparison.remaining.size());

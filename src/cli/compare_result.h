@@ -16,9 +16,14 @@ struct Side {
   isolate::Vitals vitals;
 };
 
-Sheet sheet_of(const Side& before, const Side& after);
+struct Sides {
+  Side before;
+  Side after;
+};
+
+Sheet sheet_of(const Sides& sides);
 
 /// The format is described in docs/isolate.md.
-std::string json_of(const Side& before, const Side& after);
+std::string json_of(const Sides& sides);
 
 }  // namespace lowtide::cli

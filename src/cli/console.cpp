@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "watch/signals.h"
 
 namespace lowtide::cli {
 
@@ -41,6 +42,11 @@ void ProgressBar::show(Bytes done, Bytes total) {
 
 void ProgressBar::clear() {
   if (std::exchange(is_shown_, false)) print("\r\x1b[K");
+}
+
+void pass_on_ctrl_c() {
+  const bool has_shell_above = ::getsid(0) != ::getpid();
+  if (has_shell_above) Signals::suffer(SIGINT);
 }
 
 void reserve_standard_descriptors() {

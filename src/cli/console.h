@@ -30,6 +30,10 @@ class ProgressBar {
   bool is_shown_ = false;
 };
 
+/// A shell abandons its loop or script only if Ctrl-C killed its child, so under one this does not
+/// return. The shell then shows 130 itself.
+void pass_on_ctrl_c();
+
 /// If one of stdin, stdout and stderr is closed, a file that we open must not take its place.
 void reserve_standard_descriptors();
 

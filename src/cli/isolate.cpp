@@ -6,11 +6,14 @@
 #include "cli/console.h"
 #include "cli/isolate_result.h"
 #include "cli/isolate_wording.h"
-#include "cli/trial_runner.h"
 #include "isolate/safe_limit.h"
+#include "isolate/trial_runner.h"
 
 namespace lowtide::cli {
 namespace {
+
+using isolate::ExperimentFolder;
+using isolate::Interruption;
 
 constexpr std::int64_t fewest_useful_epochs = 6;  // two to warm up, and four to compare
 
@@ -33,11 +36,7 @@ void announce(const isolate::Experiment& experiment, const ExperimentFolder& fol
 int leave(const Interruption& interruption, const ExperimentFolder& folder) {
   say(fmt::format("interrupted; to resume, give the same command with -o {}",
                   shell_line({folder.path()})));
-  // A shell abandons its loop or script only if Ctrl-C killed its child.
-  const bool has_shell_above = ::getsid(0) != ::getpid();
-  if (interruption.signal == SIGINT && interruption.is_from_terminal && has_shell_above) {
-    Signals::suffer(SIGINT);
-  }
+  if (interruption.signal == SIGINT && interruption.is_from_terminal) pass_on_ctrl_c();
   return exit_code::signal_base + interruption.signal;
 }
 
@@ -52,7 +51,10 @@ int isolate_inputs(IsolateOptions options, const std::optional<fs::path>& output
   // Not part of the experiment's identity: another amount is available when it resumes.
   if (!bounds.memory) bounds.memory = isolate::safe_limit("/", ::getpid());
 
-  TrialRunner runner(experiment, folder);
+  const auto on_start = [&](const isolate::Trial& trial) {
+    say(fmt::format("run {}: {}", trial.number, describe_variant(experiment, trial.variant)));
+  };
+  isolate::TrialRunner runner(experiment, folder, {say, on_start, show_status});
   announce(experiment, folder);
   const isolate::Bench bench{
       .run = [&](isolate::Variant variant) { return runner.run(variant); },
@@ -60,12 +62,7 @@ int isolate_inputs(IsolateOptions options, const std::optional<fs::path>& output
   try {
     const auto result = isolate::investigate(experiment.original(), bench);
     const Isolation isolation{experiment.without_secrets(), folder.path(), result};
-    if (options.format == "json") {
-      give_result(json_of(isolation));
-    } else {
-      const Sheet sheet = sheet_of(isolation);
-      give_result(options.format == "markdown" ? as_markdown(sheet) : as_text(sheet));
-    }
+    give_result(in_format(isolation, options.format));
   } catch (const Interruption& interruption) {
     return leave(interruption, folder);
   }

@@ -4,9 +4,10 @@
 #include <fmt/ranges.h>
 
 #include "base/text.h"
-#include "cli/experiment_folder.h"
 #include "cli/isolate_wording.h"
-#include "cli/vitals_output.h"
+#include "cli/vitals_json.h"
+#include "cli/vitals_wording.h"
+#include "isolate/experiment_folder.h"
 
 namespace lowtide::cli {
 namespace {
@@ -68,7 +69,7 @@ std::vector<Passage> passages_of(const isolate::Result& result) {
   for (const Trial& trial : result.trials) {
     if (const auto reason = why_inconclusive(trial); !reason.empty()) {
       doubts.paragraphs.push_back(fmt::format("Run {} {}. See `{}`.", trial.number, reason,
-                                              (trial.folder / log_file_name).string()));
+                                              (trial.folder / isolate::log_file_name).string()));
     }
     if (trial.call != isolate::Call::absent) continue;
     for (const Finding& finding : trial.vitals.findings) {

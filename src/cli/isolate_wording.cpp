@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "cli/vitals_output.h"
+#include "cli/vitals_wording.h"
 #include "diagnose/wording.h"
 
 namespace lowtide::cli {

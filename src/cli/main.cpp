@@ -1,18 +1,19 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
+#include <array>
 #include <span>
 
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/guides.h"
 #include "cli/sorted_words.h"
 
 namespace lowtide::cli {
 namespace {
-
-constexpr std::string_view isolate_usage =
-    "lowtide isolate --vary NAME MINIMAL ORIGINAL... [OPTIONS] -- COMMAND...";
 
 struct Arguments {
   std::optional<fs::path> output;
@@ -38,7 +39,8 @@ CLI::Option* add(CLI::App& command, const std::string& name, Value& value, Parse
   return command.add_option_function<std::string>(name, store, help)->type_name(type);
 }
 
-fs::path as_path(const std::string& text) {
+fs::path as_folder(const std::string& text) {
+  if (text.empty()) throw Error("a folder's name cannot be empty");
   return text;
 }
 
@@ -56,15 +58,39 @@ Bytes as_limit(const std::string& text) {
   return size;
 }
 
+void give_guide(CLI::App& command, const Guide& guide) {
+  command.formatter_fn([&guide](const CLI::App* app, const std::string&, CLI::AppFormatMode) {
+    return help_for(*app, guide);
+  });
+}
+
+CLI::App* add_command(CLI::App& app, const Guide& guide) {
+  auto* command = app.add_subcommand(std::string(guide.name), std::string(guide.summary));
+  give_guide(*command, guide);
+  return command;
+}
+
+/// Offers the formats up to `last`.
+void add_format(CLI::App& command, Format& format, Format last) {
+  static constexpr std::array<std::string_view, 4> all{"text", "json", "markdown", "html"};
+  const auto names = std::span(all).first(static_cast<std::size_t>(last) + 1);
+  const auto listed =
+      fmt::format("{} or {}", fmt::join(names.first(names.size() - 1), ", "), names.back());
+  const auto as_format = [names, listed](const std::string& text) {
+    const auto name = std::ranges::find(names, text);
+    if (name == names.end()) throw Error(fmt::format("'{}' is not {}", text, listed));
+    return static_cast<Format>(name - names.begin());
+  };
+  add(command, "--format", format, as_format, "FORMAT", listed + " (default: text)");
+}
+
 void add_output(CLI::App& command, Arguments& arguments) {
-  add(command, "-o,--output", arguments.output, as_path, "DIR",
+  add(command, "-o,--output", arguments.output, as_folder, "DIR",
       "Where to record (default: lowtide-runs/<date>-<time>)");
 }
 
 CLI::App* add_run(CLI::App& app, Arguments& arguments) {
-  auto* run = app.add_subcommand("run", "Run a command and record where its memory goes");
-  run->usage("Usage: lowtide run [OPTIONS] -- COMMAND...");
-  run->footer("Example: lowtide run --epochs 6 -- python train.py");
+  auto* run = add_command(app, guides::run);
   add_output(*run, arguments);
   Bounds& bounds = arguments.plan.bounds;
   auto* epochs = add(*run, "--epochs", bounds.epochs, as_count, "N", "End the job after N epochs");
@@ -76,60 +102,53 @@ CLI::App* add_run(CLI::App& app, Arguments& arguments) {
   auto* rescue =
       run->add_flag("--rescue", bounds.rescue, "Save the job and stop it before memory runs out");
   auto* restart = add(*run, "--restart", arguments.plan.restarts, as_count, "N",
-                      "Rescue, and start a job that stopped itself again, up to N times");
+                      "Like --rescue, and then start the job again, up to N times. It must poll "
+                      "lowtide.should_stop(), and resume from its own checkpoint");
   auto* fix = run->add_flag("--fix", arguments.plan.fix,
-                            "Apply the remedies that cannot change the job's results");
+                            "Apply the remedies that cannot change the job's results: stream its "
+                            "saves, trim its heap and collect its garbage");
   run->add_flag_callback(
-         "--no-probe", [&] { arguments.plan.probe = false; }, "Watch from outside only")
+         "--no-probe", [&] { arguments.plan.probe = false; },
+         "Watch from outside only, so with no epochs, --rescue or --fix")
       ->excludes(epochs, rescue, restart, fix);
   return run;
 }
 
 CLI::App* add_attach(CLI::App& app, Arguments& arguments) {
-  auto* attach = app.add_subcommand("attach", "Watch a running job, until it ends or Ctrl-C");
-  attach->footer("Example: lowtide attach 4321");
+  auto* attach = add_command(app, guides::attach);
   add_output(*attach, arguments);
   add(*attach, "PID", arguments.pid, as_count, "", "The job's topmost process")->required();
   return attach;
 }
 
 CLI::App* add_report(CLI::App& app, ReportOptions& options) {
-  auto* report = app.add_subcommand("report", "Report on a finished, live or cut-off run");
-  report->footer("Example: lowtide report --format json");
-  add(*report, "DIR", options.folder, as_path, "", "The run's folder (default: the latest run)");
-  report->add_option("--format", options.format, "Default: text")
-      ->check(CLI::IsMember({"text", "json", "markdown", "html"}));
-  report->add_flag("--check", options.check, "Exit with 1 if there is a problem");
+  auto* report = add_command(app, guides::report);
+  add(*report, "DIR", options.folder, as_folder, "",
+      "The run's folder (default: the latest in lowtide-runs)");
+  add_format(*report, options.format, Format::html);
+  report->add_flag("--check", options.check, "Exit with 1 if a finding is a problem");
   return report;
 }
 
-void add_result_format(CLI::App& command, std::string& format) {
-  command.add_option("--format", format, "Default: text")
-      ->check(CLI::IsMember({"text", "json", "markdown"}));
-}
-
 CLI::App* add_compare(CLI::App& app, CompareOptions& options) {
-  auto* compare = app.add_subcommand("compare", "Show two runs side by side, to prove a fix");
-  compare->footer("Example: lowtide compare runs/leaking runs/mended");
-  add(*compare, "BEFORE", options.before, as_path, "", "The earlier run's folder")->required();
-  add(*compare, "AFTER", options.after, as_path, "", "The later run's folder")->required();
-  add_result_format(*compare, options.format);
+  auto* compare = add_command(app, guides::compare);
+  add(*compare, "BEFORE", options.before, as_folder, "", "The earlier run's folder")->required();
+  add(*compare, "AFTER", options.after, as_folder, "", "The later run's folder")->required();
+  add_format(*compare, options.format, Format::markdown);
   return compare;
 }
 
 CLI::App* add_isolate(CLI::App& app, Arguments& arguments) {
-  auto* isolate = app.add_subcommand("isolate", "Find the input that brings a memory problem back");
-  isolate->usage(fmt::format("Usage: {}", isolate_usage));
-  isolate->footer(
-      "In COMMAND, {run_dir} is a fresh folder for each run.\n\n"
-      "Example: lowtide isolate --vary workers 0 8 --vary cache False disk --epochs 6 -- "
-      "yolo train workers={workers} cache={cache} project={run_dir}");
+  auto* isolate = add_command(app, guides::isolate);
   // For the help only: `sort_words` takes these.
-  isolate->add_option("--vary", "An input whose value takes the place of {NAME} in COMMAND")
+  isolate
+      ->add_option(
+          "--vary",
+          "An input whose value takes the place of {NAME} in COMMAND. Give it once for each input")
       ->type_name("NAME MINIMAL ORIGINAL");
-  isolate->add_option("--vary-env", "An input that is an environment variable")
+  isolate->add_option("--vary-env", "Likewise, for the environment variable NAME")
       ->type_name("NAME MINIMAL ORIGINAL");
-  add(*isolate, "-o,--output", arguments.output, as_path, "DIR",
+  add(*isolate, "-o,--output", arguments.output, as_folder, "DIR",
       "Where to keep the runs, or resume from (default: lowtide-runs/<date>-<time>-isolate)");
   Bounds& bounds = arguments.isolate.experiment.bounds;
   auto* epochs = add(*isolate, "--epochs", bounds.epochs, as_count, "N",
@@ -139,13 +158,12 @@ CLI::App* add_isolate(CLI::App& app, Arguments& arguments) {
       ->excludes(epochs);
   add(*isolate, "--limit", bounds.memory, as_limit, "SIZE",
       "End a run that uses more than this (default: most of what is available)");
-  add_result_format(*isolate, arguments.isolate.format);
+  add_format(*isolate, arguments.isolate.format, Format::markdown);
   return isolate;
 }
 
 CLI::App* add_verify(CLI::App& app, Arguments& arguments) {
-  auto* verify = app.add_subcommand("verify", "Check saved weights and checkpoints for damage");
-  verify->footer("Example: lowtide verify checkpoints/ model.safetensors");
+  auto* verify = add_command(app, guides::verify);
   // Taken one by one, since a list would read "[a,b]" as two paths.
   verify->add_option("PATH", arguments.paths, "Files, shard indexes or folders")
       ->required()
@@ -154,9 +172,12 @@ CLI::App* add_verify(CLI::App& app, Arguments& arguments) {
   return verify;
 }
 
-std::string hint_for(std::string_view command) {
-  if (command == "run") return "; write `lowtide run [OPTIONS] -- COMMAND...`";
-  if (command == "isolate") return fmt::format("; write `{}`", isolate_usage);
+/// To follow an error in the words of the command with this `name`.
+std::string hint_for(std::string_view name) {
+  for (const Guide& guide : {guides::run, guides::attach, guides::report, guides::compare,
+                             guides::isolate, guides::verify}) {
+    if (guide.name == name) return fmt::format("; write `{}`", guide.usage);
+  }
   return "; see `lowtide --help`";
 }
 
@@ -164,8 +185,9 @@ int dispatch(std::span<char*> words) {
   const std::string_view name = words.size() > 1 ? words[1] : "";
   const std::string hint = hint_for(name);
   Arguments arguments;
-  CLI::App app("Keeps a PyTorch training run inside its memory.", "lowtide");
-  app.set_version_flag("--version", "lowtide " LOWTIDE_VERSION);
+  CLI::App app;
+  give_guide(app, guides::program);
+  app.set_version_flag("--version", "lowtide " LOWTIDE_VERSION)->description("Print the version");
   app.require_subcommand(0, 1);
   const auto* run_command = add_run(app, arguments);
   const auto* attach_command = add_attach(app, arguments);
@@ -195,6 +217,11 @@ int dispatch(std::span<char*> words) {
     return app.exit(request);
   } catch (const CLI::ExtrasError& error) {
     say(error.what() + hint);
+  } catch (const CLI::RequiredError& error) {
+    say(error.what() + hint);
+  } catch (const CLI::ArgumentMismatch& error) {
+    const std::string text = error.what();  // "--limit: 1 required SIZE missing"
+    say(text.substr(0, text.find(':')) + " needs exactly one value");
   } catch (const std::exception& error) {
     say(error.what());
   }

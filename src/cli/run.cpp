@@ -1,10 +1,8 @@
-#include <unistd.h>
-
 #include "cli/closing.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "cli/node_folders.h"
-#include "cli/run_folder.h"
+#include "watch/roll_call.h"
+#include "watch/run_folder.h"
 
 namespace lowtide::cli {
 namespace {
@@ -29,7 +27,7 @@ int run(const RunPlan& plan, const std::optional<fs::path>& output) {
     say(error.what());
     return error.code() == ENOENT ? exit_code::not_found : exit_code::not_runnable;
   }
-  folder.announce();
+  say(folder.announcement());
   Journal journal(folder.take_file(), say);
   run->watch(journal, [&](int attempts) {
     const auto shared = folder.shared_with_others();
@@ -40,9 +38,7 @@ int run(const RunPlan& plan, const std::optional<fs::path>& output) {
 
   const bool was_interrupted = run->was_interrupted();
   run.reset();
-  // A shell abandons its loop or script only if Ctrl-C killed its child; it then shows 130 itself.
-  const bool has_shell_above = ::getsid(0) != ::getpid();
-  if (was_interrupted && has_shell_above) Signals::suffer(SIGINT);
+  if (was_interrupted) pass_on_ctrl_c();
   return exit_code_for(journal.account().ending);
 }
 

@@ -15,15 +15,10 @@ Attempt Attempt::of(const Account& account) {
           .rescue_folder = account.header.folder.value_or("rescue")};
 }
 
-std::vector<Attempt> attempts_of(const Account& account) {
-  auto attempts = account.earlier;
-  attempts.push_back(Attempt::of(account));
-  return attempts;
-}
-
-std::vector<Fix> fixes_in(const std::vector<Attempt>& attempts) {
+std::vector<Fix> fixes_in(const Account& account) {
   std::vector<Fix> sums;
-  for (const Attempt& attempt : attempts) add_fixes(sums, attempt.actions.fixes());
+  for (const Attempt& attempt : account.earlier) add_fixes(sums, attempt.actions.fixes());
+  add_fixes(sums, account.actions.fixes());
   return sums;
 }
 

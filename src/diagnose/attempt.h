@@ -27,9 +27,7 @@ struct Attempt {
   std::vector<Finding> findings;
 };
 
-/// The earlier ones and the account's own.
-std::vector<Attempt> attempts_of(const Account& account);
-
-std::vector<Fix> fixes_in(const std::vector<Attempt>& attempts);
+/// One entry for each remedy, summed over all attempts.
+std::vector<Fix> fixes_in(const Account& account);
 
 }  // namespace lowtide

@@ -44,12 +44,12 @@ Finding& Case::claim(Growth& growth, double bytes, std::string cause, bool certa
     finding.evidence.back() +=
         fmt::format(" That is {} in all.", growth.pace_of(growth.trend.rate));
   }
-  claims_[findings.size()] = &growth;
+  claims_.emplace(findings.size(), growth);
   return findings.emplace_back(std::move(finding));
 }
 
 const Growth* Case::growth_behind(std::size_t index) const {
-  return claims_.contains(index) ? claims_.at(index) : nullptr;
+  return claims_.contains(index) ? &claims_.at(index) : nullptr;
 }
 
 /// All growth in RAM eats into the same room.
@@ -72,7 +72,7 @@ std::optional<Bytes> Case::room_for(const Growth& growth) const {
     }
     return room;
   }
-  if (account.last) room = lesser(account.last->headroom, account.last->available);
+  if (account.last) room = room_at(*account.last);
   if (!room || !account.last) return std::nullopt;
   Bytes recent_peak = 0;
   const Seconds recently = growth.window.rows.back().time - (growth.window.duration() / 4);

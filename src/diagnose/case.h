@@ -51,7 +51,7 @@ class Case {
   [[nodiscard]] double pace_towards_limit(const Growth& growth) const;
   void forecast(const Growth& growth, Finding& finding) const;
 
-  std::map<std::size_t, const Growth*> claims_;
+  std::map<std::size_t, Growth> claims_;  // copies, since a detector may claim a growth of its own
 };
 
 /// Adds to the summary.

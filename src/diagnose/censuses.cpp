@@ -62,15 +62,4 @@ std::vector<Sighting> Censuses::sightings(std::string_view moment) const {
   return all;
 }
 
-std::int64_t figure_in(const Census* census, const Holder& holder, Figure figure) {
-  std::int64_t total = 0;
-  if (census == nullptr) return total;
-  for (const Holder& other : census->holdings.holders) {
-    if (other.path == holder.path && (holder.path || other.kind == holder.kind)) {
-      total = std::min(total + figure(other), max_bytes);
-    }
-  }
-  return total;
-}
-
 }  // namespace lowtide

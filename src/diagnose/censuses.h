@@ -40,9 +40,4 @@ class Censuses {
   std::map<pid_t, CensusHistory> workers_;
 };
 
-/// One figure of the same holder in another census, which may be null. Holders with no name are
-/// added up by kind.
-using Figure = std::int64_t (*)(const Holder&);
-std::int64_t figure_in(const Census* census, const Holder& holder, Figure figure);
-
 }  // namespace lowtide

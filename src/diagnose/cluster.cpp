@@ -1,7 +1,6 @@
 #include "diagnose/cluster.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <limits>
@@ -9,6 +8,8 @@
 #include <set>
 #include <stdexcept>
 #include <tuple>
+
+#include "diagnose/wording.h"
 
 namespace lowtide {
 namespace {
@@ -28,7 +29,7 @@ std::vector<Finding> merge_alike(std::vector<Finding> findings) {
   for (const Finding& one : findings)
     shown_by[{one.cause, one.holder}].insert(one.node.value_or(0));
   std::vector<Finding> merged;
-  std::vector<std::vector<std::size_t>> others;
+  std::vector<std::vector<std::int64_t>> others;
   for (Finding& finding : findings) {
     const auto same = std::ranges::find_if(merged, [&](const Finding& kept) {
       return std::tie(kept.cause, kept.holder, kept.severity) ==
@@ -39,7 +40,8 @@ std::vector<Finding> merge_alike(std::vector<Finding> findings) {
       merged.push_back(std::move(finding));
       others.emplace_back();
     } else {
-      others[static_cast<std::size_t>(same - merged.begin())].push_back(finding.node.value_or(0));
+      others[static_cast<std::size_t>(same - merged.begin())].push_back(
+          static_cast<std::int64_t>(finding.node.value_or(0)));
     }
   }
   for (std::size_t at = 0; at < merged.size(); ++at) {
@@ -49,10 +51,8 @@ std::vector<Finding> merge_alike(std::vector<Finding> findings) {
       if (is_alone) tell(finding, "No other node shows it.");
       continue;
     }
-    std::ranges::sort(others[at]);
-    tell(finding,
-         fmt::format("That is on node {}; it shows on node{} {} too.", finding.node.value_or(0),
-                     others[at].size() == 1 ? "" : "s", fmt::join(others[at], ", ")));
+    tell(finding, fmt::format("That is on node {}; it shows on {} too.", finding.node.value_or(0),
+                              numbered("node", others[at])));
     finding.node.reset();
     finding.rank.reset();
   }

@@ -11,7 +11,7 @@ namespace lowtide {
 
 /// Why a job ended as it did, or what it lived through. The job's own text is in it unescaped.
 struct Explanation {
-  std::string cause;  // an id from docs/endings.md
+  std::string cause;  // an id from docs/causes.md
   Confidence confidence = Confidence::confirmed;
   bool fatal = true;  // it is what ended the job
   std::string summary;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/units.h"
@@ -11,6 +12,14 @@ namespace lowtide {
 
 enum class Severity : std::uint8_t { problem, note };
 enum class Confidence : std::uint8_t { confirmed, likely };
+
+inline std::string_view name_of(Severity severity) {
+  return severity == Severity::problem ? "problem" : "note";
+}
+
+inline std::string_view name_of(Confidence confidence) {
+  return confidence == Confidence::confirmed ? "confirmed" : "likely";
+}
 
 struct Finding {
   std::string cause;

@@ -89,17 +89,4 @@ std::vector<Gain> find_gains(const std::map<pid_t, CensusHistory>& histories, Fi
   return gains;
 }
 
-std::int64_t figures::bytes(const Holder& holder) {
-  return holder.bytes;
-}
-std::int64_t figures::anywhere(const Holder& holder) {
-  return holder.bytes + holder.shared + holder.device;
-}
-std::int64_t figures::graphs(const Holder& holder) {
-  return holder.graphs + holder.graph_steps;
-}
-std::int64_t figures::like_weights(const Holder& holder) {
-  return holder.like_weights;
-}
-
 }  // namespace lowtide

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "diagnose/censuses.h"
+#include "diagnose/figures.h"
 #include "diagnose/window.h"
 
 namespace lowtide {
@@ -30,12 +31,5 @@ struct Gain {
 /// left out.
 std::vector<Gain> find_gains(const std::map<pid_t, CensusHistory>& histories, Figure figure,
                              Seconds since = 0);
-
-namespace figures {
-std::int64_t bytes(const Holder& holder);
-std::int64_t anywhere(const Holder& holder);  // shared memory and devices too
-std::int64_t graphs(const Holder& holder);    // and the steps that they reach across
-std::int64_t like_weights(const Holder& holder);
-}  // namespace figures
 
 }  // namespace lowtide

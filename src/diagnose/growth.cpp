@@ -1,7 +1,5 @@
 #include "diagnose/growth.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -19,7 +17,7 @@ struct Part {
   std::optional<Bytes> (*measure)(const Row&);
 };
 
-// A leak that is being swapped out is still a leak. Whose pages those are, a sample does not say.
+// A sample does not say whose pages are in swap, so they count as the trainer's.
 constexpr std::array ram_parts{
     Part{&Growths::trainer, "the trainer's anonymous memory",
          [](const Row& row) { return plus(row.usage.trainer, row.swap); }},
@@ -30,10 +28,6 @@ constexpr std::array ram_parts{
     Part{&Growths::other, "the anonymous memory of the job's other processes",
          [](const Row& row) { return std::optional(row.usage.other); }},
 };
-
-std::optional<Bytes> total(const Row& row) {
-  return plus(row.usage.total(), row.swap);
-}
 
 std::optional<Growth> growth_of(const Window& window, const Measure& measure, std::string where) {
   const auto trend = window.trend(measure);
@@ -53,7 +47,7 @@ void look_in_ram(const Window& window, Growths& growths) {
   const auto rise_of = [&](const Part& part) {
     return window.trend(part.measure).value_or(Trend{}).rise;
   };
-  const double whole = window.trend(total).value_or(Trend{}).rise;
+  const double whole = window.trend(total_with_swap).value_or(Trend{}).rise;
   for (const Part& part : ram_parts) {
     // Noise elsewhere can hide a part's growth in the total, but memory that only moved is none.
     if (!(growths.*part.growth) && whole >= rise_of(part) / 2) {
@@ -64,7 +58,7 @@ void look_in_ram(const Window& window, Growths& growths) {
                            [&](const Part& part) { return (growths.*part.growth).has_value(); })) {
     const Part& most = *std::ranges::max_element(ram_parts, {}, rise_of);
     const auto* spread = rise_of(most) >= 0.8 * whole ? "" : "several places, most in ";
-    growths.*most.growth = growth_of(window, total, std::string(spread) + most.name);
+    growths.*most.growth = growth_of(window, total_with_swap, std::string(spread) + most.name);
   }
 }
 

@@ -23,27 +23,7 @@ bool went_on_training(const Account& account, Seconds after) {
   return account.last_step > after + prefetched_steps;
 }
 
-}  // namespace
-
-bool was_ended_by_lowtide(const Ending& ending) {
-  return ending.outcome == Outcome::stopped || ending.outcome == Outcome::over_limit ||
-         ending.outcome == Outcome::rescued;
-}
-
-bool has_failed(const Ending& ending) {
-  return ending.signal || ending.exit_code.value_or(0) != 0;
-}
-
-bool points_to(const Ending& ending, int signal) {
-  return ending.signal == signal || ending.exit_code == 128 + signal;
-}
-
-const OomKill* last_kill(const std::deque<OomKill>& kills) {
-  if (kills.empty()) return nullptr;
-  return &*std::ranges::find_if(
-      kills, [&](const OomKill& kill) { return kill.time >= kills.back().time - one_volley; });
-}
-
+/// Whether the job's end followed from its last kill, so that it did not survive it.
 bool was_killed_fatally(const Account& account, const Ending& ending) {
   const auto& kills = account.clues.kills;
   if (kills.empty() || ending.exit_code == 0 || ending.outcome == Outcome::running) return false;
@@ -66,6 +46,27 @@ bool was_killed_fatally(const Account& account, const Ending& ending) {
   const auto failures = last_failures(account, ending);
   const auto follows = [](const ProbeMessage* message) { return follows_from_another(*message); };
   return is_at_once || failures.empty() || std::ranges::any_of(failures, follows);
+}
+
+}  // namespace
+
+bool was_ended_by_lowtide(const Ending& ending) {
+  return ending.outcome == Outcome::stopped || ending.outcome == Outcome::over_limit ||
+         ending.outcome == Outcome::rescued;
+}
+
+bool has_failed(const Ending& ending) {
+  return ending.signal || ending.exit_code.value_or(0) != 0;
+}
+
+bool points_to(const Ending& ending, int signal) {
+  return ending.signal == signal || ending.exit_code == 128 + signal;
+}
+
+const OomKill* last_kill(const std::deque<OomKill>& kills) {
+  if (kills.empty()) return nullptr;
+  return &*std::ranges::find_if(
+      kills, [&](const OomKill& kill) { return kill.time >= kills.back().time - one_volley; });
 }
 
 std::vector<const ProbeMessage*> last_failures(const Account& account, const Ending& ending) {

@@ -18,9 +18,6 @@ bool points_to(const Ending& ending, int signal);
 /// The first of the kills that came last. Null if there were none.
 const OomKill* last_kill(const std::deque<OomKill>& kills);
 
-/// Whether the job's end followed from its last kill, so that it did not survive it.
-bool was_killed_fatally(const Account& account, const Ending& ending);
-
 /// The messages of the exceptions that led up to the job's failure, earliest first.
 std::vector<const ProbeMessage*> last_failures(const Account& account, const Ending& ending);
 

@@ -50,4 +50,14 @@ struct Row {
   std::int64_t steps = 0;
 };
 
+/// A leak that is being swapped out is still a leak.
+inline std::optional<Bytes> total_with_swap(const Row& row) {
+  return plus(row.usage.total(), row.swap);
+}
+
+/// How much more the job could have taken.
+inline std::optional<Bytes> room_at(const Sample& sample) {
+  return lesser(sample.headroom, sample.available);
+}
+
 }  // namespace lowtide

@@ -44,7 +44,7 @@ std::optional<Spike> find_spike(const Case& found, std::string_view moment, cons
 Finding& add_spike(Case& found, std::string cause, const Spike& spike) {
   const Census& census = *spike.census;
   Finding& finding = found.add(std::move(cause), spike.bytes, census.time, census.time);
-  finding.on_gpu = spike.holder->device > spike.holder->bytes;
+  finding.on_gpu = is_mostly_on_gpu(*spike.holder);
   finding.evidence.push_back(
       fmt::format("At a census {}, the process was {} above its level before.", when_of(census),
                   format_size(census.rise)));
@@ -73,6 +73,15 @@ std::optional<Excursion> find_transient(const Case& found, const std::string& ph
   auto excursion = found.account.highs.excursion(phase);
   if (excursion) excursion->height -= excursion->kept;
   return excursion && found.is_large(excursion->height) ? excursion : std::nullopt;
+}
+
+Finding& add_transient(Case& found, const std::string& phase, const Excursion& excursion) {
+  Finding& finding = found.add(phase + "-spike", excursion.height, excursion.time, excursion.time);
+  finding.confidence = Confidence::likely;
+  finding.summary = fmt::format("Memory rises by {} inside a {}, and falls again.",
+                                format_size(excursion.height), phase);
+  finding.evidence.push_back(fmt::format("It peaks at {}.", format_size(excursion.peak)));
+  return finding;
 }
 
 }  // namespace lowtide

@@ -30,4 +30,6 @@ void weigh_against_training(const Case& found, Finding& finding, const std::stri
 /// What came and went within the phase, if that is worth a finding.
 std::optional<Excursion> find_transient(const Case& found, const std::string& phase);
 
+Finding& add_transient(Case& found, const std::string& phase, const Excursion& excursion);
+
 }  // namespace lowtide

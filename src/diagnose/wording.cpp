@@ -1,7 +1,9 @@
 #include "diagnose/wording.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
+#include <algorithm>
 #include <cmath>
 
 namespace lowtide {
@@ -18,6 +20,11 @@ std::string counted(std::int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", digits, noun, count == 1 ? "" : "s");
 }
 
+std::string numbered(std::string_view noun, std::vector<std::int64_t> numbers) {
+  std::ranges::sort(numbers);
+  return fmt::format("{}{} {}", noun, numbers.size() == 1 ? "" : "s", fmt::join(numbers, ", "));
+}
+
 std::string introduce(const Holder& holder) {
   std::string kind = holder.kind.value_or("object");
   const bool takes_an =
@@ -28,8 +35,7 @@ std::string introduce(const Holder& holder) {
 }
 
 std::string when_of(const Census& census) {
-  if (census.epoch > 0) return fmt::format("in epoch {}", census.epoch);
-  return format_duration(census.time) + " into the run";
+  return moment_of(census.epoch > 0 ? Place{"epoch", census.epoch} : Place{}, census.time);
 }
 
 std::string in_place(const Place& place) {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "recording/records.h"
 
@@ -13,6 +14,9 @@ std::string size_of(double bytes);
 
 /// "1 tensor", "4,812 tensors".
 std::string counted(std::int64_t count, std::string_view noun);
+
+/// "rank 1", "ranks 1, 3".
+std::string numbered(std::string_view noun, std::vector<std::int64_t> numbers);
 
 /// Begins a sentence: "`__main__.history`, a list of 12 items," or "A list that has no name".
 std::string introduce(const Holder& holder);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "diagnose/figures.h"
+
 namespace lowtide {
 namespace {
 
@@ -103,8 +105,8 @@ void CensusPlanner::receive(Census& census) {
   census.rise = std::max<Bytes>(now.own - subject.floor.value_or(now.own), 0);
   for (const Holder& holder : holdings.holders) {
     if (holder.deep) continue;
-    now.held = std::min(now.held + holder.bytes + holder.shared + holder.device, max_bytes);
-    now.graphs = std::min(now.graphs + holder.graphs + holder.graph_steps, max_bytes);
+    now.held = std::min(now.held + figures::anywhere(holder), max_bytes);
+    now.graphs = std::min(now.graphs + figures::graphs(holder), max_bytes);
   }
 
   if (holdings.moment == "step") {

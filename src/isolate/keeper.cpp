@@ -17,14 +17,14 @@ namespace {
 
 constexpr int failed_to_start = 125;
 
-[[noreturn]] void give_up(const char* action) {
+[[noreturn]] void give_up(const char* action, const Fd& log) {
   const auto line = std::string("lowtide: ") + SystemError(action, errno).what() + '\n';
   std::string_view text = line;
-  write_all(STDERR_FILENO, text);
+  write_all(log.get(), text);
   ::_exit(failed_to_start);
 }
 
-[[noreturn]] void become_the_run(const Signals& signals, const Launch& launch) {
+[[noreturn]] void become_the_run(const Signals& signals, const Launch& launch, const Fd& log) {
   ::prctl(PR_SET_PDEATHSIG, SIGTERM);  // should the keeper itself be killed
   signals.restore();
   for (const auto& [name, value] : launch.environment) ::setenv(name.c_str(), value.c_str(), 1);
@@ -36,7 +36,7 @@ constexpr int failed_to_start = 125;
   std::error_code ignored;
   ::execv(fs::read_symlink(self, ignored).c_str(), words.data());
   ::execv(self.c_str(), words.data());
-  give_up("cannot start lowtide");
+  give_up("cannot start lowtide", log);
 }
 
 /// Nobody who waits for one of our caller's pipes or locks should have to wait for the keeper.
@@ -45,7 +45,7 @@ void let_go_of_descriptors(const Fd& log, const Fd& lifeline, const Signals& sig
   for (const int fd : {STDOUT_FILENO, STDERR_FILENO}) ::dup2(log.get(), fd);
   for (const int fd : numbered_entries("/proc/self/fd").value_or(std::vector<int>{})) {
     const bool is_ours = ::fcntl(fd, F_GETFD) == FD_CLOEXEC;  // the rest are the job's
-    if (is_ours && fd != lifeline.get() && fd != signals.fd()) ::close(fd);
+    if (is_ours && fd != log.get() && fd != lifeline.get() && fd != signals.fd()) ::close(fd);
   }
 }
 
@@ -70,8 +70,8 @@ std::optional<pid_t> await(pid_t run, const Fd& lifeline, const Signals& signals
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
   let_go_of_descriptors(log, lifeline, signals);
   const pid_t run = ::fork();
-  if (run < 0) give_up("cannot fork");
-  if (run == 0) become_the_run(signals, launch);
+  if (run < 0) give_up("cannot fork", log);
+  if (run == 0) become_the_run(signals, launch, log);
   end_descendants(await(run, lifeline, signals));
   ::_exit(0);
 }

@@ -2,15 +2,11 @@
 
 #include <algorithm>
 
-#include "diagnose/verdict.h"
-
 namespace lowtide::isolate {
 namespace {
 
 std::optional<Trend> trend_on(const Window& window, Device device) {
-  if (device == Device::ram) {
-    return window.trend([](const Row& row) { return plus(row.usage.total(), row.swap); });
-  }
+  if (device == Device::ram) return window.trend(total_with_swap);
   const auto allocated = window.trend(&Row::gpu_allocated);
   return allocated ? allocated : window.trend(&Row::gpu);
 }
@@ -31,7 +27,7 @@ std::optional<Slope> slope_of(const Verdict& verdict, Device device) {
   // Findings see growth that starts late, or that noise in another process hides in the total.
   double found = 0;
   for (const Finding& finding : verdict.findings) {
-    if (device_of(finding) != device || finding.attempt) continue;
+    if (device_of(finding) != device || finding.attempt || finding.is_elsewhere) continue;
     const auto rate = window.by_epoch ? finding.bytes_per_epoch : finding.bytes_per_second;
     found += static_cast<double>(rate.value_or(0));
   }
@@ -55,8 +51,9 @@ std::map<std::string, PhaseHigh> highs_of(const Account& account, const Verdict&
     raise(phase, excursion->peak);
     Bytes spike = std::max<Bytes>(excursion->height, 0);
     for (const Finding& finding : verdict.findings) {  // a copy may be made before the phase begins
-      if (finding.cause == phase + "-spike" && !finding.on_gpu)
+      if (finding.cause == phase + "-spike" && !finding.on_gpu && !finding.is_elsewhere) {
         spike = std::max(spike, finding.bytes);
+      }
     }
     phases[phase].spike = spike;
   }
@@ -79,8 +76,7 @@ double Slope::rise_over(const Slope& other) const {
   return rise * other.seconds / seconds;
 }
 
-Vitals Vitals::of(const Account& account) {
-  const Verdict verdict = diagnose(account);
+Vitals Vitals::of(const Account& account, const Verdict& verdict) {
   Vitals vitals{.ending = account.ending,
                 .ran_out_of = exhausted_by(account),
                 .duration = account.duration(),

@@ -6,8 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "diagnose/account.h"
-#include "diagnose/finding.h"
+#include "diagnose/verdict.h"
 
 namespace lowtide::isolate {
 
@@ -41,7 +40,10 @@ struct PhaseHigh {
 
 /// What two runs are compared by.
 struct Vitals {
-  static Vitals of(const Account& account);
+  static Vitals of(const Account& account) { return of(account, diagnose(account)); }
+
+  /// The figures are the account's, and the findings may be those of other nodes too.
+  static Vitals of(const Account& account, const Verdict& verdict);
 
   /// It ended as asked, or by itself with success.
   [[nodiscard]] bool has_succeeded() const;

@@ -1,12 +1,12 @@
 #include "report/actions.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <filesystem>
 #include <tuple>
 
+#include "diagnose/wording.h"
 #include "report/json_values.h"
 #include "report/wording.h"
 
@@ -40,7 +40,7 @@ void tell_of_files(Passage& passage, const ProbeMessage& message, const std::str
   passage.paragraphs.push_back(fmt::format(
       "lowtide saved {} of its state after {}.{} Build the same objects, and load them as below, "
       "or with no second copy by `lowtide.load(path, into=model)`.",
-      format_size(size), wording::counted(message.steps, "step"),
+      format_size(size), counted(message.steps, "step"),
       message.phase == "validation"
           ? " That was in a validation, so averaged weights may have been swapped in."
           : ""));
@@ -78,10 +78,8 @@ Passage on_rescue(const Attempt& attempt) {
     }
   }
   if (!other_writers.empty()) {
-    std::ranges::sort(other_writers);
-    paragraphs.push_back(fmt::format("Beside those lie the files of rank{} {}, each in its folder.",
-                                     other_writers.size() == 1 ? "" : "s",
-                                     fmt::join(other_writers, ", ")));
+    paragraphs.push_back(fmt::format("Beside those lie the files of {}, each in its folder.",
+                                     numbered("rank", other_writers)));
   } else if (outcome == Outcome::rescued && best != actions.rescues.end() && best->rank > 0 &&
              !has_files(*best)) {
     paragraphs.emplace_back(
@@ -91,28 +89,27 @@ Passage on_rescue(const Attempt& attempt) {
 }
 
 std::string for_steps(std::int64_t steps) {
-  return steps == 0 ? "" : " for " + wording::counted(steps, "step");
+  return steps == 0 ? "" : " for " + counted(steps, "step");
 }
 
-Passage on_attempts(const std::vector<Attempt>& attempts) {
+Passage on_attempts(const std::vector<Attempt>& earlier, const Attempt& last) {
   Passage passage{.title = "Attempts"};
-  Seconds duration = 0;
-  std::int64_t steps = 0;
-  for (const Attempt& attempt : attempts) {
+  Seconds duration = last.duration;
+  std::int64_t steps = last.steps.value_or(0);
+  for (const Attempt& attempt : earlier) {
     duration += attempt.duration;
     steps += attempt.steps.value_or(0);
   }
-  passage.paragraphs.push_back(
-      fmt::format("{} took {}{}. The findings cover them all; the other figures are of the last.",
-                  wording::counted(std::ssize(attempts), "attempt"), format_duration(duration),
-                  for_steps(steps)));
-  const auto first = attempts.size() - std::min(attempts.size(), most_attempts_listed);
-  for (auto at = first; at < attempts.size(); ++at) {
-    const Attempt& attempt = attempts[at];
+  passage.paragraphs.push_back(fmt::format(
+      "{} took {}{}. The findings cover them all; the other figures are of the last.",
+      counted(std::ssize(earlier) + 1, "attempt"), format_duration(duration), for_steps(steps)));
+  const auto first = earlier.size() - std::min(earlier.size(), most_attempts_listed - 1);
+  for (auto at = first; at <= earlier.size(); ++at) {
+    const Attempt& attempt = at < earlier.size() ? earlier[at] : last;
     passage.code.push_back(
         fmt::format("{}. {} after {}{}, peak {}", at + 1, wording::outcome(attempt.ending),
                     format_duration(attempt.duration), for_steps(attempt.steps.value_or(0)),
-                    attempt.peak ? format_size(*attempt.peak) : "unknown"));
+                    wording::size_if_known(attempt.peak)));
   }
   return passage;
 }
@@ -121,8 +118,8 @@ Passage on_fixes(const std::vector<Fix>& fixes) {
   Passage passage{.title = "Fixes"};
   for (const Fix& fix : fixes) {
     passage.paragraphs.push_back(fmt::format(
-        "`{}`: {} in {}{}.{}", fix.action, wording::counted(fix.count, "time"),
-        format_duration(fix.seconds), fix.bytes ? ", giving back " + format_size(*fix.bytes) : "",
+        "`{}`: {} in {}{}.{}", fix.action, counted(fix.count, "time"), format_duration(fix.seconds),
+        fix.bytes ? ", giving back " + format_size(*fix.bytes) : "",
         fix.detail ? " " + *fix.detail : ""));
   }
   if (fixes.empty()) passage.paragraphs.emplace_back("`--fix` found nothing to do.");
@@ -132,13 +129,13 @@ Passage on_fixes(const std::vector<Fix>& fixes) {
 }  // namespace
 
 std::vector<Passage> passages_on_actions(const Account& account) {
-  const auto attempts = attempts_of(account);
+  const Attempt last = Attempt::of(account);
   std::vector<Passage> passages;
-  if (attempts.size() > 1) passages.push_back(on_attempts(attempts));
+  if (!account.earlier.empty()) passages.push_back(on_attempts(account.earlier, last));
   if (account.actions.alarm || !account.actions.rescues.empty()) {
-    passages.push_back(on_rescue(attempts.back()));
+    passages.push_back(on_rescue(last));
   }
-  if (account.header.fix) passages.push_back(on_fixes(fixes_in(attempts)));
+  if (account.header.fix) passages.push_back(on_fixes(fixes_in(account)));
   return passages;
 }
 

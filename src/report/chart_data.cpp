@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "report/prose.h"
-#include "report/wording.h"
 
 namespace lowtide {
 namespace {
@@ -47,7 +46,7 @@ std::string script_finding(const Finding& finding) {
   const auto time_left = finding.time_to_limit < 1e15 ? finding.time_to_limit : std::nullopt;
   return fmt::format(
       R"({{"cause":{},"severity":"{}","onGpu":{},"from":{},"to":{},"rate":{},"timeLeft":{},"offChart":{}}})",
-      script_string(finding.cause), wording::severity(finding), finding.on_gpu, finding.from,
+      script_string(finding.cause), name_of(finding.severity), finding.on_gpu, finding.from,
       finding.to, script_number(finding.bytes_per_second), script_number(time_left),
       finding.attempt || finding.is_elsewhere);
 }

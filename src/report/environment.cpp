@@ -5,13 +5,12 @@
 #include <ranges>
 
 #include "recording/codec.h"
+#include "report/wording.h"
 
 namespace lowtide {
 namespace {
 
-std::string size_if_known(std::optional<Bytes> size) {
-  return size ? format_size(*size) : "unknown";
-}
+using wording::size_if_known;
 
 const char* way_of_watching(const Header& header) {
   if (header.attached) return "attached, from outside";

@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <map>
 
+#include "base/text.h"
 #include "diagnose/explanation.h"
 #include "report/actions.h"
 #include "report/chart_data.h"
@@ -13,7 +13,7 @@
 #include "report/page.h"
 #include "report/prose.h"
 #include "report/ranks.h"
-#include "report/table.h"
+#include "report/run_tables.h"
 #include "report/wording.h"
 
 namespace lowtide::html {
@@ -119,8 +119,8 @@ std::string finding_card(const Finding& finding, std::size_t number) {
       R"(<span class="muted">{confidence}{rank}</span><b>{size}{device}</b></header>)"
       R"(<p class="summary">{summary}</p><dl>{details}</dl></article>)"
       "\n",
-      fmt::arg("severity", wording::severity(finding)), fmt::arg("number", number),
-      fmt::arg("cause", words(finding.cause)), fmt::arg("confidence", wording::confidence(finding)),
+      fmt::arg("severity", name_of(finding.severity)), fmt::arg("number", number),
+      fmt::arg("cause", words(finding.cause)), fmt::arg("confidence", name_of(finding.confidence)),
       fmt::arg("rank", wording::whereabouts(finding)), fmt::arg("size", format_size(finding.bytes)),
       fmt::arg("device", finding.on_gpu ? " on the GPU" : ""),
       fmt::arg("summary", prose(finding.summary, holder)), fmt::arg("details", details));
@@ -186,7 +186,7 @@ void lowtide::write_html_report(const TextSink& write, const Account& account,
       {"title", [&] { write(wording::headline(verdict)); }},
       {"origin", [&] { write(origin(account.header)); }},
       {"heading", [&] { write(heading(account, verdict)); }},
-      {"command", [&] { write(words(wording::command(account.header))); }},
+      {"command", [&] { write(words(shell_line(account.header.command))); }},
       {"tiles", [&] { write(tiles(account)); }},
       {"ending", [&] { write_ending(write, account); }},
       {"actions", [&] { write_passages(write, passages_on_actions(account)); }},

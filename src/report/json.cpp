@@ -5,7 +5,7 @@
 #include "recording/codec.h"
 #include "report/json_actions.h"
 #include "report/json_ending.h"
-#include "report/wording.h"
+#include "report/json_finding.h"
 
 namespace lowtide {
 namespace {
@@ -49,27 +49,14 @@ Json describe(const ProcessSample& process) {
           {"rss", describe(process.rss)},
           {"pss", describe(process.pss)},
           {"uss", describe(process.uss)},
-          {"peak_rss_bytes", or_null(process.high_water)},
+          {"rss_peak_bytes", or_null(process.high_water)},
           {"swap_bytes", or_null(process.swap)},
           {"descriptors", or_null(process.descriptors)},
           {"gpu_bytes", or_null(process.gpu)}};
 }
 
 Json describe(const Finding& finding) {
-  return {{"cause", finding.cause},
-          {"severity", wording::severity(finding)},
-          {"confidence", wording::confidence(finding)},
-          {"bytes", finding.bytes},
-          {"bytes_per_epoch", or_null(finding.bytes_per_epoch)},
-          {"bytes_per_second", or_null(finding.bytes_per_second)},
-          {"seconds_to_limit", finding.time_to_limit ? seconds(*finding.time_to_limit) : Json()},
-          {"rank", or_null(finding.rank)},
-          {"node", or_null(finding.node)},
-          {"attempt", or_null(finding.attempt)},
-          {"holder", or_null(finding.holder)},
-          {"summary", finding.summary},
-          {"evidence", finding.evidence},
-          {"remedy", finding.remedy}};
+  return describe_finding(finding);
 }
 
 Json describe(const Rank& rank) {
@@ -77,7 +64,7 @@ Json describe(const Rank& rank) {
   return {{"rank", rank.number},
           {"node", rank.node},
           {"trainer_bytes", usage.trainer},
-          {"workers", rank.level.worker_count},
+          {"worker_count", rank.level.worker_count},
           {"workers_bytes", usage.workers},
           {"shared_bytes", usage.shared},
           {"total_bytes", usage.total()},
@@ -93,7 +80,7 @@ Json describe(const Node& of) {
   node.update(describe_attempt(of.last));
   node.update({{"recording", of.recording},
                {"shown", of.is_shown},
-               {"attempts", of.attempts},
+               {"attempt_count", of.attempts},
                {"cause", of.explanation ? Json(of.explanation->cause) : Json()},
                {"cpus", of.header.cpus},
                {"memory_bytes", or_null(of.header.memory)},
@@ -128,18 +115,19 @@ void write_json_report(std::ostream& out, const Account& account, const Verdict&
   const Json node = describe(shown);
   const auto& peak = account.peak;
   Json summary = describe_attempt(shown.last);
-  summary.update({{"ending", describe_ending(account)},
-                  {"peak_phase", peak ? or_null(peak->place.phase) : Json()},
-                  {"peak_epoch", peak && peak->place.epoch > 0 ? Json(peak->place.epoch) : Json()},
-                  {"limit_bytes", node["limit_bytes"]},
-                  {"limit_source", node["limit_source"]},
-                  {"gpu_peak_bytes", or_null(account.gpu_peak)},
-                  {"swap_peak_bytes", or_null(account.swap_peak)},
-                  {"file_peak_bytes", or_null(account.file_peak)},
-                  {"command", account.header.command},
-                  {"versions", account.versions},
-                  {"settings", account.header.settings},
-                  {"notices", account.notices}});
+  summary.update(
+      {{"ending", shown.explanation ? describe_ending(*shown.explanation, account.clues) : Json()},
+       {"peak_phase", peak ? or_null(peak->place.phase) : Json()},
+       {"peak_epoch", peak && peak->place.epoch > 0 ? Json(peak->place.epoch) : Json()},
+       {"limit_bytes", node["limit_bytes"]},
+       {"limit_source", node["limit_source"]},
+       {"gpu_peak_bytes", or_null(account.gpu_peak)},
+       {"swap_peak_bytes", or_null(account.swap_peak)},
+       {"file_peak_bytes", or_null(account.file_peak)},
+       {"command", account.header.command},
+       {"versions", account.versions},
+       {"settings", account.header.settings},
+       {"notices", account.notices}});
   summary.update(describe_actions(account));
   summary["versions"]["lowtide"] = account.header.lowtide;
 

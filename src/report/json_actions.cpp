@@ -51,10 +51,12 @@ Json describe_attempt(const Attempt& attempt) {
 }
 
 Json describe_actions(const Account& account) {
-  const auto attempts = attempts_of(account);
   Json fields{{"attempts", Json::array()}, {"fixes", Json::array()}};
-  for (const Attempt& attempt : attempts) fields["attempts"].push_back(describe_attempt(attempt));
-  for (const Fix& fix : fixes_in(attempts)) {
+  for (const Attempt& attempt : account.earlier) {
+    fields["attempts"].push_back(describe_attempt(attempt));
+  }
+  fields["attempts"].push_back(describe_attempt(Attempt::of(account)));
+  for (const Fix& fix : fixes_in(account)) {
     fields["fixes"].push_back({{"action", fix.action},
                                {"count", fix.count},
                                {"bytes", or_null(fix.bytes)},

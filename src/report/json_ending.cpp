@@ -1,6 +1,5 @@
 #include "report/json_ending.h"
 
-#include "diagnose/explanation.h"
 #include "recording/codec.h"
 
 namespace lowtide::json {
@@ -54,12 +53,10 @@ Json fields_of(const Thrashing& thrashing) {
 }
 
 Json fields_of(const Sample& sample) {
-  return {{"seconds", seconds(sample.time)},
-          {"phase", or_null(sample.place.phase)},
-          {"total_bytes", sample.usage.total()},
-          {"room_bytes", or_null(lesser(sample.headroom, sample.available))},
-          {"swap_bytes", or_null(sample.swap)},
-          {"stalled_percent", or_null(sample.pressure_full)}};
+  return {
+      {"seconds", seconds(sample.time)},     {"phase", or_null(sample.place.phase)},
+      {"total_bytes", sample.usage.total()}, {"room_bytes", or_null(room_at(sample))},
+      {"swap_bytes", or_null(sample.swap)},  {"stalled_percent", or_null(sample.pressure_full)}};
 }
 
 template <typename T>
@@ -99,26 +96,19 @@ Json has_restarted(const Clues& clues) {
 
 }  // namespace
 
-Json describe_ending(const Account& account) {
-  const auto found = explain_ending(account);
-  if (!found) return nullptr;
-  const Clues& clues = account.clues;
-  const Json kill = fields_of(found->kill.value_or(OomKill{}));
-  Json ending{{"cause", found->cause},
-              {"confidence", found->confidence == Confidence::confirmed ? "confirmed" : "likely"},
-              {"fatal", found->fatal},
-              {"summary", found->summary},
-              {"evidence", found->evidence},
-              {"remedy", unless_empty(found->remedy)},
-              {"log", found->quotes},
-              {"victim", fields_of(found->victim)}};
-  ending.update(fields_of(found->place.value_or(Place{})));
+Json describe_ending(const Explanation& found, const Clues& clues) {
+  const Json kill = fields_of(found.kill.value_or(OomKill{}));
+  Json ending{{"cause", found.cause},       {"confidence", name_of(found.confidence)},
+              {"fatal", found.fatal},       {"summary", found.summary},
+              {"evidence", found.evidence}, {"remedy", unless_empty(found.remedy)},
+              {"log", found.quotes},        {"victim", fields_of(found.victim)}};
+  ending.update(fields_of(found.place.value_or(Place{})));
   for (const char* key : {"limit_source", "limit_bytes", "cgroup"}) ending[key] = kill[key];
   ending.update(
       {{"kills", all_kills(clues)},
-       {"exception", fields_of(found->failure)},
-       {"gpu", gpu_figures(*found)},
-       {"descriptors", fields_of(found->descriptors)},
+       {"exception", fields_of(found.failure)},
+       {"gpu", gpu_figures(found)},
+       {"descriptors", fields_of(found.descriptors)},
        {"dev_shm_used_bytes", clues.inquest ? or_null(clues.inquest->dev_shm_last) : Json()},
        {"thrashing", fields_of(clues.stalls.thrashing())},
        {"rebooted", has_restarted(clues)},

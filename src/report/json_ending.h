@@ -1,11 +1,11 @@
 #pragma once
 
-#include "diagnose/account.h"
+#include "diagnose/explanation.h"
 #include "report/json_values.h"
 
 namespace lowtide::json {
 
-/// The value of `ending`, which docs/endings.md describes.
-Json describe_ending(const Account& account);
+/// The value of `ending`, which docs/causes.md describes.
+Json describe_ending(const Explanation& found, const Clues& clues);
 
 }  // namespace lowtide::json

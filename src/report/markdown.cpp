@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "base/text.h"
 #include "diagnose/explanation.h"
 #include "report/actions.h"
 #include "report/ending.h"
@@ -10,7 +11,7 @@
 #include "report/markdown_layout.h"
 #include "report/prose.h"
 #include "report/ranks.h"
-#include "report/table.h"
+#include "report/run_tables.h"
 #include "report/wording.h"
 
 namespace lowtide::markdown {
@@ -18,7 +19,7 @@ namespace {
 
 std::string summary(const Account& account) {
   return fmt::format("{}\n- **Ending:** {}\n- **Memory:** {}\n- **OOM kills:** {}\n",
-                     code_block({excerpt(wording::command(account.header), longest_command)}),
+                     code_block({excerpt(shell_line(account.header.command), longest_command)}),
                      words(wording::how_it_ended(account)),
                      words(excerpt(wording::the_peak(account), longest_sentence)),
                      prose(excerpt(account_of_kills(account), longest_sentence)));
@@ -30,7 +31,7 @@ std::string finding_section(const Finding& finding) {
     return prose(excerpt(text, longest_sentence), holder);
   };
   auto markup = fmt::format("\n#### {}: {}, {}{}\n\n{}\n\n", name(finding.cause),
-                            wording::severity(finding), wording::confidence(finding),
+                            name_of(finding.severity), name_of(finding.confidence),
                             wording::whereabouts(finding), sentence(finding.summary));
   if (finding.holder) markup += fmt::format("- **Held by:** {}\n", code(holder));
   for (const auto& evidence : finding.evidence) markup += fmt::format("- {}\n", sentence(evidence));

@@ -26,7 +26,7 @@ std::string fitted(const std::vector<std::string>& pieces, std::size_t room) {
     }
   }
   if (left_out == 0) return markup;
-  return markup + fmt::format("\n{} more in `lowtide report --format json`.\n", left_out);
+  return markup + '\n' + note_on_left_out(left_out) + '\n';
 }
 
 std::string name(std::string_view text) {

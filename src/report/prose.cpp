@@ -44,4 +44,8 @@ std::string excerpt(std::string_view text, std::size_t most_bytes) {
   return shown.substr(0, cut) + "...";
 }
 
+std::string note_on_left_out(std::size_t count) {
+  return std::to_string(count) + " more in `lowtide report --format json`.";
+}
+
 }  // namespace lowtide

@@ -18,4 +18,7 @@ std::vector<Phrase> phrases_of(std::string_view sentence, std::string_view known
 /// `printable`, and cut to `most_bytes` with "..." at the end if it is longer.
 std::string excerpt(std::string_view text, std::size_t most_bytes);
 
+/// Owns up to what a format has no room for.
+std::string note_on_left_out(std::size_t count);
+
 }  // namespace lowtide

@@ -4,6 +4,7 @@
 
 #include <numeric>
 
+#include "report/prose.h"
 #include "report/tabulator.h"
 #include "report/wording.h"
 
@@ -39,8 +40,7 @@ void add_sentences(Passage& passage, const std::vector<std::string>& sentences) 
     passage.paragraphs.push_back(sentences[at]);
   }
   if (sentences.size() <= most_sentences) return;
-  passage.paragraphs.push_back(
-      fmt::format("{} more in `lowtide report --format json`.", sentences.size() - most_sentences));
+  passage.paragraphs.push_back(note_on_left_out(sentences.size() - most_sentences));
 }
 
 Passage passage_on_nodes(const std::vector<Node>& nodes) {
@@ -105,11 +105,7 @@ Table node_table(const Verdict& verdict, std::size_t most_rows, bool with_paths)
     return limit ? std::optional(limit->bytes) : std::nullopt;
   });
   out.add(
-      "outcome",
-      [&](std::size_t at) {
-        const Ending& ending = nodes[at].last.ending;
-        return ending.outcome == Outcome::lost ? "Lost" : wording::outcome(ending);
-      },
+      "outcome", [&](std::size_t at) { return wording::brief_outcome(nodes[at].last.ending); },
       Table::Kind::words);
   if (with_paths) {
     out.add("recording", [&](std::size_t at) { return nodes[at].recording; }, Table::Kind::name);

@@ -2,9 +2,8 @@
 
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
-
-#include "diagnose/account.h"
 
 namespace lowtide {
 
@@ -28,16 +27,5 @@ struct Table {
   std::string caption;
   std::vector<Column> columns;
 };
-
-/// Memory by epoch or, with no epochs, over time. The rows are evenly spaced.
-Table memory_table(const Account& account, std::size_t most_rows);
-
-/// The last readings of a run that was lost. It has no rows for any other.
-Table last_seconds_table(const Account& account, std::size_t most_rows);
-
-Table validation_table(const Account& account, std::size_t most_rows);
-
-/// The trainers and the largest others, each rank with its workers.
-Table process_table(const Account& account, std::size_t most_rows);
 
 }  // namespace lowtide

@@ -7,6 +7,7 @@
 #include <functional>
 #include <utility>
 
+#include "base/units.h"
 #include "report/table.h"
 
 namespace lowtide {

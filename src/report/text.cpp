@@ -5,12 +5,11 @@
 
 #include <algorithm>
 
-#include "base/text.h"
 #include "report/actions.h"
 #include "report/ending.h"
 #include "report/prose.h"
 #include "report/ranks.h"
-#include "report/table.h"
+#include "report/run_tables.h"
 #include "report/text_layout.h"
 #include "report/wording.h"
 

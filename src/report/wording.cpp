@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/text.h"
 #include "diagnose/wording.h"
 
 namespace lowtide::wording {
@@ -27,12 +26,8 @@ std::string the_limit(const Limit& limit) {
 
 }  // namespace
 
-std::string counted(std::int64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
-std::string command(const Header& header) {
-  return shell_line(header.command);
+std::string size_if_known(std::optional<Bytes> size) {
+  return size ? format_size(*size) : "unknown";
 }
 
 std::string outcome(const Ending& ending) {
@@ -63,6 +58,10 @@ std::string outcome(const Ending& ending) {
       break;
   }
   return "Lost (a freeze, a power cut, or lowtide was killed too)";
+}
+
+std::string brief_outcome(const Ending& ending) {
+  return ending.outcome == Outcome::lost ? "Lost" : outcome(ending);
 }
 
 std::string work_done(const Account& account) {
@@ -133,14 +132,6 @@ std::string whereabouts(const Finding& finding) {
   const auto node = finding.node ? fmt::format("node {}", *finding.node) : "";
   if (!finding.rank) return node.empty() ? "" : ", on " + node;
   return fmt::format(", on rank {}{}{}", *finding.rank, node.empty() ? "" : " of ", node);
-}
-
-const char* severity(const Finding& finding) {
-  return finding.severity == Severity::problem ? "problem" : "note";
-}
-
-const char* confidence(const Finding& finding) {
-  return finding.confidence == Confidence::confirmed ? "confirmed" : "likely";
 }
 
 }  // namespace lowtide::wording

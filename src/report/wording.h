@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -16,12 +16,10 @@ inline constexpr std::string_view column_key =
     "shared page once for each process; PSS divides it among them; USS leaves it out. A dash is "
     "unknown.";
 
-std::string counted(std::int64_t count, std::string_view noun);  // "3 epochs"
-
-/// As a shell would take it.
-std::string command(const Header& header);
+std::string size_if_known(std::optional<Bytes> size);
 
 std::string outcome(const Ending& ending);            // "Exited with code 0"
+std::string brief_outcome(const Ending& ending);      // with no aside, for a table
 std::string work_done(const Account& account);        // "3 epochs, 90 steps", or empty
 std::string how_it_ended(const Account& account);     // those two and the duration, as a sentence
 std::string share_and_place(const Account& account);  // "4% of the cgroup's 28.0 GiB, in epoch 3"
@@ -34,8 +32,5 @@ std::string absence_of_growth(const Account& account, const Verdict& verdict);
 
 /// ", on rank 3 of node 1". Empty unless one rank or node alone shows it.
 std::string whereabouts(const Finding& finding);
-
-const char* severity(const Finding& finding);
-const char* confidence(const Finding& finding);
 
 }  // namespace lowtide::wording

@@ -23,6 +23,7 @@ Sample sample_of_ranks(int epoch, int first, int count, const Change& change) {
     change(usage, epoch);
     sample.usage.trainer += usage.trainer;
     sample.usage.workers += usage.workers;
+    sample.worker_count = plus(sample.worker_count, usage.worker_count);
     sample.gpu = plus(sample.gpu, usage.gpu);
     sample.ranks.push_back(usage);
   }
@@ -79,6 +80,17 @@ TEST_CASE("growth on one rank is that rank's, in its trainer, its workers or its
     CHECK(verdict.findings[0].summary.ends_with("Of ranks 0 to 3, only rank 2 grows so."));
     CHECK(singled_out(verdict) == std::vector<std::int64_t>{2});
   }
+}
+
+TEST_CASE("workers that pile up on one rank are that rank's") {
+  const Verdict verdict = diagnose(node_with_ranks(0, 2, [](RankUsage& usage, int epoch) {
+    if (usage.rank != 1) return;
+    usage.worker_count += epoch;
+    usage.workers += 50 * MiB * epoch;
+  }));
+  REQUIRE(verdict.findings.size() == 1);
+  CHECK(verdict.findings[0].cause == "worker-pileup");
+  CHECK(verdict.findings[0].rank == 1);
 }
 
 TEST_CASE("growth on every rank is no one rank's") {

@@ -33,8 +33,7 @@ void find_duplicate_weights(Case& found) {
   finding.evidence.emplace_back(alike);
   finding.remedy =
       "Validate on the live modules: `lowtide.pipeline(cls, path, components=...)` builds a "
-      "pipeline around "
-      "them, and `lowtide.validation(model)` switches them over and back.";
+      "pipeline around them, and `lowtide.validation(model)` switches them over and back.";
 }
 
 void find_lasting_duplicate_weights(Case& found) {
@@ -54,7 +53,7 @@ void find_lasting_duplicate_weights(Case& found) {
       Finding& finding = found.add("duplicate-weights", copied(*largest), census.time, census.time);
       // An average or a teacher is made on purpose, and looks the same.
       if (!found.account.is_short_of_memory()) finding.severity = Severity::note;
-      finding.on_gpu = largest->device > largest->bytes;
+      finding.on_gpu = is_mostly_on_gpu(*largest);
       finding.summary = fmt::format("A second copy of {} of live weights appeared {}.",
                                     format_size(finding.bytes), when_of(census));
       blame(finding, *largest, census, "holds it");

@@ -29,7 +29,7 @@ void find_idle_weights(Case& found) {
     Finding& finding = found.add("idle-weights", bytes, first.time, census.time);
     if (!found.account.is_short_of_memory()) finding.severity = Severity::note;
     finding.confidence = Confidence::likely;
-    finding.on_gpu = largest->device > largest->bytes;
+    finding.on_gpu = is_mostly_on_gpu(*largest);
     finding.summary = fmt::format(
         "{} of weights stay in memory, but are neither trained nor called.", format_size(bytes));
     blame(finding, *largest, census, "holds " + format_size(largest->unused) + " of them");

@@ -23,7 +23,7 @@ bool find_kept_checkpoint(Case& found) {
     if (largest == nullptr || !found.is_large(bytes) || found.has_named(*largest)) continue;
 
     Finding& finding = found.add("load-spike", bytes, history.steady.front().time, census.time);
-    finding.on_gpu = largest->device > largest->bytes;
+    finding.on_gpu = is_mostly_on_gpu(*largest);
     finding.summary = fmt::format(
         "A loaded checkpoint of {} stays in memory beside the live weights.", format_size(bytes));
     blame(finding, *largest, census, "still held it " + when_of(census));
@@ -52,11 +52,7 @@ void find_load_spike(Case& found) {
     if (spike->holder->path) blame(finding, *spike->holder, *spike->census, "holds it");
   } else if (const auto excursion = find_transient(found, "load");
              excursion && !found.has("duplicate-weights")) {
-    Finding& finding = found.add("load-spike", excursion->height, excursion->time, excursion->time);
-    finding.confidence = Confidence::likely;
-    finding.summary = fmt::format("Memory rises by {} inside a load, and falls again.",
-                                  format_size(excursion->height));
-    finding.evidence.push_back(fmt::format("It peaks at {}.", format_size(excursion->peak)));
+    add_transient(found, "load", *excursion);
   } else {
     return;
   }

@@ -53,8 +53,7 @@ void find_native_growth(Case& found) {
   finding.remedy =
       "If the inputs' shapes vary, pad them to a few sizes: oneDNN and cuDNN cache something for "
       "each. `ONEDNN_PRIMITIVE_CACHE_CAPACITY` and `TORCH_CUDNN_V8_API_LRU_CACHE_LIMIT` bound "
-      "those "
-      "caches. Otherwise rerun without each native library in turn.";
+      "those caches. Otherwise rerun without each native library in turn.";
 }
 
 }  // namespace lowtide

@@ -35,11 +35,7 @@ void find_save_spike(Case& found) {
     finding.remedy += is_in_memory ? " `--fix` cannot help with a save into memory."
                                    : " For that reason `--fix` cannot either.";
   } else if (const auto excursion = find_transient(found, "save")) {
-    Finding& finding = found.add("save-spike", excursion->height, excursion->time, excursion->time);
-    finding.confidence = Confidence::likely;
-    finding.summary = fmt::format("Memory rises by {} inside a save, and falls again.",
-                                  format_size(excursion->height));
-    finding.evidence.push_back(fmt::format("It peaks at {}.", format_size(excursion->peak)));
+    Finding& finding = add_transient(found, "save", *excursion);
     finding.remedy = "Save with `lowtide.save(state, path)`, which streams through a small buffer.";
     if (!found.account.header.fix) {
       finding.remedy += " `--fix` does that for `torch.save` and `save_file` to a path.";

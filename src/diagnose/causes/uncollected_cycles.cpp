@@ -23,8 +23,7 @@ void find_uncollected_cycles(Case& found) {
   if (worst == nullptr) return;
   const Bytes bytes = figures::anywhere(garbage);
   const Bytes climbed = worst->level - first->level;
-  auto& growth =
-      garbage.device > garbage.bytes ? found.growths.gpu_allocated : found.growths.trainer;
+  auto& growth = is_mostly_on_gpu(garbage) ? found.growths.gpu_allocated : found.growths.trainer;
   // A graph in the garbage holds more than can be seen.
   const bool explains_it = bytes >= climbed / 5 || garbage.graphs >= 8;
   if (growth && explains_it && growth->unclaimed >= growth->trend.rise / 5) {

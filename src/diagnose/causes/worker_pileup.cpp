@@ -1,7 +1,5 @@
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "diagnose/causes/causes.h"
 #include "diagnose/wording.h"
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "diagnose/explanation.h"
@@ -30,14 +29,5 @@ std::optional<Explanation> thrashing(const Scene& scene);
 /// What those build on.
 Explanation of_kill(const OomKill& kill);
 Explanation of_failure(const Scene& scene, const ProbeMessage& message);
-
-/// "the trainer of rank 1 (`python`, pid 7)"
-std::string named(const Victim& victim);
-
-/// "At the last reading the job held 3 GiB, with room for 1 GiB more.", or empty.
-std::string last_reading(const Account& account);
-
-/// The `journalctl` command that shows what the OOM killers logged.
-std::string journal_command(const Header& header);
 
 }  // namespace lowtide::endings

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "diagnose/endings/endings.h"
+#include "diagnose/endings/phrases.h"
 #include "diagnose/outcome.h"
 #include "diagnose/wording.h"
 

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "diagnose/endings/endings.h"
+#include "diagnose/endings/phrases.h"
 #include "diagnose/wording.h"
 
 namespace lowtide::endings {

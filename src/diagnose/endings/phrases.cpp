@@ -1,9 +1,9 @@
+#include "diagnose/endings/phrases.h"
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <cctype>
-
-#include "diagnose/endings/endings.h"
 
 namespace lowtide::endings {
 
@@ -23,7 +23,7 @@ std::string named(const Victim& victim) {
 std::string last_reading(const Account& account) {
   const auto& last = account.last;
   if (!last) return {};
-  const auto room = lesser(last->headroom, last->available);
+  const auto room = room_at(*last);
   return fmt::format("At the last reading the job held {}{}.", format_size(last->usage.total()),
                      room ? fmt::format(", with room for {} more", format_size(*room)) : "");
 }

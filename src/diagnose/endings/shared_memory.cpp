@@ -1,9 +1,9 @@
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <csignal>
 
 #include "diagnose/endings/endings.h"
+#include "diagnose/endings/phrases.h"
 #include "diagnose/outcome.h"
 
 namespace lowtide::endings {

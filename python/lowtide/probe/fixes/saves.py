@@ -50,7 +50,7 @@ class Saves:
         with self._tracker:
             if not package.is_importable():
                 self._disable("this Python cannot import lowtide")
-            elif not _package_has_stand_ins():
+            elif not package.has_module(_STAND_INS):
                 self._disable("this Python's lowtide is too old")
             else:
                 self._has_stand_ins = True
@@ -110,11 +110,3 @@ def _is_the_jobs_save(tracker: Tracker) -> bool:
     while caller and str(caller.f_globals.get("__name__")).startswith(__name__.partition(".")[0]):
         caller = caller.f_back
     return caller is None or caller.f_globals.get("__name__") != "torch.storage"
-
-
-def _package_has_stand_ins() -> bool:
-    from importlib import machinery, util
-
-    spec = util.find_spec("lowtide")
-    folders = list((spec and spec.submodule_search_locations) or ())
-    return machinery.PathFinder.find_spec(_STAND_INS, folders) is not None

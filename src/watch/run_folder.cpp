@@ -1,4 +1,4 @@
-#include "cli/run_folder.h"
+#include "watch/run_folder.h"
 
 #include <fmt/format.h>
 #include <sys/stat.h>
@@ -7,21 +7,24 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "cli/console.h"
-#include "cli/node_folders.h"
 #include "recording/records.h"
 #include "recording/writer.h"
+#include "watch/node_folders.h"
 
-namespace lowtide::cli {
+namespace lowtide {
+
+void claim_dated_folder(std::string_view suffix,
+                        const std::function<bool(const fs::path&)>& takes) {
+  const auto name = format_now("%Y%m%d-%H%M%S").append(suffix);
+  auto folder = fs::path(default_parent) / name;
+  for (int attempt = 2; !takes(folder); ++attempt) {
+    folder.replace_filename(fmt::format("{}-{:02}", name, attempt));
+  }
+}
 
 RunFolder::RunFolder(const std::optional<fs::path>& wanted) {
-  if (wanted && wanted->empty()) throw Error("-o needs the name of a folder");
   if (!wanted) {
-    const auto name = format_now("%Y%m%d-%H%M%S");
-    auto folder = fs::path(default_parent) / name;
-    for (int attempt = 2; !claim(folder); ++attempt) {
-      folder.replace_filename(fmt::format("{}-{:02}", name, attempt));
-    }
+    claim_dated_folder("", [this](const fs::path& folder) { return claim(folder); });
     return;
   }
   if (recordings_in(*wanted).empty() && claim(*wanted)) return;
@@ -62,10 +65,10 @@ void RunFolder::create(const fs::path& folder) {
   made_.push_back(path_ / recording_file_name);
 }
 
-void RunFolder::announce() const {
+std::string RunFolder::announcement() const {
   const char* why = joined_ ? ", as another node of the run that is under way there" : "";
-  say(failure_ ? "the job goes on, but is not recorded: " + *failure_
-               : "recording to " + path_.string() + why);
+  return failure_ ? "the job goes on, but is not recorded: " + *failure_
+                  : "recording to " + path_.string() + why;
 }
 
 std::optional<fs::path> RunFolder::shared_with_others() const {
@@ -78,25 +81,4 @@ void RunFolder::discard() const {
   for (const auto& made : std::views::reverse(made_)) fs::remove(made, kept_if_not_empty);
 }
 
-fs::path find_run(const std::optional<fs::path>& given) {
-  fs::path place = given.value_or(default_parent);
-  std::error_code error;
-  if (fs::is_regular_file(place, error) || !recordings_in(place).empty()) return place;
-
-  // By when the folder was made or last added to, not by name: clocks go back in autumn.
-  std::optional<std::pair<fs::file_time_type, fs::path>> latest;
-  for (const auto& entry : fs::directory_iterator(place, error)) {
-    if (recordings_in(entry).empty()) continue;
-    std::error_code skipped;
-    latest =
-        std::max(latest, std::optional(std::pair(entry.last_write_time(skipped), entry.path())));
-  }
-  if (latest) return latest->second;
-  if (!given)
-    throw Error(
-        "there is no run in ./lowtide-runs; name a run's folder, or start one with `lowtide run`");
-  if (error) throw SystemError("cannot read " + place.string(), error.value());
-  throw Error(fmt::format("{} holds no {}", place.string(), recording_file_name));
-}
-
-}  // namespace lowtide::cli
+}  // namespace lowtide

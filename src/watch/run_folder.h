@@ -1,23 +1,32 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "base/file.h"
 
-namespace lowtide::cli {
+namespace lowtide {
 
 inline constexpr const char* default_parent = "lowtide-runs";
+inline constexpr const char* page_file_name = "report.html";
+
+/// Offers lowtide-runs/<date>-<time><suffix>, and then the same with a number, until one is taken.
+void claim_dated_folder(std::string_view suffix, const std::function<bool(const fs::path&)>& takes);
 
 /// A folder with a new, empty recording in it.
 class RunFolder {
  public:
   /// With no `wanted` path it is lowtide-runs/<date>-<time>. Throws Error rather than overwrite,
   /// but joins a run that is under way as another of its nodes.
-  /// A full disk is no reason to hold up the job: then there is no file, and `announce` says so.
+  /// A full disk is no reason to hold up the job: then there is no file, and `announcement` says
+  /// so.
   explicit RunFolder(const std::optional<fs::path>& wanted);
 
-  void announce() const;
+  /// Where the run is recorded, or why it is not.
+  [[nodiscard]] std::string announcement() const;
 
   /// Nothing if the disk was too full to record.
   [[nodiscard]] std::optional<fs::path> path() const {
@@ -44,8 +53,4 @@ class RunFolder {
   std::optional<std::string> failure_;
 };
 
-/// A run's folder, or that of the latest run under a folder of runs; by default, under
-/// lowtide-runs. The path of a recording is taken as it is. Throws Error.
-fs::path find_run(const std::optional<fs::path>& given);
-
-}  // namespace lowtide::cli
+}  // namespace lowtide

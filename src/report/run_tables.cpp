@@ -1,4 +1,4 @@
-#include "report/table.h"
+#include "report/run_tables.h"
 
 #include <fmt/format.h>
 
@@ -84,8 +84,7 @@ Table last_seconds_table(const Account& account, std::size_t most_rows) {
       {"The last seconds", "MiB in the last seconds, and the time spent waiting for memory"}};
   out.add("time", [](const Sample& sample) { return clock_time(sample.time); });
   out.add_size("total", [](const Sample& sample) { return sample.usage.total(); });
-  out.add_size("room",
-               [](const Sample& sample) { return lesser(sample.headroom, sample.available); });
+  out.add_size("room", room_at);
   out.add_size("swap", &Sample::swap, MiB);
   out.add_size("file cache", &Sample::page_cache);
   out.add_size("/dev/shm", &Sample::dev_shm, MiB);

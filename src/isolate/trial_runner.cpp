@@ -1,4 +1,4 @@
-#include "cli/trial_runner.h"
+#include "isolate/trial_runner.h"
 
 #include <fmt/format.h>
 #include <poll.h>
@@ -7,24 +7,17 @@
 
 #include "base/error.h"
 #include "base/folder.h"
-#include "base/text.h"
-#include "cli/console.h"
-#include "cli/isolate_wording.h"
 #include "isolate/glance.h"
 #include "recording/secrets.h"
 #include "watch/replay.h"
 
-namespace lowtide::cli {
+namespace lowtide::isolate {
 namespace {
 
 constexpr int milliseconds_between_glances = 500;
 
-isolate::Vitals vitals_of(const isolate::Trial& trial) {
-  return isolate::Vitals::of(replay(trial.folder / recording_file_name, say));
-}
-
 /// With no recording, all that the log has is one line from `lowtide run`.
-std::string why_it_did_not_start(const isolate::Trial& trial) {
+std::string why_it_did_not_start(const Trial& trial) {
   constexpr std::string_view prefix = "lowtide: ";
   const auto log = read_file(trial.folder / log_file_name).value_or("");
   auto line = std::string_view(log).substr(0, log.find('\n'));
@@ -39,12 +32,12 @@ bool is_ignored(int signal) {
 
 }  // namespace
 
-isolate::Trial TrialRunner::run(isolate::Variant variant) {
+Trial TrialRunner::run(Variant variant) {
   heed_signals();
   if (auto trial = reuse(variant)) return *trial;
 
-  isolate::Trial trial = folder_.begin(variant);
-  say(fmt::format("run {}: {}", trial.number, describe_variant(experiment_, variant)));
+  Trial trial = folder_.begin(variant);
+  onlooker_.on_start(trial);
   attend(trial);
   try {
     trial.vitals = vitals_of(trial);
@@ -53,7 +46,7 @@ isolate::Trial TrialRunner::run(isolate::Variant variant) {
     if (is_taken(trial.folder / recording_file_name)) throw;
     const auto reason = why_it_did_not_start(trial);
     if (variant != experiment_.original()) {
-      say(fmt::format("run {}: {}", trial.number, reason));
+      onlooker_.say(fmt::format("run {}: {}", trial.number, reason));
       return trial;
     }
     folder_.discard(trial);
@@ -62,12 +55,16 @@ isolate::Trial TrialRunner::run(isolate::Variant variant) {
   return trial;
 }
 
-std::optional<isolate::Trial> TrialRunner::reuse(isolate::Variant variant) {
+Vitals TrialRunner::vitals_of(const Trial& trial) const {
+  return Vitals::of(replay(trial.folder / recording_file_name, onlooker_.say));
+}
+
+std::optional<Trial> TrialRunner::reuse(Variant variant) {
   while (auto trial = folder_.take_finished(variant)) {
     try {
       trial->vitals = vitals_of(*trial);
     } catch (const Error& error) {
-      say(fmt::format("run {} is done again: {}", trial->number, error.what()));
+      onlooker_.say(fmt::format("run {} is done again: {}", trial->number, error.what()));
       continue;
     }
     // A scheduler's signal may reach the job before it reaches us.
@@ -76,30 +73,29 @@ std::optional<isolate::Trial> TrialRunner::reuse(isolate::Variant variant) {
                              (ending.outcome == Outcome::killed && ending.signal == SIGTERM);
     // The user may have mended what it lacked, and no other run depends on it.
     const bool is_failed_original =
-        variant == experiment_.original() &&
-        isolate::call_original({&trial->vitals, 1}) == isolate::Call::failed;
+        variant == experiment_.original() && call_original({&trial->vitals, 1}) == Call::failed;
     if (!was_cut_off && !is_failed_original) return trial;
   }
   return std::nullopt;
 }
 
-isolate::Launch TrialRunner::prepare(const isolate::Trial& trial) const {
-  const auto run_dir = fs::absolute(trial.folder / isolate::run_dir_name).lexically_normal();
+Launch TrialRunner::prepare(const Trial& trial) const {
+  const auto run_dir = fs::absolute(trial.folder / run_dir_name).lexically_normal();
   make_folders(run_dir);
   std::vector<std::string> words{"run", "--output", fs::absolute(trial.folder)};
-  std::ranges::copy(isolate::flags_for(experiment_.bounds), std::back_inserter(words));
+  std::ranges::copy(flags_for(experiment_.bounds), std::back_inserter(words));
   words.emplace_back("--");
   std::ranges::copy(experiment_.command_for(trial.variant, run_dir), std::back_inserter(words));
   return {words, experiment_.environment_for(trial.variant), trial.folder / log_file_name};
 }
 
-void TrialRunner::attend(const isolate::Trial& trial) {
-  isolate::Keeper keeper(signals_, prepare(trial));
+void TrialRunner::attend(const Trial& trial) {
+  Keeper keeper(signals_, prepare(trial));
   while (!keeper.has_ended()) {
-    show_status(status_of(trial));
+    onlooker_.show_status(status_of(trial));
     pollfd waiting{.fd = signals_.fd(), .events = POLLIN};
     ::poll(&waiting, 1, milliseconds_between_glances);
-    show_status("");
+    onlooker_.show_status("");
     heed_signals();
   }
 }
@@ -116,8 +112,8 @@ void TrialRunner::heed_signals() {
   }
 }
 
-std::string TrialRunner::status_of(const isolate::Trial& trial) const {
-  const auto sample = isolate::glance_at(trial.folder / recording_file_name);
+std::string TrialRunner::status_of(const Trial& trial) const {
+  const auto sample = glance_at(trial.folder / recording_file_name);
   if (!sample) return "  starting";
   std::string place = format_duration(sample->time);
   const Bounds& bounds = experiment_.bounds;
@@ -130,4 +126,4 @@ std::string TrialRunner::status_of(const isolate::Trial& trial) const {
   return fmt::format("  {}, {}", place, format_size(sample->usage.total()));
 }
 
-}  // namespace lowtide::cli
+}  // namespace lowtide::isolate

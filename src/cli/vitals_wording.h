@@ -2,10 +2,8 @@
 
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "isolate/vitals.h"
-#include "report/json_values.h"
 
 /// What `isolate` and `compare` both say of a run. A dash is unknown.
 namespace lowtide::cli {
@@ -19,12 +17,5 @@ std::string describe_finding(const Finding& finding);
 
 /// "exited with code 1", to go inside a sentence.
 std::string describe_ending(const Ending& ending);
-
-json::Json json_of(const Finding& finding);
-json::Json json_of(const std::vector<Finding>& findings);
-json::Json json_of(const isolate::Vitals& vitals);
-
-/// Indented, with a line feed at the end.
-std::string json_document(const json::Json& value);
 
 }  // namespace lowtide::cli

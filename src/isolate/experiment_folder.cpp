@@ -1,24 +1,23 @@
-#include "cli/experiment_folder.h"
+#include "isolate/experiment_folder.h"
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 
-#include "base/clock.h"
 #include "base/error.h"
 #include "base/folder.h"
 #include "base/text.h"
-#include "cli/run_folder.h"
-#include "store/lock.h"
+#include "watch/run_folder.h"
 
-namespace lowtide::cli {
+namespace lowtide::isolate {
 namespace {
 
 constexpr const char* manifest_name = "experiment.txt";
-constexpr const char* marker_name = "finished";  // holds the run's variant
+constexpr const char* marker_name = ".finished";  // holds the run's variant
 constexpr std::string_view run_prefix = "run-";
 
 /// Tells apart commands that differ only in what is masked. It is too short to give a secret away.
@@ -28,7 +27,7 @@ std::uint16_t checksum_of(std::string_view text) {
   return static_cast<std::uint16_t>(hash ^ (hash >> 16U));
 }
 
-std::string manifest_of(const isolate::Experiment& experiment) {
+std::string manifest_of(const Experiment& experiment) {
   return fmt::format("{}\n# checksum {:04x}\n", shell_line(experiment.without_secrets().words()),
                      checksum_of(shell_line(experiment.words())));
 }
@@ -50,8 +49,7 @@ bool make_new_folder(const fs::path& path) {
 }  // namespace
 
 ExperimentFolder::ExperimentFolder(const std::optional<fs::path>& wanted,
-                                   const isolate::Experiment& experiment) {
-  if (wanted && wanted->empty()) throw Error("-o needs the name of a folder");
+                                   const Experiment& experiment) {
   try {
     if (wanted) {
       path_ = *wanted;
@@ -71,24 +69,23 @@ ExperimentFolder::ExperimentFolder(const std::optional<fs::path>& wanted,
 
 void ExperimentFolder::make_default() {
   make_folders(default_parent);
-  const auto name = format_now("%Y%m%d-%H%M%S-isolate");
-  for (int attempt = 1; !is_new_; ++attempt) {
-    const auto suffix = attempt == 1 ? "" : fmt::format("-{:02}", attempt);
-    path_ = fs::path(default_parent) / (name + suffix);
-    is_new_ = make_new_folder(path_);
-  }
+  claim_dated_folder("-isolate", [this](const fs::path& folder) {
+    path_ = folder;
+    return make_new_folder(folder);
+  });
+  is_new_ = true;
 }
 
 void ExperimentFolder::lock() {
   const auto path = path_ / manifest_name;
   manifest_ = Fd(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666));
   if (!manifest_) throw SystemError("cannot write in", path_, errno);
-  if (try_lock(manifest_, path) == Locking::busy) {
+  if (::flock(manifest_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     throw Error(path_.string() + " is in use by another `lowtide isolate`");
   }
 }
 
-void ExperimentFolder::claim(const isolate::Experiment& experiment) {
+void ExperimentFolder::claim(const Experiment& experiment) {
   const auto path = path_ / manifest_name;
   const auto wanted = manifest_of(experiment);
   const auto found = read_file(path);
@@ -116,19 +113,19 @@ void ExperimentFolder::list_runs() {
                            .is_reused = true});
     }
   }
-  std::ranges::sort(finished_, {}, &isolate::Trial::number);
+  std::ranges::sort(finished_, {}, &Trial::number);
 }
 
-std::optional<isolate::Trial> ExperimentFolder::take_finished(isolate::Variant variant) {
-  const auto found = std::ranges::find(finished_, variant, &isolate::Trial::variant);
+std::optional<Trial> ExperimentFolder::take_finished(Variant variant) {
+  const auto found = std::ranges::find(finished_, variant, &Trial::variant);
   if (found == finished_.end()) return std::nullopt;
-  isolate::Trial trial = std::move(*found);
+  Trial trial = std::move(*found);
   finished_.erase(found);
   return trial;
 }
 
-isolate::Trial ExperimentFolder::begin(isolate::Variant variant) {
-  isolate::Trial trial{.variant = variant};
+Trial ExperimentFolder::begin(Variant variant) {
+  Trial trial{.variant = variant};
   do {
     trial.number = ++last_number_;
     trial.folder = path_ / fmt::format("{}{:02}", run_prefix, trial.number);
@@ -136,13 +133,13 @@ isolate::Trial ExperimentFolder::begin(isolate::Variant variant) {
   return trial;
 }
 
-void ExperimentFolder::finish(const isolate::Trial& trial) {
+void ExperimentFolder::finish(const Trial& trial) {
   const auto path = trial.folder / marker_name;
   write_durably(Fd(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)), path,
                 fmt::format("{}\n", trial.variant.bits));
 }
 
-void ExperimentFolder::discard(const isolate::Trial& only_run) const {
+void ExperimentFolder::discard(const Trial& only_run) const {
   std::error_code left_as_it_is;
   fs::remove_all(only_run.folder, left_as_it_is);
   if (only_run.number > 1) return;
@@ -150,4 +147,4 @@ void ExperimentFolder::discard(const isolate::Trial& only_run) const {
   if (is_new_) fs::remove(path_, left_as_it_is);
 }
 
-}  // namespace lowtide::cli
+}  // namespace lowtide::isolate
