@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 CLANG ?= clang++-19
-WHEEL_PYTHONS ?= 3.10 3.11 3.12 3.13 3.14
+WHEEL_PYTHONS ?= 3.10 3.11 3.12 3.13 3.14 3.15
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
@@ -12,6 +12,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 CMAKE_FLAGS = -G Ninja -DPython_EXECUTABLE=$(BIN)/python \
   -DCMAKE_PREFIX_PATH="$$(pgm-build-setup-local-prefix | tr : ';')"
 AARCH64 := qemu-aarch64 -L /usr/aarch64-linux-gnu
+PYTHON_VERSION := $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_python_version())')
 MANYLINUX := manylinux_2_28_x86_64
 CONDA_CREATE := micromamba create --yes --quiet --override-channels --channel conda-forge --prefix
 
@@ -49,7 +50,7 @@ test-python: $(VENV)/.dev $(VENV)/.lowtide build/build.ninja
 test-gpu:
 	$(MAKE) test-python PYTEST_FLAGS="-m gpu"
 
-test-release: sdist wheel-3.10 wheel-$(shell $(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+test-release: sdist wheel-$(PYTHON_VERSION)
 	pytest tests/release/test_install.py $(PYTEST_FLAGS)
 
 sdist: $(VENV)/.release

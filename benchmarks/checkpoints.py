@@ -163,6 +163,11 @@ def memory() -> None:
         run_job("footprint", size, "safetensors", "load-safetensors", REFUSE_DIRECT="1")
 
 
+def many_tensors() -> None:
+    for count in ("10000", "100000"):
+        run_job("many_tensors", count)
+
+
 def crashes() -> None:
     run_job("crashes", "kills", "500")
     run_job("crashes", "faults", "1")
@@ -171,4 +176,4 @@ def crashes() -> None:
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", "torch.distributed is disabled")
-    run_parts(__doc__, [saving, cold_resume, warm_resume, memory, crashes])
+    run_parts(__doc__, [saving, cold_resume, warm_resume, memory, many_tensors, crashes])

@@ -83,22 +83,6 @@ def test_a_zombie_cannot_be_attached_to():
         assert_refused(["attach", str(process.pid)], 2, "already ended")
 
 
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        (b"", "is empty"),
-        (b"<html>\n", "not a lowtide recording"),
-        (b'{"type": "head', "damaged"),
-        (b'{"type": "sample"}\n', "not a header"),
-        (b'{"type": "header", "format": 2, "command": 1}\n', "upgrade lowtide"),
-        pytest.param(bytes(5_000_000), "longer than 1 MiB", id="zeros"),
-    ],
-)
-def test_what_is_no_recording(content, cause):
-    Path("recording.jsonl").write_bytes(content)
-    assert_refused(["report", "."], 2, cause)
-
-
 def test_an_earlier_run_is_never_overwritten():
     assert lowtide("run", "-o", "mes essais/été", "--", "true").returncode == 0
     recorded = Path("mes essais/été/recording.jsonl").read_bytes()

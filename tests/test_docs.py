@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import lowtide
@@ -106,6 +107,8 @@ def test_the_samples_of_validation_run_on_real_diffusers_models(shell, monkeypat
     inputs |= {"num_inference_steps": 1, "guidance_scale": 1.0}
     given = training_names()
     given |= {name: getattr(trainer, name) for name in ("base", "transformer", "vae", "controlnet")}
+    # The tiny base model has no text encoder to load.
+    monkeypatch.setattr(lowtide, "pipeline", partial(lowtide.pipeline, **sd3.NO_TEXT))
     given |= {"Pipeline": sd3.Pipeline, "inputs": inputs, "safetensors": safetensors, "step": 5}
     given |= {"unet": given["model"], "ema_weights": small_model(1).state_dict()}
     given |= {"fuse": with_fused_attention, "hash_of": lowtide.sha256}

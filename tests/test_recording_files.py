@@ -17,6 +17,8 @@ LATER = b'{"type": "header", "format": 2, "restarts": 1, "command": 1}\n'
 IMPOSTORS = {
     "a Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 9\n",
     "a web page": b"\r\n<!DOCTYPE html>\r\n<title>404</title>",
+    "damaged or not a lowtide recording": b"epoch 1, loss 0.5\n",
+    "longer than 1 MiB": b"x" * 5_000_000,
     "empty": b"\xef\xbb\xbf\r\n",
     "compressed with gzip": gzip.compress(WHOLE),
     "compressed with xz": lzma.compress(WHOLE),
@@ -102,7 +104,7 @@ def test_what_is_no_file_is_refused_without_waiting(make):
 
 def test_isolate_does_a_run_again_whose_files_are_bad():
     command = ["isolate", "-o", "out", "--vary", "a", "0", "1", "--for", "30s", "--format=json"]
-    command += ["--", "sh", "-c", "kill -9 $$", "{a}"]
+    command += ["--", "true", "{a}"]
     expected = json.loads(lowtide(*command).stdout)
 
     def resumed(spoil):
@@ -121,8 +123,8 @@ def test_isolate_does_a_run_again_whose_files_are_bad():
     assert "again" not in crlf
     assert len(list(Path("out").glob("run-*"))) == len(expected["runs"])
     assert "gzip" in resumed(lambda path: path.write_bytes(gzip.compress(path.read_bytes())))
-    assert "a pipe or a device" in resumed(make_fifo)
-    resumed(lambda path: make_fifo(path.with_name("finished")))
+    assert "is a pipe" in resumed(make_fifo)
+    resumed(lambda path: make_fifo(path.with_name(".finished")))
 
 
 def test_bad_messages_of_a_probe_are_named_and_the_job_goes_on(watch):

@@ -104,15 +104,17 @@ class Filling:
         self._transfer(saved, tensor)
         return tensor
 
-    def _transfer(self, saved: Stored | Pieces | Tensor, target: Tensor) -> None:
+    def _transfer(
+        self, saved: Stored | Pieces | Tensor, target: Tensor, identity: Hashable = None
+    ) -> None:
         if isinstance(saved, Pieces) or _dtensors.is_dtensor(target):
             self._resharded.append((Pieces.of(saved), target))
         else:
-            self._transfers.add(saved, target)
+            self._transfers.add(saved, target, identity)
 
-    def rival_for(self, live: Tensor, saved: Any) -> str | None:
+    def rival_for(self, identity: Hashable, saved: Any) -> str | None:
         """The key under which this same memory is to get other values."""
-        key, other = self._claims.get(_tensors.identity_of(live), (None, None))
+        key, other = self._claims.get(identity, (None, None))
         are_unread = type(saved) is type(other) and isinstance(saved, Stored | Pieces)
         return key if are_unread and saved.surely_differs_from(other) else None
 
@@ -124,18 +126,20 @@ class Filling:
             self.differ(key, f"{same}, but differs from it in the file; copy it")
 
     def into_tensor(self, key: str, live: Tensor, saved: Any, *, is_tied: bool = False) -> None:
-        why = why_not_into(live, saved)
-        if not (why or is_tied) and (rival := self.rival_for(live, saved)):
-            why = f"is the same memory as {rival} here, but differs from it in the file; clone it"
-        if why:
+        if why := why_not_into(live, saved):
             self.differ(key, why)
             return
-        self._claims[_tensors.identity_of(live)] = key, saved
+        identity = _tensors.identity_of(live)
+        if not is_tied and (rival := self.rival_for(identity, saved)):
+            same = f"is the same memory as {rival} here"
+            self.differ(key, f"{same}, but differs from it in the file; clone it")
+            return
+        self._claims[identity] = key, saved
         if live.is_meta:
             self._transfer(saved, self._materialise(live))
         else:
             self.fills_live_tensors = True
-            self._transfer(saved, live)
+            self._transfer(saved, live, identity)
 
     def _materialise(self, live: Tensor) -> Tensor:
         data = self._materialised.get(identity := _tensors.identity_of(live))
@@ -196,9 +200,7 @@ class Filling:
 
 def is_dense(value: Any) -> bool:
     """Whether it is a tensor, saved or live, that can be read or filled a slice at a time."""
-    if isinstance(value, Tensor):
-        return not _tensors.odd_kind(value)
-    return isinstance(value, Stored | Pieces)
+    return isinstance(value, Stored | Pieces) or _tensors.is_strided(value)
 
 
 def is_fillable(live: Any, saved: Any) -> bool:

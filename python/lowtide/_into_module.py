@@ -70,7 +70,7 @@ def _live_state(module: nn.Module) -> dict[str, Any]:
 
 
 def _would_ignore(module: nn.Module, state: Mapping[str, Any]) -> bool:
-    """Whether `load_state_dict` has nothing to do. It takes children times keys to find that out."""
+    """Whether `load_state_dict` has nothing to do, which takes it quadratic time to see."""
     if getattr(module.load_state_dict, "__func__", None) is not nn.Module.load_state_dict:
         return False
     for part in module.modules():

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lowtide import _dtensors, _loaders, _trees
+from lowtide import _dtensors, _loaders, _tensors, _trees
 from lowtide._filling import Filling, is_dense, why_not_into
 from lowtide._ranks.pieces import Pieces
 from lowtide._stored import Stored
@@ -68,7 +68,8 @@ def _reusing(filling: Filling, key: str, live: Any, saved: Any, reused: list[Ten
         return live
     if isinstance(live, Tensor) and is_dense(live) and not live.is_meta:
         fits = _is_worth_reusing(saved) and live.dtype == saved.dtype
-        if not fits or why_not_into(live, saved) or filling.rival_for(live, saved):
+        identity = _tensors.identity_of(live)
+        if not fits or why_not_into(live, saved) or filling.rival_for(identity, saved):
             return filling.new(saved, live.device)
         filling.into_tensor(key, live, saved)
         reused.append(live)

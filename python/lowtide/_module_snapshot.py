@@ -1,7 +1,7 @@
 """Remembers how a module is, by reference, so that it can be put back at no cost in memory."""
 
 from collections.abc import Iterator
-from typing import Any, TypeGuard
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -51,14 +51,14 @@ class _Part:
         self._buffers = dict(module._buffers.items())
         weights = list(module.parameters(recurse=False))
         self._was_lazy = any(map(nn.parameter.is_lazy, weights))
-        self._weights = [(w, w.requires_grad, w.grad) for w in weights if _is_dense(w)]
+        self._weights = [(w, w.requires_grad, w.grad) for w in weights if _tensors.is_strided(w)]
         tensors = [*weights, *module.buffers(recurse=False), *(g for *_, g in self._weights)]
-        self._memory = [(tensor, tensor.data) for tensor in tensors if _is_dense(tensor)]
+        self._memory = [(tensor, tensor.data) for tensor in tensors if _tensors.is_strided(tensor)]
         # A forward may write to these, as a quantisation observer does even in eval mode.
         self._statistics = [
             (buffer, buffer.detach().clone())
             for name, buffer in self._buffers.items()
-            if _is_dense(buffer) and name not in module._non_persistent_buffers_set
+            if _tensors.is_strided(buffer) and name not in module._non_persistent_buffers_set
             if buffer.is_contiguous() and 0 < buffer.nbytes <= _LARGEST_COPIED_BUFFER
         ]
 
@@ -101,10 +101,6 @@ def _put_back(table: Any, kept: dict[str, Any]) -> None:
     """Only what was replaced. What was added or removed goes with changes that cannot be seen."""
     if isinstance(table, dict):  # a ScriptModule's is not, and cannot change
         table.update({name: value for name, value in kept.items() if name in table})
-
-
-def _is_dense(tensor: Tensor | None) -> TypeGuard[Tensor]:
-    return tensor is not None and not _tensors.odd_kind(tensor)
 
 
 def _has_moved(before: Tensor | None, now: Tensor | None) -> bool:

@@ -87,13 +87,7 @@ def _into_mapping(filling: Filling, key: str, live: Any, saved: Any) -> None:
         filling.differ(key, f"is a dict here, but a {_kind_of(saved)} in the file")
         return
     common = [name for name in live if name in saved]
-    filled = {_tensors.identity_of(live[name]) for name in common if is_dense(live[name])}
-    missing = [
-        name
-        for name, value in live.items()
-        if name not in saved and not (is_dense(value) and _tensors.identity_of(value) in filled)
-    ]
-    filling.compare_names(key, missing, [name for name in saved if name not in live])
+    filling.compare_names(key, _missing(live, saved), [name for name in saved if name not in live])
     if not common:
         filling.then(lambda: _errors.warn(f"nothing was loaded into {key}: no name matches"))
     placed = {
@@ -101,6 +95,16 @@ def _into_mapping(filling: Filling, key: str, live: Any, saved: Any) -> None:
     }
     if changed := {name: value for name, value in placed.items() if value is not live[name]}:
         filling.then(lambda: [live.__setitem__(name, value) for name, value in changed.items()])
+
+
+def _missing(live: Mapping[Any, Any], saved: Mapping[Any, Any]) -> list[Any]:
+    """A tensor is not, if it is filled under another name."""
+    absent = [name for name in live if name not in saved]
+    if not absent:
+        return []
+    identities = {n: _tensors.identity_of(value) for n, value in live.items() if is_dense(value)}
+    filled = {identity for name, identity in identities.items() if name in saved}
+    return [name for name in absent if identities.get(name) not in filled]
 
 
 def _into_sequence(filling: Filling, key: str, live: Any, saved: Any) -> Any:

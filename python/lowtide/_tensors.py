@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Hashable, Iterator, Sequence
+from typing import TypeGuard
 
 import torch
 from torch import Tensor
@@ -60,6 +61,10 @@ def odd_kind(tensor: Tensor) -> str | None:
     if tensor.layout is not torch.strided:
         return f"a {str(tensor.layout).removeprefix('torch.')} tensor"
     return "a quantised tensor" if tensor.is_quantized else None
+
+
+def is_strided(value: object) -> TypeGuard[Tensor]:
+    return isinstance(value, Tensor) and not odd_kind(value)
 
 
 def has_opaque_storage(tensor: Tensor) -> bool:

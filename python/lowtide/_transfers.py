@@ -23,11 +23,11 @@ class Transfers:
         self._entries: dict[Entry, None] = {}
         self._loaded: dict[Hashable, Tensor] = {}
 
-    def add(self, source: Stored | Tensor, target: Tensor) -> None:
+    def add(self, source: Stored | Tensor, target: Tensor, identity: Hashable = None) -> None:
         """Of several sources for one tied target the last counts, as in `load_state_dict`."""
         if target.numel() == 0 or target.is_meta:
             return
-        self._by_target[_tensors.identity_of(target)] = source, target
+        self._by_target[identity or _tensors.identity_of(target)] = source, target
         if isinstance(source, Stored):
             self._entries[source.entry] = None
 

@@ -86,7 +86,9 @@ def read_torch_file(
     def from_sketch(sketch: _pickle_survey.TensorSketch) -> Stored:
         storage, dtype = sketch.storage, sketch.dtype
         record = sized_record_of(storage.key, storage.length * dtype.itemsize)
-        stored = Stored(record, dtype, sketch.shape, sketch.strides, sketch.offset, storage.location)
+        stored = Stored(
+            record, dtype, sketch.shape, sketch.strides, sketch.offset, storage.location
+        )
         stored.check_bounds()
         return stored
 

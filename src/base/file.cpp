@@ -28,11 +28,11 @@ Pipe::Pipe() {
 }
 
 Fd open_for_reading(const fs::path& path) {
-  return Fd(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  return Fd(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
 }
 
 std::optional<std::string> read_file(const fs::path& path) {
-  const Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));  // a FIFO must not hang
+  const Fd file = open_for_reading(path);
   if (!file) return std::nullopt;
   std::string text;
   std::array<char, 4096> chunk{};

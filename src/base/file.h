@@ -39,7 +39,7 @@ struct Pipe {
   Fd write_end;
 };
 
-/// An empty Fd, with errno set, if the file cannot be opened.
+/// An empty Fd, with errno set, if the file cannot be opened. It never waits for a FIFO.
 Fd open_for_reading(const fs::path& path);
 
 /// Nothing, with errno set, if the file cannot be read.

@@ -9,6 +9,7 @@
 namespace lowtide {
 
 std::string_view trim(std::string_view text);
+std::string_view without_byte_order_mark(std::string_view text);
 std::string lower_case(std::string_view text);
 
 /// The non-empty pieces between any of `separators`.

@@ -1,8 +1,9 @@
 #include "formats/archive.h"
 
+#include "base/impostor.h"
 #include "base/text.h"
-#include "formats/accidents.h"
 #include "formats/safetensors.h"
+#include "formats/unfinished.h"
 #include "formats/zip.h"
 
 namespace lowtide {
@@ -26,8 +27,8 @@ bool is_stub(const fs::path& path, std::string_view head) {
   const fs::path& path = file.path();
   const auto has = [&](std::string_view text) { return head.find(text) != std::string_view::npos; };
   if (is_stub(path, head)) noting_zeros(file, [&] { throw_damaged(path, "it is cut short"); });
-  refuse_placeholder(path, head);
   if (has("__metadata__") || has("/data.pkl")) throw_damaged(path, "its first bytes are wrong");
+  refuse_placeholder(path, head);
   const std::string text = excerpt_of(head);
   throw FormatError(fmt::format("{} is neither a safetensors nor a torch.save file{}{}",
                                 path.string(), text.empty() ? "" : ", but text: ", text));
@@ -36,7 +37,7 @@ bool is_stub(const fs::path& path, std::string_view head) {
 }  // namespace
 
 Archive open_archive(const fs::path& path, Scrutiny scrutiny) {
-  Archive archive{open_regular(path)};
+  Archive archive{InputFile(path)};
   const std::string head = archive.file.text(0, std::min(sniffed_size, archive.file.size()));
   if (looks_like_safetensors(head)) {
     noting_zeros(archive.file, [&] { read_safetensors_header(archive); });

@@ -3,7 +3,7 @@
 #include <map>
 #include <numeric>
 
-#include "formats/accidents.h"
+#include "formats/unfinished.h"
 
 namespace lowtide {
 

@@ -7,12 +7,13 @@
 #include <iterator>
 
 #include "base/folder.h"
+#include "base/impostor.h"
 #include "base/text.h"
-#include "formats/accidents.h"
 #include "formats/archive.h"
 #include "formats/json_text.h"
 #include "formats/limits.h"
 #include "formats/little_endian.h"
+#include "formats/unfinished.h"
 
 namespace lowtide {
 namespace {
@@ -37,12 +38,13 @@ std::string from_utf16_if_marked(const fs::path& path, std::string bytes) {
 }  // namespace
 
 ShardIndex::ShardIndex(const fs::path& path) {
-  const InputFile file = open_regular(path);
+  const InputFile file(path);
   limits::index.check(path.native(), file.size());
   const std::string text = from_utf16_if_marked(path, file.text(0, file.size()));
   refuse_placeholder(path, text);
-  if (bare_text(text).empty()) throw_damaged(path, "it is empty");
-  if (!bare_text(text).starts_with('{')) {
+  const std::string_view bare = trim(without_byte_order_mark(text));
+  if (bare.empty()) throw_damaged(path, "it is empty");
+  if (!bare.starts_with('{')) {
     const std::string excerpt = excerpt_of(text);
     throw_no_index(path, excerpt.empty() ? "it is not text" : "it says: " + excerpt);
   }

@@ -41,7 +41,7 @@ constexpr int failed_to_start = 125;
 
 /// Nobody who waits for one of our caller's pipes or locks should have to wait for the keeper.
 void let_go_of_descriptors(const Fd& log, const Fd& lifeline, const Signals& signals) {
-  ::dup2(open_for_reading("/dev/null").get(), STDIN_FILENO);
+  ::dup2(Fd(::open("/dev/null", O_RDONLY | O_CLOEXEC)).get(), STDIN_FILENO);
   for (const int fd : {STDOUT_FILENO, STDERR_FILENO}) ::dup2(log.get(), fd);
   for (const int fd : numbered_entries("/proc/self/fd").value_or(std::vector<int>{})) {
     const bool is_ours = ::fcntl(fd, F_GETFD) == FD_CLOEXEC;  // the rest are the job's

@@ -1,6 +1,5 @@
 #include "recording/reader.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -18,20 +17,6 @@ namespace {
 
 constexpr std::size_t longest_record = std::size_t{1024} * 1024;
 
-/// Without waiting, as opening a FIFO would.
-Fd open_recording(const fs::path& path) {
-  return Fd(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
-}
-
-Fd open_regular(const fs::path& path) {
-  Fd file = open_recording(path);
-  struct stat status{};
-  if (!file || ::fstat(file.get(), &status) != 0) throw SystemError("cannot read", path, errno);
-  if (S_ISREG(status.st_mode)) return file;
-  throw FormatError(fmt::format("{} is {}, not a recording's file", path.string(),
-                                S_ISDIR(status.st_mode) ? "a folder" : "a pipe or a device"));
-}
-
 bool is_being_written(const Fd& file) {
   if (::flock(file.get(), LOCK_SH | LOCK_NB) == 0) {
     ::flock(file.get(), LOCK_UN);
@@ -48,9 +33,9 @@ std::optional<Record> decode_bounded(std::string_view line) {
 }
 
 /// What a file is whose first line cannot be read, if that shows.
-std::optional<std::string_view> name_unreadable(const LineReader::Line& first) {
+std::optional<std::string> name_unreadable(const LineReader::Line& first) {
   const auto text = trim(first.text);
-  if (text.find_first_not_of('\0') == std::string_view::npos) {
+  if (is_all_zeros(text)) {
     return "filled with zeros, as after a crash or a download that did not finish";
   }
   if (text == "{" || text.starts_with(R"({"format":)")) {
@@ -66,9 +51,8 @@ Record decode_first(const LineReader::Line& first, const fs::path& path) {
     auto record = decode_bounded(first.text);
     if (record && std::holds_alternative<Header>(*record)) return std::move(*record);
   } catch (const Error& error) {
-    what = name_unreadable(first).value_or("");
-    if (what.empty())
-      what = fmt::format("damaged or not a lowtide recording (first line: {})", error.what());
+    what = name_unreadable(first).value_or(
+        fmt::format("damaged or not a lowtide recording (first line: {})", error.what()));
   }
   throw FormatError(fmt::format("{} is {}", path.string(), what));
 }
@@ -103,19 +87,20 @@ std::optional<Record> decode_later(const LineReader::Line& line, std::int64_t nu
 }  // namespace
 
 bool is_locked(const fs::path& recording) {
-  const Fd file = open_recording(recording);
+  const Fd file = open_for_reading(recording);
   return file && ::flock(file.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
 }
 
 RecordingState read_recording(const fs::path& path,
                               const std::function<void(const Record&)>& consume) {
-  Fd file = open_regular(path);
+  require_regular_file(path);
+  Fd file = open_for_reading(path);
+  if (!file) throw SystemError("cannot read", path, errno);
   RecordingState state{.live = is_being_written(file)};
   LineReader lines(std::move(file), longest_record);
   bool has_header = false;
   for (std::int64_t number = 1; auto line = lines.next(); ++number) {
-    constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
-    if (line->text.starts_with(byte_order_mark)) line->text.remove_prefix(byte_order_mark.size());
+    line->text = without_byte_order_mark(line->text);
     if (trim(line->text).empty()) continue;
     const bool is_first = !std::exchange(has_header, true);
     const auto record = is_first ? decode_first(*line, path) : decode_later(*line, number, state);

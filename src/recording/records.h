@@ -16,7 +16,7 @@
 #include "recording/evidence.h"
 #include "recording/terms.h"
 
-/// The lines of a recording; docs/recording.md gives their JSON. Fields may be added without a new
+/// The lines of a recording; docs/formats.md lists their types. Fields may be added without a new
 /// format number, but never renamed or given another meaning. Every `time` counts from the start.
 namespace lowtide {
 

@@ -6,7 +6,6 @@
 
 #include "base/folder.h"
 #include "base/text.h"
-#include "formats/accidents.h"
 #include "formats/zip.h"
 #include "store/lock.h"
 #include "store/verify.h"
@@ -30,7 +29,7 @@ Archive open_marked(const fs::path& path) {
   try {
     return open_unless_newer(path, Scrutiny::loading);
   } catch (const FormatError&) {
-    const InputFile file = open_regular(path);
+    const InputFile file(path);
     const Bytes size = std::min(file.size(), KiB);
     if (file.text(file.size() - size, size).find(checkpoint_mark) == std::string::npos) throw;
     throw_damaged(path, "its first bytes are wrong");

@@ -1,6 +1,5 @@
 #include "store/checkpoint_mark.h"
 
-#include "formats/accidents.h"
 #include "formats/zip.h"
 
 namespace lowtide {
@@ -27,7 +26,7 @@ Archive open_unless_newer(const fs::path& path, Scrutiny scrutiny) {
     open_archive(path, Scrutiny::verifying);  // which throws if the mark is only damaged
   } catch (const FormatError&) {
     // A later format need not be a torch file.
-    if (!is_newer_root(first_zip_root(open_regular(path)))) throw;
+    if (!is_newer_root(first_zip_root(InputFile(path)))) throw;
   }
   throw UnsupportedError(path.string() + " needs a newer lowtide");
 }

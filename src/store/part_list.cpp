@@ -5,7 +5,6 @@
 #include <sstream>
 
 #include "base/folder.h"
-#include "formats/accidents.h"
 #include "formats/limits.h"
 #include "formats/shard_index.h"
 #include "stream/io_buffer.h"
@@ -46,7 +45,7 @@ fs::path existing_part(const fs::path& head, const PartList& list, const std::st
 }  // namespace
 
 Crc fingerprint_of(const fs::path& part) {
-  return part.filename() == metadata_part ? crc_of_contents(open_regular(part))
+  return part.filename() == metadata_part ? crc_of_contents(InputFile(part))
                                           : crc_of_directory(open_archive(part));
 }
 

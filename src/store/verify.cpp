@@ -7,8 +7,8 @@
 
 #include "base/folder.h"
 #include "base/text.h"
-#include "formats/accidents.h"
 #include "formats/archive_reader.h"
+#include "formats/unfinished.h"
 #include "store/parts_folder.h"
 #include "store/saved_files.h"
 

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/impostor.h"
 #include "stream/io_buffer.h"
 
 namespace lowtide {
@@ -20,21 +21,20 @@ Bytes page_size() {
   return ::sysconf(_SC_PAGESIZE);
 }
 
-/// A pipe would block until it had a writer.
-Fd open_at_once(const fs::path& path) {
-  Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+Fd open_input(const fs::path& path) {
+  require_regular_file(path);
+  Fd file = open_for_reading(path);
   if (!file) throw SystemError("cannot open", path, errno);
   return file;
 }
 
 }  // namespace
 
-InputFile::InputFile(const fs::path& path) : InputFile(open_at_once(path), path) {}
+InputFile::InputFile(const fs::path& path) : InputFile(open_input(path), path) {}
 
 InputFile::InputFile(Fd file, fs::path name) : path_(std::move(name)), fd_(std::move(file)) {
   struct stat status{};
   if (::fstat(fd_.get(), &status) != 0) throw SystemError("cannot open", path_, errno);
-  if (!S_ISREG(status.st_mode)) throw FormatError(path_.string() + " is not a regular file");
   size_ = status.st_size;
   ::posix_fadvise(fd_.get(), 0, 0, POSIX_FADV_RANDOM);  // no read-ahead into the cache
   // To those who may not write a file, the kernel reports every page as resident.

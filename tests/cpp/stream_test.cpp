@@ -8,6 +8,7 @@
 #include "bytes.h"
 #include "fake_root.h"
 #include "formats/archive_reader.h"
+#include "formats/shard_index.h"
 #include "formats/zip.h"
 #include "store/sharded_save.h"
 #include "store/spill.h"
@@ -26,7 +27,7 @@ Tensors& model() {
   static Tensors tensors{{"empty", {}},
                          {"large", noise((8 * chunk_size) + 12)},
                          {"middling", noise(chunk_size + 4)},
-                         {"small", noise(20)}};
+                         {"data.pkl", noise(20)}};  // which every torch file has
   return tensors;
 }
 
@@ -100,7 +101,7 @@ TEST_CASE("shards and spilled tensors come back") {
   Ticker ticker;
   ShardedSave sharded(index, entries(), {}, 2 * chunk_size, ticker);
   fill_and_commit(sharded);
-  const auto shards = ShardIndex::read(index).shards();
+  const auto shards = ShardIndex(index).shards();
   CHECK(shards.size() > 1);
   for (const std::string& shard : shards) CHECK(holds_model(open_archive(folder.path() / shard)));
 

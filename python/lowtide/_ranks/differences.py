@@ -31,7 +31,7 @@ class Digester:
             return "dict"
         if places.is_branch(value):
             return type(value).__name__, len(value)
-        if isinstance(value, Tensor) and not _tensors.odd_kind(value):
+        if _tensors.is_strided(value):
             # Its pickle would name its device, which is another on each rank.
             return value.dtype, tuple(value.shape), self._checksum(place, value, value.dtype)
         pickled = _pickling.pickled(value)

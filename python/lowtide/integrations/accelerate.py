@@ -25,9 +25,10 @@ from lowtide._arguments import StrPath, as_path
 from lowtide._errors import UnsupportedError, UsageError
 from lowtide._load import load
 from lowtide._phase import phase
+from lowtide._ranks.team import Team
 from lowtide._save import save
 from lowtide.integrations import _folders
-from lowtide.integrations._ranks import Ranks
+from lowtide.integrations._ranks import meet, own_team
 
 __all__ = ["add_hooks"]
 
@@ -50,14 +51,14 @@ def add_hooks(accelerator: Accelerator, *, main_process_only: bool = False) -> N
         raise UnsupportedError(f"{kind} has checkpoints of its own, which add_hooks cannot write")
     if accelerator.project_configuration.save_on_each_node and accelerator.num_processes > 1:
         raise UnsupportedError("add_hooks commits one shared folder; turn off save_on_each_node")
-    ranks = Ranks(is_alone=main_process_only or accelerator.num_processes == 1)
+    ranks = Team() if main_process_only or accelerator.num_processes == 1 else own_team()
     accelerator.save_state = functools.partial(_save_state, accelerator, ranks, main_process_only)
     accelerator.load_state = functools.partial(_load_state, accelerator)
 
 
 def _save_state(
     accelerator: Accelerator,
-    ranks: Ranks,
+    ranks: Team,
     main_process_only: bool,
     output_dir: StrPath | None = None,
     safe_serialization: bool = True,
@@ -73,11 +74,11 @@ def _save_state(
         target = as_path(output_dir)
     if main_process_only and not accelerator.is_main_process:
         return target
-    ranks.meet("If only the main process saves, pass add_hooks main_process_only=True.")
+    meet(ranks, "If only the main process saves, pass add_hooks main_process_only=True.")
 
     with phase("save"), contextlib.ExitStack() as staging:
         fresh = None
-        with ranks.together():
+        with ranks.agreeing():
             if accelerator.is_main_process:
                 if is_numbered and target.exists():
                     raise UsageError(
@@ -87,10 +88,10 @@ def _save_state(
                 home = Path(project.project_dir) if is_numbered else None
                 folder = _folders.staged(target, home=home, is_stale=_is_stale)
                 fresh = staging.enter_context(folder)
-        fresh = ranks.first(fresh)
-        with ranks.together():
+        fresh = ranks.from_first(fresh)
+        with ranks.agreeing():
             _write(accelerator, fresh, safe_serialization, options)
-        with ranks.together():
+        with ranks.agreeing():
             staging.close()
             project.iteration += 1
             if is_numbered and accelerator.is_main_process and project.total_limit is not None:
@@ -122,7 +123,7 @@ def _write(accelerator: Accelerator, folder: Path, is_safe: bool, options: dict[
 
 def _for_safetensors(state: dict[str, Any]) -> dict[str, Any] | None:
     """With one name for each tied weight, as accelerate's reader insists. None if it cannot be."""
-    if not all(isinstance(v, torch.Tensor) and not _tensors.odd_kind(v) for v in state.values()):
+    if not all(map(_tensors.is_strided, state.values())):
         return None
     names = {_tensors.identity_of(tensor): name for name, tensor in reversed(state.items())}
     untied = {name: state[name] for name in reversed(names.values())}
