@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.torch_version import TorchVersion
 from torch.utils._pytree import tree_map_only
 
 from lowtide import _core, _tensors
@@ -47,7 +48,7 @@ def pipeline(
     devices = [weight.device for module in modules for weight in module.parameters()]
     device = max(devices or [_tensors.CPU], key=_is_accelerator) if device is None else device
 
-    pipe = cls.from_pretrained(path, **live, torch_dtype=dtype, **from_pretrained_options)
+    pipe = cls.from_pretrained(path, **live, **_dtype_option(dtype), **from_pretrained_options)
     _check_names(type(pipe), live)  # an automatic class has only now picked the real one
     given = live.keys() | from_pretrained_options.keys()
     loaded = {n: part for n, part in pipe.components.items() if part is not None and n not in given}
@@ -61,6 +62,12 @@ def pipeline(
     if len(dtypes) > 1 and (narrowest := _narrowest(dtypes)) and narrowest.itemsize == 2:
         _call_under_autocast(pipe, torch.device(device).type, narrowest)
     return pipe
+
+
+def _dtype_option(dtype: torch.dtype) -> dict[str, torch.dtype]:
+    """Late releases of diffusers warn of the old name, and early ones ignore the new one."""
+    release = TorchVersion(getattr(sys.modules.get("diffusers"), "__version__", "0"))
+    return {"dtype" if release >= "0.41" else "torch_dtype": dtype}
 
 
 def _unwrapped(component: Any) -> Any:

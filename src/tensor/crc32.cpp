@@ -61,41 +61,68 @@ Crc divide_by_table(Crc remainder, std::span<const std::byte> data) {
 }
 
 #ifdef LOWTIDE_AVX2
-constexpr std::size_t lane_size = 16;
-constexpr std::size_t fold_size = 4 * lane_size;
+constexpr std::size_t fold_size = 128;
 
-/// Carry-less multiplication moves each lane on to the next 64 bytes, where it is added in. That
-/// leaves 64 bytes with the same remainder as the whole. `data` is a multiple of 64 bytes, and so
-/// is the address `to`, if it copies.
+// Carry-less multiplication by these moves 16 bytes on by a fold, where they are added in. That
+// leaves one fold with the same remainder as the whole.
+constexpr auto low_factor = static_cast<std::int64_t>(x_to_the((8 * fold_size) + 32)) * 2;
+constexpr auto high_factor = static_cast<std::int64_t>(x_to_the((8 * fold_size) - 32)) * 2;
+
+using Fold = std::array<std::byte, fold_size>;
+
 template <bool copies>
-LOWTIDE_AVX2 Crc divide_by_folding(Crc remainder, std::span<const std::byte> data,
-                                   [[maybe_unused]] __m128i* to = nullptr) {
-  constexpr auto low = static_cast<std::int64_t>(x_to_the((8 * fold_size) + 32)) * 2;
-  constexpr auto high = static_cast<std::int64_t>(x_to_the((8 * fold_size) - 32)) * 2;
-  const __m128i factors = _mm_set_epi64x(high, low);
-  const auto* from = reinterpret_cast<const __m128i*>(data.data());
-
+LOWTIDE_AVX2 Fold fold_by_16(Crc remainder, std::span<const std::byte> data, std::byte* target) {
   struct Lane {
     __m128i bits;
-    __m128i moved;
   };
-  std::array<Lane, fold_size / lane_size> lanes{};
-  lanes[0].moved = _mm_cvtsi32_si128(static_cast<int>(remainder));
+  const __m128i factors = _mm_set_epi64x(high_factor, low_factor);
+  const auto* from = reinterpret_cast<const __m128i*>(data.data());
+  [[maybe_unused]] auto* to = reinterpret_cast<__m128i*>(target);
+  std::array<Lane, fold_size / sizeof(Lane)> lanes{};
+  __m128i carried = _mm_cvtsi32_si128(static_cast<int>(remainder));
   for (std::size_t left = data.size(); left > 0; left -= fold_size) {
-    for (auto& [bits, moved] : lanes) {
+    for (auto& [bits] : lanes) {
       const __m128i next = _mm_loadu_si128(from++);
       if constexpr (copies) _mm_stream_si128(to++, next);
-      bits = _mm_xor_si128(moved, next);
-      moved = _mm_xor_si128(_mm_clmulepi64_si128(bits, factors, 0x00),
-                            _mm_clmulepi64_si128(bits, factors, 0x11));
+      bits = next ^ carried ^ _mm_clmulepi64_si128(bits, factors, 0x00) ^
+             _mm_clmulepi64_si128(bits, factors, 0x11);
+      carried = _mm_setzero_si128();
     }
   }
-  if constexpr (copies) _mm_sfence();
-  remainder = 0;
-  for (const Lane& lane : lanes) {
-    remainder = divide_by_table(remainder, std::bit_cast<std::array<std::byte, 16>>(lane.bits));
+  return std::bit_cast<Fold>(lanes);
+}
+
+/// The multiplications bound the speed, and this does two at once.
+template <bool copies>
+[[gnu::target("avx2,vpclmulqdq")]] Fold fold_by_32(Crc remainder, std::span<const std::byte> data,
+                                                   std::byte* target) {
+  struct Lane {
+    __m256i bits;
+  };
+  const __m256i factors = _mm256_set_epi64x(high_factor, low_factor, high_factor, low_factor);
+  const auto* from = reinterpret_cast<const __m256i*>(data.data());
+  [[maybe_unused]] auto* to = reinterpret_cast<__m256i*>(target);
+  std::array<Lane, fold_size / sizeof(Lane)> lanes{};
+  __m256i carried = _mm256_set_epi64x(0, 0, 0, remainder);
+  for (std::size_t left = data.size(); left > 0; left -= fold_size) {
+    for (auto& [bits] : lanes) {
+      const __m256i next = _mm256_loadu_si256(from++);
+      if constexpr (copies) _mm256_stream_si256(to++, next);
+      bits = next ^ carried ^ _mm256_clmulepi64_epi128(bits, factors, 0x00) ^
+             _mm256_clmulepi64_epi128(bits, factors, 0x11);
+      carried = _mm256_setzero_si256();
+    }
   }
-  return remainder;
+  return std::bit_cast<Fold>(lanes);
+}
+
+/// `data` is a multiple of a fold, and so is the address `target`, if it copies.
+template <bool copies>
+Crc divide_by_folding(Crc remainder, std::span<const std::byte> data, std::byte* target = nullptr) {
+  const bool is_wide = data.size() >= 4096 && __builtin_cpu_supports("vpclmulqdq");
+  const Fold left = (is_wide ? fold_by_32<copies> : fold_by_16<copies>)(remainder, data, target);
+  if constexpr (copies) _mm_sfence();
+  return divide_by_table(0, left);
 }
 #endif
 
@@ -122,8 +149,7 @@ Crc copy_with_crc32(std::span<const std::byte> data, std::byte* target, Crc befo
   if (isa == Isa::avx2 && data.size() >= 2 * fold_size) {
     copy_plainly(-reinterpret_cast<std::uintptr_t>(target) % fold_size);
     const std::size_t whole = data.size() / fold_size * fold_size;
-    before =
-        ~divide_by_folding<true>(~before, data.first(whole), reinterpret_cast<__m128i*>(target));
+    before = ~divide_by_folding<true>(~before, data.first(whole), target);
     data = data.subspan(whole);
     target += whole;
   }

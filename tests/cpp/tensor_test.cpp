@@ -192,7 +192,7 @@ TEST_CASE("both paths average alike, random rounding included") {
 
 TEST_CASE("the checksum is zip's, however the data is cut, copied or aligned") {
   CHECK(crc32("123456789") == 0xcbf43926);
-  for (const std::size_t size : {0UL, 1UL, 63UL, 64UL, 127UL, 128UL, 129UL, 5000UL}) {
+  for (const std::size_t size : {0UL, 1UL, 63UL, 64UL, 127UL, 128UL, 129UL, 1000UL, 5000UL}) {
     const auto data = noise(size);
     const Crc whole = crc_bit_by_bit(data);
     for (std::size_t cut = 0; cut <= std::min(size, 70UL); ++cut) {
