@@ -33,21 +33,27 @@ void Progress::update(const ProbeMessage& message) {
   live_[message.pid] = message;
   if (message.role == Role::trainer) has_known_a_trainer_ = true;
   if (message.steps > 0) has_known_a_step_ = true;
+  elect_lead();
 }
 
 void Progress::retire(pid_t pid) {
   if (const auto gone = live_.extract(pid)) {
     retired_[gone.mapped().rank.value_or(0)].add(gone.mapped());
+    elect_lead();
   }
 }
 
 const ProbeMessage* Progress::lead() const {
+  return live_.empty() ? nullptr : &live_.at(lead_);
+}
+
+void Progress::elect_lead() {
   const auto best = std::ranges::max_element(live_, {}, [](const auto& entry) {
     const ProbeMessage& message = entry.second;
     return std::tuple(message.role == Role::trainer && message.event != "exit",
                       -message.rank.value_or(0), message.phase.has_value(), message.time);
   });
-  return best == live_.end() ? nullptr : &best->second;
+  if (best != live_.end()) lead_ = best->first;
 }
 
 Place Progress::place() const {

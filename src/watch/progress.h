@@ -42,8 +42,10 @@ class Progress {
   };
 
   [[nodiscard]] Tally merged() const;
+  void elect_lead();
 
   std::map<pid_t, ProbeMessage> live_;
+  pid_t lead_ = 0;
   std::map<std::int64_t, Tally> retired_;  // by rank
   bool has_known_a_trainer_ = false;
   bool has_known_a_step_ = false;

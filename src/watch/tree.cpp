@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <iterator>
+#include <ranges>
 
 #include "base/error.h"
 
@@ -175,8 +176,10 @@ void Tree::bequeath(pid_t pid, const Member& leaving) {
 
 std::optional<Bytes> Tree::refresh_fully(std::optional<pid_t> only) {
   std::optional<Bytes> spike;
-  for (auto& [pid, member] : members_) {
-    const auto status = only && pid != *only ? std::nullopt : host::read_status(root_, pid);
+  const auto [first, last] =
+      only ? members_.equal_range(*only) : std::pair(members_.begin(), members_.end());
+  for (auto& [pid, member] : std::ranges::subrange(first, last)) {
+    const auto status = host::read_status(root_, pid);
     if (!status) continue;
     reread_identity(pid, member);
     if (const Bytes rise = unseen_rise(member, *status); rise > 0 && member.top.total() > 0) {
