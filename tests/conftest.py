@@ -43,7 +43,9 @@ def watch(tmp_path):
     return lambda *command, **options: Run(next(folders), command, **options)
 
 
-@pytest.fixture(params=["toy", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(
+    params=[pytest.param("toy", marks=pytest.mark.toy), pytest.param("cuda", marks=pytest.mark.gpu)]
+)
 def device(request):
     import torch
     import toy_device  # noqa: F401
@@ -64,3 +66,8 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not os.path.exists("/dev/nvidiactl"):
         pytest.skip("needs an NVIDIA GPU")
+    if item.get_closest_marker("toy"):
+        import toy_device
+
+        if not toy_device.EXISTS:
+            pytest.skip("this torch cannot define a device in Python")

@@ -7,11 +7,13 @@ import safetensors.torch
 import torch
 from torch import nn
 
+PAIRED = getattr(torch, "float4_e2m1fn_x2", None)
 SAFETENSORS_DTYPES = [
     *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.uint16, torch.int32, torch.uint32),
     *(torch.int64, torch.uint64, torch.float16, torch.bfloat16, torch.float32, torch.float64),
     *(torch.complex64, torch.float8_e5m2, torch.float8_e4m3fn, torch.float8_e5m2fnuz),
-    *(torch.float8_e4m3fnuz, torch.float8_e8m0fnu, torch.float4_e2m1fn_x2),
+    torch.float8_e4m3fnuz,
+    *filter(None, [getattr(torch, "float8_e8m0fnu", None), PAIRED]),
 ]
 TORCH_DTYPES = [*SAFETENSORS_DTYPES, torch.complex128]
 FORMATS = ["x.safetensors", "x.pt", "x.safetensors.index.json"]
@@ -57,7 +59,7 @@ def random_state(rng, dtypes):
         base = noise(shape, dtype)
         for copy in range(rng.choice([1, 1, 2, 3])):
             view = random_view(rng, base)
-            if view.dim() or dtype is not torch.float4_e2m1fn_x2:
+            if view.dim() or dtype is not PAIRED:
                 state[f'{number}.é "{copy}"\n'] = view
     return state
 

@@ -38,6 +38,7 @@ def test_saving_and_loading(device, path):
 
 
 @pytest.mark.parametrize("path", FORMATS[:2])
+@pytest.mark.toy
 def test_only_slices_cross_and_nothing_is_allocated(path):
     state = large_state(TOY)
     del state["z"]

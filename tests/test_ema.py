@@ -58,6 +58,7 @@ def test_weights_and_shadow_may_be_on_any_device(device, weights_on, shadow_on, 
 
 @pytest.mark.parametrize("shadow", FLOATS[:2])
 @pytest.mark.parametrize("shadow_on", ["cpu", TOY])
+@pytest.mark.toy
 def test_a_device_needs_only_scratch_space(shadow_on, shadow):
     model = nn.ParameterList([torch.ones(2**24, dtype=torch.bfloat16)]).to(TOY)
     ema = lowtide.EMA(model, device=shadow_on, dtype=shadow)
@@ -213,7 +214,8 @@ def test_bad_arguments(model, options, message):
 
 @pytest.mark.filterwarnings("ignore")
 def test_it_follows_replaced_and_scripted_modules():
-    model = nn.Sequential(torch.jit.script(nn.BatchNorm1d(2)), nn.Linear(2, 2))
+    script = getattr(torch.jit, "script", lambda module: module)  # gone from late releases
+    model = nn.Sequential(script(nn.BatchNorm1d(2)), nn.Linear(2, 2))
     ema = lowtide.EMA(model, decay=0)
     model[1] = nn.Linear(2, 2)
     ema.update()

@@ -140,6 +140,7 @@ def test_torch_s_word_for_a_full_dev_shm_is_taken(watch):
 
 
 @pytest.mark.parametrize("how", ["", "_when_spawned", "_on_record"])
+@pytest.mark.toy
 def test_a_gpu_oom_has_its_figures_and_holders(watch, how):
     command = job("failing", "fill_the_device" + how)
     if how == "_on_record":

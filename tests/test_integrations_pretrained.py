@@ -158,6 +158,7 @@ def test_an_average_is_saved_in_place_of_the_weights():
     assert "lm_head.weight" not in weights_in("out")
 
 
+@pytest.mark.toy
 def test_weights_come_from_another_device():
     model = language_model("mixtral", num_local_experts=2)
     save_pretrained(model, "cpu", dtype=BF16)

@@ -402,7 +402,8 @@ def test_the_other_files_that_torch_load_reads(kind):
         torch.serialization.set_crc32_options(True)
     if kind in ("stored", "deflated"):
         rezip("x.pt", zipfile.ZIP_STORED if kind == "stored" else zipfile.ZIP_DEFLATED)
-    is_plain = kind not in ("protocol 4", "module")
+    # Late releases of torch read the old format only on trust.
+    is_plain = kind not in ("protocol 4", "module", *["legacy"] * (torch.__version__ >= "2.15"))
     target = lowtide.load("x.pt", into=small_model(1), weights_only=is_plain)
     assert_same(target.state_dict(), source.state_dict())
 
@@ -419,7 +420,12 @@ def test_an_unaligned_safetensors_file():
 
 @pytest.mark.filterwarnings("ignore")
 def test_what_is_not_a_checkpoint_is_named():
-    torch.jit.script(nn.Linear(1, 1)).save("script.pt")
+    if hasattr(torch.jit, "script"):
+        torch.jit.script(nn.Linear(1, 1)).save("script.pt")
+    else:  # late releases of torch cannot write one
+        torch.save({}, "script.pt")
+        with zipfile.ZipFile("script.pt", "a") as archive:
+            archive.writestr("script/constants.pkl", b").")
     Path("lfs.pt").write_text("version https://git-lfs.github.com/spec/v1\n")
     Path("page.pt").write_text("<!DOCTYPE html>")
     with zipfile.ZipFile("zip.pt", "w") as archive:

@@ -2,20 +2,20 @@
 
 Its tensors have real strides and share real storages, but their addresses lead nowhere, so code
 that reads them as CPU memory crashes. Every operation runs on the CPU behind the scenes.
+Older releases of torch cannot have one, and there the tests that are marked `toy` skip.
 """
 
 import itertools
 import weakref
 
 import torch
+from torch.utils import backend_registration
 from torch.utils._pytree import tree_map_only
-from torch.utils.backend_registration import (
-    _DummyBackendModule,
-    _setup_privateuseone_for_python_backend,
-)
+
+EXISTS = hasattr(backend_registration, "_setup_privateuseone_for_python_backend")
 
 
-class _Backend(_DummyBackendModule):
+class _Backend(backend_registration._DummyBackendModule if EXISTS else object):
     generator = torch.Generator()
 
     def get_rng_state(self, device=0):
@@ -28,8 +28,6 @@ class _Backend(_DummyBackendModule):
         return [torch.bfloat16, torch.float16]
 
 
-_setup_privateuseone_for_python_backend("toy", backend_module=_Backend())
-TOY = torch.device("toy", 0)
 aten = torch.ops.aten
 _ON_CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 _addresses = itertools.count(2**60, 2**40)
@@ -108,20 +106,26 @@ def _register(name, kernel=None):
     _kernels.impl(name, kernel, "PrivateUse1")
 
 
+def _set_up():
+    backend_registration._setup_privateuseone_for_python_backend("toy", backend_module=_Backend())
+    _register("_copy_from", _copy_from)
+    for key in ("Conjugate", "Negative"):  # resolving them first would be a copy again
+        _kernels.impl("_copy_from", torch.library.fallthrough_kernel, key)
+    _register("set_.source_Storage_storage_offset", _set)
+    _register("set_.source_Storage", lambda t, s: _set(t, s, 0, [s.nbytes() // t.itemsize]))
+    for view in (aten.as_strided.default, aten.view.default, aten._reshape_alias.default):
+        _register(view.name()[6:], lambda *a, view=view: view.redispatch(_ON_CPU, *a))
+    for name in (
+        *("empty.memory_format", "empty_strided", "_local_scalar_dense", "fill_.Scalar", "zero_"),
+        *("add.Tensor", "add_.Tensor", "mul.Tensor", "mul_.Tensor", "div.Tensor", "sqrt", "addmm"),
+        *("bitwise_xor.Scalar", "bitwise_and_.Scalar", "isnan", "where.self"),
+        *("lerp_.Scalar", "addcmul_", "addcdiv_", "mm"),
+    ):
+        _register(name)
+    _fallback.fallback(_run_on_host, "PrivateUse1")
+    return torch.device("toy", 0)
+
+
 _kernels = torch.library.Library("aten", "IMPL")
-_register("_copy_from", _copy_from)
-for _key in ("Conjugate", "Negative"):  # resolving them first would be a copy again
-    _kernels.impl("_copy_from", torch.library.fallthrough_kernel, _key)
-_register("set_.source_Storage_storage_offset", _set)
-_register("set_.source_Storage", lambda t, s: _set(t, s, 0, [s.nbytes() // t.itemsize]))
-for _view in (aten.as_strided.default, aten.view.default, aten._reshape_alias.default):
-    _register(_view.name()[6:], lambda *a, _view=_view: _view.redispatch(_ON_CPU, *a))
-for _name in (
-    *("empty.memory_format", "empty_strided", "_local_scalar_dense", "fill_.Scalar", "zero_"),
-    *("add.Tensor", "add_.Tensor", "mul.Tensor", "mul_.Tensor", "div.Tensor", "sqrt", "addmm"),
-    *("bitwise_xor.Scalar", "bitwise_and_.Scalar", "isnan", "where.self"),
-    *("lerp_.Scalar", "addcmul_", "addcdiv_", "mm"),
-):
-    _register(_name)
 _fallback = torch.library.Library("_", "IMPL")
-_fallback.fallback(_run_on_host, "PrivateUse1")
+TOY = _set_up() if EXISTS else None

@@ -50,7 +50,7 @@ def _suspects(value: Any, key: str, depth: int, seen: set[int]) -> Iterator[tupl
 def _is_surely_readable(value: Any) -> bool:
     if type(value) is int:
         return value.bit_length() <= _LONGEST_INT_BITS
-    if isinstance(value, Tensor) and not (value.is_meta or _tensors.odd_kind(value)):
+    if _tensors.is_strided(value) and not value.is_meta:
         is_bare = type(value) in (Tensor, torch.nn.Parameter) and not vars(value)
         return is_bare or _tensors.has_opaque_storage(value)
     return type(value) in _trees.PRIMITIVES or isinstance(value, _values.Concat | _values.Deferred)

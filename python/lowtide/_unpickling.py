@@ -35,7 +35,16 @@ def unpickled(data: bytes, storage_for: StorageSource, *, weights_only: bool) ->
             torch._utils._validate_loaded_sparse_tensors()
         return state
     finally:
-        torch._utils._sparse_tensors_to_validate.clear()
+        _unvalidated_sparse_tensors().clear()
+
+
+def _unvalidated_sparse_tensors() -> list[torch.Tensor]:
+    """Late releases of torch keep a list for each thread."""
+    of_this_thread = getattr(torch._utils, "_get_sparse_tensors_to_validate", None)
+    tensors: list[torch.Tensor] = (
+        of_this_thread() if of_this_thread else torch._utils._sparse_tensors_to_validate
+    )
+    return tensors
 
 
 class _TrustingUnpickler(pickle.Unpickler):

@@ -99,7 +99,8 @@ def averaging(size):
 
     figures = {}
     cases = [(torch.float32, torch.float32, "cpu"), (torch.bfloat16, torch.float32, "cpu")]
-    cases += [(torch.bfloat16, torch.bfloat16, "cpu"), (torch.float32, torch.float32, TOY)]
+    cases += [(torch.bfloat16, torch.bfloat16, "cpu")]
+    cases += [(torch.float32, torch.float32, TOY)] if TOY else []
     for weights, shadow, device in cases:
         parts = [torch.ones(size * MiB // 8, dtype=weights).to(device) for _ in range(2)]
         model = torch.nn.ParameterList(parts)

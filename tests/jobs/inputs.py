@@ -30,7 +30,8 @@ class Noise(Dataset):
 
 
 model = torch.nn.Linear(64, 1)
-loader = DataLoader(Noise(), 4, num_workers=options.workers, persistent_workers=options.workers > 0)
+forked = {"persistent_workers": True, "multiprocessing_context": "fork"} if options.workers else {}
+loader = DataLoader(Noise(), 4, num_workers=options.workers, **forked)
 history = []
 for _ in range(1000):
     for batch in loader:

@@ -32,7 +32,8 @@ def train(seed, checkpoints=None, stop_at=None):
     if kind == "epoch boundary":
         loader = torch.utils.data.DataLoader(data, 4, shuffle=True)
     else:
-        loader = StatefulDataLoader(data, 4, shuffle=True, num_workers=2 * ("workers" in kind))
+        workers = {"num_workers": 2, "multiprocessing_context": "fork"} if "workers" in kind else {}
+        loader = StatefulDataLoader(data, 4, shuffle=True, **workers)
         record["loader"] = loader
 
     step = 0
