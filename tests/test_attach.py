@@ -21,14 +21,16 @@ def test_it_measures_a_running_tree_and_says_what_it_cannot_see(start):
     assert report["command"] == job("memory", "copied_on_write")
 
 
-def test_leaving_does_not_touch_the_job_and_workers_are_known_by_name(start):
+@pytest.mark.parametrize(("method", "helpers"), [("fork", 0), ("forkserver", 2)])
+def test_leaving_does_not_touch_the_job_and_workers_are_known_by_name(start, method, helpers):
     code = """
-        import time, torch
+        import sys, time, torch
+        torch.multiprocessing.set_start_method(sys.argv[1])
         batches = iter(torch.utils.data.DataLoader(range(9), num_workers=2))
         print(next(batches), next(batches), flush=True)
         time.sleep(600)
     """
-    target = start(*python(code), env={"MALLOC_ARENA_MAX": "2", "HF_TOKEN": "hidden"})
+    target = start(*python(code, method), env={"MALLOC_ARENA_MAX": "2", "HF_TOKEN": "hidden"})
     target.stdout.readline()
     watcher = start(LOWTIDE, "attach", str(target.pid), stdout=subprocess.DEVNULL)
     watcher.stderr.readline()
@@ -38,11 +40,9 @@ def test_leaving_does_not_touch_the_job_and_workers_are_known_by_name(start):
 
     report = report_of()
     assert report["outcome"] == "running"
-    assert sorted(process["role"] for process in report["processes"]) == [
-        "trainer",
-        "worker",
-        "worker",
-    ]
+    roles = {process["pid"]: process["role"] for process in report["processes"]}
+    assert roles.pop(target.pid) == "trainer"
+    assert sorted(roles.values()) == ["other"] * helpers + ["worker"] * 2
     assert report["peak_bytes"] > 100 * MiB
     assert report["settings"] == {"MALLOC_ARENA_MAX": "2"}
     assert "hidden" not in json.dumps(report)

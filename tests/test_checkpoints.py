@@ -325,6 +325,6 @@ def test_lowtide_run_counts_saves_and_loads(watch):
         checkpoints.resume({"x": None})
         lowtide.save({}, "x.pt")
         torch.save({}, "x.pt", _use_new_zipfile_serialization=False)
-        lowtide.load("x.pt")
+        lowtide.load("x.pt", weights_only=False)
     """
     assert watch(*python(code)).counts()[2:] == (3, 2)

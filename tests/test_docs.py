@@ -69,7 +69,8 @@ def run_page(name, shell, **given):
 
 
 def without_figures(text):
-    return " ".join(re.findall(r"\b(?![KMG]iB\b|h\b|min\b|s\b)[A-Za-z_]+", text))
+    """And without the column for other processes, which a fork server brings."""
+    return " ".join(re.findall(r"\b(?!(?:[KMG]iB|h|min|s|other)\b)[A-Za-z_]+", text))
 
 
 def test_the_readme_runs_and_shows_the_real_report(shell):
@@ -107,8 +108,12 @@ def test_the_samples_of_validation_run_on_real_diffusers_models(shell, monkeypat
     inputs |= {"num_inference_steps": 1, "guidance_scale": 1.0}
     given = training_names()
     given |= {name: getattr(trainer, name) for name in ("base", "transformer", "vae", "controlnet")}
-    # The tiny base model has no text encoder to load.
-    monkeypatch.setattr(lowtide, "pipeline", partial(lowtide.pipeline, **sd3.NO_TEXT))
+
+    def without_text(pipeline, *arguments, components):
+        """The tiny base model has no text encoder to load."""
+        return pipeline(*arguments, components=components | sd3.NO_TEXT)
+
+    monkeypatch.setattr(lowtide, "pipeline", partial(without_text, lowtide.pipeline))
     given |= {"Pipeline": sd3.Pipeline, "inputs": inputs, "safetensors": safetensors, "step": 5}
     given |= {"unet": given["model"], "ema_weights": small_model(1).state_dict()}
     given |= {"fuse": with_fused_attention, "hash_of": lowtide.sha256}

@@ -95,6 +95,7 @@ def test_a_child_s_failure_does_not_explain_a_signal(watch):
 def test_a_worker_s_sigkill_is_told_and_is_not_an_oom_kill(watch):
     code = """
         import os, torch
+        torch.multiprocessing.set_start_method("fork")
         for _ in torch.utils.data.DataLoader(
             range(9), num_workers=1, collate_fn=lambda _: os.kill(os.getpid(), 9)
         ):
@@ -113,7 +114,10 @@ def test_a_child_s_exception_is_told_and_its_traceback_is_unchanged(watch, metho
     command = job("failing", "fail_in_a_child", method)
     run = watch(*command, expect=1)
     assert run.report["ending"]["exception"]["function"] == "divide"
-    assert subprocess.run(command, capture_output=True, text=True).stderr in run.stderr
+    unwatched = subprocess.run(command, capture_output=True, text=True).stderr
+    if sys.version_info < (3, 11):  # where a frame cannot take itself out of a traceback
+        unwatched = unwatched[unwatched.rindex("  File") :]
+    assert unwatched in run.stderr
 
 
 @pytest.mark.parametrize("how", ["leak_descriptors", "keep_batches"])

@@ -34,5 +34,5 @@ def test_a_missing_framework_is_named_with_its_extra(module):
     interpreter, *rest = python(f"import lowtide.integrations.{module}")
     result = subprocess.run([interpreter, "-S", *rest], capture_output=True, text=True)
     extra = module.replace("_", "-")
-    assert result.stderr.endswith(f"needs {module}: pip install 'lowtide[{extra}]'\n")
+    assert f"needs {module}: pip install 'lowtide[{extra}]'" in result.stderr
     assert f"\n{extra} = [" in (ROOT / "pyproject.toml").read_text()

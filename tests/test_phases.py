@@ -42,7 +42,9 @@ def test_counts_equal_the_truth(watch, loop, counts, steps):
     assert "probe" not in " ".join(run.report["notices"])
 
 
-@pytest.mark.parametrize(("loop", "workers"), [("forked_workers", 12), ("spawned_workers", 4)])
+@pytest.mark.parametrize(
+    ("loop", "workers"), [("forked_workers", 12), ("spawned_workers", 4), ("served_workers", 4)]
+)
 def test_workers_are_found(watch, loop, workers):
     run = watch(*job("loops", loop))
     assert run.counts() == (3, 3, 3, 1)

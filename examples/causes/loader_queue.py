@@ -13,7 +13,8 @@ class EndlessLoader(DataLoader):
     """Prefetches across the ends of epochs, as the loaders of YOLO and timm do."""
 
     def __init__(self, steps: int, prefetch: int) -> None:
-        super().__init__(Images(10**6), SCALE * BATCH, num_workers=2, prefetch_factor=prefetch)
+        workers = {"num_workers": 2, "multiprocessing_context": "fork"}
+        super().__init__(Images(10**6), SCALE * BATCH, prefetch_factor=prefetch, **workers)
         self.steps = steps
         self.batches = super().__iter__()
 

@@ -26,6 +26,16 @@ void Highs::add(const Sample& sample) {
   dev_shm = std::max(dev_shm, sample.dev_shm.value_or(0));
 }
 
+Bytes Highs::left_over() const {
+  Bytes most = 0;
+  for (const auto& [name, visit] : latest_) {
+    if (visit.is_settled) continue;
+    const Bytes held = outside_.usage.total() - visit.before.usage.total();
+    most = std::max(most, std::min(held, visit.excursion.height));
+  }
+  return most;
+}
+
 void Highs::follow_phase(const Sample& sample) {
   const auto phase = sample.peak_place.value_or(sample.place).phase.value_or("");
   const bool has_stepped = sample.steps.value_or(0) > steps_ || sample.ended == "epoch";
@@ -33,7 +43,7 @@ void Highs::follow_phase(const Sample& sample) {
   if (is_passing(phase)) {
     extend_visit(phase, sample);
   } else if (phase == "epoch" || has_stepped) {
-    training_peak = greater(training_peak, sample.peak);
+    training_peak = greater(training_peak, sample.peak - left_over());
   }
 
   const bool goes_on = is_passing(phase) && sample.place.phase == phase && sample.ended != phase;

@@ -51,6 +51,9 @@ class Highs {
     bool is_settled = false;  // a step has followed it
   };
 
+  /// What the last validation or the like still held when training went on.
+  [[nodiscard]] Bytes left_over() const;
+
   void follow_phase(const Sample& sample);
   void extend_visit(const std::string& phase, const Sample& sample);
 

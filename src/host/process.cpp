@@ -5,6 +5,8 @@
 
 #include <climits>
 
+#include <algorithm>
+
 #include "base/text.h"
 
 namespace lowtide::host {
@@ -80,6 +82,12 @@ std::optional<std::int64_t> read_descriptor_limit(const fs::path& root, pid_t pi
   if (at == std::string::npos) return std::nullopt;
   const auto words = split(std::string_view(text).substr(at + label.size()));
   return words.empty() ? std::nullopt : parse_integer(words.front());
+}
+
+bool is_fork_server(const fs::path& root, pid_t pid) {
+  return std::ranges::any_of(read_command(root, pid), [](const std::string& word) {
+    return word.find("from multiprocessing.forkserver import main") != std::string::npos;
+  });
 }
 
 bool is_in_pid_namespace(const fs::path& root) {

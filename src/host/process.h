@@ -46,6 +46,9 @@ std::vector<std::string> read_environment(const fs::path& root, pid_t pid);
 /// The rank that a launcher such as torchrun started it with.
 std::optional<std::int64_t> read_rank(const fs::path& root, pid_t pid);
 
+/// Whether it is the helper through which multiprocessing forks, by default from Python 3.14.
+bool is_fork_server(const fs::path& root, pid_t pid);
+
 /// Whether our pids differ from those that the kernel logs.
 bool is_in_pid_namespace(const fs::path& root);
 

@@ -158,9 +158,11 @@ void CheckpointFolder::check_may_save(Step step, Ticker& ticker) {
           "resume from the earlier step first, or use another folder",
           step, other, folder_.string()));
     }
-    if (other != step || is_ours(step)) continue;
+    if (other != step) continue;
     try {
-      std::ignore = open(step);
+      if (!is_ours(step)) std::ignore = open(step);
+    } catch (const SystemError& error) {
+      if (error.code() != ENOENT) throw;  // else another writer has just pruned it
     } catch (const CorruptError&) {  // NOLINT(bugprone-empty-catch): ours, damaged past knowing
     } catch (const FormatError& error) {
       throw Error(error.what() + std::string("; move it away, or it would be overwritten"));

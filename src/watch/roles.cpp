@@ -19,6 +19,7 @@ void guess_trainers(Members& members) {
   std::set<MaybeRank> trained;
   for (auto& [pid, member] : members) {
     Member* parent = parent_in(members, member);
+    if (parent != nullptr && parent->is_fork_server) parent = parent_in(members, *parent);
     if (member.role == Role::worker && parent != nullptr && parent->role == Role::other) {
       parent->role = Role::trainer;
       trained.insert(parent->rank);
@@ -26,7 +27,7 @@ void guess_trainers(Members& members) {
   }
   std::map<MaybeRank, Member*> largest;
   for (auto& [pid, member] : members) {
-    if (member.role != Role::other || member.is_launcher) continue;
+    if (member.role != Role::other || member.is_launcher || member.is_fork_server) continue;
     Member*& best = largest[member.rank];
     if (best == nullptr || member.own_anonymous() > best->own_anonymous()) best = &member;
   }

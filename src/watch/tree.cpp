@@ -21,6 +21,11 @@ bool has_descriptor_for_more_than(std::size_t members) {
   return ::getrlimit(RLIMIT_NOFILE, &limit) != 0 || members + kept < limit.rlim_cur;
 }
 
+void read_launch(const fs::path& root, pid_t pid, Member& member) {
+  member.launched_as = host::read_rank(root, pid);
+  member.is_fork_server = host::is_fork_server(root, pid);
+}
+
 /// How far the process rose above every reading of it, if that was not file pages.
 Bytes unseen_rise(const Member& member, const host::Status& fresh) {
   if (!fresh.high_water || fresh.high_water <= member.status.high_water) return 0;
@@ -96,7 +101,7 @@ void Tree::admit(pid_t pid, const host::Identity& identity, Seconds now) {
     member.file_elsewhere = status->rss.file;
     ++generation_;
   } else {
-    member.launched_as = host::read_rank(root_, pid);
+    read_launch(root_, pid, member);
   }
   members_.emplace(pid, std::move(member));
 }
@@ -151,7 +156,7 @@ void Tree::reread_identity(pid_t pid, Member& member) {
   // An exec may bring a new environment, which cannot be read until the exec is through.
   if (identity && !identity->forked && !member.launched_as && member.looks_for_rank < 3) {
     ++member.looks_for_rank;
-    member.launched_as = host::read_rank(root_, pid);
+    read_launch(root_, pid, member);
   }
   if (identity) member.identity = *identity;
   member.inherited = std::min(member.inherited, member.status.rss.anonymous);

@@ -22,6 +22,7 @@ struct Member {
   std::optional<std::int64_t> launched_as;  // the rank in its environment
   int looks_for_rank = 0;
   bool is_launcher = false;  // it has had ranks for children
+  bool is_fork_server = false;
   host::Status status;
 
   /// Anonymous bytes that it shares with a relative through fork, and that count for the relative.

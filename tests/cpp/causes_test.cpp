@@ -47,6 +47,31 @@ void leak(int epoch, Sample& sample, Holdings& holdings) {
   holdings.holders = {{.path = "__main__.kept", .bytes = 100 * MiB * epoch}};
 }
 
+TEST_CASE("a validation's memory that is given back only at the next step is not training's") {
+  Account account(1024);
+  account.add(Header{});
+  Seconds time = 0;
+  for (int epoch = 1; epoch <= 8; ++epoch) {
+    const auto add = [&](const char* phase, std::optional<std::string> ended, int steps,
+                         Bytes total, Bytes peak) {
+      account.add(Sample{.time = ++time,
+                         .place = {phase, epoch},
+                         .ended = std::move(ended),
+                         .steps = steps,
+                         .usage = {.trainer = total},
+                         .peak = peak});
+    };
+    const Bytes spike = (2 * GiB) + (epoch * MiB);
+    const Bytes at_first = epoch == 1 ? GiB : spike - MiB;
+    add("epoch", {}, (10 * epoch) - 10, at_first, at_first);
+    add("epoch", {}, (10 * epoch) - 9, GiB, at_first);
+    add("epoch", "epoch", 10 * epoch, GiB, GiB);
+    add("validation", "validation", 10 * epoch, spike, spike);
+  }
+  CHECK(account.highs.training_peak == GiB);
+  CHECK(account.highs.excursion("validation").value_or(Excursion{}).training_peak == GiB);
+}
+
 /// The seconds of censuses that an hour of steps is asked for, if each takes a quarter of one.
 Seconds hour_of_censuses(const std::function<Bytes(int second)>& level, Bytes headroom = GiB,
                          bool restarts = false) {

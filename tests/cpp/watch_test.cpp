@@ -125,6 +125,12 @@ TEST_CASE("with no probe, workers are known by name and the trainer by its worke
   CHECK(tree.members().at(10).role == Role::other);
   CHECK(tree.members().at(11).role == Role::trainer);
   CHECK(tree.members().at(12).role == Role::worker);
+
+  root.write("proc/11/cmdline", "from multiprocessing.forkserver import main; main(3, 4)");
+  tree.refresh_fully();
+  assign_roles(tree.members(), {});
+  CHECK(tree.members().at(10).role == Role::trainer);
+  CHECK(tree.members().at(11).role == Role::other);
 }
 
 TEST_CASE("shared pages that are mapped during a survey do not count twice") {

@@ -53,6 +53,10 @@ def forked_workers():
     plain(num_workers=2)
 
 
+def served_workers():
+    plain(num_workers=2, multiprocessing_context="forkserver", persistent_workers=True)
+
+
 def spawned_workers():
     plain(num_workers=2, multiprocessing_context="spawn", persistent_workers=True)
 
@@ -305,4 +309,5 @@ def results():
 
 
 if __name__ == "__main__":
+    multiprocessing.set_start_method("fork")
     globals()[sys.argv[1]]()

@@ -172,6 +172,8 @@ def loader_workers():
     """A real loader whose workers copy part of a list. Prints the total as each epoch ends."""
     import multiprocessing
 
+    multiprocessing.set_start_method("fork")
+
     import torch
 
     class Names(torch.utils.data.Dataset):

@@ -4,6 +4,7 @@ import copy
 import ctypes
 import itertools
 import json
+import multiprocessing
 import sys
 import time
 from pathlib import Path
@@ -217,4 +218,5 @@ def exact():
 
 
 if __name__ == "__main__":
+    multiprocessing.set_start_method("fork")
     globals()[sys.argv[1]](*sys.argv[2:])

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import multiprocessing
 import os
 import sys
 import time
@@ -158,4 +159,5 @@ def training():
 
 
 if __name__ == "__main__":
+    multiprocessing.set_start_method("fork")
     print(json.dumps(globals()[sys.argv[1]]()))

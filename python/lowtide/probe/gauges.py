@@ -40,14 +40,14 @@ class Gauges:
     def read(self) -> dict[str, int]:
         """The latest figures that could be afforded. What is unknown is left out."""
         if self._allowance.is_open():
-            started = time.monotonic()
+            started = time.thread_time()  # which a busy machine does not stretch
             self._figures = {}
             for gauge in (self._read_heap, _read_devices):
                 try:
                     self._figures.update(gauge())
                 except Exception as error:  # no glibc, or a device in a bad state
                     reraise_if_foreign(error)
-            self._allowance.spend(time.monotonic() - started)
+            self._allowance.spend(time.thread_time() - started)
         return self._figures
 
     def _read_heap(self) -> dict[str, int]:
