@@ -52,6 +52,7 @@ def test_workers_are_found(watch, loop, workers):
     assert roles.count("trainer") == 1
     assert workers / 2 <= roles.count("worker") <= workers  # one may end before it is seen
     assert all(row["workers_bytes"] > 0 for row in run.report["epochs"])
+    assert "left processes" not in run.stderr
     assert any(
         "heap_used" in message for message in run.records("probe") if message["role"] == "worker"
     )

@@ -6,6 +6,8 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "base/folder.h"
 #include "guard/restarts.h"
 #include "recording/secrets.h"
@@ -15,7 +17,8 @@
 namespace lowtide {
 namespace {
 
-constexpr Seconds moment_for_helpers = 0.1;  // such as multiprocessing's, which end with the job
+constexpr Seconds moment_for_helpers = 0.1;    // such as multiprocessing's, which end with the job
+constexpr Seconds time_for_a_fork_server = 5;  // it ends by itself, but must unload torch
 constexpr Seconds longest_wait_for_nodes = 180;  // more than a watcher gives a job to wind down
 
 std::vector<std::string> our_environment() {
@@ -126,7 +129,9 @@ void Run::watch_attempt(Journal& journal, Job& job) {
   while (!job.ending() || (watcher.forced_outcome() && job.has_orphans_to_await())) {
     if (watcher.work(signals_.fd())) job.attend();
   }
-  watcher.linger(moment_for_helpers);
+  const bool has_fork_server = std::ranges::any_of(
+      watcher.members(), [](const auto& entry) { return entry.second.is_fork_server; });
+  watcher.linger(has_fork_server ? time_for_a_fork_server : moment_for_helpers);
   watcher.finish();
 
   Ending ending = job.ending().value_or(Ending{});

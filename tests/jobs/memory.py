@@ -1,5 +1,6 @@
 """Jobs whose memory is known. The argument names one. Those that print give their own total."""
 
+import ctypes
 import mmap
 import os
 import sys
@@ -76,7 +77,7 @@ def private_too():
 
 
 def held_but_not_mapped():
-    segment = os.memfd_create("batch")
+    segment = ctypes.CDLL(None).memfd_create(b"batch", 0)  # not every Python has its own
     os.posix_fallocate(segment, 0, 300 * MiB)
     time.sleep(1)
 
