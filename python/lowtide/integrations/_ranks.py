@@ -12,7 +12,9 @@ _PATIENCE = timedelta(minutes=5)
 
 def own_team() -> Team:
     """It talks in a group of its own, where a stray call cannot meet the gradients' traffic."""
-    return Team(distributed.new_group(backend="gloo"))
+    group = distributed.new_group(backend="gloo")
+    assert isinstance(group, distributed.ProcessGroup)  # every rank is a member
+    return Team(group)
 
 
 def meet(team: Team, remedy: str) -> None:

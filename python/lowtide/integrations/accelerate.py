@@ -89,6 +89,7 @@ def _save_state(
                 folder = _folders.staged(target, home=home, is_stale=_is_stale)
                 fresh = staging.enter_context(folder)
         fresh = ranks.from_first(fresh)
+        assert fresh is not None
         with ranks.agreeing():
             _write(accelerator, fresh, safe_serialization, options)
         with ranks.agreeing():
