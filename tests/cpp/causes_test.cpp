@@ -59,7 +59,8 @@ TEST_CASE("a validation's memory that is given back only at the next step is not
                          .ended = std::move(ended),
                          .steps = steps,
                          .usage = {.trainer = total},
-                         .peak = peak});
+                         .peak = peak,
+                         .rss = total});
     };
     const Bytes spike = (2 * GiB) + (epoch * MiB);
     const Bytes at_first = epoch == 1 ? GiB : spike - MiB;
