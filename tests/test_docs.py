@@ -203,6 +203,6 @@ def test_every_command_flag_name_and_cause_is_in_the_manual():
 
 
 def test_every_make_target_exists():
-    targets = set(re.findall(r"`make ([a-z-]+)", MANUAL))
+    targets = set(re.findall(r"`make ([a-z0-9-]+)", MANUAL))
     assert "demo" in targets
     subprocess.run(["make", "--dry-run", *targets], cwd=ROOT, check=True, capture_output=True)

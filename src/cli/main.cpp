@@ -29,7 +29,7 @@ struct Arguments {
 template <typename Value, typename Parse>
 CLI::Option* add(CLI::App& command, const std::string& name, Value& value, Parse parse,
                  const std::string& type, const std::string& help) {
-  const auto store = [&value, parse, name](const std::string& text) {
+  const auto store = [&value, parse = std::move(parse), name](const std::string& text) {
     try {
       value = parse(text);
     } catch (const Error& error) {

@@ -22,9 +22,11 @@ class ShardedSave final : public Save {
   void end_entry() override;
   Warnings commit() override;
 
- private:
+ protected:
   /// That of the current shard, which it starts if need be.
   ArchiveWriter& writer() override;
+
+ private:
   void finish_shard();
 
   ShardSet set_;

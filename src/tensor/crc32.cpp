@@ -77,6 +77,7 @@ LOWTIDE_AVX2 Fold fold_by_16(Crc remainder, std::span<const std::byte> data, std
   };
   const __m128i factors = _mm_set_epi64x(high_factor, low_factor);
   const auto* from = reinterpret_cast<const __m128i*>(data.data());
+  // NOLINTNEXTLINE(misc-const-correctness): written to if it copies
   [[maybe_unused]] auto* to = reinterpret_cast<__m128i*>(target);
   std::array<Lane, fold_size / sizeof(Lane)> lanes{};
   __m128i carried = _mm_cvtsi32_si128(static_cast<int>(remainder));
@@ -101,6 +102,7 @@ template <bool copies>
   };
   const __m256i factors = _mm256_set_epi64x(high_factor, low_factor, high_factor, low_factor);
   const auto* from = reinterpret_cast<const __m256i*>(data.data());
+  // NOLINTNEXTLINE(misc-const-correctness): written to if it copies
   [[maybe_unused]] auto* to = reinterpret_cast<__m256i*>(target);
   std::array<Lane, fold_size / sizeof(Lane)> lanes{};
   __m256i carried = _mm256_set_epi64x(0, 0, 0, remainder);

@@ -74,7 +74,8 @@ std::optional<ProbeLink::Received> ProbeLink::receive() {
   const auto size = ::recvmsg(socket_.get(), &header, 0);
   if (size < 0) return std::nullopt;
   sender.length = header.msg_namelen;
-  if ((header.msg_flags & MSG_TRUNC) != 0) throw Error("it is longer than 64 KiB");
+  if ((static_cast<unsigned>(header.msg_flags) & MSG_TRUNC) != 0)
+    throw Error("it is longer than 64 KiB");
 
   auto record = decode({buffer_.data(), static_cast<std::size_t>(size)});
   auto* message = record ? std::get_if<ProbeMessage>(&*record) : nullptr;

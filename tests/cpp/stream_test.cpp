@@ -159,7 +159,7 @@ TEST_CASE("a save that is cancelled with writes under way leaves the old file, a
     Ticker cancelling = cancelling_at_once();
     FileSave save(path, frame_zip({{"twice", 16 * chunk_size}}, "model"), ticker);
     save.append(view_of(model().at("large"), f32), f32);
-    ticker = cancelling;
+    ticker = std::move(cancelling);
     save.append(view_of(model().at("middling"), f32), f32);
   };
   CHECK_THROWS_AS(save_until_cancelled(), Cancelled);

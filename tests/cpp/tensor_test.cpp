@@ -36,12 +36,13 @@ bool has_bytes_of(const std::vector<std::byte>& bytes, const std::vector<Value>&
 double value_of(int bits, Element half) {
   const int places = half == f16 ? 10 : 7;
   const int bias = half == f16 ? 15 : 127;
-  const int exponent = bits >> places;
-  const int significand = (bits % (1 << places)) + (exponent > 0 ? 1 << places : 0);
+  const auto hidden_bit = static_cast<int>(std::exp2(places));
+  const int exponent = bits / hidden_bit;
+  const int significand = (bits % hidden_bit) + (exponent > 0 ? hidden_bit : 0);
   return std::ldexp(significand, std::max(exponent, 1) - bias - places);
 }
 
-std::uint16_t infinity_of(Element half) {
+int infinity_of(Element half) {
   return half == f16 ? 0x7c00 : 0x7f80;
 }
 
@@ -53,7 +54,7 @@ struct Pairs {
   void add_both_signs(float value, int magnitude) {
     floats.insert(floats.end(), {value, -value});
     bits.push_back(static_cast<std::uint16_t>(magnitude));
-    bits.push_back(static_cast<std::uint16_t>(magnitude | 0x8000));
+    bits.push_back(static_cast<std::uint16_t>(magnitude + 0x8000));
   }
 };
 

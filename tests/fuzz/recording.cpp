@@ -42,7 +42,11 @@ std::size_t LLVMFuzzerCustomMutator(char* data, std::size_t size, std::size_t ro
   if (random() % 3 == 0) return LLVMFuzzerMutate(data, size, room);
   std::string text(data, size);
   for (auto changes = 1 + (random() % 8); changes > 0 && !text.empty(); --changes) {
-    (random() % 2 == 0 ? change_a_number : move_a_line)(text, random);
+    if (random() % 2 == 0) {
+      change_a_number(text, random);
+    } else {
+      move_a_line(text, random);
+    }
   }
   return text.copy(data, room);
 }
