@@ -119,3 +119,14 @@ def test_a_bad_header_is_explained(contents, words):
     Path("x.safetensors").write_bytes(contents)
     code, output = verify("x.safetensors")
     assert (code, words in output) == (1, True), output
+
+
+def test_a_folder_that_cannot_be_looked_at_is_not_passed_over(monkeypatch):
+    top = Path("out").absolute()
+    with monkeypatch.context() as walk:
+        for name in ["out", *["d" * 250] * 17]:  # the last lies past PATH_MAX
+            os.mkdir(name)
+            walk.chdir(name)
+    lowtide.save(STATE, top / "x.pt")
+    code, output = verify("out")
+    assert (code, "File name too long" in output, "x.pt is good" in output) == (2, True, True)

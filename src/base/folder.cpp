@@ -39,6 +39,14 @@ bool is_taken(const fs::path& path) {
   return false;
 }
 
+bool is_folder(const fs::path& path, Links links) {
+  struct stat status{};
+  const auto look = links == Links::followed ? ::stat : ::lstat;
+  if (look(path.c_str(), &status) == 0) return S_ISDIR(status.st_mode);
+  if (errno != ENOENT && errno != ENOTDIR) throw SystemError("cannot open", path, errno);
+  return false;
+}
+
 fs::path follow_links(fs::path path) {
   constexpr int most_links = 40;  // the kernel's own limit
   for (int links = 0; links < most_links; ++links) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,11 @@ std::vector<std::string> names_in(const fs::path& folder);
 
 /// Whether the name is taken, even by a link that leads nowhere.
 bool is_taken(const fs::path& path);
+
+enum class Links : std::uint8_t { followed, left };
+
+/// False if nothing is there. A look that fails otherwise is an error, not an answer.
+bool is_folder(const fs::path& path, Links links = Links::followed);
 
 /// Where writing to `path` would land. The file itself need not exist.
 fs::path follow_links(fs::path path);

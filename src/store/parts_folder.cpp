@@ -25,10 +25,7 @@ std::vector<fs::path> parts_folders_in(const fs::path& checkpoints) {
   std::vector<fs::path> folders;
   for (const std::string& name : names_in(checkpoints)) {
     const fs::path path = checkpoints / name;
-    std::error_code is_gone;
-    if (head_of_parts(path) && fs::is_directory(fs::symlink_status(path, is_gone))) {
-      folders.push_back(path);
-    }
+    if (head_of_parts(path) && is_folder(path, Links::left)) folders.push_back(path);
   }
   return folders;
 }

@@ -76,8 +76,7 @@ std::vector<Archive> open_shards(const fs::path& path) {
 }  // namespace
 
 std::vector<Archive> open_saved(const fs::path& path) {
-  std::error_code reported_on_opening;
-  const fs::path file = fs::is_directory(path, reported_on_opening) ? weights_in(path) : path;
+  const fs::path file = is_folder(path) ? weights_in(path) : path;
   if (is_shard_index(file)) return open_shards(file);
   std::vector<Archive> archives;
   archives.push_back(open_unless_newer(file, Scrutiny::loading));

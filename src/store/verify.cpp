@@ -35,11 +35,11 @@ class Verifier {
       : ticker_(ticker), report_(report) {}
 
   void check(const fs::path& path) {
-    std::error_code reported_on_opening;
-    if (!fs::is_directory(path, reported_on_opening)) {
-      check_file(path);
-      return;
-    }
+    reporting_errors([&] { is_folder(path) ? check_tree(path) : check_file(path); });
+  }
+
+ private:
+  void check_tree(const fs::path& path) {
     if (const auto head = head_of_parts(path.has_filename() ? path : path.parent_path())) {
       check_file(*head);
       return;
@@ -53,7 +53,6 @@ class Verifier {
       tell({Health::unreadable, path.string() + " holds no weights or checkpoints"});
   }
 
- private:
   void check_folder(const fs::path& folder, std::vector<fs::path>& subfolders) {
     std::vector<std::string> names = names_in(folder);
     std::erase_if(names, [](const std::string& name) { return name.starts_with('.'); });
@@ -62,12 +61,13 @@ class Verifier {
                       [](const auto& name) { return std::pair(!is_shard_index(name), name); });
     for (const std::string& name : names) {
       const fs::path path = folder / name;
-      std::error_code reported_on_opening;
-      if (fs::is_directory(fs::symlink_status(path, reported_on_opening))) {
-        if (!head_of_parts(path)) subfolders.push_back(path);  // parts go with their head
-      } else if (is_shard_index(path) || (has_weights_suffix(path) && !shards_.contains(path))) {
-        check_file(path);
-      }
+      reporting_errors([&] {
+        if (is_folder(path, Links::left)) {
+          if (!head_of_parts(path)) subfolders.push_back(path);  // parts go with their head
+        } else if (is_shard_index(path) || (has_weights_suffix(path) && !shards_.contains(path))) {
+          check_file(path);
+        }
+      });
     }
   }
 
