@@ -71,6 +71,10 @@ HOLDERS = {
         "import numpy\nviews = []",
         "views.append(numpy.ones(12 << 17)[:1])",
     ),
+    "__main__.storages": (
+        "import torch\nstorages = []",
+        "storages.append(torch.ones(3 << 20).untyped_storage())",
+    ),
     "__main__.images": (
         "from PIL import Image\nimages = []",
         "images.append(Image.new('RGB', (2048, 1536), 'red'))",
@@ -205,6 +209,20 @@ def test_what_garbage_merely_refers_to_is_not_garbage(watch):
     """
     [finding] = problems(watch(*leak(setup, "Cycle().kept.append(block)")).report)
     assert (finding["cause"], finding["holder"]) == ("retained-objects", "logging.root.kept")
+
+
+def test_a_storage_in_garbage_counts_unless_a_tensor_keeps_it(watch):
+    setup = """
+        import gc, torch
+        gc.disable()
+        weights = torch.ones(50 << 20)
+        def save(*tensors):
+            cycle = [tensor.untyped_storage() for tensor in tensors]
+            cycle.append(cycle)
+    """
+    [finding] = problems(watch(*leak(setup, "save(weights, torch.ones(3 << 20))")).report)
+    assert finding["cause"] == "uncollected-cycles"
+    assert finding["bytes_per_epoch"] == pytest.approx(12 * MiB, rel=0.25)
 
 
 def test_it_gives_up_on_a_heap_that_is_too_large(watch):

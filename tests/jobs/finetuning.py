@@ -98,8 +98,8 @@ def averaging(size):
             return resident()
 
     figures = {}
-    cases = [(torch.float32, torch.float32, "cpu"), (torch.bfloat16, torch.float32, "cpu")]
-    cases += [(torch.bfloat16, torch.bfloat16, "cpu")]
+    cases = [(torch.float32, torch.float32, "cpu"), (torch.bfloat16, torch.bfloat16, "cpu")]
+    cases += [(torch.bfloat16, torch.float32, "cpu")]  # the last is parked, so it has the full size
     cases += [(torch.float32, torch.float32, TOY)] if TOY else []
     for weights, shadow, device in cases:
         parts = [torch.ones(size * MiB // 8, dtype=weights).to(device) for _ in range(2)]

@@ -34,6 +34,8 @@ class Tensors:
         self._graphs = Graphs(max(torch._C._autograd._get_sequence_nr() / max(steps, 1), 1))
 
     def opener_for(self, kind: type) -> Opener | None:
+        if kind is self.torch.UntypedStorage:
+            return self._bare_storage
         loaders = sys.modules["torch.utils.data.dataloader"]
         for base, opener in (
             (self.base, self._tensor),
@@ -60,9 +62,9 @@ class Tensors:
             return None
         try:
             storage = self.base.untyped_storage(tensor)
-            return storage if storage.device.type != "meta" and storage.data_ptr() else None
         except RuntimeError:
             return None
+        return storage if _has_memory(storage) else None
 
     def _tensor(self, node: Node) -> Children:
         node.size += _TENSOR_ITSELF * node.scale
@@ -76,18 +78,18 @@ class Tensors:
 
     def _note_storage(self, node: Node, storage: Any) -> None:
         scale = node.scale
-        if scale > 1:  # rows of one batch share a storage; its Python object is a user too
-            views = self.torch._C._storage_Use_Count(storage._cdata) - 1
-            scale = max(scale / max(views, 1), 1)
-        size = storage.nbytes() * scale
-        if storage.device.type != "cpu":
-            node.note("device", size)
-        elif storage.is_shared():
-            node.note("shared", size)
-            node.note("segments", scale)
-        else:
-            node.note("bytes", size)
-        self.found[storage._cdata] = Found(node, storage, size)
+        if scale > 1:  # rows of one batch share a storage
+            scale = max(scale / max(self._tensors_on(storage), 1), 1)
+        self.found[storage._cdata] = Found(node, storage, _weigh(node, storage, scale))
+
+    def _bare_storage(self, node: Node) -> Children:
+        """One that has outlived its tensors, as in the cycle that `torch.save` leaves in 2.6."""
+        if _has_memory(node.value) and not self._tensors_on(node.value):
+            _weigh(node, node.value, node.scale)
+        return NO_CHILDREN
+
+    def _tensors_on(self, storage: Any) -> int:
+        return int(self.torch._C._storage_Use_Count(storage._cdata)) - 1  # less its Python object
 
     def _note_graph(self, node: Node) -> None:
         try:
@@ -108,6 +110,25 @@ class Tensors:
     def _optimizer(self, node: Node) -> Children:
         self.optimizers.append(node.value)
         return attributes(node)
+
+
+def _has_memory(storage: Any) -> bool:
+    try:
+        return storage.device.type != "meta" and bool(storage.data_ptr())
+    except RuntimeError:
+        return False
+
+
+def _weigh(node: Node, storage: Any, scale: float) -> float:
+    size: float = storage.nbytes() * scale
+    if storage.device.type != "cpu":
+        node.note("device", size)
+    elif storage.is_shared():
+        node.note("shared", size)
+        node.note("segments", scale)
+    else:
+        node.note("bytes", size)
+    return size
 
 
 def _is_variable(node: Node) -> bool:
