@@ -98,7 +98,9 @@ def test_ultralytics_segmentation(watch):
     saves = truth["on_model_save"] + 2
     assert run.counts()[:3] == (truth["on_train_epoch_end"], truth["on_val_end"], saves)
     assert run.report["steps"] == truth["on_train_batch_end"]
-    assert problems(run.report) == []
+    # In some versions, its BytesIO and the cycle in torch.save are large enough to count.
+    causes = {finding["cause"] for finding in problems(run.report)}
+    assert causes <= {"save-spike", "uncollected-cycles"}
     for row, total in zip(run.report["epochs"], truth["totals"], strict=True):
         assert row["estimated"] or row["total_bytes"] == pytest.approx(total, rel=0.05)
         assert row["trainer_bytes"] > 200 * MiB

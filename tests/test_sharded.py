@@ -567,6 +567,10 @@ def in_a_group(rank):
         return
     mesh = dist.DeviceMesh.from_group(group, "cpu")
     state = {"a": DTensor.from_local(torch.full((2,), rank), mesh, [Shard(0)]), "rank": rank}
+    if torch.__version__ < "2.7":
+        with pytest.raises(lowtide.UnsupportedError, match="upgrade torch"):
+            lowtide.Checkpoints("run", group=group).save(1, state)
+        return
     with torch.inference_mode():
         lowtide.Checkpoints("run", group=group).save(1, state)
     state = {"a": torch.zeros_like(state["a"]), "rank": None}
@@ -599,7 +603,7 @@ def refusing(rank):
         checkpoints.save(1, {"a.b": model.up.bias, "a": {"b": 1}})
     with pytest.raises(lowtide.UnsupportedError, match="lacks some shards of a0, a1"):
         checkpoints.save(1, {f"a{rank}": model.up.bias})
-    with pytest.raises(lowtide.UnsupportedError, match="lacks some shards"):
+    with pytest.raises(lowtide.UnsupportedError, match=r"lacks some shards|upgrade torch"):
         lowtide.Checkpoints("run", group=stage.get_group()).save(1, {"a": model.up.bias})
     on_first(lambda: assert_same(listing(), []))
 

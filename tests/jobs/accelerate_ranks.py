@@ -9,10 +9,10 @@ import lowtide
 import pytest
 import torch
 from accelerate import Accelerator
+from cpu_fsdp import fully_shard
 from lowtide.integrations import _ranks
 from lowtide.integrations.accelerate import add_hooks
 from lowtide.integrations.transformers import save_pretrained
-from torch.distributed.fsdp import fully_shard
 
 sys.path.append(str(Path(__file__).parent.parent))
 from frameworks import language_model

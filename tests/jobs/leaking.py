@@ -107,7 +107,7 @@ def sharpness_aware(source):
 
 
 def sharded():
-    from torch.distributed.fsdp import fully_shard
+    from cpu_fsdp import fully_shard
 
     torch.distributed.init_process_group("gloo")
     model = fully_shard(nn.Linear(8, 8), mesh=torch.distributed.init_device_mesh("cpu", (2,)))

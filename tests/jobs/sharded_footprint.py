@@ -12,9 +12,9 @@ from pathlib import Path
 import lowtide
 import torch
 import torch.distributed as dist
+from cpu_fsdp import fully_shard
 from gauge import MiB, extra_memory
 from torch import nn
-from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Shard
 
 WIDTH = 1536

@@ -9,8 +9,8 @@ import lowtide
 import numpy as np
 import torch
 import torch.distributed as dist
+from cpu_fsdp import fully_shard
 from torch import nn
-from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, Shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 

@@ -46,6 +46,13 @@ def save_shards(
         if not isinstance(own := errors.get(team.rank), Exception | None):
             raise own from None
         raise failure_among(errors) from None
+    except ValueError as error:
+        if "is not part of group" not in str(error):
+            raise
+        raise UnsupportedError(
+            f"torch {torch.__version__} cannot save shards for a group that does not start with "
+            "rank 0; upgrade torch"
+        ) from error
     return writer.tensors
 
 
