@@ -1,11 +1,15 @@
 """Each program in examples/causes gets its cause and its holder, and healthy jobs get no blame."""
 
+import gc
+import io
 import os
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import groupby
 
 import pytest
+import torch
 from cause_cases import CASES, HAS_GPU, HEALTHY, watch_healthy
 from harness import problems
 
@@ -40,8 +44,23 @@ def report(request, reports, watch_job):
     return reports[request.node].result()
 
 
+def saving_leaves_a_cycle():
+    """In torch 2.6, what `torch.save` has written stays until the collector runs."""
+    tensor = torch.ones(1)
+    storage = weakref.ref(tensor.untyped_storage())
+    gc.disable()
+    try:
+        torch.save(tensor, io.BytesIO())
+        del tensor
+        return storage() is not None
+    finally:
+        gc.enable()
+
+
 @pytest.mark.parametrize(("case", "watch_job"), [watching(case) for case in CASES])
 def test_the_first_finding_names_the_cause_and_the_holder(case, report):
+    if str(case) == "save-spike:clone" and saving_leaves_a_cycle():  # the clones pile up, too
+        assert report["findings"].pop(0)["cause"] == "uncollected-cycles"
     assert case.has_right_cause(report), report["findings"]
     assert case.has_right_holder(report), report["findings"]
 

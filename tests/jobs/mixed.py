@@ -142,12 +142,13 @@ def figures():
 
 
 def copy_for_validation():
-    model = nn.Sequential(*(nn.Linear(2048, 2048) for _ in range(12)))
+    # malloc maps layers of this size afresh. Smaller ones may fit in free heap, and cost nothing.
+    model = nn.Sequential(*(nn.Linear(4096, 4096) for _ in range(3)))
     for number in range(8):
-        step(model, torch.ones(2048))
+        step(model, torch.ones(4096))
         if number == 4:
             half = copy.deepcopy(model).bfloat16().eval()
-            half(torch.ones(2048).bfloat16())
+            half(torch.ones(4096).bfloat16())
             del half
 
 
