@@ -24,10 +24,12 @@ add_compile_definitions(LOWTIDE_VERSION="${PROJECT_VERSION}")
 if(LOWTIDE_DEVELOP)
   add_compile_options(-Werror)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
-else()
-  set(CMAKE_UNITY_BUILD ON)  # installing compiles each library's templates once, not once a file
-  set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 endif()
+
+# One translation unit per library, so that templates are compiled once. Names in anonymous
+# namespaces must therefore be unique within a library.
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
 if(LOWTIDE_FUZZ)
   set(sanitizers -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
@@ -35,34 +37,41 @@ if(LOWTIDE_FUZZ)
   add_link_options(${sanitizers})
 endif()
 
-# Each folder of src/ is a library, and uses only the layers named after it.
-function(add_layer name)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${name}/*.cpp)
+# A folder of src/ is a library, and may use only the libraries named after it.
+# tests/unit/test_layout.py holds the includes to these lines.
+function(add_layer folder)
+  cmake_path(GET folder FILENAME name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${folder}/*.cpp)
   add_library(lowtide_${name} STATIC ${sources})
   target_include_directories(lowtide_${name} PUBLIC src)
   list(TRANSFORM ARGN PREPEND lowtide_)
-  target_link_libraries(lowtide_${name} PUBLIC ${ARGN} fmt::fmt-header-only)
+  target_link_libraries(lowtide_${name} PUBLIC ${ARGN})
+  set_property(GLOBAL APPEND PROPERTY layer_folders ${folder})
 endfunction()
 
 add_layer(base)
-add_layer(host base)
-add_layer(recording base)
-add_layer(diagnose recording)
-add_layer(guard diagnose)
-add_layer(watch host guard)
-add_layer(isolate watch)
-add_layer(report diagnose)
-add_layer(tensor base)
-add_layer(stream tensor)
-add_layer(formats stream)
-add_layer(store formats)
+add_layer(platform base)
+
+add_layer(checkpoint/tensor base)
+add_layer(checkpoint/io tensor platform)
+add_layer(checkpoint/formats io)
+add_layer(checkpoint/store formats)
+
+add_layer(monitor/recording platform)
+add_layer(monitor/summary recording)
+add_layer(monitor/diagnose summary)
+add_layer(monitor/policy diagnose)
+add_layer(monitor/sampling policy)
+add_layer(monitor/runs sampling)
+add_layer(monitor/supervise runs)
+add_layer(monitor/trials supervise)
+
+add_layer(report trials)
+
 # Without the second flag, GCC will not vectorise a loop that selects between floats.
 target_compile_options(lowtide_tensor PRIVATE -O3 -fno-trapping-math)
-target_link_libraries(lowtide_stream PUBLIC Threads::Threads)
-target_link_libraries(lowtide_formats PRIVATE nlohmann_json::nlohmann_json)
-target_link_libraries(lowtide_host PRIVATE ${CMAKE_DL_LIBS})
-target_link_libraries(lowtide_recording PRIVATE nlohmann_json::nlohmann_json Threads::Threads)
-target_link_libraries(lowtide_report PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(lowtide_base PUBLIC fmt::fmt-header-only nlohmann_json::nlohmann_json)
+target_link_libraries(lowtide_platform PUBLIC Threads::Threads PRIVATE ${CMAKE_DL_LIBS})
 
 # Compiles the files in `folder` into a layer, through cmake/embed_<name>.cmake.
 function(embed name layer folder pattern)
@@ -74,15 +83,16 @@ function(embed name layer folder pattern)
             -P ${PROJECT_SOURCE_DIR}/cmake/embed_${name}.cmake
     DEPENDS ${files} cmake/embed_${name}.cmake)
   target_sources(lowtide_${layer} PRIVATE ${PROJECT_BINARY_DIR}/${name}_files.cpp)
+  set_source_files_properties(${PROJECT_BINARY_DIR}/${name}_files.cpp
+                              PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endfunction()
 
-embed(probe watch python/lowtide/probe *.py)
+embed(probe supervise python/lowtide/probe *.py)
 embed(page report src/report/page *)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(lowtide ${cli_sources})
-target_link_libraries(lowtide PRIVATE lowtide_isolate lowtide_report lowtide_store CLI11::CLI11
-                                      nlohmann_json::nlohmann_json)
+target_link_libraries(lowtide PRIVATE lowtide_report lowtide_store CLI11::CLI11)
 target_link_options(lowtide PRIVATE LINKER:--gc-sections)
 
 # A job's LD_LIBRARY_PATH often holds an older libstdc++, and the watcher inherits it.
@@ -120,12 +130,10 @@ if(LOWTIDE_DEVELOP OR LOWTIDE_FUZZ)
 endif()
 
 if(LOWTIDE_DEVELOP OR LOWTIDE_TESTS)
-  add_subdirectory(tests/cpp)
+  add_subdirectory(tests)
 endif()
 
 if(LOWTIDE_DEVELOP)
-  target_compile_options(lowtide_recording PRIVATE -O2)  # the tests put a whole week through it
   add_executable(generate_week benchmarks/generate_week.cpp)
   target_link_libraries(generate_week PRIVATE lowtide_recording)
-  include(cmake/tidy.cmake)
 endif()

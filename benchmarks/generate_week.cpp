@@ -8,14 +8,14 @@
 #include <vector>
 
 #include "base/text.h"
-#include "recording/recorder.h"
+#include "monitor/recording/recorder.h"
 
 namespace lowtide {
 namespace {
 
 constexpr std::int64_t week = std::int64_t{7} * 24 * 3600;
 constexpr int workers = 9;
-constexpr pid_t trainer = 1'000'000;
+constexpr Pid trainer = 1'000'000;
 constexpr Bytes leak_per_week = 4 * GiB;
 
 class Week {
@@ -91,7 +91,7 @@ class Week {
     const MemorySplit split{about(4 * GiB), about(GiB), about(GiB)};
     const auto pid = index == 0 ? trainer : trainer + (epoch() * workers) + index;
     return {.time = now(),
-            .pid = static_cast<pid_t>(pid),
+            .pid = static_cast<Pid>(pid),
             .parent = trainer,
             .name = index == 0 ? "python" : "pt_data_worker",
             .role = index == 0 ? Role::trainer : Role::worker,

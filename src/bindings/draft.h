@@ -3,7 +3,7 @@
 #include <memory>
 #include <stdexcept>
 
-#include "store/save.h"
+#include "checkpoint/store/save.h"
 
 namespace lowtide::bindings {
 

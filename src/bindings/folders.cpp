@@ -6,7 +6,7 @@
 
 #include "bindings/bindings.h"
 #include "bindings/draft.h"
-#include "store/staged_folder.h"
+#include "checkpoint/store/staged_folder.h"
 
 namespace lowtide::bindings {
 namespace {

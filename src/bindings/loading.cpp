@@ -6,11 +6,11 @@
 
 #include "bindings/bindings.h"
 #include "bindings/draft.h"
-#include "formats/archive_reader.h"
-#include "store/checkpoint_folder.h"
-#include "store/part_list.h"
-#include "store/saved_files.h"
-#include "store/spill.h"
+#include "checkpoint/formats/archive_reader.h"
+#include "checkpoint/store/checkpoint_folder.h"
+#include "checkpoint/store/part_list.h"
+#include "checkpoint/store/saved_files.h"
+#include "checkpoint/store/spill.h"
 
 namespace lowtide::bindings {
 namespace {

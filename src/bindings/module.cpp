@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/units.h"
 #include "bindings/bindings.h"
-#include "stream/ticker.h"
+#include "checkpoint/io/ticker.h"
 
 namespace lowtide::bindings {
 namespace {

@@ -5,9 +5,9 @@
 
 #include "bindings/bindings.h"
 #include "bindings/draft.h"
-#include "formats/envelope.h"
-#include "store/checkpoint_folder.h"
-#include "store/parts_folder.h"
+#include "checkpoint/formats/envelope.h"
+#include "checkpoint/store/checkpoint_folder.h"
+#include "checkpoint/store/parts_folder.h"
 
 namespace lowtide::bindings {
 namespace {

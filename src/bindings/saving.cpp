@@ -7,11 +7,11 @@
 
 #include "bindings/bindings.h"
 #include "bindings/draft.h"
-#include "formats/zip.h"
-#include "store/checkpoint_folder.h"
-#include "store/parts_folder.h"
-#include "store/sharded_save.h"
-#include "store/spill.h"
+#include "checkpoint/formats/zip.h"
+#include "checkpoint/store/checkpoint_folder.h"
+#include "checkpoint/store/parts_folder.h"
+#include "checkpoint/store/sharded_save.h"
+#include "checkpoint/store/spill.h"
 
 namespace lowtide::bindings {
 namespace {

@@ -2,10 +2,10 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.h"
-#include "stream/io_buffer.h"
-#include "tensor/crc32.h"
-#include "tensor/lerp.h"
-#include "tensor/view.h"
+#include "checkpoint/io/io_buffer.h"
+#include "checkpoint/tensor/crc32.h"
+#include "checkpoint/tensor/lerp.h"
+#include "checkpoint/tensor/view.h"
 
 namespace lowtide::bindings {
 namespace {

@@ -1,18 +1,18 @@
 #include "cli/closing.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "watch/attachment.h"
-#include "watch/run_folder.h"
+#include "monitor/runs/run_folder.h"
+#include "monitor/supervise/attachment.h"
 
 namespace lowtide::cli {
 
-int attach(pid_t pid, const std::optional<fs::path>& output) {
+int attach(Pid pid, const std::optional<fs::path>& output) {
   Attachment attachment(pid);
   RunFolder folder(output);
   say(folder.announcement());
   Journal journal(folder.take_file(), say);
   attachment.watch(journal);
-  give_closing_report(journal.account(), folder);
+  give_closing_report(journal.summary(), folder);
   return 0;
 }
 

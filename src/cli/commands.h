@@ -1,16 +1,15 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "base/file.h"
+#include "base/pid.h"
 #include "cli/format.h"
-#include "isolate/experiment.h"
-#include "watch/run.h"
+#include "monitor/supervise/run.h"
+#include "monitor/trials/experiment.h"
+#include "platform/file.h"
 
 /// Each command returns its exit code, or throws Error.
 namespace lowtide::cli {
@@ -46,7 +45,7 @@ struct IsolateOptions {
 };
 
 int run(const RunPlan& plan, const std::optional<fs::path>& output);
-int attach(pid_t pid, const std::optional<fs::path>& output);
+int attach(Pid pid, const std::optional<fs::path>& output);
 int report(const ReportOptions& options);
 int compare(const CompareOptions& options);
 int isolate_inputs(IsolateOptions options, const std::optional<fs::path>& output);

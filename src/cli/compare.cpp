@@ -1,14 +1,14 @@
 #include "cli/commands.h"
 #include "cli/compare_result.h"
 #include "cli/console.h"
-#include "watch/recorded_run.h"
+#include "monitor/runs/recorded_run.h"
 
 namespace lowtide::cli {
 namespace {
 
 Side read_side(const fs::path& given) {
-  const auto [account, verdict, recording] = RecordedRun::read(given, say);
-  return {recording, account.header.command, isolate::Vitals::of(account, verdict)};
+  const auto [summary, verdict, recording] = RecordedRun::read(given, say);
+  return {recording, summary.header.command, isolate::Vitals::of(summary, verdict)};
 }
 
 }  // namespace

@@ -6,13 +6,13 @@
 #include <algorithm>
 #include <set>
 
-#include "base/folder.h"
 #include "base/text.h"
 #include "cli/vitals_json.h"
 #include "cli/vitals_wording.h"
-#include "diagnose/wording.h"
-#include "isolate/comparison.h"
-#include "recording/codec.h"
+#include "monitor/diagnose/wording.h"
+#include "monitor/recording/codec.h"
+#include "monitor/trials/comparison.h"
+#include "platform/folder.h"
 
 namespace lowtide::cli {
 namespace {

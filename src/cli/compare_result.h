@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "base/file.h"
-#include "isolate/vitals.h"
+#include "monitor/trials/vitals.h"
+#include "platform/file.h"
 #include "report/sheet.h"
 
 namespace lowtide::cli {

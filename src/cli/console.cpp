@@ -6,9 +6,9 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "base/file.h"
 #include "base/text.h"
-#include "watch/signals.h"
+#include "monitor/supervise/signals.h"
+#include "platform/file.h"
 
 namespace lowtide::cli {
 

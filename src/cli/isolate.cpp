@@ -6,8 +6,8 @@
 #include "cli/console.h"
 #include "cli/isolate_result.h"
 #include "cli/isolate_wording.h"
-#include "isolate/safe_limit.h"
-#include "isolate/trial_runner.h"
+#include "monitor/trials/safe_limit.h"
+#include "monitor/trials/trial_runner.h"
 
 namespace lowtide::cli {
 namespace {

@@ -7,7 +7,7 @@
 #include "cli/isolate_wording.h"
 #include "cli/vitals_json.h"
 #include "cli/vitals_wording.h"
-#include "isolate/experiment_folder.h"
+#include "monitor/trials/experiment_folder.h"
 
 namespace lowtide::cli {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "isolate/experiment.h"
-#include "isolate/investigation.h"
+#include "monitor/trials/experiment.h"
+#include "monitor/trials/investigation.h"
 #include "report/sheet.h"
 
 namespace lowtide::cli {

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "cli/vitals_wording.h"
-#include "diagnose/wording.h"
+#include "monitor/diagnose/wording.h"
 
 namespace lowtide::cli {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "isolate/experiment.h"
-#include "isolate/investigation.h"
+#include "monitor/trials/experiment.h"
+#include "monitor/trials/investigation.h"
 
 /// What `isolate` says in every format. Code is in backticks, and nothing is escaped.
 namespace lowtide::cli {

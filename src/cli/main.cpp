@@ -18,7 +18,7 @@ namespace {
 struct Arguments {
   std::optional<fs::path> output;
   RunPlan plan;
-  pid_t pid = 0;
+  Pid pid = 0;
   ReportOptions report;
   CompareOptions compare;
   IsolateOptions isolate;

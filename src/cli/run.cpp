@@ -1,8 +1,8 @@
 #include "cli/closing.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "watch/roll_call.h"
-#include "watch/run_folder.h"
+#include "monitor/runs/roll_call.h"
+#include "monitor/runs/run_folder.h"
 
 namespace lowtide::cli {
 namespace {
@@ -34,12 +34,12 @@ int run(const RunPlan& plan, const std::optional<fs::path>& output) {
     const auto own = folder.path();
     return shared && own ? call_the_roll(*shared, *own, attempts) : Run::Roll::all_have_ended;
   });
-  give_closing_report(journal.account(), folder);
+  give_closing_report(journal.summary(), folder);
 
   const bool was_interrupted = run->was_interrupted();
   run.reset();
   if (was_interrupted) pass_on_ctrl_c();
-  return exit_code_for(journal.account().ending);
+  return exit_code_for(journal.summary().ending);
 }
 
 }  // namespace lowtide::cli

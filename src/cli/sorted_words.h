@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "isolate/experiment.h"
+#include "monitor/trials/experiment.h"
 
 namespace lowtide::cli {
 

@@ -1,4 +1,4 @@
-#include "store/verify.h"
+#include "checkpoint/store/verify.h"
 
 #include <iostream>
 

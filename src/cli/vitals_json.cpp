@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "recording/codec.h"
+#include "monitor/recording/codec.h"
 #include "report/json_finding.h"
 
 namespace lowtide::cli {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "isolate/vitals.h"
+#include "monitor/trials/vitals.h"
 #include "report/json_values.h"
 
 /// What the JSON of `isolate` and of `compare` both hold of a run.

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "base/text.h"
-#include "diagnose/wording.h"
+#include "monitor/diagnose/wording.h"
 #include "report/wording.h"
 
 namespace lowtide::cli {

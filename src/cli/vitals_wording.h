@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "isolate/vitals.h"
+#include "monitor/trials/vitals.h"
 
 /// What `isolate` and `compare` both say of a run. A dash is unknown.
 namespace lowtide::cli {

@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <tuple>
 
-#include "diagnose/wording.h"
+#include "monitor/diagnose/wording.h"
 #include "report/json_values.h"
 #include "report/wording.h"
 
@@ -128,14 +128,14 @@ Passage on_fixes(const std::vector<Fix>& fixes) {
 
 }  // namespace
 
-std::vector<Passage> passages_on_actions(const Account& account) {
-  const Attempt last = Attempt::of(account);
+std::vector<Passage> passages_on_actions(const RunSummary& summary) {
+  const Attempt last = Attempt::of(summary);
   std::vector<Passage> passages;
-  if (!account.earlier.empty()) passages.push_back(on_attempts(account.earlier, last));
-  if (account.actions.alarm || !account.actions.rescues.empty()) {
+  if (!summary.earlier.empty()) passages.push_back(on_attempts(summary.earlier, last));
+  if (summary.actions.alarm || !summary.actions.rescues.empty()) {
     passages.push_back(on_rescue(last));
   }
-  if (account.header.fix) passages.push_back(on_fixes(fixes_in(account)));
+  if (summary.header.fix) passages.push_back(on_fixes(fixes_in(summary)));
   return passages;
 }
 

@@ -52,10 +52,10 @@ std::string script_finding(const Finding& finding) {
 }
 
 /// The size of the cards that the job is on.
-std::optional<Bytes> gpu_capacity(const Account& account) {
+std::optional<Bytes> gpu_capacity(const RunSummary& summary) {
   std::optional<Bytes> capacity;
-  for (const auto& gpu : std::views::values(account.gpus)) {
-    if (gpu.job > 0 || account.gpus.size() == 1) capacity = plus(capacity, gpu.total);
+  for (const auto& gpu : std::views::values(summary.gpus)) {
+    if (gpu.job > 0 || summary.gpus.size() == 1) capacity = plus(capacity, gpu.total);
   }
   return capacity;
 }
@@ -70,13 +70,13 @@ void write_array(const TextSink& write, const char* name, const Items& items, Fo
 
 }  // namespace
 
-void write_chart_data(const TextSink& write, const Account& account, const Verdict& verdict) {
-  write(fmt::format(R"({{"duration":{},"limit":{},"gpuLimit":{})", account.duration(),
-                    account.limit ? fmt::to_string(account.limit->bytes) : "null",
-                    script_number(gpu_capacity(account))));
-  write_array(write, "phases", account.timeline.phase_names(), script_string);
+void write_chart_data(const TextSink& write, const RunSummary& summary, const Verdict& verdict) {
+  write(fmt::format(R"({{"duration":{},"limit":{},"gpuLimit":{})", summary.duration(),
+                    summary.limit ? fmt::to_string(summary.limit->bytes) : "null",
+                    script_number(gpu_capacity(summary))));
+  write_array(write, "phases", summary.timeline.phase_names(), script_string);
   write_array(write, "findings", verdict.findings, script_finding);
-  write_array(write, "points", account.timeline.points(), script_point);
+  write_array(write, "points", summary.timeline.points(), script_point);
   write("}");
 }
 

@@ -3,14 +3,14 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "diagnose/explanation.h"
+#include "monitor/diagnose/explanation.h"
 #include "report/prose.h"
 
 namespace lowtide {
 
-std::vector<Passage> passages_on_ending(const Account& account) {
+std::vector<Passage> passages_on_ending(const RunSummary& summary) {
   constexpr std::size_t longest_quote = 280;
-  const auto found = explain_ending(account);
+  const auto found = explain_ending(summary);
   if (!found) return {};
   Passage passage{
       .title = fmt::format("{} ({})", found->fatal ? "Why it ended" : "What it went through",

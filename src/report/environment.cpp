@@ -4,7 +4,7 @@
 
 #include <ranges>
 
-#include "recording/codec.h"
+#include "monitor/recording/codec.h"
 #include "report/wording.h"
 
 namespace lowtide {
@@ -17,9 +17,9 @@ const char* way_of_watching(const Header& header) {
   return header.probe ? "with the probe" : "with no probe";
 }
 
-Facts machine_facts(const Account& account) {
-  const Header& header = account.header;
-  const auto& limit = account.limit;
+Facts machine_facts(const RunSummary& summary) {
+  const Header& header = summary.header;
+  const auto& limit = summary.limit;
   Facts facts{
       "Machine",
       {{"limit", limit ? fmt::format("{} ({})", format_size(limit->bytes), name_of(limit->source))
@@ -28,7 +28,7 @@ Facts machine_facts(const Account& account) {
        {"swap", size_if_known(header.swap)},
        {"/dev/shm", size_if_known(header.dev_shm)},
        {"CPUs", header.cpus > 0 ? std::to_string(header.cpus) : "unknown"}}};
-  for (const auto& gpu : std::views::values(account.gpus)) {
+  for (const auto& gpu : std::views::values(summary.gpus)) {
     facts.entries.emplace_back("GPU", fmt::format("{}, {}", gpu.name, size_if_known(gpu.total)));
   }
   if (!header.started.empty()) facts.entries.emplace_back("started", header.started);
@@ -36,24 +36,24 @@ Facts machine_facts(const Account& account) {
   return facts;
 }
 
-Facts version_facts(const Account& account) {
-  Facts facts{"Versions", {account.versions.begin(), account.versions.end()}};
-  const auto& system = account.header.system;
+Facts version_facts(const RunSummary& summary) {
+  Facts facts{"Versions", {summary.versions.begin(), summary.versions.end()}};
+  const auto& system = summary.header.system;
   for (const char* name : {"kernel", "glibc"}) {
     if (system.contains(name)) facts.entries.emplace_back(name, system.at(name));
   }
-  if (!account.versions.contains("lowtide")) {
-    facts.entries.emplace_back("lowtide", account.header.lowtide);
+  if (!summary.versions.contains("lowtide")) {
+    facts.entries.emplace_back("lowtide", summary.header.lowtide);
   }
   return facts;
 }
 
 }  // namespace
 
-std::vector<Facts> environment_of(const Account& account) {
-  const auto& settings = account.header.settings;
-  return {machine_facts(account),
-          version_facts(account),
+std::vector<Facts> environment_of(const RunSummary& summary) {
+  const auto& settings = summary.header.settings;
+  return {machine_facts(summary),
+          version_facts(summary),
           {"Memory settings", {settings.begin(), settings.end()}}};
 }
 

@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "diagnose/account.h"
+#include "monitor/summary/run_summary.h"
 
 namespace lowtide {
 
@@ -16,6 +16,6 @@ struct Facts {
 
 /// What a maintainer would ask about the machine, the versions and the settings. The host's name is
 /// not in it, since it may be published.
-std::vector<Facts> environment_of(const Account& account);
+std::vector<Facts> environment_of(const RunSummary& summary);
 
 }  // namespace lowtide

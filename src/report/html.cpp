@@ -5,7 +5,7 @@
 #include <map>
 
 #include "base/text.h"
-#include "diagnose/explanation.h"
+#include "monitor/diagnose/explanation.h"
 #include "report/actions.h"
 #include "report/chart_data.h"
 #include "report/ending.h"
@@ -44,11 +44,11 @@ std::string prose(std::string_view sentence, std::string_view known_name = {}) {
   return markup;
 }
 
-std::string heading(const Account& account, const Verdict& verdict) {
+std::string heading(const RunSummary& summary, const Verdict& verdict) {
   const char* tone = verdict.window ? "good" : "unknown";
   return fmt::format(R"(<h1 class="{}">{}</h1><p class="lead">{}</p>)",
                      verdict.has_problem() ? "problem" : tone, wording::headline(verdict),
-                     words(wording::absence_of_growth(account, verdict)));
+                     words(wording::absence_of_growth(summary, verdict)));
 }
 
 std::string origin(const Header& header) {
@@ -68,16 +68,16 @@ std::string tile(std::string_view label, std::string_view value, std::string_vie
                      is_bad ? R"( class="problem")" : "", label, words(value), words(detail));
 }
 
-std::string tiles(const Account& account) {
-  const auto work = wording::work_done(account);
-  auto markup = tile("Outcome", wording::outcome(account.ending),
-                     fmt::format("after {}{}", format_duration(account.duration()),
+std::string tiles(const RunSummary& summary) {
+  const auto work = wording::work_done(summary);
+  auto markup = tile("Outcome", wording::outcome(summary.ending),
+                     fmt::format("after {}{}", format_duration(summary.duration()),
                                  work.empty() ? "" : ": " + work),
-                     ended_badly(account.ending));
-  markup += tile("Peak memory", account.peak ? format_size(account.peak->bytes) : "Unknown",
-                 wording::share_and_place(account));
-  if (account.gpu_peak) markup += tile("GPU peak", format_size(*account.gpu_peak), "on the device");
-  if (const auto swap = account.swap_peak.value_or(0); swap >= MiB) {
+                     ended_badly(summary.ending));
+  markup += tile("Peak memory", summary.peak ? format_size(summary.peak->bytes) : "Unknown",
+                 wording::share_and_place(summary));
+  if (summary.gpu_peak) markup += tile("GPU peak", format_size(*summary.gpu_peak), "on the device");
+  if (const auto swap = summary.swap_peak.value_or(0); swap >= MiB) {
     markup += tile("Swap peak", format_size(swap), "beside the total");
   }
   return markup;
@@ -94,12 +94,12 @@ void write_passages(const TextSink& write, const std::vector<Passage>& passages)
   }
 }
 
-void write_ending(const TextSink& write, const Account& account) {
-  const auto passages = passages_on_ending(account);
+void write_ending(const TextSink& write, const RunSummary& summary) {
+  const auto passages = passages_on_ending(summary);
   write_passages(write, passages);
-  if (!passages.empty() || !ended_badly(account.ending)) return;
+  if (!passages.empty() || !ended_badly(summary.ending)) return;
   write(fmt::format(R"(<p class="aside"><b>Was it an OOM kill?</b> {}</p>)",
-                    prose(account_of_kills(account))));
+                    prose(account_of_kills(summary))));
 }
 
 std::string finding_card(const Finding& finding, std::size_t number) {
@@ -148,17 +148,17 @@ void write_table(const TextSink& write, const Table& table) {
   write("</tbody></table></div></section>\n");
 }
 
-void write_tables(const TextSink& write, const Account& account, const Verdict& verdict) {
+void write_tables(const TextSink& write, const RunSummary& summary, const Verdict& verdict) {
   write_table(write, node_table(verdict, most_rows, true));
   write_table(write, rank_table(verdict, most_rows));
   for (const auto table_of : {last_seconds_table, memory_table, validation_table, process_table}) {
-    write_table(write, table_of(account, most_rows));
+    write_table(write, table_of(summary, most_rows));
   }
-  if (account.last) write(fmt::format(R"(<p class="muted key">{}</p>)", wording::column_key));
+  if (summary.last) write(fmt::format(R"(<p class="muted key">{}</p>)", wording::column_key));
 }
 
-void write_environment(const TextSink& write, const Account& account) {
-  for (const auto& [title, entries] : environment_of(account)) {
+void write_environment(const TextSink& write, const RunSummary& summary) {
+  for (const auto& [title, entries] : environment_of(summary)) {
     write(fmt::format(R"(<div class="card"><h3>{}</h3>)", title));
     write(entries.empty() ? R"(<p class="muted">None.</p><dl>)" : "<dl>");
     for (const auto& [key, value] : entries) {
@@ -166,16 +166,16 @@ void write_environment(const TextSink& write, const Account& account) {
     }
     write("</dl></div>\n");
   }
-  if (account.notices.empty()) return;
+  if (summary.notices.empty()) return;
   write(R"(<div class="card notices"><h3>Notices</h3><ul>)");
-  for (const auto& notice : account.notices) write(fmt::format("<li>{}</li>", prose(notice)));
+  for (const auto& notice : summary.notices) write(fmt::format("<li>{}</li>", prose(notice)));
   write("</ul></div>\n");
 }
 
 }  // namespace
 }  // namespace lowtide::html
 
-void lowtide::write_html_report(const TextSink& write, const Account& account,
+void lowtide::write_html_report(const TextSink& write, const RunSummary& summary,
                                 const Verdict& verdict) {
   using namespace html;
   const std::map<std::string_view, std::function<void()>> slots{
@@ -184,17 +184,17 @@ void lowtide::write_html_report(const TextSink& write, const Account& account,
       {"script", [&] { write(page::script); }},
       {"script_hash", [&] { write(page::script_hash); }},
       {"title", [&] { write(wording::headline(verdict)); }},
-      {"origin", [&] { write(origin(account.header)); }},
-      {"heading", [&] { write(heading(account, verdict)); }},
-      {"command", [&] { write(words(shell_line(account.header.command))); }},
-      {"tiles", [&] { write(tiles(account)); }},
-      {"ending", [&] { write_ending(write, account); }},
-      {"actions", [&] { write_passages(write, passages_on_actions(account)); }},
+      {"origin", [&] { write(origin(summary.header)); }},
+      {"heading", [&] { write(heading(summary, verdict)); }},
+      {"command", [&] { write(words(shell_line(summary.header.command))); }},
+      {"tiles", [&] { write(tiles(summary)); }},
+      {"ending", [&] { write_ending(write, summary); }},
+      {"actions", [&] { write_passages(write, passages_on_actions(summary)); }},
       {"findings", [&] { write_findings(write, verdict); }},
       {"ranks", [&] { write_passages(write, passages_on_ranks(verdict)); }},
-      {"tables", [&] { write_tables(write, account, verdict); }},
-      {"environment", [&] { write_environment(write, account); }},
-      {"data", [&] { write_chart_data(write, account, verdict); }},
+      {"tables", [&] { write_tables(write, summary, verdict); }},
+      {"environment", [&] { write_environment(write, summary); }},
+      {"data", [&] { write_chart_data(write, summary, verdict); }},
   };
   auto rest = page::markup;
   for (auto open = rest.find("{{"); open != std::string_view::npos; open = rest.find("{{")) {

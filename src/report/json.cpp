@@ -2,7 +2,7 @@
 
 #include <ranges>
 
-#include "recording/codec.h"
+#include "monitor/recording/codec.h"
 #include "report/json_actions.h"
 #include "report/json_ending.h"
 #include "report/json_finding.h"
@@ -110,34 +110,34 @@ void write_rows(std::ostream& out, const char* name, Rows&& rows) {
 
 }  // namespace
 
-void write_json_report(std::ostream& out, const Account& account, const Verdict& verdict) {
-  const Node shown = Node::of(account);
+void write_json_report(std::ostream& out, const RunSummary& summary, const Verdict& verdict) {
+  const Node shown = Node::of(summary);
   const Json node = describe(shown);
-  const auto& peak = account.peak;
-  Json summary = describe_attempt(shown.last);
-  summary.update(
-      {{"ending", shown.explanation ? describe_ending(*shown.explanation, account.clues) : Json()},
+  const auto& peak = summary.peak;
+  Json report = describe_attempt(shown.last);
+  report.update(
+      {{"ending", shown.explanation ? describe_ending(*shown.explanation, summary.clues) : Json()},
        {"peak_phase", peak ? or_null(peak->place.phase) : Json()},
        {"peak_epoch", peak && peak->place.epoch > 0 ? Json(peak->place.epoch) : Json()},
        {"limit_bytes", node["limit_bytes"]},
        {"limit_source", node["limit_source"]},
-       {"gpu_peak_bytes", or_null(account.gpu_peak)},
-       {"swap_peak_bytes", or_null(account.swap_peak)},
-       {"file_peak_bytes", or_null(account.file_peak)},
-       {"command", account.header.command},
-       {"versions", account.versions},
-       {"settings", account.header.settings},
-       {"notices", account.notices}});
-  summary.update(describe_actions(account));
-  summary["versions"]["lowtide"] = account.header.lowtide;
+       {"gpu_peak_bytes", or_null(summary.gpu_peak)},
+       {"swap_peak_bytes", or_null(summary.swap_peak)},
+       {"file_peak_bytes", or_null(summary.file_peak)},
+       {"command", summary.header.command},
+       {"versions", summary.versions},
+       {"settings", summary.header.settings},
+       {"notices", summary.notices}});
+  report.update(describe_actions(summary));
+  report["versions"]["lowtide"] = summary.header.lowtide;
 
   out << "{\"format\": " << report_format;
-  for (const auto& [key, value] : summary.items()) out << ",\n \"" << key << "\": " << dump(value);
+  for (const auto& [key, value] : report.items()) out << ",\n \"" << key << "\": " << dump(value);
   write_rows(out, "nodes", verdict.nodes.empty() ? std::vector{shown} : verdict.nodes);
   write_rows(out, "ranks", verdict.ranks);
   write_rows(out, "findings", verdict.findings);
-  write_rows(out, "epochs", account.epochs());
-  write_rows(out, "processes", std::views::values(account.processes));
+  write_rows(out, "epochs", summary.epochs());
+  write_rows(out, "processes", std::views::values(summary.processes));
   out << "}\n";
 }
 

@@ -1,6 +1,6 @@
 #include "report/json_actions.h"
 
-#include "recording/codec.h"
+#include "monitor/recording/codec.h"
 
 namespace lowtide::json {
 namespace {
@@ -50,13 +50,13 @@ Json describe_attempt(const Attempt& attempt) {
           {"rescue", describe_rescue(attempt.actions, attempt.rescue_folder)}};
 }
 
-Json describe_actions(const Account& account) {
+Json describe_actions(const RunSummary& summary) {
   Json fields{{"attempts", Json::array()}, {"fixes", Json::array()}};
-  for (const Attempt& attempt : account.earlier) {
+  for (const Attempt& attempt : summary.earlier) {
     fields["attempts"].push_back(describe_attempt(attempt));
   }
-  fields["attempts"].push_back(describe_attempt(Attempt::of(account)));
-  for (const Fix& fix : fixes_in(account)) {
+  fields["attempts"].push_back(describe_attempt(Attempt::of(summary)));
+  for (const Fix& fix : fixes_in(summary)) {
     fields["fixes"].push_back({{"action", fix.action},
                                {"count", fix.count},
                                {"bytes", or_null(fix.bytes)},

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "diagnose/account.h"
+#include "monitor/summary/run_summary.h"
 #include "report/json_values.h"
 
 namespace lowtide::json {
@@ -9,6 +9,6 @@ namespace lowtide::json {
 Json describe_attempt(const Attempt& attempt);
 
 /// `attempts` and `fixes`.
-Json describe_actions(const Account& account);
+Json describe_actions(const RunSummary& summary);
 
 }  // namespace lowtide::json

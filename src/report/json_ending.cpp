@@ -1,6 +1,6 @@
 #include "report/json_ending.h"
 
-#include "recording/codec.h"
+#include "monitor/recording/codec.h"
 
 namespace lowtide::json {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "diagnose/explanation.h"
+#include "monitor/diagnose/explanation.h"
 #include "report/json_values.h"
 
 namespace lowtide::json {

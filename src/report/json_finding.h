@@ -1,6 +1,6 @@
 #pragma once
 
-#include "diagnose/finding.h"
+#include "monitor/diagnose/finding.h"
 #include "report/json_values.h"
 
 namespace lowtide::json {

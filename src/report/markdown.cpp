@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
-#include "diagnose/explanation.h"
+#include "monitor/diagnose/explanation.h"
 #include "report/actions.h"
 #include "report/ending.h"
 #include "report/environment.h"
@@ -17,12 +17,12 @@
 namespace lowtide::markdown {
 namespace {
 
-std::string summary(const Account& account) {
+std::string overview(const RunSummary& summary) {
   return fmt::format("{}\n- **Ending:** {}\n- **Memory:** {}\n- **OOM kills:** {}\n",
-                     code_block({excerpt(shell_line(account.header.command), longest_command)}),
-                     words(wording::how_it_ended(account)),
-                     words(excerpt(wording::the_peak(account), longest_sentence)),
-                     prose(excerpt(account_of_kills(account), longest_sentence)));
+                     code_block({excerpt(shell_line(summary.header.command), longest_command)}),
+                     words(wording::how_it_ended(summary)),
+                     words(excerpt(wording::the_peak(summary), longest_sentence)),
+                     prose(excerpt(account_of_kills(summary), longest_sentence)));
 }
 
 std::string finding_section(const Finding& finding) {
@@ -40,9 +40,9 @@ std::string finding_section(const Finding& finding) {
   return markup;
 }
 
-std::string verdict_section(const Account& account, const Verdict& verdict) {
+std::string verdict_section(const RunSummary& summary, const Verdict& verdict) {
   auto markup = fmt::format("\n### {}\n", wording::headline(verdict));
-  if (const auto text = wording::absence_of_growth(account, verdict); !text.empty()) {
+  if (const auto text = wording::absence_of_growth(summary, verdict); !text.empty()) {
     markup += fmt::format("\n{}\n", words(text));
   }
   std::vector<std::string> findings;
@@ -56,9 +56,9 @@ std::string rank_sections(const Verdict& verdict) {
          table_section(node_table(verdict, 12, false)) + table_section(rank_table(verdict, 16));
 }
 
-std::string environment_section(const Account& account) {
+std::string environment_section(const RunSummary& summary) {
   std::string markup = "\n### Environment\n";
-  for (const auto& [title, entries] : environment_of(account)) {
+  for (const auto& [title, entries] : environment_of(summary)) {
     std::vector<std::string> lines;
     lines.reserve(entries.size());
     for (const auto& [key, value] : entries) {
@@ -67,10 +67,10 @@ std::string environment_section(const Account& account) {
     markup += fmt::format("\n**{}**\n\n{}", title,
                           lines.empty() ? "None.\n" : fitted(lines, room_for_list));
   }
-  if (account.notices.empty()) return markup;
+  if (summary.notices.empty()) return markup;
   std::vector<std::string> lines;
-  lines.reserve(account.notices.size());
-  for (const auto& notice : account.notices) {
+  lines.reserve(summary.notices.size());
+  for (const auto& notice : summary.notices) {
     lines.push_back(fmt::format("- {}\n", prose(excerpt(notice, longest_sentence))));
   }
   return markup + "\n**Notices**\n\n" + fitted(lines, room_for_list);
@@ -79,13 +79,13 @@ std::string environment_section(const Account& account) {
 }  // namespace
 }  // namespace lowtide::markdown
 
-std::string lowtide::markdown_report(const Account& account, const Verdict& verdict) {
+std::string lowtide::markdown_report(const RunSummary& summary, const Verdict& verdict) {
   using namespace markdown;
   return fmt::format(
-      "## Memory report from lowtide\n\n{}{}{}{}{}{}{}{}{}\n{}\n{}", summary(account),
-      passage_sections(passages_on_ending(account)), table_section(last_seconds_table(account, 12)),
-      passage_sections(passages_on_actions(account)), verdict_section(account, verdict),
-      rank_sections(verdict), table_section(memory_table(account, 50)),
-      table_section(validation_table(account, 30)), table_section(process_table(account, 24)),
-      words(wording::column_key), environment_section(account));
+      "## Memory report from lowtide\n\n{}{}{}{}{}{}{}{}{}\n{}\n{}", overview(summary),
+      passage_sections(passages_on_ending(summary)), table_section(last_seconds_table(summary, 12)),
+      passage_sections(passages_on_actions(summary)), verdict_section(summary, verdict),
+      rank_sections(verdict), table_section(memory_table(summary, 50)),
+      table_section(validation_table(summary, 30)), table_section(process_table(summary, 24)),
+      words(wording::column_key), environment_section(summary));
 }

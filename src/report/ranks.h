@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "diagnose/verdict.h"
+#include "monitor/diagnose/verdict.h"
 #include "report/passage.h"
 #include "report/table.h"
 

@@ -7,7 +7,7 @@
 #include <span>
 #include <utility>
 
-#include "recording/codec.h"
+#include "monitor/recording/codec.h"
 #include "report/tabulator.h"
 
 namespace lowtide {
@@ -25,8 +25,8 @@ std::vector<Item> thinned(std::span<const Item> items, std::size_t most) {
   return kept;
 }
 
-std::string epoch_caption(const Account& account, const std::vector<Row>& rows) {
-  auto caption = "MiB at the end of each epoch" + how_many(rows.size(), account.count_of("epoch"));
+std::string epoch_caption(const RunSummary& summary, const std::vector<Row>& rows) {
+  auto caption = "MiB at the end of each epoch" + how_many(rows.size(), summary.count_of("epoch"));
   if (!std::ranges::all_of(rows, &Row::complete)) caption += " (* as last seen)";
   if (std::ranges::any_of(rows, &Row::estimated)) caption += " (~ estimated)";
   return caption;
@@ -46,13 +46,13 @@ std::optional<Bytes> total_of(const std::optional<MemorySplit>& split) {
 
 }  // namespace
 
-Table memory_table(const Account& account, std::size_t most_rows) {
-  const bool by_epoch = !account.epochs().empty();
-  const auto rows = by_epoch ? thinned(account.epochs(), most_rows)
-                             : thinned<Row>(account.by_time.rows(), most_rows);
+Table memory_table(const RunSummary& summary, std::size_t most_rows) {
+  const bool by_epoch = !summary.epochs().empty();
+  const auto rows = by_epoch ? thinned(summary.epochs(), most_rows)
+                             : thinned<Row>(summary.by_time.rows(), most_rows);
   Tabulator<Row> out{rows};
   if (by_epoch) {
-    out.table = {"Epochs", epoch_caption(account, rows)};
+    out.table = {"Epochs", epoch_caption(summary, rows)};
     out.add("epoch", [](const Row& row) {
       return fmt::format("{}{}{}", row.complete ? "" : "*", row.estimated ? "~" : "", row.epoch);
     });
@@ -74,10 +74,10 @@ Table memory_table(const Account& account, std::size_t most_rows) {
   return std::move(out.table);
 }
 
-Table last_seconds_table(const Account& account, std::size_t most_rows) {
+Table last_seconds_table(const RunSummary& summary, std::size_t most_rows) {
   std::vector<Sample> samples;
-  if (account.ending.outcome == Outcome::lost) {
-    samples = thinned<Sample>(account.clues.last_seconds(), most_rows);
+  if (summary.ending.outcome == Outcome::lost) {
+    samples = thinned<Sample>(summary.clues.last_seconds(), most_rows);
   }
   Tabulator<Sample> out{
       samples,
@@ -95,12 +95,12 @@ Table last_seconds_table(const Account& account, std::size_t most_rows) {
   return std::move(out.table);
 }
 
-Table validation_table(const Account& account, std::size_t most_rows) {
+Table validation_table(const RunSummary& summary, std::size_t most_rows) {
   using Pass = Timeline::Validation;
-  const auto passes = thinned<Pass>(account.timeline.validations(), most_rows);
+  const auto passes = thinned<Pass>(summary.timeline.validations(), most_rows);
   const auto caption =
       "When each began and ended, from the start of the run, and the total in MiB" +
-      how_many(passes.size(), account.count_of("validation"));
+      how_many(passes.size(), summary.count_of("validation"));
   Tabulator<Pass> out{passes, {"Validations", caption}};
   out.add("epoch", [](const Pass& pass) { return std::to_string(pass.epoch); });
   out.add("began", [](const Pass& pass) { return clock_time(pass.from); });
@@ -113,10 +113,10 @@ Table validation_table(const Account& account, std::size_t most_rows) {
   return std::move(out.table);
 }
 
-Table process_table(const Account& account, std::size_t most_rows) {
+Table process_table(const RunSummary& summary, std::size_t most_rows) {
   using Process = const ProcessSample*;
   std::vector<Process> processes;
-  for (const auto& process : std::views::values(account.processes)) processes.push_back(&process);
+  for (const auto& process : std::views::values(summary.processes)) processes.push_back(&process);
   std::ranges::sort(processes, {}, [](Process process) {
     return std::tuple(process->role != Role::trainer, -process->rss.total(), process->pid);
   });
@@ -130,7 +130,7 @@ Table process_table(const Account& account, std::size_t most_rows) {
     });
   }
   const auto caption =
-      "MiB when each was last read" + how_many(processes.size(), std::ssize(account.processes));
+      "MiB when each was last read" + how_many(processes.size(), std::ssize(summary.processes));
 
   Tabulator<Process> out{processes, {"Processes", caption}};
   out.add("pid", [](Process process) { return std::to_string(process->pid); });

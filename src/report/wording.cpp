@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "diagnose/wording.h"
+#include "monitor/diagnose/wording.h"
 
 namespace lowtide::wording {
 namespace {
@@ -64,42 +64,42 @@ std::string brief_outcome(const Ending& ending) {
   return ending.outcome == Outcome::lost ? "Lost" : outcome(ending);
 }
 
-std::string work_done(const Account& account) {
+std::string work_done(const RunSummary& summary) {
   std::vector<std::string> done;
   for (const char* phase : {"epoch", "validation", "save", "load"}) {
-    if (const auto count = account.count_of(phase); count > 0)
+    if (const auto count = summary.count_of(phase); count > 0)
       done.push_back(counted(count, phase));
   }
-  if (const auto steps = account.steps.value_or(0); steps > 0) {
+  if (const auto steps = summary.steps.value_or(0); steps > 0) {
     done.push_back(counted(steps, "step"));
   }
   return fmt::format("{}", fmt::join(done, ", "));
 }
 
-std::string how_it_ended(const Account& account) {
-  const auto ending = outcome(account.ending);
+std::string how_it_ended(const RunSummary& summary) {
+  const auto ending = outcome(summary.ending);
   const bool has_open_aside = ending.find(',') != std::string::npos && !ending.ends_with(')');
-  const auto work = work_done(account);
+  const auto work = work_done(summary);
   return fmt::format("{}{} after {}{}.", ending, has_open_aside ? "," : "",
-                     format_duration(account.duration()), work.empty() ? "" : ": " + work);
+                     format_duration(summary.duration()), work.empty() ? "" : ": " + work);
 }
 
-std::string share_and_place(const Account& account) {
-  if (!account.peak) return "It ended before its memory could be read";
-  const Peak& peak = *account.peak;
-  const bool has_place = peak.place.phase || peak.place.epoch > 0 || account.last_step;
+std::string share_and_place(const RunSummary& summary) {
+  if (!summary.peak) return "It ended before its memory could be read";
+  const Peak& peak = *summary.peak;
+  const bool has_place = peak.place.phase || peak.place.epoch > 0 || summary.last_step;
   auto place = has_place ? in_place(peak.place) : "at " + format_duration(peak.time);
-  if (!account.limit || account.limit->bytes <= 0) return place;
-  const double share = static_cast<double>(peak.bytes) / static_cast<double>(account.limit->bytes);
-  return fmt::format("{:.0f}% of {}, {}", 100 * share, the_limit(*account.limit), place);
+  if (!summary.limit || summary.limit->bytes <= 0) return place;
+  const double share = static_cast<double>(peak.bytes) / static_cast<double>(summary.limit->bytes);
+  return fmt::format("{:.0f}% of {}, {}", 100 * share, the_limit(*summary.limit), place);
 }
 
-std::string the_peak(const Account& account) {
-  auto text = share_and_place(account) + '.';
-  if (!account.peak) return text;
-  text = fmt::format("Peak {}, {}", format_size(account.peak->bytes), text);
-  if (account.gpu_peak) text += fmt::format(" GPU peak {}.", format_size(*account.gpu_peak));
-  if (const auto swap = account.swap_peak.value_or(0); swap >= MiB) {
+std::string the_peak(const RunSummary& summary) {
+  auto text = share_and_place(summary) + '.';
+  if (!summary.peak) return text;
+  text = fmt::format("Peak {}, {}", format_size(summary.peak->bytes), text);
+  if (summary.gpu_peak) text += fmt::format(" GPU peak {}.", format_size(*summary.gpu_peak));
+  if (const auto swap = summary.swap_peak.value_or(0); swap >= MiB) {
     text += fmt::format(" Up to {} more was in swap.", format_size(swap));
   }
   return text;
@@ -113,7 +113,7 @@ std::string headline(const Verdict& verdict) {
   return counted(problems, "problem") + (notes > 0 ? " and " + counted(notes, "note") : " found");
 }
 
-std::string absence_of_growth(const Account& account, const Verdict& verdict) {
+std::string absence_of_growth(const RunSummary& summary, const Verdict& verdict) {
   if (verdict.has_problem()) return {};
   const bool something_grows = std::ranges::any_of(verdict.findings, [](const Finding& note) {
     return note.bytes_per_epoch || note.bytes_per_second;
@@ -121,7 +121,7 @@ std::string absence_of_growth(const Account& account, const Verdict& verdict) {
   if (something_grows) return {};
   if (!verdict.window) return "The run is too short to tell whether memory grows.";
   const Window& window = *verdict.window;
-  const bool few_epochs = !window.by_epoch && account.count_of("epoch") > 1;
+  const bool few_epochs = !window.by_epoch && summary.count_of("epoch") > 1;
   return fmt::format("{}No steady growth: the total went from {} to {} over {}.",
                      few_epochs ? "There are too few epochs to compare. " : "",
                      format_size(window.rows.front().usage.total()),

@@ -1,5 +1,5 @@
-#include "store/part_list.h"
-#include "store/verify.h"
+#include "checkpoint/store/part_list.h"
+#include "checkpoint/store/verify.h"
 #include "target.h"
 
 void lowtide::fuzzing::take(std::string_view input) {

@@ -1,14 +1,14 @@
 #include "base/text.h"
-#include "diagnose/account.h"
-#include "recording/codec.h"
-#include "recording/secrets.h"
+#include "monitor/recording/codec.h"
+#include "monitor/recording/secrets.h"
+#include "monitor/sampling/progress.h"
+#include "monitor/summary/run_summary.h"
+#include "monitor/supervise/masking.h"
 #include "target.h"
-#include "watch/masking.h"
-#include "watch/progress.h"
 
 void lowtide::fuzzing::take(std::string_view input) {
   Progress progress;
-  Account account(64);
+  RunSummary summary(64);
   for (const auto line : split(input, "\n")) {
     mask_secrets(line);
     auto record = decode(line);
@@ -16,8 +16,8 @@ void lowtide::fuzzing::take(std::string_view input) {
     if (message == nullptr) continue;
     mask_secrets_in(*message);
     progress.update(*message);
-    account.add(*message);
-    account.add(Sample{.place = progress.place(),
+    summary.add(*message);
+    summary.add(Sample{.place = progress.place(),
                        .steps = progress.steps(),
                        .counts = progress.counts(),
                        .heap_used = progress.sum(&ProbeMessage::heap_used)});

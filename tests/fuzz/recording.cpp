@@ -2,8 +2,8 @@
 #include <random>
 #include <sstream>
 
-#include "diagnose/cluster.h"
-#include "recording/reader.h"
+#include "monitor/diagnose/cluster.h"
+#include "monitor/recording/reader.h"
 #include "report/html.h"
 #include "report/json.h"
 #include "report/markdown.h"
@@ -60,21 +60,21 @@ const char* __asan_default_options() {
 
 /// The input's size picks the report, so that each costs one and all are tried.
 void lowtide::fuzzing::take(std::string_view input) {
-  Account read(64);
+  RunSummary read(64);
   read_recording(file_with(input), [&](const Record& record) { read.add(record); });
   Cluster cluster;
   if (input.size() % 5 == 0) cluster.add(read, "twin");
   cluster.add(std::move(read), recording_file_name);
-  const auto [account, verdict] = std::move(cluster).overview();
+  const auto [summary, verdict] = std::move(cluster).overview();
 
   if (const auto format = input.size() % 4; format == 0) {
-    require(text_report(account, verdict).find('\x1b') == std::string::npos);
+    require(text_report(summary, verdict).find('\x1b') == std::string::npos);
   } else if (format == 1) {
-    require(markdown_report(account, verdict).size() < 65'536);
+    require(markdown_report(summary, verdict).size() < 65'536);
   } else if (format == 2) {
     std::ostringstream json;
-    write_json_report(json, account, verdict);
+    write_json_report(json, summary, verdict);
   } else {
-    write_html_report([](std::string_view) {}, account, verdict);
+    write_html_report([](std::string_view) {}, summary, verdict);
   }
 }

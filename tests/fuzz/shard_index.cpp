@@ -1,4 +1,4 @@
-#include "formats/shard_index.h"
+#include "checkpoint/formats/shard_index.h"
 
 #include "target.h"
 

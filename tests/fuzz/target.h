@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <string_view>
 
-#include "base/file.h"
+#include "platform/file.h"
 
 namespace lowtide::fuzzing {
 

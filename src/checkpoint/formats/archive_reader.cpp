@@ -1,0 +1,97 @@
+#include "checkpoint/formats/archive_reader.h"
+
+#include <map>
+#include <numeric>
+
+#include "checkpoint/formats/unfinished.h"
+
+namespace lowtide {
+
+ArchiveReader::ArchiveReader(Archive archive, Loader& loader)
+    : archive_(std::move(archive)), loader_(loader), covered_(archive_.entries.size()) {}
+
+void ArchiveReader::read(std::span<const Request> requests) {
+  std::vector<std::size_t> entries;
+  std::vector<Transfer> transfers;
+  // Bytes that only the checksum needs are taken on the way, or the entry would be read twice.
+  const auto pass_over = [&](std::size_t index, Bytes from, Bytes to) {
+    if (from >= to || !archive_.entries[index].crc) return;
+    entries.push_back(index);
+    transfers.push_back({archive_.entries[index].offset + from, to - from});
+  };
+  std::map<std::size_t, Bytes> reached;
+  for (const auto& [index, start, stored, target] : requests) {
+    const Entry& entry = archive_.entries.at(index);
+    const Bytes size = target.count() * stored.size;
+    if (start < 0 || start > entry.size - size) {
+      throw_damaged(archive_.file.path(), "a tensor reaches past the end of '{}'", entry.name);
+    }
+    Bytes& end = reached.try_emplace(index, covered_[index].size).first->second;
+    pass_over(index, end, start);
+    entries.push_back(index);
+    transfers.push_back({entry.offset + start, size, stored, &target});
+    end = std::max(end, start + size);
+  }
+  for (const auto& [index, end] : reached) {
+    const Bytes size = archive_.entries[index].size;
+    if (size - end <= io_alignment) pass_over(index, end, size);
+  }
+  run(entries, transfers);
+}
+
+std::vector<std::size_t> ArchiveReader::damaged(std::span<const std::size_t> entries) {
+  std::vector<std::size_t> unfinished;
+  std::vector<Transfer> rests;
+  for (const std::size_t index : entries) {
+    const Entry& entry = archive_.entries.at(index);
+    const Bytes done = covered_[index].size;
+    if (!entry.crc || done == entry.size) continue;
+    unfinished.push_back(index);
+    rests.push_back({entry.offset + done, entry.size - done});
+  }
+  run(unfinished, rests);
+
+  std::vector<std::size_t> failed;
+  for (const std::size_t index : entries) {
+    const auto& expected = archive_.entries[index].crc;
+    if (expected && *expected != covered_[index].crc) failed.push_back(index);
+  }
+  for (const std::size_t index : failed) {
+    const Entry& entry = archive_.entries[index];
+    if (entry.offset + entry.size == archive_.file.size() && ends_in_zeros(archive_.file)) {
+      throw_damaged(archive_.file.path(), "the checksum fails for '{}'; {}", entry.name,
+                    zeros_remark);
+    }
+  }
+  return failed;
+}
+
+std::vector<std::size_t> ArchiveReader::damaged() {
+  std::vector<std::size_t> all(archive_.entries.size());
+  std::iota(all.begin(), all.end(), 0);
+  return damaged(all);
+}
+
+std::string ArchiveReader::contents(std::size_t entry) const {
+  const Entry& wanted = archive_.entries.at(entry);
+  std::string bytes = archive_.file.text(wanted.offset, wanted.size);
+  if (wanted.crc && *wanted.crc != crc32(bytes)) {
+    throw_damaged(archive_.file.path(), "record '{}' fails its checksum", wanted.name);
+  }
+  return bytes;
+}
+
+void ArchiveReader::run(std::span<const std::size_t> entries, std::span<const Transfer> transfers) {
+  if (transfers.empty()) return;
+  const std::vector<Crc> crcs = loader_.run(archive_.file, transfers);
+  for (std::size_t n = 0; n < entries.size(); ++n) {
+    Covered& covered = covered_[entries[n]];
+    const Bytes start = transfers[n].offset - archive_.entries[entries[n]].offset;
+    if (start == 0) covered = {};  // what counts is the reading that reached the caller
+    if (start != covered.size) continue;
+    covered.crc = join_crcs(covered.crc, crcs[n], transfers[n].size);
+    covered.size += transfers[n].size;
+  }
+}
+
+}  // namespace lowtide

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "checkpoint/formats/framing.h"
+
+/// The container of torch.save: a zip file whose records are stored as they are, in one folder.
+namespace lowtide {
+
+/// `records` have a name and a size, and go into the folder `root`. Throws UnsupportedError.
+std::unique_ptr<Framing> frame_zip(std::vector<Entry> records, std::string root);
+
+bool looks_like_zip(std::string_view head);
+
+/// The folder of the first record, which can be told even if the file is cut short or damaged.
+std::string first_zip_root(const InputFile& file);
+
+/// Fills in the root and the entries, whose names are relative to it.
+void read_zip_directory(Archive& archive, Scrutiny scrutiny);
+
+/// Names and sizes are from PKWARE's APPNOTE.TXT, section 4.3.
+namespace zip {
+
+inline constexpr std::string_view pickle_record = "data.pkl";
+
+inline constexpr std::string_view local_signature = "PK\3\4";
+inline constexpr std::string_view descriptor_signature = "PK\7\10";
+inline constexpr std::string_view central_signature = "PK\1\2";
+inline constexpr std::string_view end64_signature = "PK\6\6";
+inline constexpr std::string_view locator_signature = "PK\6\7";
+inline constexpr std::string_view end_signature = "PK\5\6";
+
+inline constexpr Bytes local_size = 30;
+inline constexpr Bytes central_size = 46;
+inline constexpr Bytes end64_size = 56;
+inline constexpr Bytes locator_size = 20;
+inline constexpr Bytes end_size = 22;
+
+inline constexpr unsigned has_descriptor = 1U << 3U;
+inline constexpr unsigned zip64_tag = 1;
+
+/// In a 32-bit field this means "see the zip64 extra field".
+inline constexpr Bytes too_large = 0xffff'ffff;
+
+/// torch starts each record's data at a multiple of this.
+inline constexpr Bytes alignment = 64;
+
+/// The length of the data descriptor that torch puts after a record.
+constexpr Bytes descriptor_size(Bytes header_offset, Bytes size) {
+  if (size == 0) return 0;
+  return std::max(header_offset, size) >= too_large ? 24 : 16;
+}
+
+}  // namespace zip
+}  // namespace lowtide

@@ -1,0 +1,219 @@
+#include <algorithm>
+
+#include "checkpoint/formats/limits.h"
+#include "checkpoint/formats/little_endian.h"
+#include "checkpoint/formats/zip.h"
+
+namespace lowtide {
+namespace {
+
+using std::uint16_t;
+using std::uint32_t;
+using std::uint64_t;
+
+constexpr Bytes longest_zip_text = 0xffff;  // of a name or a comment
+constexpr Bytes nearby = 64 * KiB;  // reading this much costs less than a second trip to the disk
+
+/// A record as the central directory lists it.
+struct Listed {
+  std::string_view name;
+  Bytes size = 0;
+  Bytes header_offset = 0;
+  Bytes offset = 0;
+  std::optional<Crc> crc;
+  unsigned flags = 0;
+  unsigned method = 0;
+
+  [[nodiscard]] Bytes name_end() const {
+    return header_offset + zip::local_size + std::ssize(name);
+  }
+};
+
+struct Directory {
+  Bytes offset = 0;
+  Bytes size = 0;
+  Bytes count = 0;
+};
+
+/// A 64-bit field, kept low enough that sums cannot overflow.
+Bytes size_at(std::string_view bytes, std::size_t offset) {
+  return static_cast<Bytes>(std::min(field_at<uint64_t>(bytes, offset), uint64_t{max_bytes}));
+}
+
+Directory find_directory(const InputFile& file) {
+  const Bytes size = std::min(file.size(), zip::locator_size + zip::end_size + longest_zip_text);
+  const std::string tail = file.text(file.size() - size, size);
+  const std::size_t end = size < zip::end_size
+                              ? std::string::npos
+                              : tail.rfind(zip::end_signature, tail.size() - zip::end_size);
+  if (end == std::string::npos) throw_damaged(file.path(), "it is cut short, or its end is lost");
+
+  Directory directory{field_at<uint32_t>(tail, end + 16), field_at<uint32_t>(tail, end + 12),
+                      field_at<uint16_t>(tail, end + 10)};
+  if (end >= zip::locator_size &&
+      tail.substr(end - zip::locator_size).starts_with(zip::locator_signature)) {
+    const Bytes offset = size_at(tail, end - zip::locator_size + 8);
+    const std::string end64 =
+        offset + zip::end64_size <= file.size() ? file.text(offset, zip::end64_size) : "";
+    if (!end64.starts_with(zip::end64_signature)) throw_damaged(file.path(), "its end is garbled");
+    directory = {size_at(end64, 48), size_at(end64, 40), size_at(end64, 32)};
+  }
+  if (directory.offset + directory.size > file.size()) {
+    throw_damaged(file.path(), "its directory lies past its end");
+  }
+  // Before the limits, or damage would pass for a file that is merely too large.
+  if (directory.count == 0 || directory.count > directory.size / zip::central_size) {
+    throw_damaged(file.path(), "its directory is garbled");
+  }
+  limits::directory.check(file.path().native(), directory.size);
+  limits::entries.check(file.path().native(), directory.count);
+  return directory;
+}
+
+/// The extra field holds, in order, only those of `fields` that were too large for their place.
+void widen(std::string_view extra, std::initializer_list<Bytes*> fields) {
+  while (extra.size() >= 4) {
+    std::string_view values = extra.substr(4, field_at<uint16_t>(extra, 2));
+    const bool is_zip64 = field_at<uint16_t>(extra, 0) == zip::zip64_tag;
+    extra.remove_prefix(4 + values.size());
+    for (Bytes* field : fields) {
+      if (!is_zip64 || *field != zip::too_large || values.size() < 8) continue;
+      *field = size_at(values, 0);
+      values.remove_prefix(8);
+    }
+  }
+}
+
+/// Takes the first record off the directory's text. Nothing if it is garbled.
+std::optional<Listed> take_record(std::string_view& rest) {
+  if (std::ssize(rest) < zip::central_size || !rest.starts_with(zip::central_signature)) return {};
+  const std::size_t name_size = field_at<uint16_t>(rest, 28);
+  const std::size_t extra_size = field_at<uint16_t>(rest, 30);
+  const auto length = zip::central_size + name_size + extra_size + field_at<uint16_t>(rest, 32);
+  if (length > rest.size()) return {};
+
+  Listed record{.name = rest.substr(zip::central_size, name_size),
+                .size = field_at<uint32_t>(rest, 20),
+                .header_offset = field_at<uint32_t>(rest, 42),
+                .flags = field_at<uint16_t>(rest, 8),
+                .method = field_at<uint16_t>(rest, 10)};
+  Bytes unpacked_size = field_at<uint32_t>(rest, 24);
+  widen(rest.substr(zip::central_size + name_size, extra_size),
+        {&unpacked_size, &record.size, &record.header_offset});
+  if (record.method == 0 && record.size != unpacked_size) return {};
+  // torch.save writes 0 when it is told to skip checksums.
+  const Crc crc = field_at<uint32_t>(rest, 16);
+  if (record.size == 0 || (crc != 0 && record.method == 0)) record.crc = crc;
+  rest.remove_prefix(length);
+  return record;
+}
+
+/// In the file's order.
+std::vector<Listed> list_records(const fs::path& path, std::string_view directory, Bytes count) {
+  std::vector<Listed> records;
+  records.reserve(static_cast<std::size_t>(count));
+  while (std::ssize(records) < count) {
+    const auto record = take_record(directory);
+    if (!record) break;
+    records.push_back(*record);
+  }
+  if (!directory.empty() || std::ssize(records) != count) {
+    throw_damaged(path, "its directory is garbled");
+  }
+  std::ranges::sort(records, {}, &Listed::header_offset);
+  return records;
+}
+
+/// Each local header would cost a trip to the disk. In torch's layout a record's place follows from
+/// the next one's; if that were ever wrong, its checksum would tell.
+bool locate_by_neighbours(std::span<Listed> records, Bytes end) {
+  for (std::size_t n = records.size(); n-- > 0;) {
+    Listed& record = records[n];
+    const Bytes descriptor = zip::descriptor_size(record.header_offset, record.size);
+    record.offset = std::exchange(end, record.header_offset) - descriptor - record.size;
+    if (!record.crc || (descriptor > 0) != ((record.flags & zip::has_descriptor) != 0) ||
+        record.offset - record.name_end() < 4 || record.offset % zip::alignment != 0) {
+      return false;
+    }
+  }
+  return true;
+}
+
+void locate_by_header(const fs::path& path, Listed& record, std::string_view header) {
+  if (std::ssize(header) != record.name_end() - record.header_offset ||
+      !header.starts_with(zip::local_signature) || !header.ends_with(record.name) ||
+      field_at<uint16_t>(header, 8) != record.method ||
+      field_at<uint16_t>(header, 26) != record.name.size()) {
+    throw_damaged(path, "the header of record '{}' is garbled", record.name);
+  }
+  record.offset = record.name_end() + field_at<uint16_t>(header, 28);
+}
+
+/// Records must not overlap, or a small file could ask for endless reading.
+void locate_by_headers(const InputFile& file, std::span<Listed> records, Bytes end) {
+  std::string window;
+  Bytes window_start = 0;
+  for (std::size_t n = 0; n < records.size(); ++n) {
+    Listed& record = records[n];
+    const Bytes next = n + 1 < records.size() ? std::min(end, records[n + 1].header_offset) : end;
+    if (record.name_end() > window_start + std::ssize(window)) {
+      window_start = std::min(record.header_offset, end);
+      const Bytes ahead = next - window_start < nearby ? nearby : 0;
+      window = file.text(window_start, std::min(record.name_end() + ahead, end) - window_start);
+    }
+    const auto place = std::min(record.header_offset, end) - window_start;
+    locate_by_header(file.path(), record,
+                     std::string_view(window).substr(static_cast<std::size_t>(place),
+                                                     zip::local_size + record.name.size()));
+    if (record.offset + record.size > next) {
+      throw_damaged(file.path(), "record '{}' reaches into what follows it", record.name);
+    }
+  }
+}
+
+}  // namespace
+
+bool looks_like_zip(std::string_view head) {
+  return head.starts_with(zip::local_signature);
+}
+
+std::string first_zip_root(const InputFile& file) {
+  constexpr Bytes longest_root = 256;
+  if (file.size() <= zip::local_size) return {};
+  const std::string name =
+      file.text(zip::local_size, std::min(longest_root, file.size() - zip::local_size));
+  return name.substr(0, name.find('/'));
+}
+
+void read_zip_directory(Archive& archive, Scrutiny scrutiny) {
+  const InputFile& file = archive.file;
+  const Directory directory = find_directory(file);
+  const std::string text = file.text(directory.offset, directory.size);
+  std::vector<Listed> records = list_records(file.path(), text, directory.count);
+  if (scrutiny == Scrutiny::verifying || !locate_by_neighbours(records, directory.offset)) {
+    locate_by_headers(file, records, directory.offset);
+  }
+
+  const std::string_view first = records.front().name;
+  archive.root = first.substr(0, first.find('/'));
+  const std::string prefix = archive.root + '/';
+  archive.entries.reserve(records.size());
+  for (Listed& record : records) {
+    if (record.name.starts_with(prefix)) record.name.remove_prefix(prefix.size());
+    archive.entries.push_back({.name = std::string(record.name),
+                               .size = record.size,
+                               .offset = record.offset,
+                               .crc = record.crc,
+                               .is_compressed = record.method != 0});
+    if (record.crc) continue;
+    archive.why_unchecked =
+        record.method != 0 ? "compressed records cannot be checked" : "torch.save wrote none";
+  }
+  const auto pickle = std::ranges::find(archive.entries, zip::pickle_record, &Entry::name);
+  if (pickle == archive.entries.end()) {
+    throw FormatError(file.path().string() + " is a zip file, but not one from torch.save");
+  }
+  limits::pickle.check(file.path().native(), pickle->size);
+}
+
+}  // namespace lowtide

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "monitor/diagnose/context.h"
+
+/// One detector for each cause, each in a file of that name. docs/causes.md gives their rules.
+namespace lowtide {
+
+void find_retained_graph(DiagnosisContext& context);
+void find_retained_objects(DiagnosisContext& context);
+void find_uncollected_cycles(DiagnosisContext& context);
+void find_heap_fragmentation(DiagnosisContext& context);
+void find_native_growth(DiagnosisContext& context);
+
+void find_worker_copy_on_write(DiagnosisContext& context);
+void find_worker_growth(DiagnosisContext& context);
+void find_worker_pileup(DiagnosisContext& context);
+void find_retained_batches(DiagnosisContext& context);
+void find_loader_queue(DiagnosisContext& context);
+void find_file_cache(DiagnosisContext& context);
+
+void find_save_spike(DiagnosisContext& context);
+void find_load_spike(DiagnosisContext& context);
+void find_validation_spike(DiagnosisContext& context);
+void find_duplicate_weights(DiagnosisContext& context);          // in a validation
+void find_lasting_duplicate_weights(DiagnosisContext& context);  // in training
+void find_idle_weights(DiagnosisContext& context);
+
+void find_gpu_growth(DiagnosisContext& context);
+void find_gpu_fragmentation(DiagnosisContext& context);
+void find_unexplained_growth(DiagnosisContext& context);
+
+}  // namespace lowtide

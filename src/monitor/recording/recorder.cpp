@@ -1,0 +1,89 @@
+#include "monitor/recording/recorder.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
+
+#include "monitor/recording/codec.h"
+
+namespace lowtide {
+namespace {
+
+void inherit_peaks(Sample& sample, const Sample& earlier) {
+  if (earlier.peak > sample.peak) {
+    sample.peak = earlier.peak;
+    sample.peak_place = earlier.peak_place.value_or(earlier.place);
+  }
+  sample.gpu_peak = greater(sample.gpu_peak, greater(earlier.gpu_peak, earlier.gpu));
+}
+
+}  // namespace
+
+Seconds Recorder::heartbeat(Seconds now) {
+  return std::clamp(now / 120, 0.25, 5.0);
+}
+
+bool Recorder::is_wanted(const Sample& sample, Reason reason) const {
+  if (!written_) return true;
+  if (sample.ended == "epoch") return extra_samples_.allows(0, sample.time);
+  if (reason == Reason::urgent) return extra_samples_.allows(burst / 4, sample.time);
+  const Bytes before = written_->usage.total();
+  const bool moved = std::abs(sample.usage.total() - before) > std::max(64 * MiB, before / 10);
+  // Half of the budget is held back for the ends of epochs, which the report is built on.
+  return (reason == Reason::mark || moved) && extra_samples_.allows(burst / 2, sample.time);
+}
+
+/// The gaps grow with the run, so a week has under 2,000 readings of its ranks.
+void Recorder::thin_ranks(Sample& sample) {
+  const bool ends_epoch = sample.ended == "epoch";
+  Seconds& due = ends_epoch ? ranks_due_at_epoch_end_ : ranks_due_;
+  if (sample.time < due) sample.ranks.clear();
+  if (sample.ranks.empty()) return;
+  due = sample.time + (ends_epoch ? sample.time / 80 : std::max(sample.time / 40, 0.2));
+}
+
+void Recorder::offer(Sample sample, Reason reason) {
+  if (dropped_) inherit_peaks(sample, *dropped_);
+  const bool due = reason == Reason::last ||
+                   (written_ && sample.time - written_->time >= heartbeat(sample.time));
+  if (!due && !is_wanted(sample, reason)) {
+    dropped_ = std::move(sample);
+    return;
+  }
+  dropped_.reset();
+  thin_ranks(sample);
+  if (sample.peak_place == sample.place) sample.peak_place.reset();
+  if (sample.gpu_peak <= sample.gpu) sample.gpu_peak.reset();
+  if (std::exchange(counts_, sample.counts) == sample.counts && reason != Reason::last) {
+    sample.counts.reset();
+  }
+  const double size = emit(sample);
+  if (!due) extra_samples_.spend(size, sample.time);
+  written_ = std::move(sample);
+}
+
+void Recorder::offer_snapshot(std::span<const Record> records, Seconds now) {
+  if (!details_.allows(0, now)) return;
+  for (const auto& record : records) details_.spend(emit(record), now);
+}
+
+void Recorder::offer_detail(const Record& record, Seconds now) {
+  if (details_.allows(burst / 2, now)) details_.spend(emit(record), now);
+}
+
+void Recorder::offer_census(const Census& census) {
+  const double kept_for_trainers = census.role == Role::worker ? burst / 4 : 0;
+  if (censuses_.allows(kept_for_trainers, census.time)) censuses_.spend(emit(census), census.time);
+}
+
+void Recorder::offer_clue(const Record& record, Seconds now) {
+  if (clues_.allows(0, now)) clues_.spend(emit(record), now);
+}
+
+double Recorder::emit(const Record& record) {
+  const auto line = encode(record);
+  sink_(record, line);
+  return static_cast<double>(line.size());
+}
+
+}  // namespace lowtide

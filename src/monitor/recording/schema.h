@@ -1,0 +1,261 @@
+#pragma once
+
+#include "monitor/recording/action_schema.h"
+#include "monitor/recording/evidence_schema.h"
+#include "monitor/recording/records.h"
+#include "monitor/recording/schema_tools.h"
+
+/// The JSON names of everything in records.h. `fields(record, visit)` serves writing and reading
+/// alike, so the two cannot drift apart.
+namespace lowtide::schema {
+
+/// In the order of Record's alternatives.
+inline constexpr std::array record_types{
+    "header"sv, "versions"sv, "limit"sv,  "notice"sv, "sample"sv,  "process"sv, "gpu"sv,
+    "probe"sv,  "end"sv,      "census"sv, "alarm"sv,  "lookout"sv, "oom"sv,     "inquest"sv};
+static_assert(record_types.size() == std::variant_size_v<Record>);
+
+/// In the order of each enum. A name from a later release reads as the first.
+constexpr auto names(Role /*tag*/) {
+  return std::array{"other"sv, "trainer"sv, "worker"sv};
+}
+constexpr auto names(LimitSource /*tag*/) {
+  return std::array{"machine"sv, "cgroup"sv, "flag"sv};
+}
+constexpr auto names(Outcome /*tag*/) {
+  return std::array{"lost"sv,       "running"sv, "exited"sv,     "stopped"sv, "killed"sv,
+                    "over-limit"sv, "rescued"sv, "oom-killed"sv, "gpu-oom"sv};
+}
+
+void fields(Is<MemorySplit> auto& split, auto visit) {
+  visit("anonymous", split.anonymous);
+  visit("shared", split.shared);
+  visit("file", split.file);
+}
+
+void fields(Is<Place> auto& place, auto visit) {
+  visit("phase", place.phase);
+  visit("epoch", place.epoch);
+}
+
+void fields(Is<Header> auto& header, auto visit) {
+  visit("format", header.format);
+  visit("lowtide", header.lowtide);
+  visit("started", header.started);
+  visit("attached", header.attached);
+  visit("probe", header.probe);
+  visit("fix", header.fix);
+  visit("restarts", header.restarts);
+  visit("folder", header.folder);
+  visit("pid", header.pid);
+  visit("command", header.command);
+  visit("settings", header.settings);
+  visit("system", header.system);
+  visit("cpus", header.cpus);
+  visit("memory", header.memory);
+  visit("swap", header.swap);
+  visit("dev_shm", header.dev_shm);
+}
+
+void fields(Is<Versions> auto& record, auto visit) {
+  visit("time", record.time);
+  visit("versions", record.versions);
+}
+
+void fields(Is<Limit> auto& limit, auto visit) {
+  visit("time", limit.time);
+  visit("bytes", limit.bytes);
+  visit("source", limit.source);
+}
+
+void fields(Is<Notice> auto& notice, auto visit) {
+  visit("time", notice.time);
+  visit("text", notice.text);
+}
+
+void fields(Is<RankUsage> auto& usage, auto visit) {
+  visit("rank", usage.rank);
+  visit("trainer", usage.trainer);
+  visit("workers", usage.workers);
+  visit("shared", usage.shared);
+  visit("forks", usage.worker_count);
+  visit("gpu", usage.gpu);
+  visit("gpu_used", usage.gpu_allocated);
+}
+
+void fields(Is<Sample> auto& sample, auto visit) {
+  visit("time", sample.time);
+  fields(sample.place, visit);
+  visit("ended", sample.ended);
+  visit("steps", sample.steps);
+  visit("counts", sample.counts);
+  visit("trainer", sample.usage.trainer);
+  visit("workers", sample.usage.workers);
+  visit("other", sample.usage.other);
+  visit("shared", sample.usage.shared);
+  visit("estimated", sample.estimated);
+  visit("peak", sample.peak);
+  visit("peak_place", sample.peak_place);
+  visit("rss", sample.rss);
+  visit("pss", sample.pss);
+  visit("file", sample.file);
+  visit("swap", sample.swap);
+  visit("heap_used", sample.heap_used);
+  visit("heap_free", sample.heap_free);
+  visit("gpu", sample.gpu);
+  visit("gpu_peak", sample.gpu_peak);
+  visit("gpu_used", sample.gpu_allocated);
+  visit("forks", sample.worker_count);
+  visit("copied", sample.copied);
+  visit("fds", sample.descriptors);
+  visit("ranks", sample.ranks);
+  visit("available", sample.available);
+  visit("headroom", sample.headroom);
+  visit("cache", sample.page_cache);
+  visit("dev_shm", sample.dev_shm);
+  visit("psi_some", sample.pressure_some);
+  visit("psi_full", sample.pressure_full);
+}
+
+void fields(Is<ProcessSample> auto& process, auto visit) {
+  visit("time", process.time);
+  visit("pid", process.pid);
+  visit("parent", process.parent);
+  visit("name", process.name);
+  visit("role", process.role);
+  visit("rank", process.rank);
+  visit("gone", process.gone);
+  visit("rss", process.rss);
+  visit("pss", process.pss);
+  visit("uss", process.uss);
+  visit("high_water", process.high_water);
+  visit("swap", process.swap);
+  visit("descriptors", process.descriptors);
+  visit("gpu", process.gpu);
+  visit("io", process.transferred);
+}
+
+void fields(Is<GpuSample> auto& gpu, auto visit) {
+  visit("time", gpu.time);
+  visit("uuid", gpu.uuid);
+  visit("name", gpu.name);
+  visit("total", gpu.total);
+  visit("used", gpu.used);
+  visit("job", gpu.job);
+}
+
+void fields(Is<Holder> auto& holder, auto visit) {
+  visit("path", holder.path);
+  visit("kind", holder.kind);
+  visit("line", holder.line);
+  visit("deep", holder.deep);
+  visit("of_dataset", holder.of_dataset);
+  visit("items", holder.items);
+  visit("bytes", holder.bytes);
+  visit("small_objects", holder.small_objects);
+  visit("shared", holder.shared);
+  visit("device", holder.device);
+  visit("tensors", holder.tensors);
+  visit("segments", holder.segments);
+  visit("graphs", holder.graphs);
+  visit("graph_steps", holder.graph_steps);
+  visit("modules", holder.modules);
+  visit("workers", holder.workers);
+  visit("opaque", holder.opaque);
+  visit("like_weights", holder.like_weights);
+  visit("copies", holder.copies);
+  visit("loaded", holder.loaded);
+  visit("unused", holder.unused);
+}
+
+void fields(Is<Holdings> auto& holdings, auto visit) {
+  visit("moment", holdings.moment);
+  visit("steps", holdings.steps);
+  visit("steps_heard", holdings.steps_heard);
+  visit("makes_graphs", holdings.makes_graphs);
+  visit("line", holdings.line);
+  visit("deep", holdings.deep);
+  visit("cut_short", holdings.cut_short);
+  visit("seconds", holdings.seconds);
+  visit("holders", holdings.holders);
+  visit("garbage", holdings.garbage);
+  visit("fault", holdings.fault);
+}
+
+void fields(Is<Census> auto& census, auto visit) {
+  visit("time", census.time);
+  visit("pid", census.pid);
+  visit("role", census.role);
+  visit("rank", census.rank);
+  visit("epoch", census.epoch);
+  visit("level", census.level);
+  visit("rise", census.rise);
+  fields(census.holdings, visit);
+}
+
+void fields(Is<CensusOrder> auto& order, auto visit) {
+  visit("seconds", order.seconds);
+  visit("deep", order.deep);
+  visit("room", order.room);
+}
+
+void fields(Is<GpuOom> auto& oom, auto visit) {
+  visit("requested", oom.requested);
+  visit("capacity", oom.capacity);
+  visit("free", oom.free);
+  visit("allowed", oom.allowed);
+  visit("allocated", oom.allocated);
+  visit("unused", oom.unused);
+}
+
+void fields(Is<ProbeMessage> auto& message, auto visit) {
+  visit("time", message.time);
+  visit("pid", message.pid);
+  visit("protocol", message.protocol);
+  visit("event", message.event);
+  visit("moment", message.moment);
+  visit("role", message.role);
+  visit("rank", message.rank);
+  visit("phase", message.phase);
+  visit("ended", message.ended);
+  visit("epoch_opening", message.epoch_opening);
+  visit("workers_leaving", message.workers_leaving);
+  visit("saving", message.saving);
+  visit("stopping", message.stopping);
+  visit("path", message.path);
+  visit("steps", message.steps);
+  visit("counts", message.counts);
+  visit("heap_used", message.heap_used);
+  visit("heap_free", message.heap_free);
+  visit("gpu_allocated", message.gpu_allocated);
+  visit("gpu_reserved", message.gpu_reserved);
+  visit("gpu_peak_reserved", message.gpu_peak_reserved);
+  visit("versions", message.versions);
+  visit("fault", message.fault);
+  visit("gpu_oom", message.gpu_oom);
+  visit("failure", message.failure);
+  visit("notice", message.notice);
+  visit("readiness", message.readiness);
+  visit("rescue", message.rescue);
+  visit("fixes", message.fixes);
+  visit("census", message.census);
+}
+
+void fields(Is<ProbeReply> auto& reply, auto visit) {
+  visit("protocol", reply.protocol);
+  visit("guarded", reply.guarded);
+  visit("stop", reply.stop);
+  visit("wait", reply.wait);
+  visit("last_epoch", reply.last_epoch);
+  visit("rescue", reply.rescue);
+  visit("census", reply.census);
+}
+
+void fields(Is<Ending> auto& ending, auto visit) {
+  visit("time", ending.time);
+  visit("outcome", ending.outcome);
+  visit("exit_code", ending.exit_code);
+  visit("signal", ending.signal);
+}
+
+}  // namespace lowtide::schema

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "monitor/recording/records.h"
+
+namespace lowtide {
+
+/// Describes a job and this machine, with secrets left out.
+Header make_header(Pid pid, const std::vector<std::string>& command,
+                   const std::vector<std::string>& environment);
+
+}  // namespace lowtide

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "platform/file.h"
+
+namespace lowtide {
+
+/// A temporary folder with the probe's files. They travel inside this program, so the job needs
+/// nothing installed.
+class ProbeFolder {
+ public:
+  /// Also removes those that killed watchers have left beside it. Throws Error.
+  ProbeFolder();
+  ProbeFolder(const ProbeFolder&) = delete;
+  ProbeFolder& operator=(const ProbeFolder&) = delete;
+  ~ProbeFolder();
+
+  [[nodiscard]] const fs::path& path() const { return path_; }
+
+ private:
+  fs::path path_;
+  Fd claim_;
+};
+
+struct ProbeFile {
+  std::string_view path;
+  std::string_view text;
+};
+
+/// Generated from python/lowtide/probe by cmake/embed_probe.cmake.
+std::span<const ProbeFile> probe_files();
+
+}  // namespace lowtide

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <vector>
+
+#include "monitor/trials/vitals.h"
+
+namespace lowtide::isolate {
+
+/// What became of the findings between two runs.
+struct Comparison {
+  static Comparison of(const Vitals& before, const Vitals& after);
+
+  struct Pair {
+    Finding before;
+    Finding after;
+  };
+
+  std::vector<Finding> gone;
+  std::vector<Finding> unproven;  // not seen again, but the later run could not have shown them
+  std::vector<Pair> remaining;
+  std::vector<Finding> added;
+};
+
+}  // namespace lowtide::isolate

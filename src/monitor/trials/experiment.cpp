@@ -1,0 +1,146 @@
+#include "monitor/trials/experiment.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "monitor/recording/secrets.h"
+
+namespace lowtide::isolate {
+namespace {
+
+std::string placeholder(std::string_view name) {
+  return fmt::format("{{{}}}", name);
+}
+
+std::ptrdiff_t count_mentions(const std::vector<std::string>& command, std::string_view name) {
+  return std::ranges::count_if(command, [sought = placeholder(name)](const std::string& word) {
+    return word.find(sought) != std::string::npos;
+  });
+}
+
+/// In one pass, so that braces in a value stay as they are.
+std::string filled_in(std::string_view word, const TextMap& values) {
+  std::string filled;
+  while (!word.empty()) {
+    const auto value = std::ranges::find_if(
+        values, [&](const auto& entry) { return word.starts_with(entry.first); });
+    filled += value == values.end() ? word.substr(0, 1) : value->second;
+    word.remove_prefix(value == values.end() ? 1 : value->first.size());
+  }
+  return filled;
+}
+
+bool looks_like_a_flag(std::string_view value) {
+  return value.size() > 1 && value.starts_with('-') && !parse_decimal(value.substr(1));
+}
+
+/// A flag, or nothing. No parser would take an empty argument for the flag's absence.
+bool is_switch(const Input& input) {
+  return looks_like_a_flag(input.minimal) || looks_like_a_flag(input.original);
+}
+
+void check_input(const Input& input, const Experiment& experiment) {
+  const auto refuse = [&](std::string_view reason) {
+    throw Error(fmt::format("{} {}: {}", input.flag(), shell_line({input.name}), reason));
+  };
+  const auto& name = input.name;
+  if (name.empty() || name.starts_with('-') || name.find_first_of("{}=` ") != std::string::npos ||
+      name != printable(name)) {
+    refuse("that is no name; write NAME MINIMAL ORIGINAL, as in `--vary workers 0 8`");
+  }
+  if (name == run_dir_name) refuse("that name is taken by each run's folder");
+  if (std::ranges::count(experiment.inputs, name, &Input::name) > 1) refuse("it is given twice");
+  if (input.minimal == input.original) refuse("the minimal and the original value are the same");
+  if (!input.in_environment && !experiment.mentions(name)) {
+    refuse(fmt::format("{} appears in no argument of the command", placeholder(name)));
+  }
+}
+
+}  // namespace
+
+void Experiment::check() const {
+  if (inputs.empty()) throw Error("there is nothing to vary; add --vary NAME MINIMAL ORIGINAL");
+  if (inputs.size() > most_inputs) {
+    throw Error(fmt::format("at most {} inputs can be varied, not {}", most_inputs, inputs.size()));
+  }
+  for (const Input& input : inputs) check_input(input, *this);
+}
+
+bool Experiment::mentions(std::string_view name) const {
+  return count_mentions(command, name) > 0;
+}
+
+const std::string& Experiment::value_of(std::size_t input, Variant variant) const {
+  return variant.has(input) ? inputs[input].original : inputs[input].minimal;
+}
+
+std::vector<std::string> Experiment::names_of(Variant variant) const {
+  std::vector<std::string> names;
+  for (const auto input : variant.inputs()) names.push_back(inputs[input].name);
+  return names;
+}
+
+std::vector<std::string> Experiment::command_for(Variant variant, const fs::path& run_dir) const {
+  std::vector<std::string> filled = command;
+  TextMap values{{placeholder(run_dir_name), run_dir.string()}};
+  for (std::size_t at = 0; at < inputs.size(); ++at) {
+    if (inputs[at].in_environment) continue;
+    const auto& [place, value] =
+        *values.emplace(placeholder(inputs[at].name), value_of(at, variant)).first;
+    if (value.empty() && is_switch(inputs[at])) std::erase(filled, place);
+  }
+  for (auto& word : filled) word = filled_in(word, values);
+  return filled;
+}
+
+TextMap Experiment::environment_for(Variant variant) const {
+  TextMap variables;
+  for (std::size_t at = 0; at < inputs.size(); ++at) {
+    if (inputs[at].in_environment) variables[inputs[at].name] = value_of(at, variant);
+  }
+  return variables;
+}
+
+Experiment Experiment::without_secrets() const {
+  Experiment shown = *this;
+  shown.command = mask_secrets(command);
+  for (Input& input : shown.inputs) {
+    const bool stands_for_a_secret =
+        count_mentions(shown.command, input.name) < count_mentions(command, input.name);
+    const std::string setting = stands_for_a_secret ? "secret=" : input.name + '=';
+    for (std::string* value : {&input.minimal, &input.original}) {
+      const auto masked = mask_secrets(std::vector{setting + *value}).front();
+      if (!value->empty()) *value = masked.substr(masked.find('=') + 1);
+    }
+  }
+  return shown;
+}
+
+std::vector<std::string> Experiment::words() const {
+  std::vector<std::string> line{"lowtide", "isolate"};
+  for (const Input& input : inputs) {
+    line.insert(line.end(), {input.flag(), input.name, input.minimal, input.original});
+  }
+  std::ranges::copy(flags_for(bounds), std::back_inserter(line));
+  line.emplace_back("--");
+  std::ranges::copy(command, std::back_inserter(line));
+  return line;
+}
+
+std::vector<std::string> flags_for(const Bounds& bounds) {
+  std::vector<std::string> flags;
+  const auto add = [&](const char* flag, const std::string& value) {
+    flags.insert(flags.end(), {flag, value});
+  };
+  if (bounds.epochs) add("--epochs", std::to_string(*bounds.epochs));
+  if (bounds.duration) add("--for", fmt::format("{:.15g}s", std::max(*bounds.duration, 0.001)));
+  if (const auto limit = bounds.memory) {
+    add("--limit", *limit % MiB == 0 ? fmt::format("{}M", *limit / MiB) : std::to_string(*limit));
+  }
+  return flags;
+}
+
+}  // namespace lowtide::isolate

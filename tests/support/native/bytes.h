@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <random>
+#include <span>
+#include <vector>
+
+#include "checkpoint/tensor/view.h"
+
+namespace lowtide {
+
+inline constexpr Element f32{4, Real::f32};
+inline constexpr Element f16{2, Real::f16};
+inline constexpr Element bf16{2, Real::bf16};
+
+inline std::vector<std::byte> noise(std::size_t size) {
+  std::mt19937_64 generator(size);
+  std::vector<std::byte> bytes(size);
+  for (std::size_t n = 0; n < size; n += 8) {
+    const std::uint64_t word = generator();
+    std::memcpy(&bytes[n], &word, std::min<std::size_t>(8, size - n));
+  }
+  return bytes;
+}
+
+/// Every `stride`th element of `values`.
+template <typename Value>
+View view_of(std::vector<Value>& values, Element element, std::int64_t stride = 1) {
+  const auto bytes = std::as_writable_bytes(std::span(values));
+  const std::int64_t count = std::ssize(bytes) / element.size / stride;
+  return {bytes.data(), element, {&count, 1}, {&stride, 1}};
+}
+
+}  // namespace lowtide
