@@ -1,6 +1,7 @@
-# Every target sets up what it needs, in .venv and build.
+# Every target sets up what it needs, in .venv and build. docs/development.md describes them.
 PYTHON ?= python3
 VENV ?= .venv
+JOBS ?= 2
 CLANG ?= clang++-19
 WHEEL_PYTHONS ?= 3.10 3.11 3.12 3.13 3.14 3.15
 BIN := $(abspath $(VENV))/bin
@@ -9,49 +10,70 @@ export PATH := $(BIN):$(PATH)
 CXX_FILES := $(shell find src tests benchmarks -name '*.cpp' -o -name '*.h')
 PRODUCT_FILES := $(shell find src python cmake -type f -not -path '*/__pycache__/*')
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
-CMAKE_FLAGS = -G Ninja -DPython_EXECUTABLE=$(BIN)/python \
+CMAKE := cmake -S . -G Ninja -DPython_EXECUTABLE=$(BIN)/python \
   -DCMAKE_PREFIX_PATH="$$(pgm-build-setup-local-prefix | tr : ';')"
+CTEST := ctest --output-on-failure --no-tests=error --parallel $(JOBS) --test-dir
+PYTEST := pytest $(PYTEST_FLAGS)
+# A file's tests stay in one worker, since they share its fixtures.
+PYTEST_PARALLEL := $(PYTEST) --numprocesses $(JOBS) --dist loadfile
+SYSTEM_TESTS := $(addprefix tests/system/,frameworks monitor python report)
 AARCH64 := qemu-aarch64 -L /usr/aarch64-linux-gnu
 PYTHON_VERSION := $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_python_version())')
 MANYLINUX := manylinux_2_28_x86_64
 CONDA_CREATE := micromamba create --yes --quiet --override-channels --channel conda-forge --prefix
 
-.PHONY: demo picture test test-cpp test-threads test-aarch64-kernels test-aarch64 test-python \
-  test-gpu test-release sdist wheels lint format fuzz bench clean
+.NOTPARALLEL:
+.PHONY: demo develop test test-cpp test-python test-system test-all test-threads test-aarch64 \
+  test-gpu test-release recordings picture sdist wheels lint format fuzz bench clean
 
 demo: $(VENV)/.torch $(VENV)/.lowtide
 	lowtide run -- python examples/leaky_training.py
 
-picture: $(VENV)/.dev $(VENV)/.lowtide
+# One incremental build makes the C++ tests, and installs what `pip install .` gives a user.
+develop: $(VENV)/.test
+	$(PIP) install --no-build-isolation . -C build-dir=build/native -C cmake.define.LOWTIDE_DEVELOP=ON
+	@touch $(VENV)/.lowtide
+
+test: test-cpp test-python
+
+test-cpp: develop
+	$(CTEST) build/native
+
+test-python: develop
+	$(PYTEST_PARALLEL) -m "not serial"
+	$(PYTEST) -m serial tests/integration/monitor
+
+test-system: develop $(VENV)/.system
+	$(PYTEST_PARALLEL) $(SYSTEM_TESTS)
+
+test-all: lint test test-system test-threads test-aarch64
+
+# With address randomisation, ThreadSanitizer may find no room for its shadow memory.
+test-threads: $(VENV)/.test
+	$(CMAKE) -B build/threads -DLOWTIDE_TESTS=ON \
+	  -DCMAKE_CXX_FLAGS="-fsanitize=thread -g1 -D_GLIBCXX_ASSERTIONS"
+	setarch --addr-no-randomize cmake --build build/threads --target unit_tests
+	setarch --addr-no-randomize $(CTEST) build/threads
+
+test-aarch64: develop
+	$(CMAKE) -B build/aarch64 -DLOWTIDE_TESTS=ON -DCMAKE_SYSTEM_NAME=Linux \
+	  -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++
+	cmake --build build/aarch64 --target lowtide test_tensor test_io
+	$(AARCH64) build/aarch64/tests/test_tensor
+	$(AARCH64) build/aarch64/tests/test_io
+	AARCH64="$(AARCH64)" $(PYTEST) tests/system/release/test_aarch64.py
+
+test-gpu: develop $(VENV)/.system
+	$(PYTEST) -m gpu tests/unit tests/integration tests/system/monitor
+
+test-release: develop sdist wheel-$(PYTHON_VERSION)
+	$(PYTEST) tests/system/release/test_install.py
+
+recordings: develop $(VENV)/.system
+	PYTHONPATH=tests python -m support.record_causes
+
+picture: develop $(VENV)/.system
 	python docs/draw_picture.py
-
-test: lint test-cpp test-threads test-aarch64-kernels test-python
-
-test-cpp: build/build.ninja
-	cmake --build build
-	build/tests/cpp/unit_tests
-
-test-threads: build/threads/build.ninja
-	cmake --build build/threads --target pipeline_tests
-	setarch --addr-no-randomize build/threads/tests/cpp/pipeline_tests  # or TSan may find no room
-
-test-aarch64-kernels: build/aarch64/build.ninja
-	cmake --build build/aarch64 --target pipeline_tests
-	$(AARCH64) build/aarch64/tests/cpp/pipeline_tests
-
-test-aarch64: test-aarch64-kernels $(VENV)/.lowtide
-	cmake --build build/aarch64 --target lowtide
-	AARCH64="$(AARCH64)" pytest tests/release/test_aarch64.py
-
-test-python: $(VENV)/.dev $(VENV)/.lowtide build/build.ninja
-	cmake --build build --target fake_nvml faults generate_week staged_report
-	pytest $(PYTEST_FLAGS)
-
-test-gpu:
-	$(MAKE) test-python PYTEST_FLAGS="-m gpu"
-
-test-release: sdist wheel-$(PYTHON_VERSION)
-	pytest tests/release/test_install.py $(PYTEST_FLAGS)
 
 sdist: $(VENV)/.release
 	python -m build --sdist
@@ -70,29 +92,29 @@ wheel-%: $(VENV)/.release build/manylinux/compiler build/manylinux/python%
 	  -C cmake.define.CMAKE_PREFIX_PATH="$$(pgm-build-setup-local-prefix | tr : ';');$$site;$$site/cmeel.prefix"
 	auditwheel repair --plat $(MANYLINUX) --only-plat -w dist build/manylinux/unchecked/*.whl
 
-lint: build/build.ninja
+# clang-tidy reads each library as the one translation unit that the compiler sees.
+lint: develop $(VENV)/.lint
 	ruff check .
 	ruff format --check .
 	mypy
 	@clang-format --dry-run --Werror $(CXX_FILES)
-	cmake --build build --target tidy
+	run-clang-tidy.py -quiet -j $(JOBS) -p build/native 'unity_\d+_cxx'
 
-format: $(VENV)/.dev
+format: $(VENV)/.lint
 	ruff check --fix-only .
 	ruff format .
 	@clang-format -i $(CXX_FILES)
 
-fuzz: $(VENV)/.dev $(VENV)/.lowtide
-	cmake -S . -B build/fuzz $(CMAKE_FLAGS) -DLOWTIDE_FUZZ=ON -DCMAKE_CXX_COMPILER=$(CLANG)
+fuzz: develop
+	$(CMAKE) -B build/fuzz -DLOWTIDE_FUZZ=ON -DCMAKE_CXX_COMPILER=$(CLANG)
 	cmake --build build/fuzz --target fuzzers
-	python tests/fuzz/run.py $(FUZZ_FLAGS)
+	python tests/system/fuzz/run.py $(FUZZ_FLAGS)
 
 bench: bench-watching bench-causes bench-rescue bench-fixing bench-checkpoints bench-averaging \
   bench-frameworks bench-ranks
 
-bench-%: $(VENV)/.dev $(VENV)/.lowtide build/build.ninja
-	cmake --build build --target faults generate_week
-	python benchmarks/$*.py $(BENCH_FLAGS)
+bench-%: develop $(VENV)/.bench
+	PYTHONPATH=tests python benchmarks/$*.py $(BENCH_FLAGS)
 
 clean:
 	rm -rf build $(VENV)
@@ -100,35 +122,18 @@ clean:
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.torch: requirements/torch.txt | $(BIN)/python
+# Each file in requirements/ has a stamp, which says that it is installed.
+STAMPS := $(patsubst requirements/%.txt,$(VENV)/.%,$(wildcard requirements/*.txt))
+$(STAMPS): $(VENV)/.%: requirements/%.txt | $(BIN)/python
 	$(PIP) install -r $<
 	@touch $@
 
-$(VENV)/.dev: requirements/dev.txt $(VENV)/.torch
-	$(PIP) install -r $<
-	@touch $@
+$(VENV)/.test: $(VENV)/.torch
+$(VENV)/.system $(VENV)/.lint $(VENV)/.release: $(VENV)/.test
+$(VENV)/.bench: $(VENV)/.system
 
-$(VENV)/.release: requirements/release.txt $(VENV)/.dev
-	$(PIP) install -r $<
-	@touch $@
-
-# The tests and the demo use what `pip install .` gives a user.
 $(VENV)/.lowtide: $(PRODUCT_FILES) CMakeLists.txt pyproject.toml | $(BIN)/python
-	$(PIP) install --force-reinstall $(INSTALL_FLAGS) .
-	@touch $@
-
-build/build.ninja: $(VENV)/.dev
-	cmake -S . -B build $(CMAKE_FLAGS) -DLOWTIDE_DEVELOP=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
-	@touch $@
-
-build/threads/build.ninja: $(VENV)/.dev
-	cmake -S . -B $(@D) $(CMAKE_FLAGS) -DLOWTIDE_TESTS=ON \
-	  -DCMAKE_CXX_FLAGS="-fsanitize=thread -g1 -D_GLIBCXX_ASSERTIONS"
-	@touch $@
-
-build/aarch64/build.ninja: $(VENV)/.dev
-	cmake -S . -B $(@D) $(CMAKE_FLAGS) -DLOWTIDE_TESTS=ON -DCMAKE_SYSTEM_NAME=Linux \
-	  -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++
+	$(PIP) install .
 	@touch $@
 
 build/manylinux/compiler:

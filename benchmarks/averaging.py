@@ -5,7 +5,8 @@ from functools import partial
 
 import lowtide
 import torch
-from measuring import compare, output_of, run_parts, test_job, timed
+from measuring import compare, output_of, run_parts, timed
+from support.harness import job as test_job
 
 
 def update() -> None:
@@ -30,7 +31,9 @@ def cast_then_lerp(shadows: list[torch.Tensor], weights: list[torch.Tensor]) -> 
 
 
 def show_memory(*arguments: str) -> None:
-    for name, figure in json.loads(output_of(*test_job("finetuning"), *arguments)).items():
+    for name, figure in json.loads(
+        output_of(*test_job("checkpoint/finetuning"), *arguments)
+    ).items():
         print(f"{name:50} {figure}")
 
 

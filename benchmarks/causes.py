@@ -12,18 +12,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from measuring import ROOT, cost_so_far, run_parts
-
-sys.path.append(str(ROOT / "tests"))
-from cause_cases import CASES, HAS_GPU, HEALTHY, Case, first_finding, watch_healthy
-from harness import LOWTIDE, Run, problems, report_of
+from support.cause_cases import CASES, HEALTHY, Case, first_finding
+from support.harness import HAS_GPU, LOWTIDE, Run, job, problems, report_of
 
 RUNS = int(os.environ.get("RUNS", "10"))
 TWIN_RUNS = int(os.environ.get("TWIN_RUNS", "3"))
@@ -48,7 +44,8 @@ def described(finding: dict[str, Any]) -> str:
 def score(case: Case, *, slow: bool, mended: bool) -> Score:
     name = f"{case}{'-slow' * slow}{'-mended' * mended}-"
     folder = Path(tempfile.mkdtemp(prefix=name, dir="."))
-    report = case.watch(folder, slow=slow, mended=mended)
+    command = case.command(slow=slow, mended=mended)
+    report = Run(folder, command, expect=0 if mended else case.exit_code).report
     result = Score(
         case.has_right_cause(report), case.has_right_holder(report), bool(problems(report))
     )
@@ -94,12 +91,9 @@ def accuracy() -> None:
 
 def healthy() -> None:
     yolo = [sys.executable, ROOT / "examples" / "ultralytics_segmentation.py", "yolo"]
-    jobs: dict[str, Callable[[Path], Any]] = {
-        "ultralytics": lambda folder: Run(folder, yolo).report,
-        **{name: partial(watch_healthy, name) for name in HEALTHY},
-    }
-    for name, watch in jobs.items():
-        report = watch(Path(f"{name}-run"))
+    commands = {"ultralytics": yolo} | {name: job("monitor/healthy", name) for name in HEALTHY}
+    for name, command in commands.items():
+        report = Run(Path(f"{name}-run"), command, expect=HEALTHY.get(name, 0)).report
         print(f"{name}: {len(problems(report))} problems", flush=True)
         for finding in report["findings"]:
             print(f"  {described(finding)}")
@@ -108,10 +102,11 @@ def healthy() -> None:
 def cost() -> None:
     """The jobs mostly sleep, so they run side by side."""
     seconds = 300
-    job = [sys.executable, str(ROOT / "benchmarks" / "jobs.py"), "long_training"]
+    training = [sys.executable, str(ROOT / "benchmarks" / "jobs.py"), "long_training"]
     watchers = {
         leak: subprocess.Popen(
-            [LOWTIDE, "run", "-o", leak, "--", *job, leak, str(seconds)], stderr=subprocess.DEVNULL
+            [LOWTIDE, "run", "-o", leak, "--", *training, leak, str(seconds)],
+            stderr=subprocess.DEVNULL,
         )
         for leak in ("none", "named", "native")
     }

@@ -14,7 +14,9 @@ import lowtide
 import safetensors.torch
 import torch
 import torch.distributed.checkpoint as dcp
-from measuring import ROOT, MiB, compare, run_parts, test_job, timed
+from measuring import MiB, compare, run_parts, timed
+from support.faults import PRELOAD
+from support.harness import job as test_job
 
 ROUNDS = 6
 RAW = "raw copy"
@@ -151,27 +153,26 @@ def warm_resume() -> None:
 
 def run_job(name: str, *arguments: str, **environment: str) -> None:
     print(name, *arguments, *environment, flush=True)
-    preload = {"LD_PRELOAD": str(ROOT / "build" / "libfaults.so")}
     subprocess.run(
-        [*test_job(name), *arguments], env=os.environ | preload | environment, check=True
+        [*test_job(name), *arguments], env=os.environ | PRELOAD | environment, check=True
     )
 
 
 def memory() -> None:
     for size in ("1024", "10240"):
-        run_job("footprint", size)
-        run_job("footprint", size, "safetensors", "load-safetensors", REFUSE_DIRECT="1")
+        run_job("checkpoint/footprint", size)
+        run_job("checkpoint/footprint", size, "safetensors", "load-safetensors", REFUSE_DIRECT="1")
 
 
 def many_tensors() -> None:
     for count in ("10000", "100000"):
-        run_job("many_tensors", count)
+        run_job("checkpoint/many_tensors", count)
 
 
 def crashes() -> None:
-    run_job("crashes", "kills", "500")
-    run_job("crashes", "faults", "1")
-    run_job("crashes", "faults", "1", REFUSE_DIRECT="1")
+    run_job("checkpoint/crashes", "kills", "500")
+    run_job("checkpoint/crashes", "faults", "1")
+    run_job("checkpoint/crashes", "faults", "1", REFUSE_DIRECT="1")
 
 
 if __name__ == "__main__":

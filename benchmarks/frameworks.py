@@ -3,14 +3,15 @@
 import json
 from collections import defaultdict
 
-from measuring import output_of, run_parts, test_job
+from measuring import output_of, run_parts
+from support.harness import job as test_job
 
 
 def memory() -> None:
     """The least and the most MiB of three runs."""
     extras = defaultdict(list)
     for _ in range(3):
-        for line in output_of(*test_job("framework_footprint"), "1024").splitlines():
+        for line in output_of(*test_job("frameworks/framework_footprint"), "1024").splitlines():
             row = json.loads(line)
             extras[row["scenario"], row["way"], row["written"]].append(row["extra"])
     for (scenario, way, written), mib in extras.items():

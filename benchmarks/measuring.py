@@ -5,7 +5,6 @@ import os
 import random
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -13,10 +12,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 MiB = 2**20
-
-
-def test_job(name: str) -> list[str]:
-    return [sys.executable, str(ROOT / "tests" / "jobs" / f"{name}.py")]
 
 
 def output_of(*command: str) -> str:

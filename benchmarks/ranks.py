@@ -8,7 +8,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from measuring import ROOT, run_parts, test_job
+from measuring import run_parts
+from support.faults import PRELOAD
+from support.harness import job as test_job
 
 STATE_MIB = 1024
 
@@ -25,7 +27,7 @@ def cost_of(tool: str, action: str, kind: str, ranks: int, layers: int = 60) -> 
         port = server.getsockname()[1]
     launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
     launcher += ["--master-addr=127.0.0.1", f"--master-port={port}"]
-    job = [*test_job("sharded_footprint")[1:], tool, action, kind, str(STATE_MIB), tool]
+    job = [*test_job("checkpoint/sharded_footprint")[1:], tool, action, kind, str(STATE_MIB), tool]
     env = {**os.environ, "OMP_NUM_THREADS": "1"}
     subprocess.run([*launcher, *job, str(layers)], env=env, check=True)
     costs = [json.loads(Path(f"cost-{rank}.json").read_text()) for rank in range(ranks)]
@@ -50,8 +52,8 @@ def many_tensors() -> None:
 
 
 def crashes() -> None:
-    env = {**os.environ, "LD_PRELOAD": str(ROOT / "build" / "libfaults.so")}
-    subprocess.run([*test_job("sharded_crashes"), "1"], env=env, check=True)
+    env = os.environ | PRELOAD
+    subprocess.run([*test_job("checkpoint/sharded_crashes"), "1"], env=env, check=True)
 
 
 if __name__ == "__main__":

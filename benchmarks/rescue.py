@@ -12,10 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from measuring import ROOT, MiB, run_parts
-
-sys.path.append(str(ROOT / "tests"))
-from harness import lowtide, report_of
+from measuring import MiB, run_parts
+from support.harness import lowtide, report_of
 
 PARALLEL = int(os.environ.get("PARALLEL", "3"))
 LIMIT = 4096  # MiB

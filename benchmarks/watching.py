@@ -18,13 +18,14 @@ from measuring import (
     interleaved,
     output_of,
     run_parts,
-    test_job,
     with_interval,
 )
+from support.harness import BUILD
+from support.harness import job as test_job
 
 LOWTIDE = os.environ.get("LOWTIDE_PROGRAM", str(Path(sys.executable).with_name("lowtide")))
 JOBS = [sys.executable, str(ROOT / "benchmarks" / "jobs.py")]
-KNOWN_JOBS = test_job("memory")
+KNOWN_JOBS = test_job("monitor/memory")
 WATCH = [LOWTIDE, "run", "--"]
 PSUTIL = [*JOBS, "psutil_loop"]
 PIPES: dict[str, Any] = {
@@ -166,7 +167,7 @@ def week() -> None:
     for seconds_per_epoch in ("60", "2"):
         recording = Path("recording.jsonl")
         with recording.open("w") as file:
-            generator = ROOT / "build" / "generate_week"
+            generator = BUILD / "generate_week"
             subprocess.run([generator, seconds_per_epoch], stdout=file, check=True)
         print(f"epochs of {seconds_per_epoch} s")
         print_reports(recording)

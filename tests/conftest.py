@@ -4,7 +4,11 @@ import signal
 import subprocess
 
 import pytest
-from harness import Run
+
+pytest.register_assert_rewrite("support")
+
+from support import fork_server as server  # noqa: E402
+from support.harness import HAS_GPU, Run  # noqa: E402
 
 # A shell that starts the tests in the background has them ignore Ctrl-C, and children inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -43,31 +47,28 @@ def watch(tmp_path):
     return lambda *command, **options: Run(next(folders), command, **options)
 
 
+@pytest.fixture(scope="session")
+def fork_server():
+    """Starts before a test sets its own TMPDIR, which is too long for the server's socket."""
+    with server.running():
+        yield server
+
+
 @pytest.fixture(
     params=[pytest.param("toy", marks=pytest.mark.toy), pytest.param("cuda", marks=pytest.mark.gpu)]
 )
 def device(request):
     import torch
-    import toy_device  # noqa: F401
+    from support import toy_device  # noqa: F401
 
     return torch.device(request.param, 0)
 
 
-def pytest_collection_modifyitems(items):
-    """A stall of a shared machine can hide a real process's moment from the sampler.
-
-    So a test that watches one fails only if it fails twice. The summary lists each second try.
-    """
-    for item in items:
-        if {"watch", "start"} & set(item.fixturenames) or "test_real_" in item.path.name:
-            item.add_marker(pytest.mark.flaky(reruns=1))
-
-
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not os.path.exists("/dev/nvidiactl"):
+    if item.get_closest_marker("gpu") and not HAS_GPU:
         pytest.skip("needs an NVIDIA GPU")
     if item.get_closest_marker("toy"):
-        import toy_device
+        from torch.utils import backend_registration
 
-        if not toy_device.EXISTS:
+        if not hasattr(backend_registration, "_setup_privateuseone_for_python_backend"):
             pytest.skip("this torch cannot define a device in Python")

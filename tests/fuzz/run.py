@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 BUILD = ROOT / "build" / "fuzz"
 LONGEST_INPUT = 32_000
 
@@ -31,7 +31,7 @@ def seed_zip(folder):
     import torch
 
     save_weights(folder, ".pt", torch.save)
-    for path in (ROOT / "tests" / "data").glob("checkpoint-*/*.pt"):
+    for path in (ROOT / "tests" / "support" / "data").glob("checkpoint-*/*.pt"):
         shutil.copy(path, folder / path.parent.name)
 
 
@@ -43,7 +43,7 @@ def seed_shard_index(folder):
 
 
 def recordings():
-    paths = sorted((ROOT / "tests" / "data").rglob("recording.jsonl"))
+    paths = sorted((ROOT / "tests" / "support" / "data").rglob("recording.jsonl"))
     return [path.read_text().splitlines(keepends=True) for path in paths]
 
 

@@ -1,0 +1,159 @@
+"""`--fix` gives back freed memory and garbage, and changes nothing else."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from support.harness import ROOT, MiB, job, lowtide, problems, python
+
+
+@pytest.fixture
+def untidy(watch):
+    def run(name):
+        """What the job saw, and what each remedy did."""
+        fixed = watch(*job("monitor/untidy", name), flags=["--fix"])
+        return json.loads(fixed.stdout), {fix["action"]: fix for fix in fixed.report["fixes"]}
+
+    return run
+
+
+def bare(name):
+    return json.loads(subprocess.check_output(job("monitor/untidy", name)))
+
+
+@pytest.mark.parametrize(
+    ("name", "action"), [("holes", "trim-heap"), ("holes_at_a_fork", "trim-before-fork")]
+)
+def test_freed_memory_is_given_back_and_measured(untidy, name, action):
+    kept, fixes = untidy(name)
+    kept_without = bare(name)
+    assert kept < 30 < 190 < kept_without
+    assert fixes[action]["bytes"] / MiB == pytest.approx(kept_without - kept, rel=0.1)
+
+
+def test_a_worker_trims_its_own_heap(untidy):
+    assert untidy("holes_in_a_worker")[0] < 50
+
+
+def test_cycles_are_collected_and_measured(untidy):
+    alive, fixes = untidy("cycles")
+    assert alive <= 3
+    assert bare("cycles") == 12
+    assert fixes["collect-garbage"]["bytes"] / MiB == pytest.approx((12 - alive) * 16, rel=0.1)
+
+
+def test_a_collector_that_the_job_turned_off_stays_off(untidy):
+    alive, fixes = untidy("cycles_with_the_collector_off")
+    assert (alive, fixes["collect-garbage"]["count"]) == (12, 0)
+    assert "collector off" in fixes["collect-garbage"]["detail"]
+
+
+def test_what_the_job_froze_stays_frozen(untidy):
+    alive, is_frozen = untidy("cycles_beside_frozen_objects")[0]
+    assert alive <= 4
+    assert is_frozen
+
+
+def test_a_forked_child_never_collects(untidy):
+    assert untidy("cycles_in_a_child")[0] == 12
+
+
+def test_the_job_s_own_use_of_the_collector_sees_every_object(untidy, watch):
+    assert untidy("old_garbage")[0] == [True, True, True]
+    assert untidy("old_garbage_by_another_name")[0]
+    assert "finalized" in watch(*job("monitor/untidy", "finalizer_at_exit"), flags=["--fix"]).stderr
+
+
+def test_training_is_bit_identical(untidy):
+    result, fixes = untidy("training")
+    assert result == bare("training")
+    assert fixes["stream-save"]["count"] == 4
+    assert fixes["collect-garbage"]["count"] > 0
+    assert fixes["trim-before-fork"]["count"] > 0
+
+
+def test_a_failing_remedy_stops_itself_and_not_the_job_or_the_probe(watch):
+    code = """
+        import sys, time, lowtide
+        del sys.modules["_lowtide_probe.fixes.upkeep"].Footprint
+        for _ in range(3):
+            with lowtide.phase("epoch"):
+                time.sleep(0.03)
+    """
+    run = watch(*python(code), flags=["--fix"])
+    assert "--fix trims and collects no more" in run.stderr
+    assert run.counts()[0] == 3
+
+
+def test_it_imports_nothing_at_start_up(watch):
+    command = python("import sys; print(*(m for m in sys.modules if '_lowtide_probe' not in m))")
+    assert watch(*command, flags=["--fix"]).stdout == watch(*command).stdout
+
+
+@pytest.mark.parametrize(
+    ("program", "action"),
+    [("heap_fragmentation", "trim-heap"), ("uncollected_cycles", "collect-garbage")],
+)
+def test_three_quarters_of_the_examples_growth_goes(watch, program, action):
+    def growth(run):
+        first, *_, last = (epoch["total_bytes"] for epoch in run.report["epochs"])
+        return last - first
+
+    command = sys.executable, ROOT / "examples" / "causes" / f"{program}.py"
+    plain, fixed = watch(*command), watch(*command, flags=["--fix"])
+    assert growth(fixed) <= growth(plain) / 4
+    assert fixed.stdout == plain.stdout
+    assert "`--fix`" in problems(plain.report)[0]["remedy"]
+    assert not problems(fixed.report)
+    assert action in lowtide("report", fixed.folder).stdout
+
+
+def test_a_finalizer_that_waits_for_a_saving_thread_is_no_deadlock(watch):
+    code = """
+        import threading, time, lowtide
+        def save():
+            time.sleep(1)
+            with lowtide.phase("save"):
+                print("saved")
+        class Saver:
+            def __init__(self):
+                self.cycle, self.thread = self, threading.Thread(target=save)
+                self.thread.start()
+            def __del__(self):
+                self.thread.join()
+        kept = []
+        for epoch in range(6):
+            with lowtide.phase("epoch"):
+                epoch or Saver()
+                kept.append(b"x" * (20 << 20))
+                time.sleep(0.05)
+    """
+    assert watch(*python(code), flags=["--fix"]).stdout == "saved\n"
+
+
+def test_a_failed_small_save_and_a_one_shot_handler(watch):
+    code = """
+        import resource, signal, torch
+        for _ in range(25):  # past what is streamed
+            torch.save(torch.ones(2**18), "last.pt")
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2**19, -1))
+        try:
+            torch.save(torch.zeros(2**18), "last.pt")
+        except RuntimeError:
+            print(torch.load("last.pt").sum().item() == 2**18)
+
+        from lowtide._stand_ins.declining import Attempt
+        class Preempt:
+            def __call__(self, *_):
+                signal.signal(signal.SIGUSR1, signal.SIG_DFL)
+                raise TimeoutError
+        signal.signal(signal.SIGUSR1, Preempt())
+        try:
+            with Attempt():
+                signal.raise_signal(signal.SIGUSR1)
+        except TimeoutError:
+            print("raised")
+    """
+    assert watch(*python(code), flags=["--fix"]).stdout == "True\nraised\n"

@@ -1,0 +1,1 @@
+"""What tests and benchmarks share: helpers, the jobs that they run, and saved files."""

@@ -1,0 +1,65 @@
+"""Tiny models of each framework, and the samples of the manual."""
+
+import os
+import re
+from pathlib import Path
+
+import torch
+
+from support.harness import ROOT
+
+os.environ["HF_HUB_OFFLINE"] = "1"
+
+
+def run_sample(heading, **given):
+    """Runs the code under a heading of docs/frameworks.md, and returns its names."""
+    page = (ROOT / "docs" / "frameworks.md").read_text()
+    code = re.search(rf"## {heading}\n\n```python\n(.*?)```", page, re.DOTALL)[1]
+    names = {"os": os, "Path": Path, "torch": torch, **given}
+    exec(code, names)
+    return names
+
+
+def language_model(kind="llama", width=16, layers=2, **settings):
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    sizes = {"hidden_size": width, "intermediate_size": 2 * width, "num_hidden_layers": layers}
+    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 2, "vocab_size": 32}
+    return AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **{**sizes, **settings}))
+
+
+def unet(width=8, layers=1):
+    from diffusers import UNet2DConditionModel
+
+    return UNet2DConditionModel(
+        block_out_channels=(width, width),
+        down_block_types=("CrossAttnDownBlock2D", "DownBlock2D"),
+        up_block_types=("UpBlock2D", "CrossAttnUpBlock2D"),
+        layers_per_block=layers,
+        norm_num_groups=4,
+        cross_attention_dim=8,
+        attention_head_dim=2,
+    )
+
+
+def diffusion_pipeline(width=8, layers=1):
+    from diffusers import AutoencoderKL, DDIMScheduler, StableDiffusionPipeline
+    from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
+
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
+    words = ["<|startoftext|>", "<|endoftext|>", "a</w>"]
+    return StableDiffusionPipeline(
+        vae=AutoencoderKL(block_out_channels=(8,), norm_num_groups=4),
+        text_encoder=CLIPTextModel(CLIPTextConfig(num_hidden_layers=1, vocab_size=3, **sizes)),
+        tokenizer=CLIPTokenizer(vocab={word: n for n, word in enumerate(words)}, merges=[]),
+        unet=unet(width, layers),
+        scheduler=DDIMScheduler(clip_sample=False, steps_offset=1),
+        safety_checker=None,
+        feature_extractor=None,
+        requires_safety_checker=False,
+    )
+
+
+def contents_of(folder):
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}

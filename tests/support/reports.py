@@ -1,0 +1,101 @@
+"""Runs to report on, and a stock parser for the Markdown report."""
+
+import os
+import re
+import subprocess
+import sys
+
+from markdown_it import MarkdownIt
+
+from support.harness import BUILD, Run, lowtide, python
+
+TRAINING = """
+    import lowtide, time
+    kept = []
+    for epoch in range(1, 9):
+        with lowtide.phase("epoch"):
+            kept.append(b"x" * (20 << 20))
+            time.sleep(0.1)
+        with lowtide.phase("validation"):
+            logits = b"x" * ((300 if epoch == 3 else 1) << 20)
+            time.sleep(0.3 if epoch == 3 else 0.05)
+            del logits
+"""
+
+
+HOSTILE = [
+    "</script><script>window.hacked=1</script>",
+    "<!--<script><img src=x onerror=window.hacked=1>",
+    "a`b``c```d | e \\| f",
+    "@someone #1 [x](http://x.invalid) www.x.invalid",
+    "**b** _i_ ~~s~~ &amp; $x$ :+1: {{data}}",
+    "one\n# two\x1b[2J\u202e",
+]
+
+
+def as_shown(text):
+    escapes = {"\n": "\\n", "\x1b": "\\x1b", "\u202e": "\\xe2\\x80\\xae"}
+    return text.translate(str.maketrans(escapes))
+
+
+def rendered(folder, form):
+    result = lowtide("report", folder, "--format", form)
+    assert (result.returncode, result.stderr) == (0, "")
+    return result.stdout
+
+
+def staged(run, form, findings="problems", holder="__main__.main.<locals>.history", copies=1):
+    command = [BUILD / "staged_report", run.recording, form, findings, holder, str(copies)]
+    return subprocess.check_output(command, text=True)
+
+
+def page_of(run):
+    return (run.folder / "report.html").read_text()
+
+
+class Markdown:
+    def __init__(self, source):
+        parser = MarkdownIt("gfm-like")
+        parser.linkify.set({"fuzzy_link": False})  # GitHub takes no "train.py" for an address
+        self.tokens = parser.parse(source)
+        self.inline = [child for token in self.tokens for child in token.children or []]
+        self.text = "".join(token.content for token in self.inline)
+
+    def all(self, kind):
+        return [token.content for token in self.tokens + self.inline if token.type == kind]
+
+    def table(self, title):
+        start = next(at for at, token in enumerate(self.tokens) if token.content == title)
+        rows = []
+        for token in self.tokens[start:]:
+            if token.type == "table_close":
+                break
+            if token.type == "tr_open":
+                rows.append([])
+            elif token.type == "inline" and rows:
+                rows[-1].append("".join(child.content for child in token.children))
+        return [dict(zip(rows[0], row, strict=True)) for row in rows[1:]]
+
+    def assert_inert(self):
+        kinds = {token.type for token in self.tokens + self.inline}
+        assert not kinds & {"html_block", "html_inline", "link_open", "image", "em_open", "s_open"}
+        assert not kinds & {"softbreak", "ordered_list_open"}
+        github_acts_on = r"[@#$]|www\.|:[+a-z]\w*:"
+        assert not re.search(github_acts_on, " ".join(self.all("text")))
+
+
+def training_run(folder):
+    environment = os.environ | {"MALLOC_ARENA_MAX": "2"}
+    return Run(folder, python(TRAINING), env=environment)
+
+
+def hostile_run(folder):
+    """Has each text as an argument and a phase, and others as its own name and a setting."""
+    (folder / "job.py").write_text(
+        "import lowtide, sys, time\n"
+        "open('/proc/self/comm', 'w').write('<b>|`@a')\n"
+        "for name in sys.argv[1:]:\n"
+        "    with lowtide.phase(name): time.sleep(0.2)\n"
+    )
+    command = [sys.executable, folder / "job.py", *HOSTILE, os.fsdecode(b"\xff")]
+    return Run(folder / "run", command, env=os.environ | {"OMP_NUM_THREADS": HOSTILE[0]})

@@ -1,0 +1,29 @@
+"""The Ultralytics example, against its own callbacks' counts."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+from support.harness import ROOT, MiB, problems
+
+
+def test_ultralytics_segmentation(watch):
+    script = ROOT / "examples" / "ultralytics_segmentation.py"
+    options = ["--epochs=8", "--images=24", "--size=64", "--close-mosaic=3"]
+    run = watch(sys.executable, script, "yolo", *options)
+    truth = json.loads(Path("yolo/truth.json").read_text())
+    # At the end it saves last.pt and best.pt once more, without their optimizer.
+    saves = truth["on_model_save"] + 2
+    assert run.counts()[:3] == (truth["on_train_epoch_end"], truth["on_val_end"], saves)
+    assert run.report["steps"] == truth["on_train_batch_end"]
+    # In some versions, its BytesIO and the cycle in torch.save are large enough to count.
+    causes = {finding["cause"] for finding in problems(run.report)}
+    assert causes <= {"save-spike", "uncollected-cycles"}
+    for row, total in zip(run.report["epochs"], truth["totals"], strict=True):
+        assert row["estimated"] or row["total_bytes"] == pytest.approx(total, rel=0.05)
+        assert row["trainer_bytes"] > 200 * MiB
+        assert row["workers_bytes"] > 10 * MiB
+        assert row["rss_bytes"] > row["pss_bytes"]
+    assert {"python", "torch", "ultralytics"} <= run.report["versions"].keys()
+    assert "MiB at the end of each epoch" in run.stderr

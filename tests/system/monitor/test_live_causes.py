@@ -1,0 +1,43 @@
+"""The probe, the sampler and the detectors together, on the jobs that `make test` only replays."""
+
+import gc
+import io
+import re
+import weakref
+from pathlib import Path
+
+import pytest
+import torch
+from support.cause_scenarios import SCENARIOS
+from support.harness import job, problems
+
+
+def saving_leaves_a_cycle():
+    """In torch 2.6, what `torch.save` has written stays until the collector runs."""
+    tensor = torch.ones(1)
+    storage = weakref.ref(tensor.untyped_storage())
+    gc.disable()
+    try:
+        torch.save(tensor, io.BytesIO())
+        del tensor
+        return storage() is not None
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [pytest.param(one, id=one.name, marks=[pytest.mark.gpu] * one.needs_gpu) for one in SCENARIOS],
+)
+def test_the_report_names_the_cause_and_the_holder(scenario):
+    report = scenario.run(Path("run")).report
+    if scenario.name == "save-spike-clone" and saving_leaves_a_cycle():  # the clones pile up, too
+        assert report["findings"].pop(0)["cause"] == "uncollected-cycles"
+    scenario.check(report)
+
+
+def test_the_line_that_copies_for_a_save_is_named(watch):
+    [finding] = problems(watch(*job("monitor/mixed", "cast_for_a_save")).report)
+    file, line = re.search(r"set at `(.*):(\d+)`", " ".join(finding["evidence"])).groups()
+    assert finding["cause"] == "save-spike"
+    assert Path(file).read_text().splitlines()[int(line) - 1].endswith("# copies")
