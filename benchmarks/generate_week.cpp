@@ -122,7 +122,7 @@ int main(int argc, char** argv) {  // NOLINT(*-exception-escape,*-const-correctn
   using namespace lowtide;
   Recorder recorder([](const Record&, std::string_view line) { std::cout << line; });
   recorder.write(Header{.lowtide = LOWTIDE_VERSION, .probe = true, .command = {"generate_week"}});
-  recorder.write(Limit{.bytes = 28 * GiB, .source = LimitSource::cgroup});
+  recorder.write(MemoryLimit{.bytes = 28 * GiB, .source = LimitSource::cgroup});
   Week job(argc > 1 ? parse_integer(argv[1]).value_or(60) : 60, recorder);
   for (std::int64_t second = 1; second <= week; ++second) job.record_second(second);
   recorder.write(Ending{.time = week + 1, .outcome = Outcome::exited, .exit_code = 0});

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cerrno>
 #include <filesystem>
 #include <stdexcept>
 #include <string>
@@ -14,18 +13,18 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// Something the system refused: "<action>: <reason>", with the errno kept.
+/// An operation that the operating system refused. The message is "<action> [<path>]: <reason>".
 class SystemError : public Error {
  public:
-  SystemError(const std::string& action, int code)
-      : Error(action + ": " + std::generic_category().message(code)), code_(code) {}
-  SystemError(const char* action, const std::filesystem::path& path, int code)
+  SystemError(const std::string& action, std::error_code code)
+      : Error(action + ": " + code.message()), code_(code) {}
+  SystemError(const char* action, const std::filesystem::path& path, std::error_code code)
       : SystemError(action + (' ' + path.string()), code) {}
 
-  [[nodiscard]] int code() const { return code_; }
+  [[nodiscard]] std::error_code code() const { return code_; }
 
  private:
-  int code_;
+  std::error_code code_;
 };
 
 /// A file that is not of the kind that was asked for.
@@ -40,7 +39,7 @@ class CorruptError : public Error {
   using Error::Error;
 };
 
-/// Something sound that this release cannot store or read.
+/// Valid data that this release cannot store or read.
 class UnsupportedError : public Error {
  public:
   using Error::Error;

@@ -4,7 +4,7 @@
 
 namespace lowtide {
 
-/// Resident memory by what backs it. The kernel can drop only `file` without swap.
+/// Resident memory by its backing. Without swap, the kernel can reclaim only `file`.
 struct MemorySplit {
   Bytes anonymous = 0;
   Bytes shared = 0;  // tmpfs, memfd and anonymous shared mappings

@@ -3,33 +3,36 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <charconv>
 #include <cmath>
 #include <cstdlib>
+#include <cstring>
+#include <locale>
 
 namespace lowtide {
 namespace {
 
 constexpr auto npos = std::string_view::npos;
 
-/// The length of the UTF-8 character that starts `text`, or 0 if it is broken or a control.
+/// The standard library's conversion between UTF-8 and `Unit`. Its own destructor is protected.
+template <typename Unit>
+struct Utf8Codec : std::codecvt<Unit, char8_t, std::mbstate_t> {};
+
+/// The length of the UTF-8 character that starts `text`, or 0 if it is invalid or unprintable.
 std::size_t printable_length(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text.front());
-  if (lead < 0x80) return lead >= 0x20 && lead != 0x7f ? 1 : 0;
-  if (lead < 0xc2 || lead > 0xf4) return 0;
-  const std::size_t length = 2U + unsigned{lead >= 0xe0} + unsigned{lead >= 0xf0};
-  if (text.size() < length) return 0;
-  char32_t code = lead & (0x7fU >> length);
-  for (const char byte : text.substr(1, length - 1)) {
-    const auto bits = static_cast<unsigned char>(byte);
-    if ((bits & 0xc0U) != 0x80) return 0;
-    code = (code << 6U) | (bits & 0x3fU);
-  }
-  const bool reorders = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-  const char32_t least =
-      length == 2 ? 0xa0 : char32_t{1} << ((5 * length) - 4);  // or it is overlong
-  const bool is_valid = code >= least && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff);
-  return is_valid && !reorders ? length : 0;
+  const auto* const first = reinterpret_cast<const char8_t*>(text.data());
+  const char8_t* next = first;
+  char32_t code = 0;  // stays 0 if the character is invalid
+  char32_t* code_end = nullptr;
+  std::mbstate_t state{};
+  static const Utf8Codec<char32_t> codec;
+  codec.in(state, first, first + text.size(), next, &code, &code + 1, code_end);
+  const bool is_control = code < 0x20 || (code >= 0x7f && code < 0xa0);
+  const bool is_surrogate = code >= 0xd800 && code <= 0xdfff;  // GCC's library lets these through
+  const bool moves_text = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+  return is_control || is_surrogate || moves_text ? 0 : static_cast<std::size_t>(next - first);
 }
 
 }  // namespace
@@ -96,11 +99,11 @@ std::optional<std::int64_t> keyed_number(std::string_view lines, std::string_vie
   return std::nullopt;
 }
 
-std::string shell_line(const std::vector<std::string>& words) {
+std::string shell_join(const std::vector<std::string>& arguments) {
   constexpr std::string_view plain =
       "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=/.,:@%";
   std::string line;
-  for (const auto& word : words) {
+  for (const auto& word : arguments) {
     if (!line.empty()) line += ' ';
     const bool needs_quotes = word.empty() || word.find_first_not_of(plain) != std::string::npos;
     if (needs_quotes) line += '\'';
@@ -111,19 +114,41 @@ std::string shell_line(const std::vector<std::string>& words) {
 }
 
 std::string printable(std::string_view text) {
-  std::string shown;
+  std::string escaped;
   while (!text.empty()) {
     const auto length = printable_length(text);
     if (length > 0) {
-      shown += text.substr(0, length);
+      escaped += text.substr(0, length);
     } else if (text.front() == '\n') {
-      shown += "\\n";
+      escaped += "\\n";
     } else {
-      shown += fmt::format("\\x{:02x}", static_cast<unsigned char>(text.front()));
+      escaped += fmt::format("\\x{:02x}", static_cast<unsigned char>(text.front()));
     }
     text.remove_prefix(std::max<std::size_t>(length, 1));
   }
-  return shown;
+  return escaped;
+}
+
+std::optional<std::string> to_utf8(std::string bytes) {
+  const bool is_big_endian = bytes.starts_with("\xfe\xff");
+  if (!is_big_endian && !bytes.starts_with("\xff\xfe")) return bytes;
+  std::u16string units((bytes.size() / 2) - 1, 0);
+  std::memcpy(units.data(), bytes.data() + 2, 2 * units.size());
+  if (is_big_endian != (std::endian::native == std::endian::big)) {
+    for (char16_t& unit : units) unit = std::rotl(std::uint16_t{unit}, 8);
+  }
+
+  bytes.clear();
+  const Utf8Codec<char16_t> codec;
+  std::mbstate_t state{};
+  std::array<char8_t, 4096> chunk{};
+  for (const char16_t *next = units.data(), *end = next + units.size(); next != end;) {
+    char8_t* chunk_end = nullptr;
+    codec.out(state, next, end, next, chunk.data(), chunk.data() + chunk.size(), chunk_end);
+    if (chunk_end == chunk.data()) return std::nullopt;
+    bytes.append(chunk.data(), chunk_end);
+  }
+  return bytes;
 }
 
 }  // namespace lowtide

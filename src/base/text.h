@@ -15,17 +15,21 @@ std::string lower_case(std::string_view text);
 /// The non-empty pieces between any of `separators`.
 std::vector<std::string_view> split(std::string_view text, std::string_view separators = " \t\n");
 
-/// Both take the whole text or nothing.
+/// Both return nothing unless the whole text is a number.
 std::optional<std::int64_t> parse_integer(std::string_view text, int base = 10);
 std::optional<double> parse_decimal(std::string_view text);
 
-/// The number after `key` in the kernel's "key value" lines. A "kB" after it is applied.
+/// The number after `key` in the kernel's "key value" lines. A value in "kB" is given in bytes.
 std::optional<std::int64_t> keyed_number(std::string_view lines, std::string_view key);
 
-/// The words as a shell would take them.
-std::string shell_line(const std::vector<std::string>& words);
+/// Joins arguments into a shell command line, with quotes where needed.
+std::string shell_join(const std::vector<std::string>& arguments);
 
-/// Escapes control characters and broken UTF-8, so that a job's text cannot drive a terminal.
+/// Escapes control characters and invalid UTF-8, so that a job's text cannot control a terminal.
 std::string printable(std::string_view text);
+
+/// Converts text that starts with a UTF-16 byte order mark, and returns any other text unchanged.
+/// Nothing if the UTF-16 is invalid.
+std::optional<std::string> to_utf8(std::string bytes);
 
 }  // namespace lowtide

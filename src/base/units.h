@@ -15,26 +15,26 @@ inline constexpr Bytes KiB = 1024;
 inline constexpr Bytes MiB = 1024 * KiB;
 inline constexpr Bytes GiB = 1024 * MiB;
 
-/// Past any real memory, yet low enough that sums of sizes cannot overflow.
+/// Larger than any real memory, yet small enough that sums of sizes cannot overflow.
 inline constexpr Bytes max_bytes = 64 * GiB * MiB;
 
-/// Arithmetic on readings that may be missing: a missing one is left out, never taken for zero.
-inline std::optional<Bytes> lesser(std::optional<Bytes> a, std::optional<Bytes> b) {
+/// Arithmetic on readings that may be missing: a missing reading is ignored, not taken as zero.
+inline std::optional<Bytes> min_known(std::optional<Bytes> a, std::optional<Bytes> b) {
   if (a && b) return std::min(*a, *b);
   return a ? a : b;
 }
-inline std::optional<Bytes> greater(std::optional<Bytes> a, std::optional<Bytes> b) {
+inline std::optional<Bytes> max_known(std::optional<Bytes> a, std::optional<Bytes> b) {
   return std::max(a, b);
 }
-inline std::optional<Bytes> plus(std::optional<Bytes> a, std::optional<Bytes> b) {
+inline std::optional<Bytes> sum_known(std::optional<Bytes> a, std::optional<Bytes> b) {
   if (a && b) return *a + *b;
   return a ? a : b;
 }
 
-/// Reads "28G", "28 GB", "28gib" or "1.5G". G and GiB are binary, GB is decimal. Throws Error.
+/// Parses "28G", "28 GB", "28gib" or "1.5G". G and GiB are binary, GB is decimal. Throws Error.
 Bytes parse_size(std::string_view text);
 
-/// Reads "90", "90s", "10 min", "1.5h" or "1h30m". Throws Error.
+/// Parses "90", "90s", "10 min", "1.5h" or "1h30m". Throws Error.
 Seconds parse_duration(std::string_view text);
 
 std::string format_size(Bytes size);            // "1.49 GiB"

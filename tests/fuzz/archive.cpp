@@ -4,12 +4,12 @@
 
 void lowtide::fuzzing::take(std::string_view input) {
   const fs::path path = file_with(input);
-  const Archive archive = open_unless_newer(path, Scrutiny::loading);
+  const Archive archive = open_unless_newer(path, OpenFor::loading);
   for (const Entry& entry : archive.entries) {
     const Bytes size = archive.file.size();
     require(entry.offset >= 0 && entry.size >= 0 && entry.size <= size - entry.offset);
   }
   if (const auto parts = PartList::of(archive)) require(fs::path(parts->folder).has_filename());
-  Ticker ticker;
-  verify_archive(open_archive(path, Scrutiny::verifying), ticker);
+  ProgressMeter ticker;
+  verify_archive(open_archive(path, OpenFor::verifying), ticker);
 }

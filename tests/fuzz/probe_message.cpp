@@ -7,7 +7,7 @@
 #include "target.h"
 
 void lowtide::fuzzing::take(std::string_view input) {
-  Progress progress;
+  JobProgress progress;
   RunSummary summary(64);
   for (const auto line : split(input, "\n")) {
     mask_secrets(line);

@@ -5,85 +5,155 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "monitor/recording/parsed_line.h"
+#include "base/json.h"
 #include "monitor/recording/schema.h"
 
 namespace lowtide {
 namespace {
 
-using Json = nlohmann::ordered_json;
-using Kind = ParsedLine::Kind;
-using Value = ParsedLine::Value;
+using Kind = JsonItem::Kind;
 
-constexpr std::size_t longest_list = 256;
+constexpr std::size_t max_depth = 32;
+constexpr std::size_t max_values = 100'000;  // a recorded command may have 65,536 arguments
+constexpr std::size_t max_list_size = 256;
 
 template <typename T>
 concept Optional = std::same_as<T, std::optional<typename T::value_type>>;
 template <typename T>
-concept Structure = requires(T& value) { schema::fields(value, [](const char*, auto&) {}); };
+concept Map = std::same_as<T, Counts> || std::same_as<T, TextMap>;
 template <typename T>
-concept StructureList =
-    std::same_as<T, std::vector<typename T::value_type>> && Structure<typename T::value_type>;
+concept Structure = requires(T& value) { schema::fields(value, [](const char*, auto&) {}); };
 
 template <typename Enum>
 std::string_view enum_name(Enum value) {
   return schema::names(value).at(static_cast<std::size_t>(value));
 }
 
-template <typename T>
-Json as_json(const T& value);
-
-template <Structure T>
-Json with_fields(const T& value, Json object) {
-  constexpr bool is_sparse = std::same_as<T, Holder>;  // most of its figures are zero
-  schema::fields(value, [&](const char* key, const auto& field) {
-    Json json = as_json(field);
-    const bool says_nothing = json.empty() || json == false || (is_sparse && json == 0);
-    if (!says_nothing) object[key] = std::move(json);
-  });
-  return object;
+/// Adds to the comma-separated contents of an array or object.
+void append_entry(std::string& entries, std::string_view entry) {
+  if (!entries.empty()) entries += ',';
+  entries += entry;
 }
 
 template <typename T>
-Json as_json(const T& value) {
+std::string encode_value(const T& value);
+
+/// An object that has `entries`, and then the fields of `value`.
+template <Structure T>
+std::string encode_object(const T& value, std::string entries = {}) {
+  constexpr bool omits_zeros = std::same_as<T, Holder>;  // most of its figures are zero
+  schema::fields(value, [&](std::string_view key, const auto& field) {
+    const std::string json = encode_value(field);
+    if (json == "null" || json == "false" || json == "[]" || json == "{}") return;
+    if (!omits_zeros || json != "0") append_entry(entries, fmt::format(R"("{}":{})", key, json));
+  });
+  return '{' + entries + '}';
+}
+
+template <typename T>
+std::string encode_value(const T& value) {
   if constexpr (Optional<T>) {
-    return value ? as_json(*value) : Json();
+    return value ? encode_value(*value) : "null";
   } else if constexpr (std::is_enum_v<T>) {
-    return enum_name(value);
+    return json_string(enum_name(value));
   } else if constexpr (std::is_floating_point_v<T>) {
-    return std::round(value * 1000) / 1000;
-  } else if constexpr (StructureList<T>) {
-    Json list = Json::array();
-    for (const auto& item : value) list.push_back(as_json(item));
-    return list;
+    return json_number(std::round(value * 1000) / 1000);
+  } else if constexpr (std::is_integral_v<T>) {
+    return fmt::to_string(value);
+  } else if constexpr (std::same_as<T, std::string>) {
+    return lossy_json_string(value);  // arguments and process names are not always UTF-8
   } else if constexpr (Structure<T>) {
-    return with_fields(value, Json::object());
+    return encode_object(value);
+  } else if constexpr (Map<T>) {
+    std::string entries;
+    for (const auto& [key, item] : value)
+      append_entry(entries, encode_value(key) + ':' + encode_value(item));
+    return '{' + entries + '}';
   } else {
-    return value;
+    std::string entries;
+    for (const auto& item : value) append_entry(entries, encode_value(item));
+    return '[' + entries + ']';
   }
 }
 
-/// No number in a recording is negative or vast, so later arithmetic needs no checks.
+/// An element of a flat list in which each JSON value is followed by the values inside it. Such a
+/// list is far quicker to build than a tree.
+struct JsonValue {
+  Kind kind = Kind::null;  // never `count` or `end`
+  std::string key;
+  std::string text;
+  double number = 0;       // 1 for true
+  std::size_t extent = 1;  // the number of elements: this one and those inside it
+
+  [[nodiscard]] const JsonValue& as(Kind wanted) const {
+    if (kind != wanted) throw Error("a field has the wrong type");
+    return *this;
+  }
+
+  /// Null if the field is missing or null.
+  [[nodiscard]] const JsonValue* find(std::string_view name) const {
+    for (const JsonValue* field = this + 1; field < this + extent; field += field->extent) {
+      if (field->key == name) return field->kind == Kind::null ? nullptr : field;
+    }
+    return nullptr;
+  }
+
+  [[nodiscard]] const JsonValue& at(std::string_view name) const {
+    if (const JsonValue* field = find(name)) return *field;
+    throw Error(fmt::format("it has no `{}`", name));
+  }
+
+  void for_each(auto visit) const {
+    for (const JsonValue* item = this + 1; item < this + extent; item += item->extent) visit(*item);
+  }
+};
+
+/// Throws Error unless `line` is a JSON object within the limits.
+std::vector<JsonValue> parse_object(std::string_view line) {
+  std::vector<JsonValue> values;
+  values.reserve(48);                           // enough for a sample
+  std::array<std::size_t, max_depth> starts{};  // of the arrays and objects that are open
+  const auto error = parse_json(line, [&](const JsonItem& item) {
+    const std::size_t depth = item.keys.size();
+    if (item.kind == Kind::end) {
+      values[starts[depth]].extent = values.size() - starts[depth];
+      return;
+    }
+    if (item.kind == Kind::object || item.kind == Kind::array) {
+      if (depth == max_depth) throw Error("it is nested more than 32 deep");
+      starts[depth] = values.size();
+    }
+    if (values.size() == max_values) throw Error("it has more than 100,000 values");
+    JsonValue& value = values.emplace_back();
+    value.kind = item.kind == Kind::count ? Kind::number : item.kind;
+    value.number = item.number;
+    if (depth > 0) value.key.append(item.keys.back());
+    if (item.kind == Kind::text) value.text = item.text;
+  });
+  if (error || values.front().kind != Kind::object) throw Error("it is not a JSON object");
+  return values;
+}
+
+/// Refuses negative and huge numbers, so that later arithmetic needs no checks.
 template <typename Number>
-Number checked_number(const Value& json) {
-  const auto most = std::min(static_cast<double>(max_bytes),
-                             static_cast<double>(std::numeric_limits<Number>::max()));
+Number checked_number(const JsonValue& json) {
+  const auto max = std::min(static_cast<double>(max_bytes),
+                            static_cast<double>(std::numeric_limits<Number>::max()));
   const double number = json.as(Kind::number).number;
-  if (number < 0 || number > most) throw Error("a number is out of range");
+  if (number < 0 || number > max) throw Error("a number is out of range");
   return static_cast<Number>(number);
 }
 
-void check_room(std::size_t size, std::size_t most) {
-  if (size >= most) throw Error(fmt::format("a list has more than {} entries", most));
+void check_not_full(std::size_t size, std::size_t max_size) {
+  if (size >= max_size) throw Error(fmt::format("a list has more than {} entries", max_size));
 }
 
 template <typename T>
-void read_json(const Value& json, T& value) {
+void decode_value(const JsonValue& json, T& value) {
   if constexpr (Optional<T>) {
-    read_json(json, value.emplace());
+    decode_value(json, value.emplace());
   } else if constexpr (std::is_enum_v<T>) {
     constexpr auto names = schema::names(T{});
     const auto known = std::ranges::find(names, json.as(Kind::text).text);
@@ -94,72 +164,59 @@ void read_json(const Value& json, T& value) {
     value = checked_number<T>(json);
   } else if constexpr (std::same_as<T, std::string>) {
     value = json.as(Kind::text).text;
-  } else if constexpr (std::same_as<T, Counts> || std::same_as<T, TextMap>) {
-    json.as(Kind::object).for_each([&](const Value& entry) {
-      check_room(value.size(), longest_list);
-      read_json(entry, value[entry.key]);
+  } else if constexpr (Map<T>) {
+    json.as(Kind::object).for_each([&](const JsonValue& entry) {
+      check_not_full(value.size(), max_list_size);
+      decode_value(entry, value[entry.key]);
     });
   } else if constexpr (Structure<T>) {
-    const Value& object = json.as(Kind::object);
+    const JsonValue& object = json.as(Kind::object);
     schema::fields(value, [&](std::string_view key, auto& field) {
-      if (const Value* entry = object.find(key)) read_json(*entry, field);
+      if (const JsonValue* entry = object.find(key)) decode_value(*entry, field);
     });
   } else {
-    json.as(Kind::list).for_each([&](const Value& item) {
-      constexpr bool of_holders = std::same_as<T, std::vector<Holder>>;
-      if (StructureList<T>) check_room(value.size(), of_holders ? most_holders : longest_list);
-      read_json(item, value.emplace_back());
+    using Item = typename T::value_type;
+    json.as(Kind::array).for_each([&](const JsonValue& item) {
+      constexpr auto max_size = std::same_as<Item, Holder> ? max_holders : max_list_size;
+      if (Structure<Item>) check_not_full(value.size(), max_size);
+      decode_value(item, value.emplace_back());
     });
   }
 }
 
 template <std::size_t index = 0>
-std::optional<Record> to_record(std::string_view type, const Value& json) {
+std::optional<Record> decode_record(std::string_view type, const JsonValue& json) {
   if constexpr (index == schema::record_types.size()) {
     return std::nullopt;
   } else {
-    if (type != schema::record_types[index]) return to_record<index + 1>(type, json);
+    if (type != schema::record_types[index]) return decode_record<index + 1>(type, json);
     std::variant_alternative_t<index, Record> record;
-    read_json(json, record);
+    decode_value(json, record);
     return record;
   }
-}
-
-const Value& required(const Value& object, std::string_view key) {
-  const Value* field = object.find(key);
-  if (field == nullptr) throw Error(fmt::format("it has no `{}`", key));
-  return *field;
-}
-
-std::string to_line(const Json& json) {
-  // Arguments and process names are bytes, not always UTF-8.
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
 }
 
 }  // namespace
 
 std::string encode(const Record& record) {
-  const Json typed = {{"type", schema::record_types.at(record.index())}};
-  return to_line(std::visit([&](const auto& value) { return with_fields(value, typed); }, record));
+  const auto type = fmt::format(R"("type":"{}")", schema::record_types.at(record.index()));
+  return std::visit([&](const auto& value) { return encode_object(value, type); }, record) + '\n';
 }
 
 std::string encode(const ProbeReply& reply) {
-  return to_line(as_json(reply));
+  return encode_value(reply) + '\n';
 }
 
 std::optional<Record> decode(std::string_view line) {
-  const ParsedLine parsed(line);
-  const Value& json = parsed.root();
-  const std::string& type = required(json, "type").as(Kind::text).text;
-  // In a later format or protocol, the other fields may mean anything.
+  const auto values = parse_object(line);
+  const JsonValue& json = values.front();
+  const std::string& type = json.at("type").as(Kind::text).text;
   if (type == "header") {
-    const auto format = checked_number<std::int64_t>(required(json, "format"));
+    // In a later format, the other fields may mean anything.
+    const auto format = checked_number<std::int64_t>(json.at("format"));
     if (format > recording_format) return Header{.format = format};
-  } else if (const Value* given = type == "probe" ? json.find("protocol") : nullptr) {
-    const auto protocol = checked_number<std::int64_t>(*given);
-    if (protocol > probe_protocol) return ProbeMessage{.protocol = protocol};
   }
-  return to_record(type, json);
+  return decode_record(type, json);
 }
 
 std::string_view name_of(Role role) {
@@ -171,7 +228,7 @@ std::string_view name_of(LimitSource source) {
 std::string_view name_of(Threat threat) {
   return enum_name(threat);
 }
-std::string_view name_of(Killer killer) {
+std::string_view name_of(OomKiller killer) {
   return enum_name(killer);
 }
 std::string_view name_of(Outcome outcome) {

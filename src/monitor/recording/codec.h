@@ -8,7 +8,7 @@
 
 namespace lowtide {
 
-/// One line of JSON, newline included. What is unknown, false or empty is left out.
+/// One line of JSON, with its newline. Fields that are unknown, false or empty are left out.
 std::string encode(const Record& record);
 std::string encode(const ProbeReply& reply);
 
@@ -19,6 +19,6 @@ std::string_view name_of(Role role);
 std::string_view name_of(LimitSource source);
 std::string_view name_of(Threat threat);
 std::string_view name_of(Outcome outcome);
-std::string_view name_of(Killer killer);
+std::string_view name_of(OomKiller killer);
 
 }  // namespace lowtide

@@ -1,39 +1,39 @@
 #include "monitor/recording/reader.h"
 
 #include <fmt/format.h>
-#include <sys/file.h>
-#include <sys/stat.h>
 
-#include <ctime>
+#include <algorithm>
+#include <chrono>
+#include <ranges>
+#include <utility>
 
 #include "base/error.h"
+#include "base/file_sniffing.h"
 #include "base/text.h"
 #include "monitor/recording/codec.h"
-#include "platform/file_sniffing.h"
+#include "platform/folder.h"
 #include "platform/line_reader.h"
 
 namespace lowtide {
 namespace {
 
-constexpr std::size_t longest_record = std::size_t{1024} * 1024;
+constexpr std::size_t max_line_length = std::size_t{1024} * 1024;
 
-bool is_being_written(const Fd& file) {
-  if (::flock(file.get(), LOCK_SH | LOCK_NB) == 0) {
-    ::flock(file.get(), LOCK_UN);
-    return false;
-  }
-  if (errno == EWOULDBLOCK) return true;
-  struct stat status{};  // this file system has no locks
-  return ::fstat(file.get(), &status) == 0 && std::time(nullptr) - status.st_mtime < 30;
+bool is_being_written(const File& file) {
+  if (const auto lock = file.lock_state(); lock != LockState::unknown)
+    return lock == LockState::held;
+  std::error_code error;
+  const auto idle = std::chrono::system_clock::now() - file.status(error).modified;
+  return !error && idle < std::chrono::seconds(30);
 }
 
 std::optional<Record> decode_bounded(std::string_view line) {
-  if (line.size() > longest_record) throw Error("it is longer than 1 MiB");
+  if (line.size() > max_line_length) throw Error("it is longer than 1 MiB");
   return decode(line);
 }
 
-/// What a file is whose first line cannot be read, if that shows.
-std::optional<std::string> name_unreadable(const LineReader::Line& first) {
+/// Describes a file whose first line cannot be decoded, if that line shows what the file is.
+std::optional<std::string> describe_unreadable(const LineReader::Line& first) {
   const auto text = trim(first.text);
   if (is_all_zeros(text)) {
     return "filled with zeros, as after a crash or a download that did not finish";
@@ -42,16 +42,16 @@ std::optional<std::string> name_unreadable(const LineReader::Line& first) {
     return "JSON, perhaps a report; a recording has one record on each line";
   }
   if (!first.complete && text.starts_with(R"({"type")")) return "cut off within its first line";
-  return name_impostor(first.text);
+  return describe_wrong_file(first.text);
 }
 
-Record decode_first(const LineReader::Line& first, const fs::path& path) {
+Record decode_header(const LineReader::Line& first, const fs::path& path) {
   std::string what = "missing its beginning (first line: it is not a header)";
   try {
     auto record = decode_bounded(first.text);
     if (record && std::holds_alternative<Header>(*record)) return std::move(*record);
   } catch (const Error& error) {
-    what = name_unreadable(first).value_or(
+    what = describe_unreadable(first).value_or(
         fmt::format("damaged or not a lowtide recording (first line: {})", error.what()));
   }
   throw FormatError(fmt::format("{} is {}", path.string(), what));
@@ -69,14 +69,14 @@ void check_header(const Header& header, bool is_first, std::int64_t line, const 
   }
 }
 
-/// Nothing if the line is of an unknown type, or is damaged, which `state` is told.
-std::optional<Record> decode_later(const LineReader::Line& line, std::int64_t number,
-                                   RecordingState& state) {
+/// Nothing if the line is of an unknown type, or is damaged. Damage is noted in `state`.
+std::optional<Record> decode_or_skip(const LineReader::Line& line, std::int64_t number,
+                                     RecordingState& state) {
   try {
     return decode_bounded(line.text);
   } catch (const Error& error) {
     if (!line.complete) {
-      state.is_cut = true;
+      state.is_truncated = true;
     } else if (state.damaged_lines++ == 0) {
       state.first_damage = fmt::format("line {}: {}", number, error.what());
     }
@@ -87,23 +87,24 @@ std::optional<Record> decode_later(const LineReader::Line& line, std::int64_t nu
 }  // namespace
 
 bool is_locked(const fs::path& recording) {
-  const Fd file = open_for_reading(recording);
-  return file && ::flock(file.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  const File file(recording, OpenMode::read);
+  return file && file.lock_state() == LockState::held;
 }
 
 RecordingState read_recording(const fs::path& path,
                               const std::function<void(const Record&)>& consume) {
   require_regular_file(path);
-  Fd file = open_for_reading(path);
-  if (!file) throw SystemError("cannot read", path, errno);
+  File file(path, OpenMode::read);
+  throw_on_error(file.open_error(), "cannot read", path);
   RecordingState state{.live = is_being_written(file)};
-  LineReader lines(std::move(file), longest_record);
+  LineReader lines(std::move(file), max_line_length);
   bool has_header = false;
   for (std::int64_t number = 1; auto line = lines.next(); ++number) {
     line->text = without_byte_order_mark(line->text);
     if (trim(line->text).empty()) continue;
     const bool is_first = !std::exchange(has_header, true);
-    const auto record = is_first ? decode_first(*line, path) : decode_later(*line, number, state);
+    const auto record =
+        is_first ? decode_header(*line, path) : decode_or_skip(*line, number, state);
     if (!record) continue;
     if (const auto* header = std::get_if<Header>(&*record)) {
       check_header(*header, is_first, number, path);
@@ -112,6 +113,25 @@ RecordingState read_recording(const fs::path& path,
   }
   if (!has_header) throw Error(fmt::format("{} is empty: nothing was recorded", path.string()));
   return state;
+}
+
+std::optional<Sample> read_last_sample(const fs::path& recording) {
+  const File file(recording, OpenMode::read);
+  std::error_code ignored;  // nothing is read from a file that does not exist yet
+  std::string tail(32 * KiB, '\0');
+  const Bytes start = std::max<Bytes>(file.status(ignored).size - std::ssize(tail), 0);
+  tail.resize(file.read_at(start, tail, ignored));
+
+  const auto lines = split(tail, "\n");
+  for (const auto line : std::views::reverse(lines)) {
+    try {
+      const auto record = decode(line);
+      if (record && std::holds_alternative<Sample>(*record)) return std::get<Sample>(*record);
+    } catch (const Error&) {
+      continue;  // the first and last lines may be partial
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace lowtide

@@ -14,26 +14,26 @@ void inherit_peaks(Sample& sample, const Sample& earlier) {
     sample.peak = earlier.peak;
     sample.peak_place = earlier.peak_place.value_or(earlier.place);
   }
-  sample.gpu_peak = greater(sample.gpu_peak, greater(earlier.gpu_peak, earlier.gpu));
+  sample.gpu_peak = max_known(sample.gpu_peak, max_known(earlier.gpu_peak, earlier.gpu));
 }
 
 }  // namespace
 
-Seconds Recorder::heartbeat(Seconds now) {
+Seconds Recorder::max_sample_interval(Seconds now) {
   return std::clamp(now / 120, 0.25, 5.0);
 }
 
 bool Recorder::is_wanted(const Sample& sample, Reason reason) const {
-  if (!written_) return true;
+  if (!last_written_) return true;
   if (sample.ended == "epoch") return extra_samples_.allows(0, sample.time);
   if (reason == Reason::urgent) return extra_samples_.allows(burst / 4, sample.time);
-  const Bytes before = written_->usage.total();
+  const Bytes before = last_written_->usage.total();
   const bool moved = std::abs(sample.usage.total() - before) > std::max(64 * MiB, before / 10);
-  // Half of the budget is held back for the ends of epochs, which the report is built on.
+  // Half of the budget is reserved for the ends of epochs, on which the report is built.
   return (reason == Reason::mark || moved) && extra_samples_.allows(burst / 2, sample.time);
 }
 
-/// The gaps grow with the run, so a week has under 2,000 readings of its ranks.
+/// Drops `ranks` from most samples. The gaps grow, so that a week keeps under 2,000 readings.
 void Recorder::thin_ranks(Sample& sample) {
   const bool ends_epoch = sample.ended == "epoch";
   Seconds& due = ends_epoch ? ranks_due_at_epoch_end_ : ranks_due_;
@@ -43,23 +43,24 @@ void Recorder::thin_ranks(Sample& sample) {
 }
 
 void Recorder::offer(Sample sample, Reason reason) {
-  if (dropped_) inherit_peaks(sample, *dropped_);
-  const bool due = reason == Reason::last ||
-                   (written_ && sample.time - written_->time >= heartbeat(sample.time));
+  if (last_dropped_) inherit_peaks(sample, *last_dropped_);
+  const bool due =
+      reason == Reason::last ||
+      (last_written_ && sample.time - last_written_->time >= max_sample_interval(sample.time));
   if (!due && !is_wanted(sample, reason)) {
-    dropped_ = std::move(sample);
+    last_dropped_ = std::move(sample);
     return;
   }
-  dropped_.reset();
+  last_dropped_.reset();
   thin_ranks(sample);
   if (sample.peak_place == sample.place) sample.peak_place.reset();
   if (sample.gpu_peak <= sample.gpu) sample.gpu_peak.reset();
-  if (std::exchange(counts_, sample.counts) == sample.counts && reason != Reason::last) {
+  if (std::exchange(last_counts_, sample.counts) == sample.counts && reason != Reason::last) {
     sample.counts.reset();
   }
   const double size = emit(sample);
   if (!due) extra_samples_.spend(size, sample.time);
-  written_ = std::move(sample);
+  last_written_ = std::move(sample);
 }
 
 void Recorder::offer_snapshot(std::span<const Record> records, Seconds now) {
@@ -72,12 +73,12 @@ void Recorder::offer_detail(const Record& record, Seconds now) {
 }
 
 void Recorder::offer_census(const Census& census) {
-  const double kept_for_trainers = census.role == Role::worker ? burst / 4 : 0;
-  if (censuses_.allows(kept_for_trainers, census.time)) censuses_.spend(emit(census), census.time);
+  const double trainers_reserve = census.role == Role::worker ? burst / 4 : 0;
+  if (censuses_.allows(trainers_reserve, census.time)) censuses_.spend(emit(census), census.time);
 }
 
-void Recorder::offer_clue(const Record& record, Seconds now) {
-  if (clues_.allows(0, now)) clues_.spend(emit(record), now);
+void Recorder::offer_exit_evidence(const Record& record, Seconds now) {
+  if (exit_evidence_.allows(0, now)) exit_evidence_.spend(emit(record), now);
 }
 
 double Recorder::emit(const Record& record) {

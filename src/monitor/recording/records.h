@@ -10,47 +10,44 @@
 #include "base/memory_split.h"
 #include "base/pid.h"
 #include "base/units.h"
-#include "monitor/recording/actions.h"
 #include "monitor/recording/census.h"
-#include "monitor/recording/evidence.h"
-#include "monitor/recording/terms.h"
 
-/// The lines of a recording; docs/formats.md lists their types. Fields may be added without a new
-/// format number, but never renamed or given another meaning. Every `time` counts from the start.
+/// The lines of a recording, and the messages between the probe and the watcher. Fields may be
+/// added without a new format number, but a stored field never changes its JSON name or meaning.
+/// Every `time` counts from the start of the attempt.
 namespace lowtide {
 
 inline constexpr std::int64_t recording_format = 1;
-inline constexpr std::int64_t probe_protocol = 1;
 inline constexpr const char* recording_file_name = "recording.jsonl";
+inline constexpr std::size_t max_ranks = 256;  // per node
 
 using Counts = std::map<std::string, std::int64_t>;
 using TextMap = std::map<std::string, std::string>;
 
-enum class Outcome : std::uint8_t {
-  lost,
-  running,
-  exited,
-  stopped,
-  killed,
-  over_limit,
-  rescued,
-  oom_killed,
-  gpu_oom
+enum class Role : std::uint8_t { other, trainer, worker };
+enum class LimitSource : std::uint8_t { machine, cgroup, flag };
+
+/// Where the job was in its training.
+struct Place {
+  std::optional<std::string> phase;
+  std::int64_t epoch = 0;  // from 1; a validation or a save belongs to the epoch before it
+
+  bool operator==(const Place&) const = default;
 };
 
-/// The first line of each attempt: what a maintainer would ask a reporter.
+/// The first line of each attempt: the command, its settings and the machine.
 struct Header {
   std::int64_t format = recording_format;
-  std::string lowtide;
+  std::string lowtide;  // version
   std::string started;  // ISO 8601, UTC
   bool attached = false;
   bool probe = false;
   bool fix = false;
   std::optional<std::int64_t> restarts;  // before this attempt
-  std::optional<std::string> folder;     // the run's, if a rescue may write there
+  std::optional<std::string> folder;     // the run's folder, if a rescue may write there
   Pid pid = 0;
   std::vector<std::string> command;
-  TextMap settings;  // the environment variables that bear on memory
+  TextMap settings;  // the environment variables that affect memory
   TextMap system;    // host name, kernel, C library, boot id
   std::int64_t cpus = 0;
   std::optional<Bytes> memory;
@@ -58,27 +55,29 @@ struct Header {
   std::optional<Bytes> dev_shm;
 };
 
-/// Written when a Python process or the GPU driver tells of a version that is new.
+/// Written when a Python process or the GPU driver reports a version that is not recorded yet.
 struct Versions {
   Seconds time = 0;
   TextMap versions;
 };
 
 /// The lowest limit on the job, written whenever it changes.
-struct Limit {
+struct MemoryLimit {
   Seconds time = 0;
   Bytes bytes = 0;
   LimitSource source = LimitSource::machine;
 };
 
-/// Something that could not be read, or that lowtide did.
+/// Tells the user of a reading that failed, or of an action that lowtide took.
 struct Notice {
   Seconds time = 0;
   std::string text;
 };
 
-/// The tree's anonymous and shared memory, each page counted once. Pages that a forked child still
-/// shares count for its parent, so `workers` is what the workers add.
+// Samples
+
+/// The process tree's anonymous and shared memory, each page counted once. Pages that a forked
+/// child still shares count for its parent, so `workers` is only what the workers add.
 struct Usage {
   Bytes trainer = 0;
   Bytes workers = 0;
@@ -88,20 +87,18 @@ struct Usage {
   [[nodiscard]] Bytes total() const { return trainer + workers + other + shared; }
 };
 
-/// One rank's part of that: its trainer, and the loader workers under it.
+/// One rank's part of the Usage: its trainer, and that trainer's loader workers.
 struct RankUsage {
   std::int64_t rank = 0;
   Bytes trainer = 0;
   Bytes workers = 0;
-  Bytes shared = 0;  // as much as the trainer maps
+  Bytes shared = 0;  // mapped by the trainer
   std::int64_t worker_count = 0;
   std::optional<Bytes> gpu;
   std::optional<Bytes> gpu_allocated;
 };
 
-inline constexpr std::size_t most_ranks = 256;  // of one node
-
-/// The whole job at one moment. A sample stands alone, so any can be dropped or lost.
+/// The whole job at one moment. No sample depends on another, so any can be dropped or lost.
 struct Sample {
   Seconds time = 0;
   Place place;
@@ -110,22 +107,22 @@ struct Sample {
   std::optional<Counts> counts;  // of phases; given only when they changed
 
   Usage usage;
-  bool estimated = false;  // pages may have been copied since the page tables were last read
-  Bytes peak = 0;          // the highest total since the sample before
-  std::optional<Place> peak_place;  // where, if not at `place`
-  Bytes rss = 0;                    // summed over processes, as `top` would have it
+  bool estimated = false;           // pages may have been copied since the last page scan
+  Bytes peak = 0;                   // the highest total since the previous sample
+  std::optional<Place> peak_place;  // if it differs from `place`
+  Bytes rss = 0;                    // summed over processes, as `top` shows it
   std::optional<Bytes> pss;
   Bytes file = 0;  // mapped file pages, which the kernel can drop
   std::optional<Bytes> swap;
   std::optional<Bytes> heap_used;  // malloc's figures, summed over the trainers
   std::optional<Bytes> heap_free;
   std::optional<Bytes> gpu;
-  std::optional<Bytes> gpu_peak;             // since the sample before, if above `gpu`
+  std::optional<Bytes> gpu_peak;             // since the previous sample, if above `gpu`
   std::optional<Bytes> gpu_allocated;        // by live tensors
-  std::optional<std::int64_t> worker_count;  // if there are any
-  std::optional<Bytes> copied;               // inherited pages that workers have made their own
+  std::optional<std::int64_t> worker_count;  // if there are workers
+  std::optional<Bytes> copied;               // inherited pages that workers have copied on write
   std::optional<std::int64_t> descriptors;   // summed over the trainers
-  std::vector<RankUsage> ranks;              // in ever fewer samples as the run goes on
+  std::vector<RankUsage> ranks;              // left out of more and more samples as the run goes on
 
   std::optional<Bytes> available;
   std::optional<Bytes> headroom;  // to the nearest limit, if less than `available`
@@ -142,15 +139,15 @@ struct ProcessSample {
   std::string name;
   Role role = Role::other;
   std::optional<std::int64_t> rank;
-  bool gone = false;  // it has ended, and these were its last figures
+  bool gone = false;  // the process has exited, and these are its last readings
   MemorySplit rss;
-  std::optional<MemorySplit> pss;  // only when just measured
+  std::optional<MemorySplit> pss;  // only just after a page scan
   std::optional<MemorySplit> uss;
   std::optional<Bytes> high_water;
   std::optional<Bytes> swap;
   std::optional<std::int64_t> descriptors;
   std::optional<Bytes> gpu;
-  std::optional<Bytes> transferred;  // by read and write calls, in all its life
+  std::optional<Bytes> transferred;  // by read and write calls, since the process started
 };
 
 struct GpuSample {
@@ -162,22 +159,185 @@ struct GpuSample {
   std::optional<Bytes> job;  // the part of `used` that the job's processes hold
 };
 
-/// What the probe in one process says. Each message holds the whole state, so none is essential.
-struct ProbeMessage {
-  Seconds time = 0;  // this and `pid` are filled in by the watcher
+/// Which variables held a process's memory at one moment.
+struct Census {
+  Seconds time = 0;
   Pid pid = 0;
-  std::int64_t protocol = probe_protocol;
+  Role role = Role::other;
+  std::optional<std::int64_t> rank;
+  std::int64_t epoch = 0;
+  Bytes level = 0;  // the process's anonymous memory; except in a worker, shared and GPU memory too
+  Bytes rise = 0;   // of unshared memory, since the last step or the start of the load or worker
+  Holdings holdings;
+};
+
+// Actions under --rescue and --fix
+
+enum class Threat : std::uint8_t { machine, cgroup, flag, stalls };
+enum class RescueRequest : std::uint8_t { none, soon, now };
+
+/// Why the job was asked to save its state and stop.
+struct Alarm {
+  Seconds time = 0;
+  Threat threat = Threat::machine;
+  Bytes headroom = 0;                   // to the nearest limit
+  Bytes reserve = 0;                    // kept for the save, or for a recurring spike
+  Bytes rate = 0;                       // growth per second
+  Seconds lead_time = 0;                // that the job needs to respond and save
+  std::optional<double> stall_percent;  // of the time, spent waiting for memory
+};
+
+/// How quickly one process could respond to a rescue request, and how much it would save.
+struct RescueReadiness {
+  std::int64_t polls = 0;     // calls of should_stop()
+  bool stop_seen = false;     // should_stop() has returned true
+  Seconds poll_interval = 0;  // the usual time between polls or, with no polls, between steps
+  Bytes state_bytes = 0;      // of the models and their optimizers
+};
+
+struct RescuedFile {
+  std::string name;  // under the header's `folder`
+  std::string role;  // "model", "optimizer", "scheduler" or "parameters"
+  std::string type;  // the class of the object whose state the file holds
+  Bytes bytes = 0;
+};
+
+/// How one process saved its state before it stopped.
+struct Rescue {
+  bool by_job = false;  // the job called lowtide.stop(); otherwise the probe wrote `files`
+  bool saved = false;   // the job was seen to write a file
+  bool loaded = false;  // the job loaded a state_dict before its first step
+  std::vector<RescuedFile> files;
+  std::optional<std::string> fault;
+  // Digests of samples of the trained weights, which show whether an attempt resumed.
+  std::optional<std::string> first_weights;
+  std::optional<std::string> last_weights;
+};
+
+/// The running totals of one --fix action in one process.
+struct Fix {
+  std::string action;
+  std::int64_t count = 0;
+  std::optional<Bytes> bytes;  // freed
+  Seconds seconds = 0;
+  std::optional<std::string> detail;
+};
+
+// Evidence of why a job ended
+
+/// Where the watcher can learn of OOM kills. Written at the start, and if the job changes cgroup.
+struct OomSources {
+  Seconds time = 0;
+  Pid watcher = 0;
+  bool kernel_log = false;     // is readable
+  bool pid_namespace = false;  // the job is in one, so the kernel log's pids are not the job's
+  std::optional<std::string> cgroup;
+  bool whole_group = false;            // memory.oom.group is set
+  std::optional<std::string> counter;  // the file that counts kills: the cgroup's, or the machine's
+  std::optional<std::int64_t> kills;   // the count in that file at `time`
+};
+
+/// A process of the job that was killed, as it was last seen.
+struct Victim {
+  std::optional<Pid> pid;  // nothing if the process started and died between two readings
+  std::string name;
+  Role role = Role::other;
+  std::optional<std::int64_t> rank;
+  std::optional<Bytes> bytes;  // anonymous and shared
+};
+
+enum class OomKiller : std::uint8_t { kernel, systemd_oomd, earlyoom };
+
+struct OomKill {
+  Seconds time = 0;
+  OomKiller killer = OomKiller::kernel;
+  Victim victim;
+  Place place;
+  std::optional<LimitSource> source;  // of the limit that was reached
+  std::optional<std::string> cgroup;  // that has the limit, or that systemd-oomd chose
+  std::optional<Bytes> limit;
+  bool whole_group = false;
+  bool inferred = false;               // not proven, but deduced from events at the same moment
+  std::optional<std::string> counter;  // the file whose count of kills rose
+  std::vector<std::string> log;        // the killer's log lines
+};
+
+/// The figures in the GPU out-of-memory error that ended a process.
+struct GpuOom {
+  Bytes requested = 0;
+  std::optional<Bytes> capacity;
+  std::optional<Bytes> free;
+  std::optional<Bytes> allowed;  // by set_per_process_memory_fraction
+  std::optional<Bytes> allocated;
+  std::optional<Bytes> unused;  // reserved by torch, but not allocated
+};
+
+struct DescriptorUse {
+  Pid pid = 0;
+  std::int64_t open = 0;
+  std::int64_t limit = 0;  // the soft limit, as `ulimit -n` shows it
+};
+
+/// The exception that ended a Python process.
+struct ExceptionInfo {
+  std::string type;
+  std::string message;              // the middle of a long message is left out
+  std::optional<std::string> line;  // "train.py:41", the innermost in the job's own code
+  std::optional<std::string> function;
+  std::vector<std::string> causes;           // "Type: message" for each chained exception
+  std::vector<Holder> holders;               // of device memory, after a GPU OOM
+  std::optional<DescriptorUse> descriptors;  // filled in by the watcher
+};
+
+/// Readings from the job's last seconds. Written only if it failed, or other processes were killed.
+struct ExitConditions {
+  Seconds time = 0;
+  std::int64_t other_kills = 0;  // kernel OOM kills during the run, not shown to be in the job
+  bool journal = false;          // journalctl answered
+  std::optional<Bytes> dev_shm_size;
+  std::optional<Bytes> dev_shm_first;        // in use when the job began
+  std::optional<Bytes> dev_shm_last;         // the highest use in the job's last seconds
+  Seconds dev_shm_time = 0;                  // when /dev/shm was last read
+  std::optional<DescriptorUse> descriptors;  // of the process that was nearest its limit
+  std::optional<Victim> bus_error;           // a process that died of a bus error
+};
+
+enum class Outcome : std::uint8_t {
+  lost,  // the recording has no Ending, and no watcher is writing it
+  running,
+  exited,
+  stopped,
+  killed,
+  over_limit,
+  rescued,
+  oom_killed,
+  gpu_oom
+};
+
+struct Ending {
+  Seconds time = 0;
+  Outcome outcome = Outcome::lost;
+  std::optional<std::int64_t> exit_code;
+  std::optional<std::int64_t> signal;
+};
+
+// The link to the probe
+
+/// A report from the probe in one process. Each holds the whole state, so any can be lost.
+struct ProbeMessage {
+  Seconds time = 0;  // the watcher fills in `time` and `pid`
+  Pid pid = 0;
   std::string event;                  // "start", "mark", "tick", "census" or "exit"
-  std::optional<std::string> moment;  // the process could take a census now: see Holdings
+  std::optional<std::string> moment;  // set if the process could take a census now; see Holdings
   Role role = Role::other;
   std::optional<std::int64_t> rank;
 
   std::optional<std::string> phase;
   std::optional<std::string> ended;
-  bool epoch_opening = false;    // a pass looks like an epoch, but has no step yet to count it
-  bool workers_leaving = false;  // the loader's workers end as soon as the watcher replies
+  bool epoch_opening = false;    // a pass over a loader may be an epoch, but has had no step yet
+  bool workers_leaving = false;  // the loader's workers exit as soon as the watcher replies
   bool saving = false;
-  bool stopping = false;  // it is ending the job because the watcher asked
+  bool stopping = false;  // the process is ending the job at the watcher's request
   std::optional<std::string> path;
   std::int64_t steps = 0;
   Counts counts;
@@ -190,45 +350,26 @@ struct ProbeMessage {
   TextMap versions;
   std::optional<std::string> fault;  // the probe failed in this process, and has switched off
   std::optional<GpuOom> gpu_oom;
-  std::optional<Failure> failure;
+  std::optional<ExceptionInfo> failure;
   std::optional<std::string> notice;  // for the user
-  std::optional<Readiness> readiness;
+  std::optional<RescueReadiness> readiness;
   std::optional<Rescue> rescue;
   std::vector<Fix> fixes;
-  std::optional<Holdings> census;  // all that a "census" message has
+  std::optional<Holdings> census;  // the only content of a "census" message
 };
 
-/// Who held a process's memory at one moment.
-struct Census {
-  Seconds time = 0;
-  Pid pid = 0;
-  Role role = Role::other;
-  std::optional<std::int64_t> rank;
-  std::int64_t epoch = 0;
-  Bytes level = 0;  // its anonymous memory; unless it is a worker, shared and GPU memory too
-  Bytes rise = 0;   // without shared memory, since the last step, or the load's or worker's start
-  Holdings holdings;
-};
-
-/// The watcher's answer, which lets the process go on.
+/// The watcher's reply, which lets the process continue. It is not recorded.
 struct ProbeReply {
-  std::int64_t protocol = probe_protocol;
-  bool guarded = false;  // the job may be ended, so the watcher must hear of every save
-  bool stop = false;     // end at the next step
-  bool wait = false;     // but not yet: another process is saving, or has its epoch to finish
+  bool may_end_job = false;  // so the probe must report every save
+  bool stop = false;         // end at the next step
+  bool wait = false;         // delay the stop: another process is saving, or finishing its epoch
   std::optional<std::int64_t> last_epoch;  // in this process's own count
-  std::optional<RescueOrder> rescue;
-  std::optional<CensusOrder> census;
+  std::optional<RescueRequest> rescue;
+  std::optional<CensusRequest> census;
 };
 
-struct Ending {
-  Seconds time = 0;
-  Outcome outcome = Outcome::lost;
-  std::optional<std::int64_t> exit_code;
-  std::optional<std::int64_t> signal;
-};
-
-using Record = std::variant<Header, Versions, Limit, Notice, Sample, ProcessSample, GpuSample,
-                            ProbeMessage, Ending, Census, Alarm, Lookout, OomKill, Inquest>;
+using Record =
+    std::variant<Header, Versions, MemoryLimit, Notice, Sample, ProcessSample, GpuSample,
+                 ProbeMessage, Ending, Census, Alarm, OomSources, OomKill, ExitConditions>;
 
 }  // namespace lowtide

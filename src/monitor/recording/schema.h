@@ -1,13 +1,21 @@
 #pragma once
 
-#include "monitor/recording/action_schema.h"
-#include "monitor/recording/evidence_schema.h"
-#include "monitor/recording/records.h"
-#include "monitor/recording/schema_tools.h"
+#include <array>
+#include <concepts>
+#include <string_view>
+#include <type_traits>
 
-/// The JSON names of everything in records.h. `fields(record, visit)` serves writing and reading
-/// alike, so the two cannot drift apart.
+#include "monitor/recording/records.h"
+
+/// The JSON names of everything in records.h. `fields(record, visit)` serves both encoding and
+/// decoding, so the two cannot drift apart.
 namespace lowtide::schema {
+
+using namespace std::string_view_literals;
+
+/// `Type`, whether const or not.
+template <typename Given, typename Type>
+concept Is = std::same_as<std::remove_const_t<Given>, Type>;
 
 /// In the order of Record's alternatives.
 inline constexpr std::array record_types{
@@ -15,12 +23,21 @@ inline constexpr std::array record_types{
     "probe"sv,  "end"sv,      "census"sv, "alarm"sv,  "lookout"sv, "oom"sv,     "inquest"sv};
 static_assert(record_types.size() == std::variant_size_v<Record>);
 
-/// In the order of each enum. A name from a later release reads as the first.
+/// In the order of each enum. An unknown name, from a later release, decodes as the first.
 constexpr auto names(Role /*tag*/) {
   return std::array{"other"sv, "trainer"sv, "worker"sv};
 }
 constexpr auto names(LimitSource /*tag*/) {
   return std::array{"machine"sv, "cgroup"sv, "flag"sv};
+}
+constexpr auto names(Threat /*tag*/) {
+  return std::array{"machine"sv, "cgroup"sv, "flag"sv, "stalls"sv};
+}
+constexpr auto names(RescueRequest /*tag*/) {
+  return std::array{"none"sv, "soon"sv, "now"sv};
+}
+constexpr auto names(OomKiller /*tag*/) {
+  return std::array{"kernel"sv, "systemd-oomd"sv, "earlyoom"sv};
 }
 constexpr auto names(Outcome /*tag*/) {
   return std::array{"lost"sv,       "running"sv, "exited"sv,     "stopped"sv, "killed"sv,
@@ -62,7 +79,7 @@ void fields(Is<Versions> auto& record, auto visit) {
   visit("versions", record.versions);
 }
 
-void fields(Is<Limit> auto& limit, auto visit) {
+void fields(Is<MemoryLimit> auto& limit, auto visit) {
   visit("time", limit.time);
   visit("bytes", limit.bytes);
   visit("source", limit.source);
@@ -171,11 +188,11 @@ void fields(Is<Holder> auto& holder, auto visit) {
 void fields(Is<Holdings> auto& holdings, auto visit) {
   visit("moment", holdings.moment);
   visit("steps", holdings.steps);
-  visit("steps_heard", holdings.steps_heard);
+  visit("steps_heard", holdings.steps_traced);
   visit("makes_graphs", holdings.makes_graphs);
   visit("line", holdings.line);
   visit("deep", holdings.deep);
-  visit("cut_short", holdings.cut_short);
+  visit("cut_short", holdings.timed_out);
   visit("seconds", holdings.seconds);
   visit("holders", holdings.holders);
   visit("garbage", holdings.garbage);
@@ -193,10 +210,85 @@ void fields(Is<Census> auto& census, auto visit) {
   fields(census.holdings, visit);
 }
 
-void fields(Is<CensusOrder> auto& order, auto visit) {
-  visit("seconds", order.seconds);
-  visit("deep", order.deep);
-  visit("room", order.room);
+void fields(Is<CensusRequest> auto& request, auto visit) {
+  visit("seconds", request.seconds);
+  visit("deep", request.deep);
+  visit("room", request.room);
+}
+
+void fields(Is<Alarm> auto& alarm, auto visit) {
+  visit("time", alarm.time);
+  visit("threat", alarm.threat);
+  visit("room", alarm.headroom);
+  visit("reserve", alarm.reserve);
+  visit("rate", alarm.rate);
+  visit("lead", alarm.lead_time);
+  visit("stalled", alarm.stall_percent);
+}
+
+void fields(Is<RescueReadiness> auto& readiness, auto visit) {
+  visit("polls", readiness.polls);
+  visit("told", readiness.stop_seen);
+  visit("gap", readiness.poll_interval);
+  visit("state", readiness.state_bytes);
+}
+
+void fields(Is<RescuedFile> auto& file, auto visit) {
+  visit("name", file.name);
+  visit("role", file.role);
+  visit("class", file.type);
+  visit("bytes", file.bytes);
+}
+
+void fields(Is<Rescue> auto& rescue, auto visit) {
+  visit("by_job", rescue.by_job);
+  visit("saved", rescue.saved);
+  visit("loaded", rescue.loaded);
+  visit("files", rescue.files);
+  visit("fault", rescue.fault);
+  visit("first_weights", rescue.first_weights);
+  visit("last_weights", rescue.last_weights);
+}
+
+void fields(Is<Fix> auto& fix, auto visit) {
+  visit("action", fix.action);
+  visit("count", fix.count);
+  visit("bytes", fix.bytes);
+  visit("seconds", fix.seconds);
+  visit("detail", fix.detail);
+}
+
+void fields(Is<OomSources> auto& sources, auto visit) {
+  visit("time", sources.time);
+  visit("watcher", sources.watcher);
+  visit("kernel_log", sources.kernel_log);
+  visit("pid_namespace", sources.pid_namespace);
+  visit("cgroup", sources.cgroup);
+  visit("whole_group", sources.whole_group);
+  visit("counter", sources.counter);
+  visit("kills", sources.kills);
+}
+
+void fields(Is<Victim> auto& victim, auto visit) {
+  visit("pid", victim.pid);
+  visit("name", victim.name);
+  visit("role", victim.role);
+  visit("rank", victim.rank);
+  visit("bytes", victim.bytes);
+}
+
+void fields(Is<OomKill> auto& kill, auto visit) {
+  visit("time", kill.time);
+  visit("killer", kill.killer);
+  visit("victim", kill.victim);
+  visit("place", kill.place);
+  visit("source", kill.source);
+  visit("cgroup", kill.cgroup);
+  visit("limit", kill.limit);
+  visit("whole_group", kill.whole_group);
+  visit("inferred", kill.inferred);
+  visit("counter", kill.counter);
+  visit("log", kill.log);
 }
 
 void fields(Is<GpuOom> auto& oom, auto visit) {
@@ -208,10 +300,44 @@ void fields(Is<GpuOom> auto& oom, auto visit) {
   visit("unused", oom.unused);
 }
 
+void fields(Is<DescriptorUse> auto& use, auto visit) {
+  visit("pid", use.pid);
+  visit("open", use.open);
+  visit("limit", use.limit);
+}
+
+void fields(Is<ExceptionInfo> auto& failure, auto visit) {
+  visit("class", failure.type);
+  visit("message", failure.message);
+  visit("line", failure.line);
+  visit("function", failure.function);
+  visit("causes", failure.causes);
+  visit("holders", failure.holders);
+  visit("descriptors", failure.descriptors);
+}
+
+void fields(Is<ExitConditions> auto& conditions, auto visit) {
+  visit("time", conditions.time);
+  visit("other_kills", conditions.other_kills);
+  visit("journal", conditions.journal);
+  visit("dev_shm_size", conditions.dev_shm_size);
+  visit("dev_shm_first", conditions.dev_shm_first);
+  visit("dev_shm_last", conditions.dev_shm_last);
+  visit("dev_shm_time", conditions.dev_shm_time);
+  visit("descriptors", conditions.descriptors);
+  visit("bus_error", conditions.bus_error);
+}
+
+void fields(Is<Ending> auto& ending, auto visit) {
+  visit("time", ending.time);
+  visit("outcome", ending.outcome);
+  visit("exit_code", ending.exit_code);
+  visit("signal", ending.signal);
+}
+
 void fields(Is<ProbeMessage> auto& message, auto visit) {
   visit("time", message.time);
   visit("pid", message.pid);
-  visit("protocol", message.protocol);
   visit("event", message.event);
   visit("moment", message.moment);
   visit("role", message.role);
@@ -242,20 +368,12 @@ void fields(Is<ProbeMessage> auto& message, auto visit) {
 }
 
 void fields(Is<ProbeReply> auto& reply, auto visit) {
-  visit("protocol", reply.protocol);
-  visit("guarded", reply.guarded);
+  visit("guarded", reply.may_end_job);
   visit("stop", reply.stop);
   visit("wait", reply.wait);
   visit("last_epoch", reply.last_epoch);
   visit("rescue", reply.rescue);
   visit("census", reply.census);
-}
-
-void fields(Is<Ending> auto& ending, auto visit) {
-  visit("time", ending.time);
-  visit("outcome", ending.outcome);
-  visit("exit_code", ending.exit_code);
-  visit("signal", ending.signal);
 }
 
 }  // namespace lowtide::schema

@@ -43,61 +43,61 @@ bool is_among(std::string_view word, std::span<const std::string_view> words) {
   return std::ranges::find(words, word) != words.end();
 }
 
-/// "--hub-token" and "WANDB_API_KEY_2" do; "--tokenizer", "--max-tokens" and "--eos-token" don't.
-bool names_a_secret(std::string_view name) {
-  constexpr std::array endings{"token"sv,         "secret"sv,     "password"sv,    "passwd"sv,
-                               "passphrase"sv,    "apikey"sv,     "accesskey"sv,   "secretkey"sv,
-                               "privatekey"sv,    "credential"sv, "credentials"sv, "signature"sv,
-                               "authorization"sv, "webhook"sv};
+/// True for "--hub-token" and "WANDB_API_KEY_2"; false for "--max-tokens" and "--eos-token".
+bool is_secret_name(std::string_view name) {
+  constexpr std::array suffixes{"token"sv,         "secret"sv,     "password"sv,    "passwd"sv,
+                                "passphrase"sv,    "apikey"sv,     "accesskey"sv,   "secretkey"sv,
+                                "privatekey"sv,    "credential"sv, "credentials"sv, "signature"sv,
+                                "authorization"sv, "webhook"sv};
   constexpr std::array last_words{"key"sv, "auth"sv, "pass"sv, "pwd"sv, "sig"sv, "pat"sv};
-  constexpr std::array before_a_key{"api"sv, "access"sv, "private"sv};
-  constexpr std::array of_a_tokenizer{"bos"sv, "eos"sv, "pad"sv,  "unk"sv,
-                                      "sep"sv, "cls"sv, "mask"sv, "placeholder"sv};
+  constexpr std::array key_qualifiers{"api"sv, "access"sv, "private"sv};
+  constexpr std::array tokenizer_tokens{"bos"sv, "eos"sv, "pad"sv,  "unk"sv,
+                                        "sep"sv, "cls"sv, "mask"sv, "placeholder"sv};
   const auto lower = lower_case(name);
   const auto words = split(lower, "-_.");
-  std::string_view before;
+  std::string_view previous;
   for (const auto word : words) {
-    const bool ends_like_one =
-        std::ranges::any_of(endings, [&](auto end) { return word.ends_with(end); });
-    if (ends_like_one && !is_among(before, of_a_tokenizer)) return true;
-    if (word.starts_with("key") && is_among(before, before_a_key)) return true;
-    before = word;
+    const bool has_secret_suffix =
+        std::ranges::any_of(suffixes, [&](auto suffix) { return word.ends_with(suffix); });
+    if (has_secret_suffix && !is_among(previous, tokenizer_tokens)) return true;
+    if (word.starts_with("key") && is_among(previous, key_qualifiers)) return true;
+    previous = word;
   }
-  return is_among(before, last_words);
+  return is_among(previous, last_words);
 }
 
-bool looks_like_a_key(std::string_view word) {
+bool looks_like_api_key(std::string_view word) {
   constexpr std::array prefixes{"hf_"sv,         "sk-"sv,    "ghp_"sv,  "gho_"sv,     "ghs_"sv,
                                 "github_pat_"sv, "glpat-"sv, "xoxb-"sv, "xoxp-"sv,    "AKIA"sv,
                                 "ASIA"sv,        "AIza"sv,   "eyJ"sv,   "wandb_v1_"sv};
-  // A key is a long unbroken run; a name such as "hf_cache_for_run_12" has only short ones.
-  std::string_view run;
+  // A key has a long piece with no separator; a name such as "hf_cache_for_run_12" has none.
+  std::string_view longest;
   for (const auto piece : split(word, "-_")) {
-    if (piece.size() > run.size()) run = piece;
+    if (piece.size() > longest.size()) longest = piece;
   }
   if (std::ranges::any_of(prefixes, [&](auto prefix) { return word.starts_with(prefix); })) {
-    return run.size() >= 16;
+    return longest.size() >= 16;
   }
   const auto is_digit = [](unsigned char letter) { return std::isdigit(letter) != 0; };
-  return run.size() >= 32 && std::ranges::any_of(run, is_digit);
+  return longest.size() >= 32 && std::ranges::any_of(longest, is_digit);
 }
 
 /// A flag, or a name like "WANDB.API_KEY" in a list of overrides, whose value is the next argument.
-bool announces_a_secret(std::string_view argument) {
+bool precedes_secret(std::string_view argument) {
   const bool is_name =
       argument.starts_with('-') || argument.find_first_of("abcdefghijklmnopqrstuvwxyz") == npos;
-  return is_name && argument.find_first_of("= /") == npos && names_a_secret(argument);
+  return is_name && argument.find_first_of("= /") == npos && is_secret_name(argument);
 }
 
-/// "db.password=a b", but not "TOKEN=a python ...": that is a shell command, masked word by word.
-bool sets_a_secret(std::string_view name, std::string_view argument) {
+/// True for "db.password=a b". "TOKEN=a python ..." is a shell command, and is masked word by word.
+bool assigns_secret(std::string_view name, std::string_view argument) {
   const bool may_be_shell =
       argument.find(' ') != npos && !name.starts_with('-') && name.find('.') == npos;
   return name != argument && !may_be_shell && name.find_first_of(" /") == npos &&
-         names_a_secret(name);
+         is_secret_name(name);
 }
 
-/// How long the "user:password" at the start of what follows "://" is. A password may hold a slash.
+/// The length of "user:password" in the `address` that follows "://". A password may hold a slash.
 std::size_t credentials_length(std::string_view address) {
   address = address.substr(0, address.find_first_of(" \t\n"));
   const auto authority = address.substr(0, address.find('/'));
@@ -114,21 +114,21 @@ std::string_view take(std::string_view& text, std::size_t length) {
   return taken;
 }
 
-/// Masks the value that starts `rest`, after `lead_in` characters such as "=" or ": ".
-void mask_value(std::string_view& rest, std::size_t lead_in, std::string& masked) {
-  masked += take(rest, lead_in);
+/// Masks the value that starts `rest`, after a separator such as "=" or ": ".
+void mask_value(std::string_view& rest, std::size_t separator_length, std::string& masked) {
+  masked += take(rest, separator_length);
   const bool quoted = rest.starts_with('"') || rest.starts_with('\'');
-  const auto ends = quoted ? take(rest, 1) : " \t\n&;\"'"sv;
-  if (quoted) masked += ends;
+  const auto terminators = quoted ? take(rest, 1) : " \t\n&;\"'"sv;
+  if (quoted) masked += terminators;
   for (const auto scheme : {"Bearer "sv, "Basic "sv, "Token "sv, "token "sv}) {
     if (rest.starts_with(scheme)) masked += take(rest, scheme.size());
   }
-  if (!take(rest, rest.find_first_of(ends)).empty()) masked += mask;
+  if (!take(rest, rest.find_first_of(terminators)).empty()) masked += mask;
 }
 
-/// How far it is from `word` to its value, if the word names a secret and has one.
-std::optional<std::size_t> distance_to_secret(std::string_view word, std::string_view rest) {
-  if (!names_a_secret(word) && word != "Bearer") return std::nullopt;
+/// Where the value starts in `rest`, if `word` is the name of a secret and is followed by a value.
+std::optional<std::size_t> find_secret_value(std::string_view word, std::string_view rest) {
+  if (!is_secret_name(word) && word != "Bearer") return std::nullopt;
   const auto sign = rest.find_first_not_of("\"' ");  // JSON quotes its names
   if (sign == npos) return std::nullopt;
   if (rest[sign] == '=' || rest[sign] == ':') {
@@ -141,6 +141,21 @@ std::optional<std::size_t> distance_to_secret(std::string_view word, std::string
     return std::nullopt;
   }
   return rest.find_first_not_of(' ');
+}
+
+void mask_field(std::string& text) {
+  text = mask_secrets(text);
+}
+
+void mask_field(std::optional<std::string>& text) {
+  if (text) mask_field(*text);
+}
+
+void mask_field(std::vector<Holder>& holders) {
+  for (Holder& holder : holders) {
+    mask_field(holder.path);
+    mask_field(holder.line);
+  }
 }
 
 }  // namespace
@@ -159,35 +174,54 @@ std::string mask_secrets(std::string_view text) {
       continue;
     }
     const bool is_revision = masked.ends_with("/snapshots/");  // in the Hugging Face cache
-    masked += looks_like_a_key(word) && !is_revision ? mask : word;
-    if (const auto distance = distance_to_secret(word, text)) mask_value(text, *distance, masked);
+    masked += looks_like_api_key(word) && !is_revision ? mask : word;
+    if (const auto offset = find_secret_value(word, text)) mask_value(text, *offset, masked);
   }
   return masked;
 }
 
 std::vector<std::string> mask_secrets(const std::vector<std::string>& arguments) {
   std::vector<std::string> masked;
-  std::string_view before;
+  std::string_view previous;
   for (const std::string_view argument : arguments) {
     const auto name = argument.substr(0, argument.find('='));
-    const bool is_login = (before == "-u" || before == "--user") && argument.find(':') != npos;
-    if (is_login || (announces_a_secret(before) && !argument.starts_with("--"))) {
+    const bool is_login = (previous == "-u" || previous == "--user") && argument.find(':') != npos;
+    if (is_login || (precedes_secret(previous) && !argument.starts_with("--"))) {
       masked.emplace_back(mask);
-    } else if (sets_a_secret(name, argument)) {
+    } else if (assigns_secret(name, argument)) {
       masked.push_back(std::string(name) + "=" + std::string(mask));  // whatever it contains
     } else {
       masked.push_back(mask_secrets(argument));
     }
-    before = argument;
+    previous = argument;
   }
   return masked;
+}
+
+void mask_secrets_in(ProbeMessage& message) {
+  mask_field(message.path);
+  mask_field(message.fault);
+  mask_field(message.notice);
+  for (Fix& fix : message.fixes) mask_field(fix.detail);
+  if (message.rescue) mask_field(message.rescue->fault);
+  if (auto& failure = message.failure) {
+    mask_field(failure->message);
+    mask_field(failure->line);
+    for (auto& cause : failure->causes) mask_field(cause);
+    mask_field(failure->holders);
+  }
+  if (auto& census = message.census) {
+    mask_field(census->fault);
+    mask_field(census->line);
+    mask_field(census->holders);
+  }
 }
 
 TextMap memory_settings(const std::vector<std::string>& environment) {
   TextMap settings;
   for (const std::string_view entry : environment) {
     const auto name = entry.substr(0, entry.find('='));
-    if (name != entry && std::ranges::find(recorded_settings, name) != recorded_settings.end()) {
+    if (name != entry && is_among(name, recorded_settings)) {
       settings.emplace(name, entry.substr(name.size() + 1, 1024));
     }
   }

@@ -6,15 +6,18 @@
 
 #include "monitor/recording/records.h"
 
-/// Recordings get attached to public bug reports, so secrets are kept out of them.
+/// Users attach recordings to public bug reports, so secrets must stay out of recordings.
 namespace lowtide {
 
 /// Masks values named like secrets ("--token X", "api_key=X"), passwords in URLs, and words that
-/// look like keys. It also looks inside an argument, which may be a whole shell command.
+/// look like keys. Also looks inside each argument, which may be a whole shell command.
 std::vector<std::string> mask_secrets(const std::vector<std::string>& arguments);
 std::string mask_secrets(std::string_view text);
 
-/// The only part of an environment ("NAME=value" each) that is recorded.
+/// Masks every field that can hold text from the job.
+void mask_secrets_in(ProbeMessage& message);
+
+/// The variables of an environment ("NAME=value" each) that affect memory. No other is recorded.
 TextMap memory_settings(const std::vector<std::string>& environment);
 
 }  // namespace lowtide

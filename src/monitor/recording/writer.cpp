@@ -1,42 +1,42 @@
 #include "monitor/recording/writer.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-
 #include <chrono>
+#include <utility>
 
 #include "base/error.h"
+#include "platform/folder.h"
 
 namespace lowtide {
 namespace {
 
 constexpr std::chrono::seconds sync_interval{3};
-constexpr std::size_t largest_backlog = std::size_t{512} * 1024;
+constexpr std::size_t max_backlog = std::size_t{512} * 1024;
 
 }  // namespace
 
-Fd RecordingWriter::create(const fs::path& path) {
-  Fd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC, 0666));
-  if (!file) throw SystemError("cannot create " + path.string(), errno);
-  ::flock(file.get(), LOCK_EX);  // where locks are refused, readers go by the file's age
-  // Without this, a power cut could lose the file's name and so all that was synced.
-  ::fsync(open_for_reading(path.parent_path()).get());
+File RecordingWriter::create(const fs::path& path) {
+  File file(path, OpenMode::create_log);
+  throw_on_error(file.open_error(), "cannot create", path);
+  file.lock();  // on a file system without locks, readers use the modification time
+  try {
+    sync_folder(folder_of(path));  // or a power cut could lose the file with all its synced lines
+  } catch (const SystemError&) {   // NOLINT(bugprone-empty-catch): recording still works
+  }
   return file;
 }
 
-RecordingWriter::RecordingWriter(Fd file) : file_(std::move(file)), thread_([this] { run(); }) {}
+RecordingWriter::RecordingWriter(File file) : file_(std::move(file)), thread_([this] { run(); }) {}
 
 void RecordingWriter::append(std::string_view line) {
   const std::scoped_lock lock(mutex_);
-  if (backlog_.size() < largest_backlog) backlog_ += line;
+  if (backlog_.size() < max_backlog) backlog_ += line;
   appended_ = true;
   wake_.notify_one();
 }
 
-void RecordingWriter::hurry() {
+void RecordingWriter::sync_now() {
   const std::scoped_lock lock(mutex_);
-  hurried_ = true;
+  sync_requested_ = true;
   wake_.notify_one();
 }
 
@@ -47,12 +47,12 @@ void RecordingWriter::close() {
     wake_.notify_one();
   }
   if (thread_.joinable()) thread_.join();
-  file_ = Fd();
+  file_ = File();
 }
 
-int RecordingWriter::failure() const {
+std::error_code RecordingWriter::error() const {
   const std::scoped_lock lock(mutex_);
-  return failure_;
+  return error_;
 }
 
 void RecordingWriter::run() {
@@ -61,7 +61,7 @@ void RecordingWriter::run() {
   bool unsynced = false;
   std::unique_lock lock(mutex_);
   for (bool last = false; !last;) {
-    const auto has_work = [this] { return appended_ || hurried_ || closing_; };
+    const auto has_work = [this] { return appended_ || sync_requested_ || closing_; };
     if (unsynced) {
       wake_.wait_until(lock, next_sync, has_work);
     } else {
@@ -69,21 +69,21 @@ void RecordingWriter::run() {
     }
     last = closing_;
     appended_ = false;
-    if (std::exchange(hurried_, false)) next_sync = Clock::now();
+    if (std::exchange(sync_requested_, false)) next_sync = Clock::now();
     const std::string batch = std::exchange(backlog_, {});
     lock.unlock();
 
     std::string_view unwritten = batch;
-    int error = write_all(file_.get(), unwritten) ? 0 : errno;
+    std::error_code batch_error = file_.write_and_consume(unwritten);
     unsynced = !last && Clock::now() < next_sync;
     if (!unsynced) {
-      if (::fdatasync(file_.get()) != 0 && errno != EINVAL) error = errno;
+      if (const auto sync_error = file_.sync_contents()) batch_error = sync_error;
       next_sync = Clock::now() + sync_interval;
     }
 
     lock.lock();
-    backlog_.insert(0, unwritten);  // a torn line is completed if space comes back
-    if (failure_ == 0) failure_ = error;
+    backlog_.insert(0, unwritten);  // so a partial line is completed if space is freed
+    if (!error_) error_ = batch_error;
   }
 }
 

@@ -4,47 +4,48 @@
 #include <mutex>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <thread>
 
 #include "platform/file.h"
 
 namespace lowtide {
 
-/// Appends lines to a recording and syncs them, on a thread of its own: a disk that is busy with a
-/// checkpoint must not stall sampling. While the disk refuses, lines wait in a bounded backlog.
+/// Appends lines to a recording and syncs them on a separate thread, so that a disk busy with a
+/// checkpoint cannot stall sampling. While writes fail, lines wait in a bounded backlog.
 class RecordingWriter {
  public:
   /// Creates the file and locks it, which tells readers that the run is live. Throws SystemError;
-  /// its code is EEXIST if the file is already there.
-  static Fd create(const fs::path& path);
+  /// its code is std::errc::file_exists if the name is taken.
+  static File create(const fs::path& path);
 
-  explicit RecordingWriter(Fd file);
+  explicit RecordingWriter(File file);
   RecordingWriter(const RecordingWriter&) = delete;
   RecordingWriter& operator=(const RecordingWriter&) = delete;
   ~RecordingWriter() { close(); }
 
   void append(std::string_view line);
 
-  /// Has all that was appended synced now, since the machine may be about to freeze.
-  void hurry();
+  /// Starts a sync without waiting for the next interval, for when the machine may soon freeze.
+  void sync_now();
 
-  /// Writes and syncs what is left.
+  /// Writes and syncs the backlog.
   void close();
 
-  /// The errno of the first failure, or 0.
-  [[nodiscard]] int failure() const;
+  /// The first error in writing or syncing, if any.
+  [[nodiscard]] std::error_code error() const;
 
  private:
   void run();
 
-  Fd file_;
+  File file_;
   mutable std::mutex mutex_;
   std::condition_variable wake_;
   std::string backlog_;
   bool appended_ = false;
-  bool hurried_ = false;
+  bool sync_requested_ = false;
   bool closing_ = false;
-  int failure_ = 0;
+  std::error_code error_;
   std::thread thread_;
 };
 

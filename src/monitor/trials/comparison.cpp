@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace lowtide::isolate {
+namespace lowtide::trials {
 namespace {
 
 /// One of the runs may lack the census that names the holder, or the cause.
@@ -12,7 +12,7 @@ bool is_alike(const Finding& a, const Finding& b) {
          (a.cause == "unexplained-growth" || b.cause == "unexplained-growth");
 }
 
-bool rules_out_growth(const Finding& finding, const Vitals& before, const Vitals& after) {
+bool rules_out_growth(const Finding& finding, const RunMetrics& before, const RunMetrics& after) {
   const auto& was = before.slope_on(device_of(finding));
   const auto& is = after.slope_on(device_of(finding));
   if (!is || (was && is->is_idle_beside(*was))) return false;
@@ -22,7 +22,7 @@ bool rules_out_growth(const Finding& finding, const Vitals& before, const Vitals
   return (is_explained ? 0 : is->rise) + is->error() < was->rise_over(*is) / 2;
 }
 
-bool could_have_shown(const Finding& finding, const Vitals& before, const Vitals& after) {
+bool could_have_shown(const Finding& finding, const RunMetrics& before, const RunMetrics& after) {
   const bool is_cut_short = !after.has_succeeded() && after.epochs <= before.epochs &&
                             (after.epochs > 0 || after.duration <= before.duration);
   if (is_cut_short) return false;
@@ -35,7 +35,7 @@ bool could_have_shown(const Finding& finding, const Vitals& before, const Vitals
 
 }  // namespace
 
-Comparison Comparison::of(const Vitals& before, const Vitals& after) {
+Comparison Comparison::of(const RunMetrics& before, const RunMetrics& after) {
   Comparison result{.added = after.findings};
   std::vector<Finding> unmatched = before.findings;
   for (const auto matches : {is_same, is_alike}) {
@@ -54,4 +54,4 @@ Comparison Comparison::of(const Vitals& before, const Vitals& after) {
   return result;
 }
 
-}  // namespace lowtide::isolate
+}  // namespace lowtide::trials

@@ -2,13 +2,13 @@
 
 #include <vector>
 
-#include "monitor/trials/vitals.h"
+#include "monitor/trials/run_metrics.h"
 
-namespace lowtide::isolate {
+namespace lowtide::trials {
 
 /// What became of the findings between two runs.
 struct Comparison {
-  static Comparison of(const Vitals& before, const Vitals& after);
+  static Comparison of(const RunMetrics& before, const RunMetrics& after);
 
   struct Pair {
     Finding before;
@@ -21,4 +21,4 @@ struct Comparison {
   std::vector<Finding> added;
 };
 
-}  // namespace lowtide::isolate
+}  // namespace lowtide::trials

@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "monitor/recording/secrets.h"
 
-namespace lowtide::isolate {
+namespace lowtide::trials {
 namespace {
 
 std::string placeholder(std::string_view name) {
@@ -44,7 +44,7 @@ bool is_switch(const Input& input) {
 
 void check_input(const Input& input, const Experiment& experiment) {
   const auto refuse = [&](std::string_view reason) {
-    throw Error(fmt::format("{} {}: {}", input.flag(), shell_line({input.name}), reason));
+    throw Error(fmt::format("{} {}: {}", input.flag(), shell_join({input.name}), reason));
   };
   const auto& name = input.name;
   if (name.empty() || name.starts_with('-') || name.find_first_of("{}=` ") != std::string::npos ||
@@ -63,8 +63,8 @@ void check_input(const Input& input, const Experiment& experiment) {
 
 void Experiment::check() const {
   if (inputs.empty()) throw Error("there is nothing to vary; add --vary NAME MINIMAL ORIGINAL");
-  if (inputs.size() > most_inputs) {
-    throw Error(fmt::format("at most {} inputs can be varied, not {}", most_inputs, inputs.size()));
+  if (inputs.size() > max_inputs) {
+    throw Error(fmt::format("at most {} inputs can be varied, not {}", max_inputs, inputs.size()));
   }
   for (const Input& input : inputs) check_input(input, *this);
 }
@@ -130,7 +130,7 @@ std::vector<std::string> Experiment::words() const {
   return line;
 }
 
-std::vector<std::string> flags_for(const Bounds& bounds) {
+std::vector<std::string> flags_for(const StopConditions& bounds) {
   std::vector<std::string> flags;
   const auto add = [&](const char* flag, const std::string& value) {
     flags.insert(flags.end(), {flag, value});
@@ -143,4 +143,4 @@ std::vector<std::string> flags_for(const Bounds& bounds) {
   return flags;
 }
 
-}  // namespace lowtide::isolate
+}  // namespace lowtide::trials

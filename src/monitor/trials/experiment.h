@@ -4,11 +4,11 @@
 #include <string_view>
 #include <vector>
 
-#include "monitor/policy/guard.h"
+#include "monitor/policy/stop_policy.h"
 #include "monitor/trials/variant.h"
 #include "platform/file.h"
 
-namespace lowtide::isolate {
+namespace lowtide::trials {
 
 inline constexpr std::string_view run_dir_name = "run_dir";
 
@@ -43,10 +43,10 @@ struct Experiment {
 
   std::vector<Input> inputs;
   std::vector<std::string> command;
-  Bounds bounds;
+  StopConditions bounds;
 };
 
 /// The flags that give `lowtide run` these bounds.
-std::vector<std::string> flags_for(const Bounds& bounds);
+std::vector<std::string> flags_for(const StopConditions& bounds);
 
-}  // namespace lowtide::isolate
+}  // namespace lowtide::trials

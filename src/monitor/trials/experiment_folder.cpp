@@ -13,7 +13,7 @@
 #include "monitor/runs/run_folder.h"
 #include "platform/folder.h"
 
-namespace lowtide::isolate {
+namespace lowtide::trials {
 namespace {
 
 constexpr const char* manifest_name = "experiment.txt";
@@ -28,8 +28,8 @@ std::uint16_t checksum_of(std::string_view text) {
 }
 
 std::string manifest_of(const Experiment& experiment) {
-  return fmt::format("{}\n# checksum {:04x}\n", shell_line(experiment.without_secrets().words()),
-                     checksum_of(shell_line(experiment.words())));
+  return fmt::format("{}\n# checksum {:04x}\n", shell_join(experiment.without_secrets().words()),
+                     checksum_of(shell_join(experiment.words())));
 }
 
 void write_durably(const Fd& file, const fs::path& path, std::string_view text) {
@@ -53,12 +53,13 @@ ExperimentFolder::ExperimentFolder(const std::optional<fs::path>& wanted,
   try {
     if (wanted) {
       path_ = *wanted;
-      is_new_ = !is_taken(path_);
+      is_new_ = !path_exists(path_);
       make_folders(path_);
     } else {
       make_default();
     }
-    if (is_taken(path_ / recording_file_name)) throw Error(path_.string() + " already holds a run");
+    if (path_exists(path_ / recording_file_name))
+      throw Error(path_.string() + " already holds a run");
     lock();
     list_runs();
     claim(experiment);
@@ -68,7 +69,7 @@ ExperimentFolder::ExperimentFolder(const std::optional<fs::path>& wanted,
 }
 
 void ExperimentFolder::make_default() {
-  make_folders(default_parent);
+  make_folders(default_runs_folder);
   claim_dated_folder("-isolate", [this](const fs::path& folder) {
     path_ = folder;
     return make_new_folder(folder);
@@ -147,4 +148,4 @@ void ExperimentFolder::discard(const Trial& only_run) const {
   if (is_new_) fs::remove(path_, left_as_it_is);
 }
 
-}  // namespace lowtide::isolate
+}  // namespace lowtide::trials

@@ -4,10 +4,10 @@
 #include <vector>
 
 #include "monitor/trials/experiment.h"
-#include "monitor/trials/investigation.h"
+#include "monitor/trials/search.h"
 #include "platform/file.h"
 
-namespace lowtide::isolate {
+namespace lowtide::trials {
 
 inline constexpr const char* log_file_name = "output.log";
 
@@ -21,7 +21,7 @@ class ExperimentFolder {
   [[nodiscard]] const fs::path& path() const { return path_; }
   [[nodiscard]] bool has_finished_runs() const { return !finished_.empty(); }
 
-  /// A run that was finished before an interruption; each is given once. It has no vitals yet.
+  /// A run that was finished before an interruption; each is given once. It has no metrics yet.
   std::optional<Trial> take_finished(Variant variant);
 
   /// With a new, empty folder.
@@ -45,4 +45,4 @@ class ExperimentFolder {
   std::vector<Trial> finished_;
 };
 
-}  // namespace lowtide::isolate
+}  // namespace lowtide::trials

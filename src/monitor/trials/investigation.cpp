@@ -1,46 +1,46 @@
-#include "monitor/trials/investigation.h"
+#include "monitor/trials/search.h"
 
-namespace lowtide::isolate {
+namespace lowtide::trials {
 namespace {
 
-using Runs = std::span<const Vitals>;
+using Runs = std::span<const RunMetrics>;
 
 /// Runs `variant` until it is no longer too close to call, and adds each run to `trials`.
-std::vector<Vitals> settle(Variant variant, const Bench& bench,
-                           const std::function<Call(Runs)>& call, std::vector<Trial>& trials) {
-  std::vector<Vitals> runs;
+std::vector<RunMetrics> settle(Variant variant, const Bench& bench,
+                               const std::function<Call(Runs)>& call, std::vector<Trial>& trials) {
+  std::vector<RunMetrics> runs;
   do {
     Trial& trial = trials.emplace_back(bench.run(variant));
-    runs.push_back(trial.vitals);
-    trial.call = call(runs);
+    runs.push_back(trial.metrics);
+    trial.outcome = call(runs);
     bench.on_call(trial);
-  } while (trials.back().call == Call::close);
+  } while (trials.back().outcome == TrialOutcome::borderline);
   return runs;
 }
 
-Answer answer_of(Call call) {
-  if (call == Call::shown) return Answer::shown;
-  return call == Call::absent ? Answer::absent : Answer::unknown;
+Answer answer_of(TrialOutcome outcome) {
+  if (call == TrialOutcome::reproduced) return Answer::shown;
+  return call == TrialOutcome::healthy ? Answer::absent : Answer::unknown;
 }
 
 }  // namespace
 
 Result investigate(Variant original, const Bench& bench) {
   Result result;
-  result.symptom = Symptom::of(settle(original, bench, call_original, result.trials));
-  if (!result.symptom) return result;
+  result.problem = Problem::of(settle(original, bench, call_original, result.trials));
+  if (!result.problem) return result;
 
-  Judge judge(*result.symptom);
+  Judge judge(*result.problem);
   result.blame = search(original, [&](Variant variant) {
     const auto call = [&](Runs runs) {
       if (variant.empty()) judge.take_as_baseline(runs.back());
       return judge.call(runs);
     };
     settle(variant, bench, call, result.trials);
-    return answer_of(result.trials.back().call);
+    return answer_of(result.trials.back().outcome);
   });
   result.background = judge.background();
   return result;
 }
 
-}  // namespace lowtide::isolate
+}  // namespace lowtide::trials

@@ -4,7 +4,7 @@
 #include <map>
 #include <optional>
 
-namespace lowtide::isolate {
+namespace lowtide::trials {
 namespace {
 
 constexpr std::size_t spare_questions_per_input = 4;  // to prove that no smaller set exists
@@ -126,4 +126,4 @@ Blame search(Variant original, const Oracle& oracle) {
   return Search(original, oracle).run();
 }
 
-}  // namespace lowtide::isolate
+}  // namespace lowtide::trials

@@ -1,23 +1,30 @@
 #include "monitor/trials/trial_runner.h"
 
-#include <fmt/format.h>
-#include <poll.h>
-
 #include <algorithm>
 
 #include "base/error.h"
+#include "monitor/recording/reader.h"
 #include "monitor/recording/secrets.h"
-#include "monitor/runs/replay.h"
-#include "monitor/trials/glance.h"
+#include "platform/environment.h"
 #include "platform/folder.h"
+#include "platform/machine.h"
+#include "platform/memory_group.h"
+#include "platform/poll.h"
 
-namespace lowtide::isolate {
+namespace lowtide::trials {
 namespace {
 
-constexpr int milliseconds_between_glances = 500;
+constexpr Seconds status_interval = 0.5;
 
-/// With no recording, all that the log has is one line from `lowtide run`.
-std::string why_it_did_not_start(const Trial& trial) {
+Experiment checked_with_default_length(Experiment experiment) {
+  experiment.check();
+  StopConditions& conditions = experiment.stop_conditions;
+  if (!conditions.epochs && !conditions.duration) conditions.epochs = default_epochs;
+  return experiment;
+}
+
+/// If a trial left no recording, its log has only the error message of `lowtide run`.
+std::string read_start_error(const Trial& trial) {
   constexpr std::string_view prefix = "lowtide: ";
   const auto log = read_file(trial.folder / log_file_name).value_or("");
   auto line = std::string_view(log).substr(0, log.find('\n'));
@@ -25,105 +32,106 @@ std::string why_it_did_not_start(const Trial& trial) {
   return line.empty() ? "the run left no recording" : mask_secrets(line);
 }
 
-bool is_ignored(int signal) {
-  struct sigaction action{};
-  return ::sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
-}
-
 }  // namespace
 
-Trial TrialRunner::run(Variant variant) {
-  heed_signals();
+Bytes default_memory_limit(const Process& parent) {
+  auto available = Machine(parent.root()).memory().available;
+  const auto group = MemoryGroup::of(parent);
+  if (const auto limit = group ? group->read_limit() : std::nullopt) {
+    available = min_known(available, limit->headroom.value_or(limit->limit));
+  }
+  if (!available) throw Error("cannot read how much memory is available; give --limit");
+  // A job keeps growing between passing its limit and exiting.
+  const Bytes margin = std::max(*available / 8, std::min(512 * MiB, *available / 4));
+  return std::max((*available - margin) / MiB * MiB, MiB);
+}
+
+TrialRunner::TrialRunner(Experiment experiment, const std::optional<fs::path>& output)
+    : experiment_(checked_with_default_length(std::move(experiment))),
+      folder_(output, experiment_) {
+  // Set after the folder has stored the experiment: a resumed one finds another amount available.
+  auto& limit = experiment_.stop_conditions.memory;
+  if (!limit) limit = default_memory_limit(Process(current_pid()));
+}
+
+SearchResult TrialRunner::run(TrialListener listener) {
+  listener_ = std::move(listener);
+  return run_search(
+      experiment_.original(), [this](Variant variant) { return run_trial(variant); },
+      listener_.on_outcome);
+}
+
+Trial TrialRunner::run_trial(Variant variant) {
+  throw_if_interrupted();
   if (auto trial = reuse(variant)) return *trial;
 
   Trial trial = folder_.begin(variant);
-  onlooker_.on_start(trial);
-  attend(trial);
+  listener_.on_start(trial);
+  run_to_end(trial);
   try {
-    trial.vitals = vitals_of(trial);
-    ExperimentFolder::finish(trial);
-  } catch (const Error& error) {
-    if (is_taken(trial.folder / recording_file_name)) throw;
-    const auto reason = why_it_did_not_start(trial);
-    if (variant != experiment_.original()) {
-      onlooker_.say(fmt::format("run {}: {}", trial.number, reason));
-      return trial;
+    trial.metrics = read_metrics(trial);
+    ExperimentFolder::mark_finished(trial);
+  } catch (const Error&) {
+    if (path_exists(trial.folder / recording_file_name)) throw;
+    const auto reason = read_start_error(trial);
+    if (variant == experiment_.original()) {
+      folder_.discard(trial);
+      throw Error(reason);
     }
-    folder_.discard(trial);
-    throw Error(reason);
+    listener_.on_start_failure(trial, reason);
   }
   return trial;
-}
-
-Vitals TrialRunner::vitals_of(const Trial& trial) const {
-  return Vitals::of(replay(trial.folder / recording_file_name, onlooker_.say));
 }
 
 std::optional<Trial> TrialRunner::reuse(Variant variant) {
   while (auto trial = folder_.take_finished(variant)) {
     try {
-      trial->vitals = vitals_of(*trial);
+      trial->metrics = read_metrics(*trial);
     } catch (const Error& error) {
-      onlooker_.say(fmt::format("run {} is done again: {}", trial->number, error.what()));
+      listener_.on_unreadable(*trial, error.what());
       continue;
     }
-    // A scheduler's signal may reach the job before it reaches us.
-    const Ending& ending = trial->vitals.ending;
-    const bool was_cut_off = ending.outcome == Outcome::lost ||
-                             (ending.outcome == Outcome::killed && ending.signal == SIGTERM);
-    // The user may have mended what it lacked, and no other run depends on it.
+    // A scheduler's SIGTERM may have killed the job before it reached lowtide.
+    const Ending& ending = trial->metrics.ending;
+    const bool was_interrupted = ending.outcome == Outcome::lost ||
+                                 (ending.outcome == Outcome::killed && ending.signal == sigterm);
+    // The user may have fixed the cause since, and no other trial depends on a failed original.
     const bool is_failed_original =
-        variant == experiment_.original() && call_original({&trial->vitals, 1}) == Call::failed;
-    if (!was_cut_off && !is_failed_original) return trial;
+        variant == experiment_.original() &&
+        classify_original({&trial->metrics, 1}) == TrialOutcome::job_failed;
+    if (!was_interrupted && !is_failed_original) return trial;
   }
   return std::nullopt;
 }
 
-Launch TrialRunner::prepare(const Trial& trial) const {
+RunMetrics TrialRunner::read_metrics(const Trial& trial) const {
+  return RunMetrics::of(replay(trial.folder / recording_file_name, listener_.on_read_problem));
+}
+
+ChildTree::Command TrialRunner::prepare(const Trial& trial) const {
   const auto run_dir = fs::absolute(trial.folder / run_dir_name).lexically_normal();
   make_folders(run_dir);
-  std::vector<std::string> words{"run", "--output", fs::absolute(trial.folder)};
-  std::ranges::copy(flags_for(experiment_.bounds), std::back_inserter(words));
-  words.emplace_back("--");
-  std::ranges::copy(experiment_.command_for(trial.variant, run_dir), std::back_inserter(words));
-  return {words, experiment_.environment_for(trial.variant), trial.folder / log_file_name};
+  std::vector<std::string> arguments{"run", "--output", fs::absolute(trial.folder).string()};
+  std::ranges::copy(flags_for(experiment_.stop_conditions), std::back_inserter(arguments));
+  arguments.emplace_back("--");
+  std::ranges::copy(experiment_.command_for(trial.variant, run_dir), std::back_inserter(arguments));
+  return {arguments, experiment_.environment_for(trial.variant), trial.folder / log_file_name};
 }
 
-void TrialRunner::attend(const Trial& trial) {
-  TrialSupervisor keeper(signals_, prepare(trial));
-  while (!keeper.has_ended()) {
-    onlooker_.show_status(status_of(trial));
-    pollfd waiting{.fd = signals_.fd(), .events = POLLIN};
-    ::poll(&waiting, 1, milliseconds_between_glances);
-    onlooker_.show_status("");
-    heed_signals();
+void TrialRunner::run_to_end(const Trial& trial) const {
+  ChildTree processes(signals_, prepare(trial));
+  while (!processes.has_ended()) {
+    listener_.on_status(read_last_sample(trial.folder / recording_file_name));
+    wait_for_events({signals_.events()}, status_interval);
+    listener_.on_status_end();
+    throw_if_interrupted();
   }
 }
 
-void TrialRunner::heed_signals() {
-  while (const auto signal = signals_.next()) {
-    const auto number = static_cast<int>(signal->ssi_signo);
-    const bool is_from_terminal = signal->ssi_code == SI_KERNEL;
-    if (is_ignored(number) && (is_from_terminal || number == SIGHUP)) continue;  // as under nohup
-    if (number == SIGTSTP) Signals::suffer(number);
-    if (number == SIGINT || number == SIGTERM || number == SIGHUP || number == SIGQUIT) {
-      throw Interruption(number, is_from_terminal);
-    }
+void TrialRunner::throw_if_interrupted() const {
+  while (const auto request = signals_.next_exit_request()) {
+    if (!(request->is_ignored && request->from_terminal)) throw Interruption(*request);
   }
 }
 
-std::string TrialRunner::status_of(const Trial& trial) const {
-  const auto sample = glance_at(trial.folder / recording_file_name);
-  if (!sample) return "  starting";
-  std::string place = format_duration(sample->time);
-  const Bounds& bounds = experiment_.bounds;
-  if (bounds.duration) place += " of " + format_duration(*bounds.duration);
-  if (bounds.epochs) {
-    place += sample->place.epoch == 0
-                 ? ", no epoch seen yet"
-                 : fmt::format(", epoch {} of {}", sample->place.epoch, *bounds.epochs);
-  }
-  return fmt::format("  {}, {}", place, format_size(sample->usage.total()));
-}
-
-}  // namespace lowtide::isolate
+}  // namespace lowtide::trials

@@ -2,53 +2,72 @@
 
 #include <exception>
 #include <functional>
+#include <optional>
 #include <string>
 
-#include "monitor/supervise/signals.h"
+#include "monitor/runs/replay.h"
 #include "monitor/trials/experiment.h"
 #include "monitor/trials/experiment_folder.h"
-#include "monitor/trials/investigation.h"
-#include "monitor/trials/trial_supervisor.h"
+#include "monitor/trials/search.h"
+#include "platform/child_tree.h"
+#include "platform/process.h"
+#include "platform/signals.h"
 
-namespace lowtide::isolate {
+namespace lowtide::trials {
 
-/// Thrown when a signal asks us to end. Nothing is left of the run by the time it is caught.
+inline constexpr std::int64_t default_epochs = 10;  // of each trial
+
+/// Thrown when a signal asks lowtide to exit. The trial's processes have ended when it is caught.
 struct Interruption : std::exception {
-  Interruption(int number, bool from_terminal) : signal(number), is_from_terminal(from_terminal) {}
+  explicit Interruption(const ExitRequest& request)
+      : signal(request.signal), is_ctrl_c(request.signal == sigint && request.from_terminal) {}
 
   int signal;
-  bool is_from_terminal;
+  bool is_ctrl_c;
 };
 
-/// Who is told how the runs go.
-struct Onlooker {
-  std::function<void(const std::string&)> say;
+/// Receives the events of an experiment. Every callback must be set.
+struct TrialListener {
   std::function<void(const Trial&)> on_start;
-  std::function<void(std::string_view)> show_status;  // an empty one clears the last
+  /// The running trial's latest sample, if it has one; valid until `on_status_end`.
+  std::function<void(const std::optional<Sample>&)> on_status;
+  std::function<void()> on_status_end;
+  std::function<void(const Trial&)> on_outcome;
+  std::function<void(const Trial&, const std::string& reason)> on_start_failure;
+  /// A trial from before an interruption cannot be read, so it is run again.
+  std::function<void(const Trial&, const std::string& reason)> on_unreadable;
+  OnReadProblem on_read_problem;
 };
 
-/// Gives an experiment its runs, each a child `lowtide run`.
+/// A memory limit for children of `parent` that leaves the machine, and the cgroup, part of what
+/// is available now. Throws Error if that cannot be read.
+Bytes default_memory_limit(const Process& parent);
+
+/// Carries out an experiment. Each trial is a child `lowtide run`.
 class TrialRunner {
  public:
-  /// `experiment` has all its bounds.
-  TrialRunner(const Experiment& experiment, ExperimentFolder& folder, Onlooker onlooker)
-      : experiment_(experiment), folder_(folder), onlooker_(std::move(onlooker)) {}
+  /// Checks the experiment, fills in its defaults, and locks its folder. Throws Error.
+  TrialRunner(Experiment experiment, const std::optional<fs::path>& output);
 
-  /// Reuses a finished run if there is one. Throws Interruption, or Error.
-  Trial run(Variant variant);
+  /// With the default length and memory limit, and with secrets unmasked.
+  [[nodiscard]] const Experiment& experiment() const { return experiment_; }
+  [[nodiscard]] const ExperimentFolder& folder() const { return folder_; }
+
+  /// Reuses the trials that the folder holds. Throws Interruption or Error.
+  SearchResult run(TrialListener listener);
 
  private:
-  [[nodiscard]] Vitals vitals_of(const Trial& trial) const;
+  Trial run_trial(Variant variant);
   std::optional<Trial> reuse(Variant variant);
-  [[nodiscard]] Launch prepare(const Trial& trial) const;
-  void attend(const Trial& trial);
-  void heed_signals();
-  [[nodiscard]] std::string status_of(const Trial& trial) const;
+  [[nodiscard]] RunMetrics read_metrics(const Trial& trial) const;
+  [[nodiscard]] ChildTree::Command prepare(const Trial& trial) const;
+  void run_to_end(const Trial& trial) const;
+  void throw_if_interrupted() const;
 
-  const Experiment& experiment_;
-  ExperimentFolder& folder_;
-  Onlooker onlooker_;
-  Signals signals_;
+  Experiment experiment_;
+  ExperimentFolder folder_;
+  SignalListener signals_;
+  TrialListener listener_;
 };
 
-}  // namespace lowtide::isolate
+}  // namespace lowtide::trials

@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <vector>
 
-namespace lowtide::isolate {
+namespace lowtide::trials {
 
-inline constexpr std::size_t most_inputs = 16;  // so that every subset can be considered
+inline constexpr std::size_t max_inputs = 16;  // so that every subset can be considered
 
 /// The inputs that have their original value, by position. The others have their minimal one.
 struct Variant {
@@ -21,7 +21,7 @@ struct Variant {
 
   [[nodiscard]] std::vector<std::size_t> inputs() const {
     std::vector<std::size_t> positions;
-    for (std::size_t input = 0; input < most_inputs; ++input) {
+    for (std::size_t input = 0; input < max_inputs; ++input) {
       if (has(input)) positions.push_back(input);
     }
     return positions;
@@ -34,4 +34,4 @@ struct Variant {
   std::uint32_t bits = 0;
 };
 
-}  // namespace lowtide::isolate
+}  // namespace lowtide::trials

@@ -1,8 +1,8 @@
 #include <doctest/doctest.h>
 
-#include "base/budget.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "base/token_bucket.h"
 #include "base/units.h"
 #include "platform/line_reader.h"
 #include "support/native/fake_root.h"
@@ -69,7 +69,7 @@ TEST_CASE("an overlong line is cut and the next one is whole") {
 }
 
 TEST_CASE("a budget bounds spending, and idling does not bank more than the burst") {
-  Budget budget(1, 10);
+  TokenBucket budget(1, 10);
   double spent = 0;
   for (; budget.allows(1, 1000); ++spent) budget.spend(1, 1000);
   CHECK(spent == 10);

@@ -30,7 +30,7 @@ Sample full_sample() {
 TEST_CASE("records survive a round trip, with zero and unknown kept apart") {
   for (const Record& record : std::vector<Record>{
            Header{.attached = true, .command = {"a", ""}, .settings = {{"A", "b"}}},
-           Limit{1, 2, LimitSource::cgroup}, full_sample(),
+           MemoryLimit{1, 2, LimitSource::cgroup}, full_sample(),
            ProcessSample{.role = Role::worker, .pss = MemorySplit{1, 2, 3}},
            ProbeMessage{.rank = 0, .saving = true}, Ending{1, Outcome::over_limit, 0}}) {
     CHECK(encode(decode(encode(record)).value_or(Notice{})) == encode(record));
@@ -92,10 +92,10 @@ TEST_CASE("each limit of a line lets the most through, and no more") {
   CHECK(decode(encode(Header{.command = Words(65'536)})));
   CHECK_THROWS_WITH(decode(encode(Header{.command = Words(100'000)})),
                     "it has more than 100,000 values");
-  CHECK(decode(encode(Sample{.ranks = std::vector<RankUsage>(most_ranks)})));
-  CHECK_THROWS_WITH(decode(encode(Sample{.ranks = std::vector<RankUsage>(most_ranks + 1)})),
+  CHECK(decode(encode(Sample{.ranks = std::vector<RankUsage>(max_ranks)})));
+  CHECK_THROWS_WITH(decode(encode(Sample{.ranks = std::vector<RankUsage>(max_ranks + 1)})),
                     "a list has more than 256 entries");
-  Census census{.holdings = {.holders = std::vector<Holder>(most_holders, {.bytes = 1})}};
+  Census census{.holdings = {.holders = std::vector<Holder>(max_holders, {.bytes = 1})}};
   CHECK(decode(encode(census)));
   census.holdings.holders.push_back({.bytes = 1});
   CHECK_THROWS_WITH(decode(encode(census)), "a list has more than 40 entries");

@@ -6,11 +6,11 @@
 #include <set>
 
 #include "base/error.h"
-#include "monitor/trials/investigation.h"
 #include "monitor/trials/safe_limit.h"
+#include "monitor/trials/search.h"
 #include "support/native/fake_root.h"
 
-namespace lowtide::isolate {
+namespace lowtide::trials {
 namespace {
 
 using Level = std::function<double(int)>;  // MiB at each epoch
@@ -44,7 +44,7 @@ World random_world(std::mt19937& random) {
   return world;
 }
 
-Vitals run_of(const Level& level, int epochs = 8, Outcome outcome = Outcome::stopped) {
+RunMetrics run_of(const Level& level, int epochs = 8, Outcome outcome = Outcome::stopped) {
   RunSummary summary(64);
   for (int epoch = 1; epoch <= epochs; ++epoch) {
     const Usage usage{.trainer = std::llround((1000 + level(epoch)) * MiB)};
@@ -58,20 +58,20 @@ Vitals run_of(const Level& level, int epochs = 8, Outcome outcome = Outcome::sto
                        .rss = usage.total()});
   }
   summary.add(Ending{.outcome = outcome, .exit_code = 0});
-  return Vitals::of(summary);
+  return RunMetrics::of(summary);
 }
 
 Level leak_of(double pace) {
   return [pace](int epoch) { return pace * epoch; };
 }
 
-Judge judge_of(const Vitals& original) {
-  const auto symptom = Symptom::of({&original, 1});
-  REQUIRE(symptom);
-  return Judge(symptom.value_or(Symptom{}));
+Judge judge_of(const RunMetrics& original) {
+  const auto problem = Problem::of({&original, 1});
+  REQUIRE(problem);
+  return Judge(problem.value_or(Problem{}));
 }
 
-Call call_on(const Judge& judge, const Vitals& run, std::size_t times = 1) {
+Call call_on(const Judge& judge, const RunMetrics& run, std::size_t times = 1) {
   return judge.call(std::vector(times, run));
 }
 
@@ -122,48 +122,49 @@ TEST_CASE("the search takes few runs") {
   for (const std::uint32_t pair : {0b0011U, 0b0101U, 0b0110U, 0b1001U, 0b1010U, 0b1100U}) {
     CHECK(runs_for(4, pair) <= 10);
   }
-  CHECK(runs_for(most_inputs, 0b0101'0101'0101'0101) <= 3 * most_inputs);
+  CHECK(runs_for(max_inputs, 0b0101'0101'0101'0101) <= 3 * max_inputs);
 }
 
 TEST_CASE("a constant cost, a step and a warm-up are not the original's growth") {
   const Judge judge = judge_of(run_of(leak_of(60)));
-  CHECK(call_on(judge, run_of(leak_of(30))) == Call::shown);
-  CHECK(call_on(judge, run_of([](int) { return 4000; })) == Call::absent);
-  CHECK(call_on(judge, run_of([](int epoch) { return epoch > 5 ? 460 : 0; })) == Call::absent);
+  CHECK(call_on(judge, run_of(leak_of(30))) == TrialOutcome::reproduced);
+  CHECK(call_on(judge, run_of([](int) { return 4000; })) == TrialOutcome::healthy);
+  CHECK(call_on(judge, run_of([](int epoch) { return epoch > 5 ? 460 : 0; })) ==
+        TrialOutcome::healthy);
 
   const auto warm_up = run_of([](int epoch) { return 60 * std::min(epoch, 6); });
-  CHECK(call_on(judge, warm_up) == Call::close);
-  CHECK(call_on(judge, warm_up, most_runs_of_a_variant) == Call::absent);
+  CHECK(call_on(judge, warm_up) == TrialOutcome::borderline);
+  CHECK(call_on(judge, warm_up, most_runs_of_a_variant) == TrialOutcome::healthy);
 }
 
 TEST_CASE("a run that is too noisy, too short or dead is not healthy") {
   const Judge judge = judge_of(run_of(leak_of(60)));
   const auto noisy = run_of([](int epoch) { return 300 * (epoch % 2); });
-  CHECK(call_on(judge, noisy) == Call::close);
-  CHECK(call_on(judge, noisy, most_runs_of_a_variant) == Call::still_close);
-  CHECK(call_on(judge, run_of(leak_of(0), 2)) == Call::too_short);
-  CHECK(call_on(judge, run_of(leak_of(0), 8, Outcome::killed)) == Call::failed);
+  CHECK(call_on(judge, noisy) == TrialOutcome::borderline);
+  CHECK(call_on(judge, noisy, most_runs_of_a_variant) == TrialOutcome::still_borderline);
+  CHECK(call_on(judge, run_of(leak_of(0), 2)) == TrialOutcome::too_short);
+  CHECK(call_on(judge, run_of(leak_of(0), 8, Outcome::killed)) == TrialOutcome::job_failed);
   CHECK(call_on(judge_of(run_of(leak_of(60), 20)), run_of(leak_of(0), 6, Outcome::exited)) ==
-        Call::ended_early);
+        TrialOutcome::ended_early);
 }
 
 TEST_CASE("running out of memory is the same problem only if it comes the same way") {
   const Judge leak = judge_of(run_of(leak_of(200), 5, Outcome::over_limit));
-  CHECK(call_on(leak, run_of(leak_of(200), 3, Outcome::oom_killed)) == Call::shown);
-  CHECK(call_on(leak, run_of(leak_of(0), 1, Outcome::over_limit)) == Call::ran_out);
-  CHECK(call_on(leak, run_of(leak_of(0), 6, Outcome::over_limit)) == Call::ran_out);
-  CHECK(call_on(leak, run_of(leak_of(0), 3, Outcome::gpu_oom)) == Call::ran_out);
+  CHECK(call_on(leak, run_of(leak_of(200), 3, Outcome::oom_killed)) == TrialOutcome::reproduced);
+  CHECK(call_on(leak, run_of(leak_of(0), 1, Outcome::over_limit)) == TrialOutcome::different_oom);
+  CHECK(call_on(leak, run_of(leak_of(0), 6, Outcome::over_limit)) == TrialOutcome::different_oom);
+  CHECK(call_on(leak, run_of(leak_of(0), 3, Outcome::gpu_oom)) == TrialOutcome::different_oom);
 
   const Judge sudden = judge_of(run_of(leak_of(900), 2, Outcome::over_limit));
-  CHECK(call_on(sudden, run_of(leak_of(900), 2, Outcome::over_limit)) == Call::shown);
-  CHECK(call_on(sudden, run_of(leak_of(900))) == Call::shown);
-  CHECK(call_on(sudden, run_of(leak_of(0))) == Call::absent);
+  CHECK(call_on(sudden, run_of(leak_of(900), 2, Outcome::over_limit)) == TrialOutcome::reproduced);
+  CHECK(call_on(sudden, run_of(leak_of(900))) == TrialOutcome::reproduced);
+  CHECK(call_on(sudden, run_of(leak_of(0))) == TrialOutcome::healthy);
 }
 
 TEST_CASE("slight growth in the original counts once it has come twice") {
   const std::vector runs(2, run_of(leak_of(8)));
-  CHECK(call_original({runs.data(), 1}) == Call::close);
-  CHECK(call_original(runs) == Call::shown);
+  CHECK(call_original({runs.data(), 1}) == TrialOutcome::borderline);
+  CHECK(call_original(runs) == TrialOutcome::reproduced);
 }
 
 TEST_CASE("through noise, the culprit is found and no other input is blamed") {
@@ -176,9 +177,11 @@ TEST_CASE("through noise, the culprit is found and no other input is blamed") {
       const double cost = variant.has(0) ? 800 : 0;
       const double pace = 5.5 + (variant.has(2) ? 60 : 0);  // healthy runs drift
       return Trial{.variant = variant,
-                   .vitals = run_of([&](int at) { return cost + (pace * at) + noise(random); })};
+                   .metrics = run_of([&](int at) { return cost + (pace * at) + noise(random); })};
     };
-    const auto count = [&](const Trial& trial) { repeats += trial.call == Call::close ? 1 : 0; };
+    const auto count = [&](const Trial& trial) {
+      repeats += trial.outcome == TrialOutcome::borderline ? 1 : 0;
+    };
     const Variant culprits = investigate(Variant::all_of(4), {run, count}).blame.culprits();
     CHECK(Variant::only(2).includes(culprits));
     found += culprits.size();
@@ -202,4 +205,4 @@ TEST_CASE("the default limit leaves room on the machine, and in the cgroup") {
   CHECK(safe_limit(root.path(), 7) == 2560 * MiB);
 }
 
-}  // namespace lowtide::isolate
+}  // namespace lowtide::trials

@@ -6,13 +6,13 @@
 
 namespace lowtide {
 
-/// A token bucket, for processor time or bytes: spending is bounded by `burst + rate * time`,
-/// plus whatever single purchase overdraws it.
-class Budget {
+/// Limits the spending of processor time or bytes to `burst + rate * time`, plus the one cost that
+/// overdraws the bucket.
+class TokenBucket {
  public:
-  Budget(double rate, double burst) : rate_(rate), burst_(burst), credit_(burst) {}
+  TokenBucket(double rate, double burst) : rate_(rate), burst_(burst), credit_(burst) {}
 
-  /// A cost above the burst is allowed once it has been saved up for.
+  /// A cost above the burst is allowed once enough time has passed to pay for it.
   [[nodiscard]] bool allows(double cost, Seconds now) const { return uncapped(now) >= cost; }
 
   void spend(double cost, Seconds now) {

@@ -8,21 +8,21 @@
 
 #include "monitor/diagnose/verdict.h"
 
-namespace lowtide::isolate {
+namespace lowtide::trials {
 
 enum class Device : std::uint8_t { ram, gpu };
 
-/// How memory moved after warm-up. A constant cost is no part of it.
+/// How memory changed after warm-up. A constant cost does not affect it.
 struct Slope {
-  /// How far it would rise over the stretch that `other` covers, by the best clock that both have.
+  /// The rise, scaled to the length of `other`: by epochs if both have them, else steps, else time.
   [[nodiscard]] double rise_over(const Slope& other) const;
 
-  /// Whether the job stood still here, though it trained in `other`. Then no growth proves nothing.
+  /// Whether the job trained in `other` but not here, so that a lack of growth here proves nothing.
   [[nodiscard]] bool is_idle_beside(const Slope& other) const {
     return epochs == 0 && steps == 0 && (other.epochs > 0 || other.steps > 0);
   }
 
-  /// How far off `rise` may be.
+  /// The uncertainty of `rise`.
   [[nodiscard]] double error() const { return 2 * noise; }
 
   double rise = 0;
@@ -33,19 +33,19 @@ struct Slope {
   Seconds seconds = 0;
 };
 
-struct PhaseHigh {
+struct PhasePeak {
   Bytes peak = 0;
-  std::optional<Bytes> spike;  // above the level before; of validations, saves and loads
+  std::optional<Bytes> spike;  // above the level before the phase; for validations, saves and loads
 };
 
-/// What two runs are compared by.
-struct Vitals {
-  static Vitals of(const RunSummary& summary) { return of(summary, diagnose(summary)); }
+/// The figures by which two runs are compared.
+struct RunMetrics {
+  static RunMetrics of(const RunSummary& summary) { return of(summary, diagnose(summary)); }
 
-  /// The figures are the account's, and the findings may be those of other nodes too.
-  static Vitals of(const RunSummary& summary, const Verdict& verdict);
+  /// The figures are those of `summary`; the findings may include other nodes'.
+  static RunMetrics of(const RunSummary& summary, const Verdict& verdict);
 
-  /// It ended as asked, or by itself with success.
+  /// Whether the job was stopped as planned, or exited with 0.
   [[nodiscard]] bool has_succeeded() const;
 
   [[nodiscard]] const std::optional<Slope>& slope_on(Device device) const {
@@ -54,13 +54,13 @@ struct Vitals {
 
   Ending ending;
   std::optional<Device> ran_out_of;
-  Seconds duration = 0;  // this and the next two cover all attempts
+  Seconds duration = 0;  // `duration`, `epochs` and `peak` cover all attempts
   std::int64_t epochs = 0;
   std::optional<Bytes> peak;
   std::optional<Bytes> gpu_peak;
-  std::optional<Slope> slope;  // nothing if the run is too short to judge
+  std::optional<Slope> slope;  // nothing if the run is too short to show a trend
   std::optional<Slope> gpu_slope;
-  std::map<std::string, PhaseHigh> phases;
+  std::map<std::string, PhasePeak> phases;
   std::vector<Finding> findings;  // the largest problem first
 };
 
@@ -72,15 +72,15 @@ inline bool is_problem(const Finding& finding) {
   return finding.severity == Severity::problem;
 }
 
-/// Whether it comes with a measured pace.
+/// Whether the finding has a measured rate of growth.
 inline bool is_growth(const Finding& finding) {
   return finding.bytes_per_second.has_value();
 }
 
-/// Whether it is of a kind that piles up, though the run may be too short to give the pace.
+/// Whether the finding's cause makes memory grow, though the run may be too short to give a rate.
 bool accumulates(const Finding& finding);
 
-/// Whether findings of two runs have one cause and one holder.
+/// Whether findings of two runs have the same cause and holder.
 bool is_same(const Finding& a, const Finding& b);
 
-}  // namespace lowtide::isolate
+}  // namespace lowtide::trials

@@ -1,8 +1,8 @@
-#include "monitor/trials/vitals.h"
+#include "monitor/trials/run_metrics.h"
 
 #include <algorithm>
 
-namespace lowtide::isolate {
+namespace lowtide::trials {
 namespace {
 
 std::optional<Trend> trend_on(const Window& window, Device device) {
@@ -37,8 +37,8 @@ std::optional<Slope> slope_of(const Verdict& verdict, Device device) {
   return slope;
 }
 
-std::map<std::string, PhaseHigh> highs_of(const RunSummary& summary, const Verdict& verdict) {
-  std::map<std::string, PhaseHigh> phases;
+std::map<std::string, PhasePeak> highs_of(const RunSummary& summary, const Verdict& verdict) {
+  std::map<std::string, PhasePeak> phases;
   const auto raise = [&](const std::string& phase, Bytes peak) {
     phases[phase].peak = std::max(phases[phase].peak, peak);
   };
@@ -76,26 +76,26 @@ double Slope::rise_over(const Slope& other) const {
   return rise * other.seconds / seconds;
 }
 
-Vitals Vitals::of(const RunSummary& summary, const Verdict& verdict) {
-  Vitals vitals{.ending = summary.ending,
-                .ran_out_of = exhausted_by(summary),
-                .duration = summary.duration(),
-                .epochs = summary.count_of("epoch"),
-                .peak = summary.peak ? std::optional(summary.peak->bytes) : std::nullopt,
-                .gpu_peak = summary.gpu_peak,
-                .slope = slope_of(verdict, Device::ram),
-                .gpu_slope = slope_of(verdict, Device::gpu),
-                .phases = highs_of(summary, verdict),
-                .findings = verdict.findings};
+RunMetrics RunMetrics::of(const RunSummary& summary, const Verdict& verdict) {
+  RunMetrics metrics{.ending = summary.ending,
+                     .ran_out_of = exhausted_by(summary),
+                     .duration = summary.duration(),
+                     .epochs = summary.count_of("epoch"),
+                     .peak = summary.peak ? std::optional(summary.peak->bytes) : std::nullopt,
+                     .gpu_peak = summary.gpu_peak,
+                     .slope = slope_of(verdict, Device::ram),
+                     .gpu_slope = slope_of(verdict, Device::gpu),
+                     .phases = highs_of(summary, verdict),
+                     .findings = verdict.findings};
   for (const Attempt& attempt : summary.earlier) {
-    vitals.duration += attempt.duration;
-    vitals.epochs += attempt.counts.value_or(Counts{})["epoch"];
-    vitals.peak = greater(vitals.peak, attempt.peak);
+    metrics.duration += attempt.duration;
+    metrics.epochs += attempt.counts.value_or(Counts{})["epoch"];
+    metrics.peak = max_known(metrics.peak, attempt.peak);
   }
-  return vitals;
+  return metrics;
 }
 
-bool Vitals::has_succeeded() const {
+bool RunMetrics::has_succeeded() const {
   return ending.outcome == Outcome::stopped ||
          (ending.outcome == Outcome::exited && ending.exit_code.value_or(0) == 0);
 }
@@ -110,4 +110,4 @@ bool is_same(const Finding& a, const Finding& b) {
   return a.cause == b.cause && a.holder == b.holder;
 }
 
-}  // namespace lowtide::isolate
+}  // namespace lowtide::trials
