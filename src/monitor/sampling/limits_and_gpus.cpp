@@ -3,119 +3,122 @@
 #include <fmt/format.h>
 
 #include "base/error.h"
-#include "monitor/sampling/cgroup_follower.h"
 
 namespace lowtide {
 
-LimitsAndGpus::LimitsAndGpus(const fs::path& root, Pid job, std::optional<Bytes> budget,
-                             Journal& journal)
-    : root_(root),
-      journal_(journal),
-      machine_(root),
-      cgroup_(host::Cgroup::of(root, job)),
-      budget_(budget) {
-  refresh();
-  if (!memory_.available)
-    journal_.notice("/proc/meminfo does not say how much memory is available");
-  if (!machine_.pressure()) journal_.notice("this kernel does not report memory pressure");
-  if (!cgroup_)
-    journal_.notice("no memory cgroup is visible, so a container's limit would be missed");
+LimitsAndGpus::LimitsAndGpus(const Process& job, std::optional<Bytes> user_limit, RunLog& run_log)
+    : run_log_(run_log),
+      machine_(job.root()),
+      group_(MemoryGroup::of(job)),
+      user_limit_(user_limit) {
+  refresh_memory();
+  if (!memory_.available) {
+    run_log_.notice("/proc/meminfo does not say how much memory is available");
+  }
+  if (!machine_.pressure()) run_log_.notice("this kernel does not report memory pressure");
+  if (!group_) {
+    run_log_.notice("no memory cgroup is visible, so a container's limit would be missed");
+  }
   try {
-    journal_.note_versions({{"nvidia-driver", nvml_.emplace().driver_version()}});
+    run_log_.record_versions({{"nvidia-driver", nvml_.emplace().driver_version()}});
   } catch (const Error& error) {
-    journal_.notice(
+    run_log_.notice(
         fmt::format("{}, so GPU memory is known only where torch reports it", error.what()));
   }
 }
 
-void LimitsAndGpus::refresh_fully(Members& members) {
-  if (auto moved = open_new_cgroup(root_, members, cgroup_name_, host::Cgroup::of)) {
-    cgroup_ = std::move(moved);
+void LimitsAndGpus::refresh_status(TrackedProcesses& processes) {
+  if (auto moved = reopen_if_group_changed(processes, group_name_, MemoryGroup::of)) {
+    group_ = std::move(moved);
   }
-  pressure_ = cgroup_ ? cgroup_->pressure() : std::nullopt;
-  pressure_is_own_ = pressure_.has_value();
+  pressure_ = group_ ? group_->pressure() : std::nullopt;
+  pressure_is_per_group_ = pressure_.has_value();
   if (!pressure_) pressure_ = machine_.pressure();
-  dev_shm_ = machine_.dev_shm();
-  if (cgroup_) cgroup_limit_ = cgroup_->read();
-  if (cgroup_limit_ && memory_.total && cgroup_limit_->limit >= *memory_.total)
-    cgroup_limit_.reset();
+  shared_memory_space_ = machine_.shared_memory_space();
+  if (group_) group_limit_ = group_->read_limit();
+  if (group_limit_ && memory_.total && group_limit_->limit >= *memory_.total) {
+    group_limit_.reset();
+  }
   record_limit();
-  read_gpus(members);
+  read_gpus(processes);
 }
 
-bool LimitsAndGpus::has_surged() const {
+bool LimitsAndGpus::has_memory_jumped() const {
   const auto now = machine_.memory();
-  return plus(now.anonymous, now.shared) > plus(plus(memory_.anonymous, memory_.shared), 32 * MiB);
+  const auto before = sum_known(memory_.anonymous, memory_.shared);
+  return sum_known(now.anonymous, now.shared) > sum_known(before, 32 * MiB);
 }
 
 void LimitsAndGpus::record_limit() {
-  std::optional<Limit> lowest;
+  std::optional<MemoryLimit> lowest;
   const auto consider = [&](std::optional<Bytes> bytes, LimitSource source) {
-    if (bytes && (!lowest || *bytes < lowest->bytes))
-      lowest = Limit{journal_.now(), *bytes, source};
+    if (bytes && (!lowest || *bytes < lowest->bytes)) {
+      lowest = MemoryLimit{run_log_.now(), *bytes, source};
+    }
   };
-  consider(budget_, LimitSource::flag);
-  if (cgroup_limit_) consider(cgroup_limit_->limit, LimitSource::cgroup);
+  consider(user_limit_, LimitSource::flag);
+  if (group_limit_) consider(group_limit_->limit, LimitSource::cgroup);
   consider(memory_.total, LimitSource::machine);
-  const auto& known = journal_.summary().limit;
-  if (lowest && (!known || known->bytes != lowest->bytes)) journal_.recorder().write(*lowest);
+  const auto& recorded = run_log_.summary().limit;
+  if (lowest && (!recorded || recorded->bytes != lowest->bytes)) run_log_.recorder().write(*lowest);
 }
 
-void LimitsAndGpus::read_gpus(Members& members) {
+void LimitsAndGpus::read_gpus(TrackedProcesses& processes) {
   if (!nvml_) return;
   gpus_.clear();
-  for (auto& [pid, member] : members) member.gpu.reset();
+  for (auto& [pid, process] : processes) process.gpu.reset();
   for (const auto& reading : nvml_->read()) {
-    GpuSample gpu{journal_.now(), reading.uuid, reading.name, reading.total, reading.used};
+    GpuSample gpu{run_log_.now(), reading.uuid, reading.name, reading.total, reading.used};
     for (const auto& [pid, used] : reading.by_process) {
-      const auto member = members.find(pid);
-      if (member == members.end()) continue;
-      member->second.gpu = plus(member->second.gpu, used);
-      gpu.job = plus(gpu.job, used);
+      const auto process = processes.find(pid);
+      if (process == processes.end()) continue;
+      process->second.gpu = sum_known(process->second.gpu, used);
+      gpu.job = sum_known(gpu.job, used);
     }
     gpus_.push_back(std::move(gpu));
   }
 }
 
-std::optional<Bytes> LimitsAndGpus::headroom() const {
-  return lesser(memory_.available, cgroup_limit_ ? cgroup_limit_->headroom : std::nullopt);
+std::optional<Bytes> LimitsAndGpus::kernel_headroom() const {
+  return min_known(memory_.available, group_limit_ ? group_limit_->headroom : std::nullopt);
 }
 
 std::optional<Bytes> LimitsAndGpus::headroom_at(Bytes total) const {
-  return budget_ ? lesser(headroom(), std::max<Bytes>(*budget_ - total, 0)) : headroom();
+  if (!user_limit_) return kernel_headroom();
+  return min_known(kernel_headroom(), std::max<Bytes>(*user_limit_ - total, 0));
 }
 
-std::optional<Room> LimitsAndGpus::read_room() const {
-  std::optional<Room> room;
+std::optional<Headroom> LimitsAndGpus::read_headroom() const {
+  std::optional<Headroom> headroom;
   if (const auto memory = machine_.memory(); memory.available && memory.total) {
-    room = {*memory.available + memory.swap_free.value_or(0), *memory.total, Threat::machine};
+    headroom = {*memory.available + memory.swap_free.value_or(0), *memory.total, Threat::machine};
   }
-  const auto group = cgroup_ && cgroup_limit_ ? cgroup_->read() : std::nullopt;
-  if (group && group->headroom && (!room || *group->headroom < room->bytes)) {
-    room = {*group->headroom, group->limit, Threat::cgroup};
+  const auto group = group_ && group_limit_ ? group_->read_limit() : std::nullopt;
+  if (group && group->headroom && (!headroom || *group->headroom < headroom->bytes)) {
+    headroom = {*group->headroom, group->limit, Threat::cgroup};
   }
-  return room;
+  return headroom;
 }
 
-std::optional<double> LimitsAndGpus::stalled() const {
+std::optional<double> LimitsAndGpus::stall_percent() const {
   // The machine's figure includes neighbours that thrash within limits of their own.
-  const Bytes limit = cgroup_limit_ ? cgroup_limit_->limit : memory_.total.value_or(0);
-  const bool is_ours = pressure_is_own_ || headroom().value_or(0) < limit / 4;
-  return pressure_ && is_ours ? std::optional(pressure_->full) : std::nullopt;
+  const Bytes limit = group_limit_ ? group_limit_->limit : memory_.total.value_or(0);
+  const bool concerns_job = pressure_is_per_group_ || kernel_headroom().value_or(0) < limit / 4;
+  return pressure_ && concerns_job ? std::optional(pressure_->full) : std::nullopt;
 }
 
-void LimitsAndGpus::describe(Sample& sample) const {
+void LimitsAndGpus::add_to(Sample& sample) const {
   sample.available = memory_.available;
   sample.headroom = headroom_at(sample.usage.total());
   if (sample.headroom == sample.available) sample.headroom.reset();
-  // In a limited container, the machine's cache is mostly other people's.
-  sample.page_cache = cgroup_limit_ ? cgroup_limit_->page_cache : memory_.page_cache;
-  if (dev_shm_) sample.dev_shm = dev_shm_->used;
+  // In a limited container, the machine's cache is mostly other jobs'.
+  sample.page_cache = group_limit_ ? group_limit_->page_cache : memory_.page_cache;
+  if (shared_memory_space_) sample.dev_shm = shared_memory_space_->used;
   if (pressure_) {
     sample.pressure_some = pressure_->some;
     sample.pressure_full = pressure_->full;
   }
-  for (const auto& gpu : gpus_) sample.gpu = plus(sample.gpu, gpu.job);
+  for (const auto& gpu : gpus_) sample.gpu = sum_known(sample.gpu, gpu.job);
 }
 
 }  // namespace lowtide

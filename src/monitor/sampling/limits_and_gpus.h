@@ -1,65 +1,66 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
-#include "monitor/policy/rescue_planner.h"
-#include "monitor/sampling/journal.h"
-#include "monitor/sampling/tree.h"
-#include "platform/linux/cgroup.h"
-#include "platform/linux/machine.h"
-#include "platform/linux/nvml.h"
+#include "monitor/policy/headroom.h"
+#include "monitor/sampling/process_tree.h"
+#include "monitor/sampling/run_log.h"
+#include "platform/gpu.h"
+#include "platform/machine.h"
+#include "platform/memory_group.h"
 
 namespace lowtide {
 
-/// What is around the job: the machine, its limits and its GPUs.
+/// The latest readings of the machine's memory, the limits on the job, and the GPUs.
 class LimitsAndGpus {
  public:
-  LimitsAndGpus(const fs::path& root, Pid job, std::optional<Bytes> budget, Journal& journal);
+  /// `user_limit` is the value of --limit.
+  LimitsAndGpus(const Process& job, std::optional<Bytes> user_limit, RunLog& run_log);
 
   /// Cheap enough for every tick.
-  void refresh() { memory_ = machine_.memory(); }
+  void refresh_memory() { memory_ = machine_.memory(); }
 
-  /// Whether much of the machine's memory has been taken since then.
-  [[nodiscard]] bool has_surged() const;
+  /// Whether the machine's memory use has jumped since `refresh_memory`.
+  [[nodiscard]] bool has_memory_jumped() const;
 
-  /// Also records the limit if it changed, and sets each member's GPU memory.
-  void refresh_fully(Members& members);
+  /// Rereads all the rest. Records the limit if it changed, and sets each process's GPU memory.
+  void refresh_status(TrackedProcesses& processes);
 
-  /// Fills in all but the tree's own figures, which must be there already.
-  void describe(Sample& sample) const;
+  /// Fills in the figures of the machine and the GPUs. `sample.usage` must be set already.
+  void add_to(Sample& sample) const;
 
   /// How much more a job of this size can use before the kernel or --limit ends it.
   [[nodiscard]] std::optional<Bytes> headroom_at(Bytes total) const;
 
-  /// Below the kernel's limits alone: read afresh, and with free swap counted in.
-  [[nodiscard]] std::optional<Room> read_room() const;
+  /// The headroom below the kernel's limits alone, read afresh and with free swap included.
+  [[nodiscard]] std::optional<Headroom> read_headroom() const;
 
-  /// The percentage of the last ten seconds that the job has lost in waiting for memory.
-  [[nodiscard]] std::optional<double> stalled() const;
+  /// The percentage of the last ten seconds that the job spent waiting for memory.
+  [[nodiscard]] std::optional<double> stall_percent() const;
 
-  [[nodiscard]] const host::Machine& machine() const { return machine_; }
-  [[nodiscard]] const host::MachineMemory& memory() const { return memory_; }
+  [[nodiscard]] const Machine& machine() const { return machine_; }
+  [[nodiscard]] const MachineMemory& memory() const { return memory_; }
   [[nodiscard]] const std::vector<GpuSample>& gpus() const { return gpus_; }
 
  private:
-  [[nodiscard]] std::optional<Bytes> headroom() const;
+  [[nodiscard]] std::optional<Bytes> kernel_headroom() const;
   void record_limit();
-  void read_gpus(Members& members);
+  void read_gpus(TrackedProcesses& processes);
 
-  fs::path root_;
-  Journal& journal_;
-  host::Machine machine_;
-  std::optional<host::Cgroup> cgroup_;
-  std::optional<std::string> cgroup_name_;
-  std::optional<host::Nvml> nvml_;
-  std::optional<Bytes> budget_;
+  RunLog& run_log_;
+  Machine machine_;
+  std::optional<MemoryGroup> group_;
+  std::optional<std::string> group_name_;
+  std::optional<Nvml> nvml_;
+  std::optional<Bytes> user_limit_;
 
-  host::MachineMemory memory_;
-  std::optional<host::CgroupLimit> cgroup_limit_;
-  std::optional<host::Pressure> pressure_;
-  bool pressure_is_own_ = false;
-  std::optional<host::Capacity> dev_shm_;
+  MachineMemory memory_;
+  std::optional<GroupLimit> group_limit_;
+  std::optional<MemoryPressure> pressure_;
+  bool pressure_is_per_group_ = false;
+  std::optional<SpaceUsage> shared_memory_space_;
   std::vector<GpuSample> gpus_;
 };
 

@@ -3,22 +3,16 @@
 #include <optional>
 #include <string>
 
-#include "monitor/sampling/progress.h"
-#include "monitor/sampling/tree.h"
+#include "monitor/recording/records.h"
 
 namespace lowtide {
 
 /// The end of one of the job's processes.
 struct ProcessExit {
-  /// Who it was, and the signal if its remains still show one.
-  static ProcessExit of(const fs::path& root, Pid pid, const Member& member,
-                        const Progress& progress);
-
   Seconds time = 0;
   Victim process;
   Place place;
-  std::optional<int>
-      signal;  // 0 if none ended it; nothing if its parent reaped it before we looked
+  std::optional<int> signal;  // 0 for a normal exit; empty if it was reaped before we looked
   std::optional<std::string> cgroup;
 };
 

@@ -5,58 +5,59 @@
 namespace lowtide {
 namespace {
 
-constexpr Seconds shortest_snapshot_gap = 2;
-constexpr Seconds longest_snapshot_gap = 60;
+constexpr Seconds min_snapshot_interval = 2;
+constexpr Seconds max_snapshot_interval = 60;
 
-ProcessSample describe(Pid pid, const Member& member, Seconds now) {
+ProcessSample sample_of(const TrackedProcess& process, Seconds now) {
   return {.time = now,
-          .pid = pid,
-          .parent = member.identity.parent,
-          .name = member.identity.name,
-          .role = member.role,
-          .rank = member.rank,
-          .rss = member.status.rss,
-          .high_water = member.status.high_water > 0 ? member.status.high_water : std::nullopt,
-          .swap = member.status.swap,
-          .descriptors = member.descriptors,
-          .gpu = member.gpu,
-          .transferred = member.transferred};
+          .pid = process.handle.pid(),
+          .parent = process.info.parent,
+          .name = process.info.name,
+          .role = process.role,
+          .rank = process.rank,
+          .rss = process.memory.rss,
+          .high_water = process.memory.high_water > 0 ? process.memory.high_water : std::nullopt,
+          .swap = process.memory.swap,
+          .descriptors = process.descriptors,
+          .gpu = process.gpu,
+          .transferred = process.io_bytes};
 }
 
 }  // namespace
 
-void ProcessRecorder::record_news() {
-  const Seconds now = journal_.now();
-  if (now >= next_snapshot_) record_all();
-  for (auto& [pid, member] : members_) {
-    if (!std::exchange(member.announced, true)) {
-      journal_.recorder().offer_detail(describe(pid, member, now), now);
+void ProcessRecorder::record_due() {
+  const Seconds now = run_log_.now();
+  if (now >= next_snapshot_) record_snapshot();
+  for (auto& [pid, process] : processes_) {
+    if (!std::exchange(process.is_recorded, true)) {
+      run_log_.recorder().offer_detail(sample_of(process, now), now);
     }
   }
 }
 
-void ProcessRecorder::record_all(const std::map<Pid, host::Footprint>& footprints) {
-  const Seconds now = journal_.now();
-  next_snapshot_ = now + std::clamp(now / 4, shortest_snapshot_gap, longest_snapshot_gap);
-  std::vector<Record> records(surroundings_.gpus().begin(), surroundings_.gpus().end());
-  for (auto& [pid, member] : members_) {
-    member.transferred = greater(member.transferred, host::read_transferred(root_, pid));
-    ProcessSample process = describe(pid, member, now);
-    if (const auto found = footprints.find(pid); found != footprints.end()) {
-      process.rss = found->second.rss;
-      process.pss = found->second.pss;
-      process.uss = found->second.uss;
+void ProcessRecorder::record_snapshot(const std::map<Pid, PageCounts>& page_counts) {
+  const Seconds now = run_log_.now();
+  next_snapshot_ = now + std::clamp(now / 4, min_snapshot_interval, max_snapshot_interval);
+  const auto& gpus = limits_and_gpus_.gpus();
+  std::vector<Record> records(gpus.begin(), gpus.end());
+  for (auto& [pid, process] : processes_) {
+    process.io_bytes = max_known(process.io_bytes, process.handle.io_bytes());
+    ProcessSample sample = sample_of(process, now);
+    if (const auto found = page_counts.find(pid); found != page_counts.end()) {
+      sample.rss = found->second.rss;
+      sample.pss = found->second.pss;
+      sample.uss = found->second.uss;
     }
-    member.announced = true;
-    records.emplace_back(std::move(process));
+    process.is_recorded = true;
+    records.emplace_back(std::move(sample));
   }
-  journal_.recorder().offer_snapshot(records, now);
+  run_log_.recorder().offer_snapshot(records, now);
 }
 
-void ProcessRecorder::record_end(Pid pid, const Member& member) {
-  ProcessSample last = describe(pid, member, journal_.now());
+void ProcessRecorder::record_exit(const TrackedProcess& process) {
+  ProcessSample last = sample_of(process, run_log_.now());
   last.gone = true;
-  journal_.recorder().offer_detail(last, last.time);
+  run_log_.recorder().offer_detail(last, last.time);
 }
 
 }  // namespace lowtide

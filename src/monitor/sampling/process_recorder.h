@@ -2,32 +2,31 @@
 
 #include <map>
 
-#include "monitor/sampling/journal.h"
 #include "monitor/sampling/limits_and_gpus.h"
-#include "monitor/sampling/tree.h"
+#include "monitor/sampling/process_tree.h"
+#include "monitor/sampling/run_log.h"
 
 namespace lowtide {
 
-/// Writes the records of single processes: when each comes and goes, and all now and then.
+/// Records single processes: each when it starts and exits, and all of them in periodic snapshots.
 class ProcessRecorder {
  public:
-  ProcessRecorder(fs::path root, Members& members, const LimitsAndGpus& surroundings,
-                  Journal& journal)
-      : root_(std::move(root)), members_(members), surroundings_(surroundings), journal_(journal) {}
+  ProcessRecorder(TrackedProcesses& processes, const LimitsAndGpus& limits_and_gpus,
+                  RunLog& run_log)
+      : processes_(processes), limits_and_gpus_(limits_and_gpus), run_log_(run_log) {}
 
-  /// A snapshot if one is due, and the newcomers in any case.
-  void record_news();
+  /// Records new processes, and a snapshot if one is due.
+  void record_due();
 
-  /// Every process and GPU. `footprints` are from a survey that has just ended.
-  void record_all(const std::map<Pid, host::Footprint>& footprints = {});
+  /// Records every process and GPU. `page_counts` come from a page scan that has just ended.
+  void record_snapshot(const std::map<Pid, PageCounts>& page_counts = {});
 
-  void record_end(Pid pid, const Member& member);
+  void record_exit(const TrackedProcess& process);
 
  private:
-  fs::path root_;
-  Members& members_;
-  const LimitsAndGpus& surroundings_;
-  Journal& journal_;
+  TrackedProcesses& processes_;
+  const LimitsAndGpus& limits_and_gpus_;
+  RunLog& run_log_;
   Seconds next_snapshot_ = 0;
 };
 

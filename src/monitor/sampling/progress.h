@@ -7,48 +7,52 @@
 
 namespace lowtide {
 
-/// Merges what the probes say into one story of the job. Ranks run side by side, so an epoch counts
-/// once; scripts that run one after another add up. No I/O.
-class Progress {
+/// Merges the probes' messages into the progress of the whole job. Ranks run side by side, so
+/// their epochs count once; scripts that run one after another add up. No I/O.
+class JobProgress {
  public:
   void update(const ProbeMessage& message);
-  void retire(Pid pid);
+  void remove(Pid pid);
 
-  /// Whether any probe has spoken. Until then, counts are unknown rather than zero.
-  [[nodiscard]] bool is_known() const { return !live_.empty() || !retired_.empty(); }
+  /// Whether any probe has sent a message. Until then, counts are unknown rather than zero.
+  [[nodiscard]] bool is_known() const { return !probes_.empty() || !exited_by_rank_.empty(); }
 
-  [[nodiscard]] bool has_known_a_trainer() const { return has_known_a_trainer_; }
-  [[nodiscard]] bool has_known_a_step() const { return has_known_a_step_; }
+  [[nodiscard]] bool has_seen_trainer() const { return has_seen_trainer_; }
+  [[nodiscard]] bool has_seen_step() const { return has_seen_step_; }
 
-  [[nodiscard]] const std::map<Pid, ProbeMessage>& processes() const { return live_; }
-  [[nodiscard]] const ProbeMessage* lead() const;
+  /// The latest message of each live process.
+  [[nodiscard]] const std::map<Pid, ProbeMessage>& probes() const { return probes_; }
+  [[nodiscard]] const ProbeMessage* message_of(Pid pid) const;
+
+  /// The process whose phase stands for the job's: normally the trainer of the lowest rank.
+  [[nodiscard]] const ProbeMessage* leader() const { return message_of(leader_); }
   [[nodiscard]] Place place() const;
-  [[nodiscard]] Counts counts() const { return merged().counts; }
-  [[nodiscard]] std::int64_t steps() const { return merged().steps; }
+  [[nodiscard]] Counts counts() const { return max_over_ranks().counts; }
+  [[nodiscard]] std::int64_t steps() const { return max_over_ranks().steps; }
 
-  /// The epochs that other processes of the same rank have done.
-  [[nodiscard]] std::int64_t epochs_beside(const ProbeMessage& message) const;
+  /// The epochs done by the other processes of the sender's rank, live or exited.
+  [[nodiscard]] std::int64_t epochs_of_same_rank(const ProbeMessage& message) const;
 
   /// The sum of one figure over the trainers.
   [[nodiscard]] std::optional<Bytes> sum(std::optional<Bytes> ProbeMessage::* figure) const;
   [[nodiscard]] bool any(bool ProbeMessage::* flag) const;
 
  private:
-  struct Tally {
+  struct Totals {
     void add(const ProbeMessage& message);
 
     std::int64_t steps = 0;
     Counts counts;
   };
 
-  [[nodiscard]] Tally merged() const;
-  void elect_lead();
+  [[nodiscard]] Totals max_over_ranks() const;
+  void elect_leader();
 
-  std::map<Pid, ProbeMessage> live_;
-  Pid lead_ = 0;
-  std::map<std::int64_t, Tally> retired_;  // by rank
-  bool has_known_a_trainer_ = false;
-  bool has_known_a_step_ = false;
+  std::map<Pid, ProbeMessage> probes_;
+  Pid leader_ = 0;
+  std::map<std::int64_t, Totals> exited_by_rank_;
+  bool has_seen_trainer_ = false;
+  bool has_seen_step_ = false;
 };
 
 }  // namespace lowtide

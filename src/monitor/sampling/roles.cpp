@@ -7,57 +7,58 @@
 namespace lowtide {
 namespace {
 
-using MaybeRank = std::optional<std::int64_t>;
+using OptionalRank = std::optional<std::int64_t>;
 
-Member* parent_in(Members& members, const Member& member) {
-  const auto parent = members.find(member.identity.parent);
-  return parent == members.end() ? nullptr : &parent->second;
+TrackedProcess* find_parent(TrackedProcesses& processes, const TrackedProcess& process) {
+  const auto parent = processes.find(process.info.parent);
+  return parent == processes.end() ? nullptr : &parent->second;
 }
 
-/// With no word from a probe: whatever has workers, or else the largest process of each rank.
-void guess_trainers(Members& members) {
-  std::set<MaybeRank> trained;
-  for (auto& [pid, member] : members) {
-    Member* parent = parent_in(members, member);
-    if (parent != nullptr && parent->is_fork_server) parent = parent_in(members, *parent);
-    if (member.role == Role::worker && parent != nullptr && parent->role == Role::other) {
+/// For when no probe names a trainer: any parent of workers, or else each rank's largest process.
+void guess_trainers(TrackedProcesses& processes) {
+  std::set<OptionalRank> ranks_with_trainer;
+  for (auto& [pid, process] : processes) {
+    TrackedProcess* parent = find_parent(processes, process);
+    if (parent != nullptr && parent->is_fork_server) parent = find_parent(processes, *parent);
+    if (process.role == Role::worker && parent != nullptr && parent->role == Role::other) {
       parent->role = Role::trainer;
-      trained.insert(parent->rank);
+      ranks_with_trainer.insert(parent->rank);
     }
   }
-  std::map<MaybeRank, Member*> largest;
-  for (auto& [pid, member] : members) {
-    if (member.role != Role::other || member.is_launcher || member.is_fork_server) continue;
-    Member*& best = largest[member.rank];
-    if (best == nullptr || member.own_anonymous() > best->own_anonymous()) best = &member;
+  std::map<OptionalRank, TrackedProcess*> largest;
+  for (auto& [pid, process] : processes) {
+    if (process.role != Role::other || process.is_launcher || process.is_fork_server) continue;
+    TrackedProcess*& best = largest[process.rank];
+    if (best == nullptr || process.own_anonymous() > best->own_anonymous()) best = &process;
   }
-  if (largest.size() > 1 || !trained.empty()) largest.erase(std::nullopt);  // helpers
-  for (const auto& [rank, member] : largest) {
-    if (!trained.contains(rank)) member->role = Role::trainer;
+  // Beside ranks or a known trainer, a process without a rank is only a helper.
+  if (largest.size() > 1 || !ranks_with_trainer.empty()) largest.erase(std::nullopt);
+  for (const auto& [rank, process] : largest) {
+    if (!ranks_with_trainer.contains(rank)) process->role = Role::trainer;
   }
 }
 
 }  // namespace
 
-void assign_roles(Members& members, const Progress& progress) {
-  for (auto& [pid, member] : members) {
-    const auto said = progress.processes().find(pid);
-    member.role = said == progress.processes().end() ? Role::other : said->second.role;
-    Member* parent = parent_in(members, member);
-    if (member.identity.name == "pt_data_worker" ||
+void assign_roles(TrackedProcesses& processes, const JobProgress& progress) {
+  for (auto& [pid, process] : processes) {
+    const ProbeMessage* probe = progress.message_of(pid);
+    process.role = probe == nullptr ? Role::other : probe->role;
+    TrackedProcess* parent = find_parent(processes, process);
+    if (process.info.name == "pt_data_worker" ||
         (parent != nullptr && parent->role == Role::worker)) {
-      member.role = Role::worker;
+      process.role = Role::worker;
     }
-    if (member.role == Role::trainer && said->second.rank) {
-      member.rank = said->second.rank;
-    } else if (member.launched_as && member.role != Role::worker) {
-      member.rank = member.launched_as;
+    if (process.role == Role::trainer && probe->rank) {
+      process.rank = probe->rank;
+    } else if (process.launch_rank && process.role != Role::worker) {
+      process.rank = process.launch_rank;
       if (parent != nullptr && !parent->rank) parent->is_launcher = true;
     } else if (parent != nullptr) {
-      member.rank = parent->rank;
+      process.rank = parent->rank;
     }
   }
-  if (!progress.has_known_a_trainer()) guess_trainers(members);
+  if (!progress.has_seen_trainer()) guess_trainers(processes);
 }
 
 }  // namespace lowtide

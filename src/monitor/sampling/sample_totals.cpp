@@ -5,65 +5,66 @@
 
 namespace lowtide {
 
-Usage usage_of(const Members& members, Bytes shared) {
+Usage usage_of(const TrackedProcesses& processes, Bytes shared) {
   Usage usage{.shared = shared};
-  for (const auto& [pid, member] : members) {
-    if (member.role == Role::trainer) usage.trainer += member.own_anonymous();
-    if (member.role == Role::worker) usage.workers += member.own_anonymous();
-    if (member.role == Role::other) usage.other += member.own_anonymous();
+  for (const auto& [pid, process] : processes) {
+    if (process.role == Role::trainer) usage.trainer += process.own_anonymous();
+    if (process.role == Role::worker) usage.workers += process.own_anonymous();
+    if (process.role == Role::other) usage.other += process.own_anonymous();
   }
   return usage;
 }
 
-std::optional<Bytes> copied_by_workers(const Members& members) {
+std::optional<Bytes> copied_by_workers(const TrackedProcesses& processes) {
   std::optional<Bytes> copied;
-  for (const auto& [pid, member] : members) {
-    if (member.role == Role::worker) copied = plus(copied, member.copied);
+  for (const auto& [pid, process] : processes) {
+    if (process.role == Role::worker) copied = sum_known(copied, process.copied);
   }
   return copied;
 }
 
-void add_up(const Members& members, Sample& sample) {
-  for (const auto& [pid, member] : members) {
-    const MemorySplit& rss = member.status.rss;
+void add_process_totals(const TrackedProcesses& processes, Sample& sample) {
+  for (const auto& [pid, process] : processes) {
+    const MemorySplit& rss = process.memory.rss;
     sample.rss += rss.total();
-    sample.file += std::max<Bytes>(rss.file - member.file_elsewhere, 0);
-    sample.swap = plus(sample.swap, member.status.swap);
-    if (member.role == Role::trainer) {
-      sample.descriptors = plus(sample.descriptors, member.descriptors);
-    } else if (member.role == Role::worker) {
-      sample.worker_count = plus(sample.worker_count, 1);
+    sample.file += std::max<Bytes>(rss.file - process.file_counted_elsewhere, 0);
+    sample.swap = sum_known(sample.swap, process.memory.swap);
+    if (process.role == Role::trainer) {
+      sample.descriptors = sum_known(sample.descriptors, process.descriptors);
+    } else if (process.role == Role::worker) {
+      sample.worker_count = sum_known(sample.worker_count, 1);
     }
   }
-  sample.copied = copied_by_workers(members);
-  const Bytes unmapped = std::max<Bytes>(sample.usage.shared - mapped_shared(members), 0);
+  sample.copied = copied_by_workers(processes);
+  const Bytes unmapped = std::max<Bytes>(sample.usage.shared - mapped_shared(processes), 0);
   sample.pss = sample.usage.total() - unmapped + sample.file;
 }
 
-std::vector<RankUsage> usage_by_rank(const Members& members, const Progress& progress) {
+std::vector<RankUsage> usage_by_rank(const TrackedProcesses& processes,
+                                     const JobProgress& progress) {
   std::map<std::int64_t, RankUsage> ranks;
-  for (const auto& [pid, member] : members) {
-    if (member.role != Role::trainer || !member.rank || ranks.size() >= most_ranks) continue;
-    RankUsage& usage = ranks[*member.rank];
-    usage.rank = *member.rank;
-    usage.trainer += member.own_anonymous();
-    usage.shared += member.status.rss.shared;
-    const auto said = progress.processes().find(pid);
-    const bool has_probe = said != progress.processes().end();
-    usage.gpu = plus(usage.gpu, member.gpu || !has_probe ? member.gpu : said->second.gpu_reserved);
-    if (has_probe) usage.gpu_allocated = plus(usage.gpu_allocated, said->second.gpu_allocated);
+  for (const auto& [pid, process] : processes) {
+    if (process.role != Role::trainer || !process.rank || ranks.size() >= max_ranks) continue;
+    RankUsage& usage = ranks[*process.rank];
+    usage.rank = *process.rank;
+    usage.trainer += process.own_anonymous();
+    usage.shared += process.memory.rss.shared;
+    const ProbeMessage* probe = progress.message_of(pid);
+    const bool has_probe = probe != nullptr;
+    usage.gpu = sum_known(usage.gpu, process.gpu || !has_probe ? process.gpu : probe->gpu_reserved);
+    if (has_probe) usage.gpu_allocated = sum_known(usage.gpu_allocated, probe->gpu_allocated);
   }
-  for (const auto& [pid, member] : members) {
-    if (member.role != Role::worker || !member.rank || !ranks.contains(*member.rank)) continue;
-    RankUsage& usage = ranks.at(*member.rank);
-    usage.workers += member.own_anonymous();
+  for (const auto& [pid, process] : processes) {
+    if (process.role != Role::worker || !process.rank || !ranks.contains(*process.rank)) continue;
+    RankUsage& usage = ranks.at(*process.rank);
+    usage.workers += process.own_anonymous();
     ++usage.worker_count;
   }
   const auto all = std::views::values(ranks);
   return {all.begin(), all.end()};
 }
 
-void add_up(const Progress& progress, Sample& sample) {
+void add_probe_totals(const JobProgress& progress, Sample& sample) {
   if (!progress.is_known()) return;
   sample.steps = progress.steps();
   sample.counts = progress.counts();

@@ -1,23 +1,24 @@
 #pragma once
 
 #include "monitor/recording/records.h"
+#include "monitor/sampling/process_tree.h"
 #include "monitor/sampling/progress.h"
-#include "monitor/sampling/tree.h"
 
-/// From the tree's members to the figures that are recorded.
+/// Sums the readings of single processes into the figures of a Sample.
 namespace lowtide {
 
-Usage usage_of(const Members& members, Bytes shared);
+Usage usage_of(const TrackedProcesses& processes, Bytes shared);
 
 /// Empty for a job that has no ranks.
-std::vector<RankUsage> usage_by_rank(const Members& members, const Progress& progress);
+std::vector<RankUsage> usage_by_rank(const TrackedProcesses& processes,
+                                     const JobProgress& progress);
 
-std::optional<Bytes> copied_by_workers(const Members& members);  // nothing if there are none
+std::optional<Bytes> copied_by_workers(const TrackedProcesses& processes);  // empty with no workers
 
-/// Fills in RSS, PSS, file pages, swap and the counts. `sample.usage` must be there already.
-void add_up(const Members& members, Sample& sample);
+/// Fills in RSS, PSS, file pages, swap and the counts. `sample.usage` must be set already.
+void add_process_totals(const TrackedProcesses& processes, Sample& sample);
 
-/// Fills in what the probes have said. Their GPU figure stands in if the sample has none.
-void add_up(const Progress& progress, Sample& sample);
+/// Fills in what the probes report. Their GPU figure is used only if the sample has none.
+void add_probe_totals(const JobProgress& progress, Sample& sample);
 
 }  // namespace lowtide

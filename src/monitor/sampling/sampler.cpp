@@ -9,18 +9,18 @@
 namespace lowtide {
 namespace {
 
-constexpr Seconds tick_interval = 0.07;  // a reading within any spike of 100 ms
-constexpr Seconds sweep_interval = 2;
-constexpr Seconds kept_for_the_lead = 0.4;  // of the budget for messages
+constexpr Seconds tick_interval = 0.07;  // so that any spike of 100 ms is seen
+constexpr Seconds status_poll_interval = 2;
+constexpr Seconds reserved_for_leader = 0.4;  // of the message budget
 
 /// Short at first, so that a job of a few milliseconds is measured too.
-Seconds interval_at(Seconds now, Seconds usual) {
+Seconds ramped_interval(Seconds now, Seconds usual) {
   return std::clamp(now / 4, usual / 40, usual);
 }
 
-/// False if the budget does not allow it.
+/// Runs `work` and charges its CPU time, unless less than `reserve` is left. True if it ran.
 template <typename Work>
-bool within(Budget& budget, Seconds now, Work work, Seconds reserve = 0) {
+bool run_within(TokenBucket& budget, Seconds now, Work work, Seconds reserve = 0) {
   if (!budget.allows(reserve, now)) return false;
   const auto stopwatch = Stopwatch::cpu();
   work();
@@ -30,268 +30,276 @@ bool within(Budget& budget, Seconds now, Work work, Seconds reserve = 0) {
 
 }  // namespace
 
-Sampler::Sampler(const fs::path& root, Tree tree, Pid job, std::optional<Bytes> budget,
-                 Journal& journal)
-    : root_(root),
-      journal_(journal),
+Sampler::Sampler(ProcessTree tree, const Process& job, std::optional<Bytes> user_limit,
+                 RunLog& run_log)
+    : run_log_(run_log),
       tree_(std::move(tree)),
-      surroundings_(root, job, budget, journal),
-      roster_(root, tree_.members(), surroundings_, journal),
-      held_(journal) {}
+      limits_and_gpus_(job, user_limit, run_log),
+      process_recorder_(tree_.processes(), limits_and_gpus_, run_log),
+      pending_samples_(run_log) {}
 
 Seconds Sampler::advance() {
-  const Seconds now = journal_.now();
+  const Seconds now = run_log_.now();
   if (now >= next_tick_) {
-    next_tick_ = now + interval_at(now, tick_interval);
-    if (now < alert_until_) {
+    next_tick_ = now + ramped_interval(now, tick_interval);
+    if (now < near_oom_until_) {
       tick();
-    } else if (!within(ticks_, now, [this] { tick(); }) && surroundings_.has_surged()) {
-      within(surges_, now, [this] { tick(); });  // so that a large job's spikes are seen too
+    } else if (!run_within(tick_budget_, now, [this] { tick(); }) &&
+               limits_and_gpus_.has_memory_jumped()) {
+      // A large job exhausts the tick budget, but its spikes must still be seen.
+      run_within(memory_jump_budget_, now, [this] { tick(); });
     }
-    if (now >= next_sweep_) {
-      next_sweep_ = now + interval_at(now, sweep_interval);
-      within(looks_around_, now, [this] { surroundings_.refresh_fully(tree_.members()); });
-      journal_.check_disk();
-      within(sweeps_, now, [this] { sweep(); });
+    if (now >= next_status_poll_) {
+      next_status_poll_ = now + ramped_interval(now, status_poll_interval);
+      run_within(limits_and_gpus_budget_, now,
+                 [this] { limits_and_gpus_.refresh_status(tree_.processes()); });
+      run_log_.check_write_error();
+      run_within(status_poll_budget_, now, [this] { poll_status(); });
     }
-    begin_survey_if_wanted(false);
-    const bool is_urgent = is_on_the_brink(now);
-    if (is_urgent) alert_until_ = now + 1;
+    start_page_scan_if_due(false);
+    const bool is_urgent = is_near_oom(now);
+    if (is_urgent) near_oom_until_ = now + 1;
     if (is_urgent || now >= next_sample_) {
-      next_sample_ = now + std::min(Recorder::heartbeat(now), sweep_interval);
+      next_sample_ = now + std::min(Recorder::max_sample_interval(now), status_poll_interval);
       submit(take_sample(), is_urgent ? Recorder::Reason::urgent : Recorder::Reason::routine);
     }
   }
-  if (survey_) advance_survey();
-  return survey_ ? 0 : next_tick_ - journal_.now();
+  if (page_scan_) advance_page_scan();
+  return page_scan_ ? 0 : next_tick_ - run_log_.now();
 }
 
-bool Sampler::hear(ProbeMessage message) {
-  if (!tree_.members().contains(message.pid)) look_for_processes();
-  if (!tree_.members().contains(message.pid)) return false;
-  message.time = journal_.now();
-  journal_.note_versions(std::exchange(message.versions, {}));
-  if (message.fault) journal_.notice("the probe switched itself off: " + *message.fault);
-  if (const auto text = std::exchange(message.notice, {})) journal_.notice(*text);
+bool Sampler::handle_message(ProbeMessage message) {
+  if (!tree_.processes().contains(message.pid)) discover_processes();
+  if (!tree_.processes().contains(message.pid)) return false;
+  message.time = run_log_.now();
+  run_log_.record_versions(std::exchange(message.versions, {}));
+  if (message.fault) run_log_.notice("the probe switched itself off: " + *message.fault);
+  if (const auto text = std::exchange(message.notice, {})) run_log_.notice(*text);
 
   // Reading every process for every message would cost the square of their number.
-  const ProbeMessage* lead = progress_.lead();
-  const bool may_lead =
+  const ProbeMessage* leader = progress_.leader();
+  const bool may_be_leader =
       message.role == Role::trainer &&
-      (lead == nullptr || lead->pid == message.pid || lead->role != Role::trainer);
-  const bool is_small = tree_.members().size() <= few_processes;
-  if (is_small || !within(
-                      messages_, message.time, [&] { take_in(message, true); },
-                      may_lead ? 0 : kept_for_the_lead)) {
-    take_in(message, is_small);
+      (leader == nullptr || leader->pid == message.pid || leader->role != Role::trainer);
+  const bool is_small = tree_.processes().size() <= max_small_job_processes;
+  const auto read_all = [&] { apply_message(message, true); };
+  const Seconds reserve = may_be_leader ? 0 : reserved_for_leader;
+  if (is_small || !run_within(message_budget_, message.time, read_all, reserve)) {
+    apply_message(message, is_small);
   }
   return true;
 }
 
-void Sampler::take_in(const ProbeMessage& message, bool reads_all) {
+void Sampler::apply_message(const ProbeMessage& message, bool reads_all) {
   const bool is_mark =
       message.role != Role::worker && (message.event == "mark" || message.event == "exit");
-  // Measured first: all until now belongs to the phase that is ending, and a census may be ordered
-  // on this reading.
+  // Measure first: everything until now belongs to the phase that is ending, and this reading may
+  // trigger a census.
   if (reads_all) {
     if (is_mark || message.moment) tick();
     if (is_mark) read_high_water_marks();
-    if (message.event == "exit" && message.role == Role::trainer) roster_.record_all();
+    if (message.event == "exit" && message.role == Role::trainer)
+      process_recorder_.record_snapshot();
   } else if (is_mark || message.moment) {
     read_high_water_marks(message.pid);
-    note_level(usage().total());
+    update_peak(usage().total());
   }
   const bool is_first_step =
-      message.moment == "step" && !progress_.has_known_a_step() && message.steps > 0;
+      message.moment == "step" && !progress_.has_seen_step() && message.steps > 0;
   progress_.update(message);
   if (message.gpu_oom || message.rescue || (message.event == "exit" && !message.fixes.empty())) {
-    journal_.recorder().write(message);
+    run_log_.recorder().write(message);
   } else if (message.failure) {
-    journal_.recorder().offer_clue(message, message.time);
+    run_log_.recorder().offer_exit_evidence(message, message.time);
   } else {
-    journal_.recorder().offer_detail(message, message.time);
+    run_log_.recorder().offer_detail(message, message.time);
   }
-  assign_roles(tree_.members(), progress_);
-  if (is_first_step) roster_.record_all();  // what start-up has left
+  assign_roles(tree_.processes(), progress_);
+  if (is_first_step) process_recorder_.record_snapshot();  // the baseline after start-up
   if (is_mark) sample_mark(message, reads_all);
   place_ = progress_.place();
 }
 
-void Sampler::sample_mark(const ProbeMessage& message, bool is_measured) {
-  const ProbeMessage* lead = progress_.lead();
-  const bool leads = lead != nullptr && lead->pid == message.pid;
-  if (!leads && !is_measured) return;
-  const bool epoch_ended = leads && message.ended == "epoch";
-  if (epoch_ended) within(scans_, message.time, [this] { scan_descriptors(); });
-  if (leads && message.ended) begin_survey_if_wanted(epoch_ended);
+void Sampler::sample_mark(const ProbeMessage& message, bool has_read_all) {
+  const ProbeMessage* leader = progress_.leader();
+  const bool is_leader = leader != nullptr && leader->pid == message.pid;
+  if (!is_leader && !has_read_all) return;
+  const bool epoch_ended = is_leader && message.ended == "epoch";
+  if (epoch_ended) run_within(descriptor_budget_, message.time, [this] { scan_descriptors(); });
+  if (is_leader && message.ended) start_page_scan_if_due(epoch_ended);
   Sample sample = take_sample();
-  if (leads) sample.ended = message.ended;
-  sample.estimated = epoch_ended && planner_.has_drifted(evidence(true));
+  if (is_leader) sample.ended = message.ended;
+  sample.estimated = epoch_ended && planner_.has_drifted(planner_inputs(true));
   submit(std::move(sample), Recorder::Reason::mark);
 }
 
-void Sampler::look_again() {
-  look_for_processes();
+void Sampler::refresh() {
+  discover_processes();
   tick();
 }
 
 void Sampler::finish() {
-  while (survey_) advance_survey();
+  while (page_scan_) advance_page_scan();
   tick();
-  if (!tree_.members().empty()) roster_.record_all();
+  if (!tree_.processes().empty()) process_recorder_.record_snapshot();
   submit(take_sample(), Recorder::Reason::last);
 }
 
 Usage Sampler::usage() const {
-  return usage_of(tree_.members(),
-                  shared_.estimate(tree_.members(), surroundings_.memory().shared));
+  return usage_of(tree_.processes(),
+                  shared_memory_.estimate(tree_.processes(), limits_and_gpus_.memory().shared));
 }
 
 void Sampler::tick() {
-  const Seconds now = journal_.now();
-  const auto newest = surroundings_.machine().newest_pid();
+  const Seconds now = run_log_.now();
+  const auto newest = limits_and_gpus_.machine().newest_pid();
   if (!newest || newest != newest_pid_) {
-    within(searches_, now, [&] {
+    run_within(discovery_budget_, now, [&] {
       newest_pid_ = newest;
-      look_for_processes();
+      discover_processes();
     });
   }
-  const Members ended = tree_.refresh();
-  for (const auto& [pid, member] : ended) departures_.push_back(departure_of(pid, member));
-  for (const auto& [pid, member] : ended) {
-    roster_.record_end(pid, member);
-    progress_.retire(pid);
+  const TrackedProcesses exited = tree_.refresh_rss();
+  for (const auto& [pid, process] : exited) exits_.push_back(exit_of(process));
+  for (const auto& [pid, process] : exited) {
+    process_recorder_.record_exit(process);
+    progress_.remove(pid);
     place_ = progress_.place();
   }
-  surroundings_.refresh();
-  if (shared_.is_stale(surroundings_.memory().shared)) {
-    within(scans_, now, [this] { scan_descriptors(); });
+  limits_and_gpus_.refresh_memory();
+  if (shared_memory_.is_stale(limits_and_gpus_.memory().shared)) {
+    run_within(descriptor_budget_, now, [this] { scan_descriptors(); });
   }
-  shared_.follow(tree_.members(), surroundings_.memory().shared);
+  shared_memory_.update(tree_.processes(), limits_and_gpus_.memory().shared);
   const Bytes total = usage().total();
-  tree_.note_total(total);
-  note_level(total);
+  tree_.update_peaks(total);
+  update_peak(total);
 }
 
-ProcessExit Sampler::departure_of(Pid pid, const Member& member) const {
-  ProcessExit departure = ProcessExit::of(root_, pid, member, progress_);
-  departure.time = journal_.now();
-  departure.place = place_;
-  return departure;
+ProcessExit Sampler::exit_of(const TrackedProcess& process) const {
+  // The kernel may free its victim's memory just before the exit, so consider the peak too.
+  const Bytes size = std::max(process.memory.rss.anonymous + process.memory.rss.shared,
+                              process.peak_rss.anonymous + process.peak_rss.shared);
+  const Pid pid = process.handle.pid();
+  Victim victim{pid, process.info.name, process.role, process.rank, size};
+  const ProbeMessage* probe = progress_.message_of(pid);
+  if (!victim.rank && probe != nullptr) victim.rank = probe->rank;
+  const auto zombie = process.handle.info().value_or(ProcessInfo{});
+  if (zombie.fatal_signal) victim.name = zombie.name;
+  return {run_log_.now(), std::move(victim), place_, zombie.fatal_signal};
 }
 
-void Sampler::sweep() {
-  newest_pid_.reset();  // a pid is taken a moment before its process is listed, so look again
+void Sampler::poll_status() {
+  newest_pid_.reset();  // search again: a pid is allocated just before its process is listed
   read_high_water_marks();
-  assign_roles(tree_.members(), progress_);
+  assign_roles(tree_.processes(), progress_);
   scan_descriptors();
-  roster_.record_news();
+  process_recorder_.record_due();
 }
 
-void Sampler::look_for_processes() {
-  tree_.discover(journal_.now());
-  if (tree_.has_overflowed()) {
-    journal_.notice("some processes are not counted, for want of descriptors; raise `ulimit -Hn`");
+void Sampler::discover_processes() {
+  tree_.discover(run_log_.now());
+  if (tree_.ran_out_of_descriptors()) {
+    run_log_.notice("some processes are not counted, for want of descriptors; raise `ulimit -Hn`");
   }
-  assign_roles(tree_.members(), progress_);
+  assign_roles(tree_.processes(), progress_);
 }
 
 void Sampler::scan_descriptors() {
-  if (!shared_.scan(root_, tree_.members(), surroundings_.memory().shared)) {
-    journal_.notice(
+  if (!shared_memory_.scan_descriptors(tree_.processes(), limits_and_gpus_.memory().shared)) {
+    run_log_.notice(
         "no permission to list some processes' descriptors, so their unread batches are missed");
   }
 }
 
 void Sampler::read_high_water_marks(std::optional<Pid> only) {
-  if (const auto spike = tree_.refresh_fully(only)) note_level(*spike);
-  tree_.note_total(usage().total());
+  if (const auto spike = tree_.refresh_status(only)) update_peak(*spike);
+  tree_.update_peaks(usage().total());
 }
 
-void Sampler::note_level(Bytes total) {
+void Sampler::update_peak(Bytes total) {
   if (total <= peak_) return;
   peak_ = total;
   peak_place_ = place_;
 }
 
-SurveyPlanner::Evidence Sampler::evidence(bool at_epoch_end) const {
-  const auto& memory = surroundings_.memory();
-  SurveyPlanner::Evidence evidence{.now = journal_.now(),
-                                   .at_epoch_end = at_epoch_end,
-                                   .estimate = usage().total(),
-                                   .on_machine = plus(memory.anonymous, memory.shared)};
-  evidence.add(tree_.members());
-  return evidence;
+PageScanPlanner::Inputs Sampler::planner_inputs(bool at_epoch_end) const {
+  const auto& memory = limits_and_gpus_.memory();
+  PageScanPlanner::Inputs inputs{.now = run_log_.now(),
+                                 .at_epoch_end = at_epoch_end,
+                                 .estimate = usage().total(),
+                                 .on_machine = sum_known(memory.anonymous, memory.shared)};
+  inputs.add(tree_.processes());
+  return inputs;
 }
 
-void Sampler::begin_survey_if_wanted(bool at_epoch_end) {
-  if (!survey_ && planner_.wants_survey(evidence(at_epoch_end))) begin_survey();
+void Sampler::start_page_scan_if_due(bool at_epoch_end) {
+  if (!page_scan_ && planner_.should_scan(planner_inputs(at_epoch_end))) start_page_scan();
 }
 
-void Sampler::begin_survey() {
+void Sampler::start_page_scan() {
   scan_descriptors();
-  survey_.emplace(root_, tree_, shared_.held());
+  page_scan_.emplace(tree_, shared_memory_.held());
 }
 
-void Sampler::survey_now() {
-  while (survey_) advance_survey();
-  look_for_processes();
-  planner_.wants_survey(evidence(false));  // it happens anyway, but the planner must see it begin
-  begin_survey();
-  while (survey_) advance_survey();
+void Sampler::scan_pages_now() {
+  while (page_scan_) advance_page_scan();
+  discover_processes();
+  planner_.should_scan(planner_inputs(false));  // only so that the planner sees the scan start
+  start_page_scan();
+  while (page_scan_) advance_page_scan();
 }
 
-void Sampler::advance_survey() {
-  if (!survey_ || (survey_->is_consistent(tree_) && !survey_->advance())) return;
-  const Survey survey = std::move(*survey_);
-  survey_.reset();
-  if (survey.failure()) {
-    journal_.notice(*survey.failure() +
-                    "; PSS is missing there, and pages copied after a fork too");
+void Sampler::advance_page_scan() {
+  if (!page_scan_ || (page_scan_->is_consistent(tree_) && !page_scan_->advance())) return;
+  const PageScan scan = std::move(*page_scan_);
+  page_scan_.reset();
+  if (scan.error()) {
+    run_log_.notice(*scan.error() + "; PSS is missing there, and pages copied after a fork too");
   }
-  look_again();
+  refresh();
 
   const Usage before = usage();
   std::optional<Bytes> correction;
-  if (survey.is_consistent(tree_)) {
-    tree_.calibrate(survey.footprints());
-    shared_.set_unheld(survey.unheld_shared(tree_));
-    has_pss_ = has_pss_ || !survey.footprints().empty();
+  if (scan.is_consistent(tree_)) {
+    tree_.calibrate(scan.page_counts());
+    shared_memory_.set_unheld(scan.unheld_shared(tree_));
+    has_pss_ = has_pss_ || !scan.page_counts().empty();
     const Usage after = usage();
     correction = after.total() - before.total();
-    note_level(after.total());
-    roster_.record_all(survey.footprints());
-    held_.correct(before, after, copied_by_workers(tree_.members()));
+    update_peak(after.total());
+    process_recorder_.record_snapshot(scan.page_counts());
+    pending_samples_.correct(before, after, copied_by_workers(tree_.processes()));
   }
-  planner_.note_survey(evidence(false), survey.cost(), correction);
-  held_.release();
+  planner_.on_scan_finished(planner_inputs(false), scan.cpu_time(), correction);
+  pending_samples_.flush();
 }
 
-bool Sampler::is_on_the_brink(Seconds now) {
-  const auto& limit = journal_.summary().limit;
+bool Sampler::is_near_oom(Seconds now) {
+  const auto& limit = run_log_.summary().limit;
   if (!limit) return false;
-  Sample glance{.time = now, .usage = usage()};
-  surroundings_.describe(glance);
-  return brink_.is_near(glance, limit->bytes);
+  Sample sample{.time = now, .usage = usage()};
+  limits_and_gpus_.add_to(sample);
+  return near_oom_.is_near(sample, limit->bytes);
 }
 
 Sample Sampler::take_sample() {
-  Sample sample{.time = journal_.now(), .place = place_, .usage = usage()};
-  note_level(sample.usage.total());
+  Sample sample{.time = run_log_.now(), .place = place_, .usage = usage()};
+  update_peak(sample.usage.total());
   sample.peak = std::exchange(peak_, 0);
   sample.peak_place = peak_place_;
 
-  add_up(tree_.members(), sample);
-  sample.ranks = usage_by_rank(tree_.members(), progress_);
+  add_process_totals(tree_.processes(), sample);
+  sample.ranks = usage_by_rank(tree_.processes(), progress_);
   if (!has_pss_) sample.pss.reset();
-  surroundings_.describe(sample);
-  add_up(progress_, sample);
+  limits_and_gpus_.add_to(sample);
+  add_probe_totals(progress_, sample);
   return sample;
 }
 
 void Sampler::submit(Sample sample, Recorder::Reason reason) {
-  held_.hold(std::move(sample), reason);
-  if (!survey_) held_.release();
+  pending_samples_.add(std::move(sample), reason);
+  if (!page_scan_) pending_samples_.flush();
 }
 
 }  // namespace lowtide

@@ -1,108 +1,109 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 #include <vector>
 
-#include "base/budget.h"
+#include "base/token_bucket.h"
 #include "monitor/policy/near_oom.h"
-#include "monitor/sampling/held_samples.h"
-#include "monitor/sampling/journal.h"
 #include "monitor/sampling/limits_and_gpus.h"
+#include "monitor/sampling/page_scan.h"
+#include "monitor/sampling/page_scan_planner.h"
 #include "monitor/sampling/process_exit.h"
 #include "monitor/sampling/process_recorder.h"
+#include "monitor/sampling/process_tree.h"
 #include "monitor/sampling/progress.h"
+#include "monitor/sampling/run_log.h"
 #include "monitor/sampling/shared_memory.h"
-#include "monitor/sampling/survey.h"
-#include "monitor/sampling/survey_planner.h"
-#include "monitor/sampling/tree.h"
 
 namespace lowtide {
 
-/// Measures the job at three speeds, each within its own share of a core: a tick reads one counter
-/// per process, a sweep reads the rest and the surroundings, and a survey reads page tables.
+/// Measures the job at three speeds, each within its own share of a core. A tick reads one counter
+/// per process, a status poll reads the other counters, the limits and the GPUs, and a page scan
+/// reads page tables.
 class Sampler {
  public:
-  Sampler(const fs::path& root, Tree tree, Pid job, std::optional<Bytes> budget, Journal& journal);
+  /// `user_limit` is the value of --limit.
+  Sampler(ProcessTree tree, const Process& job, std::optional<Bytes> user_limit, RunLog& run_log);
 
-  /// Does whatever is due, and returns the time until more is.
+  /// Does whatever is due, and returns the time until more is due.
   Seconds advance();
 
-  /// Takes in a probe's message, and samples the moment that it marks. False if the sender is not
+  /// Applies a probe's message, and samples the moment that it marks. False if the sender is not
   /// part of the job.
-  bool hear(ProbeMessage message);
+  bool handle_message(ProbeMessage message);
 
-  /// Brings the list of members up to date.
-  void look_again();
+  /// Looks for new processes and takes a tick, regardless of the budgets.
+  void refresh();
 
   /// Makes the total exact, whatever that costs.
-  void survey_now();
+  void scan_pages_now();
 
   void finish();
 
-  /// The processes that have ended since the last call.
-  std::vector<ProcessExit> take_departures() { return std::exchange(departures_, {}); }
-  [[nodiscard]] bool has_departures() const { return !departures_.empty(); }
+  /// The processes that have exited since the last call.
+  std::vector<ProcessExit> take_exits() { return std::exchange(exits_, {}); }
+  [[nodiscard]] bool has_exits() const { return !exits_.empty(); }
 
-  /// As it would be if the process ended now.
-  [[nodiscard]] ProcessExit departure_of(Pid pid, const Member& member) const;
+  /// Describes the process as having exited at this moment, whether or not it has.
+  [[nodiscard]] ProcessExit exit_of(const TrackedProcess& process) const;
 
-  [[nodiscard]] bool is_surveying() const { return survey_.has_value(); }
+  [[nodiscard]] bool is_scanning_pages() const { return page_scan_.has_value(); }
   [[nodiscard]] Usage usage() const;
-  [[nodiscard]] const Tree& tree() const { return tree_; }
-  [[nodiscard]] const Progress& progress() const { return progress_; }
-  [[nodiscard]] const LimitsAndGpus& surroundings() const { return surroundings_; }
+  [[nodiscard]] const ProcessTree& tree() const { return tree_; }
+  [[nodiscard]] const JobProgress& progress() const { return progress_; }
+  [[nodiscard]] const LimitsAndGpus& limits_and_gpus() const { return limits_and_gpus_; }
 
  private:
   void tick();
-  void sweep();
-  void look_for_processes();
+  void poll_status();
+  void discover_processes();
   void scan_descriptors();
   void read_high_water_marks(std::optional<Pid> only = {});
-  void note_level(Bytes total);
+  void update_peak(Bytes total);
 
-  void begin_survey_if_wanted(bool at_epoch_end);
-  void begin_survey();
-  void advance_survey();
-  [[nodiscard]] SurveyPlanner::Evidence evidence(bool at_epoch_end) const;
+  void start_page_scan_if_due(bool at_epoch_end);
+  void start_page_scan();
+  void advance_page_scan();
+  [[nodiscard]] PageScanPlanner::Inputs planner_inputs(bool at_epoch_end) const;
 
   Sample take_sample();
-  bool is_on_the_brink(Seconds now);
+  bool is_near_oom(Seconds now);
   void submit(Sample sample, Recorder::Reason reason);
 
-  void take_in(const ProbeMessage& message, bool reads_all);
-  void sample_mark(const ProbeMessage& message, bool is_measured);
+  void apply_message(const ProbeMessage& message, bool reads_all);
+  void sample_mark(const ProbeMessage& message, bool has_read_all);
 
-  fs::path root_;
-  Journal& journal_;
-  Tree tree_;
-  LimitsAndGpus surroundings_;
-  ProcessRecorder roster_;
-  SharedMemory shared_;
-  Progress progress_;
+  RunLog& run_log_;
+  ProcessTree tree_;
+  LimitsAndGpus limits_and_gpus_;
+  ProcessRecorder process_recorder_;
+  SharedMemory shared_memory_;
+  JobProgress progress_;
   Place place_;
-  NearOom brink_;
-  std::vector<ProcessExit> departures_;
+  NearOom near_oom_;
+  std::vector<ProcessExit> exits_;
 
-  SurveyPlanner planner_;
-  std::optional<Survey> survey_;
+  PageScanPlanner planner_;
+  std::optional<PageScan> page_scan_;
   bool has_pss_ = false;
-  HeldSamples held_;
+  PendingSamples pending_samples_;
 
   Bytes peak_ = 0;  // since the last sample
   Place peak_place_;
   std::optional<std::int64_t> newest_pid_;
 
-  // Processor seconds per second, and what may be spent at once.
-  Budget ticks_{0.004, 0.05};
-  Budget surges_{0.001, 0.1};
-  Budget sweeps_{0.001, 0.05};
-  Budget looks_around_{0.001, 0.05};
-  Budget messages_{0.003, 0.5};
-  Budget searches_{0.001, 0.1};
-  Budget scans_{0.001, 0.1};
-  Seconds alert_until_ = 0;  // on the brink, no tick is skipped
+  // CPU seconds per second, and at once.
+  TokenBucket tick_budget_{0.004, 0.05};
+  TokenBucket memory_jump_budget_{0.001, 0.1};
+  TokenBucket status_poll_budget_{0.001, 0.05};
+  TokenBucket limits_and_gpus_budget_{0.001, 0.05};
+  TokenBucket message_budget_{0.003, 0.5};
+  TokenBucket discovery_budget_{0.001, 0.1};
+  TokenBucket descriptor_budget_{0.001, 0.1};
+  Seconds near_oom_until_ = 0;  // no tick is skipped before this time
   Seconds next_tick_ = 0;
-  Seconds next_sweep_ = 0;
+  Seconds next_status_poll_ = 0;
   Seconds next_sample_ = 0;
 };
 

@@ -1,20 +1,17 @@
 #include "monitor/sampling/shared_memory.h"
 
 #include <algorithm>
-#include <cerrno>
 #include <cstdlib>
 
 namespace lowtide {
 
-bool SharedMemory::scan(const fs::path& root, Members& members, std::optional<Bytes> on_machine) {
+bool SharedMemory::scan_descriptors(TrackedProcesses& processes, std::optional<Bytes> on_machine) {
   segments_.clear();
   bool permitted = true;
-  for (auto& [pid, member] : members) {
-    if (const auto count = host::scan_descriptors(root, pid, segments_)) {
-      member.descriptors = count;
-    } else if (errno == EACCES && member.gauge.read()) {  // a zombie's descriptors are refused too
-      permitted = false;
-    }
+  for (auto& [pid, process] : processes) {
+    const auto scan = process.handle.scan_descriptors(segments_);
+    if (scan.count) process.descriptors = scan.count;
+    if (scan.was_denied && process.is_alive()) permitted = false;  // a zombie denies access too
   }
   held_ = 0;
   for (const auto& [id, size] : segments_) held_ += size;
@@ -22,16 +19,16 @@ bool SharedMemory::scan(const fs::path& root, Members& members, std::optional<By
   return permitted;
 }
 
-Bytes SharedMemory::change(std::optional<Bytes> on_machine) const {
+Bytes SharedMemory::change_since_scan(std::optional<Bytes> on_machine) const {
   return on_machine && on_machine_at_scan_ ? *on_machine - *on_machine_at_scan_ : 0;
 }
 
 bool SharedMemory::is_stale(std::optional<Bytes> on_machine) const {
-  return std::abs(change(on_machine)) > 16 * MiB;
+  return std::abs(change_since_scan(on_machine)) > 16 * MiB;
 }
 
-void SharedMemory::follow(const Members& members, std::optional<Bytes> on_machine) {
-  const Bytes in_job = held_ + mapped_shared(members);
+void SharedMemory::update(const TrackedProcesses& processes, std::optional<Bytes> on_machine) {
+  const Bytes in_job = held_ + mapped_shared(processes);
   if (on_machine && last_on_machine_) {
     const Bytes rise_in_job = std::max<Bytes>(in_job - last_in_job_, 0);
     created_ =
@@ -41,16 +38,17 @@ void SharedMemory::follow(const Members& members, std::optional<Bytes> on_machin
   last_on_machine_ = on_machine;
 }
 
-// Each of the three can miss pages, so the largest is nearest.
-Bytes SharedMemory::estimate(const Members& members, std::optional<Bytes> on_machine) const {
-  if (members.empty()) return 0;
+// Each of the three figures can miss pages, so the largest is the closest.
+Bytes SharedMemory::estimate(const TrackedProcesses& processes,
+                             std::optional<Bytes> on_machine) const {
+  if (processes.empty()) return 0;
   Bytes mapped_by_one = 0;
-  for (const auto& [pid, member] : members) {
-    mapped_by_one = std::max(mapped_by_one, member.status.rss.shared);
+  for (const auto& [pid, process] : processes) {
+    mapped_by_one = std::max(mapped_by_one, process.memory.rss.shared);
   }
-  const Bytes freed = is_stale(on_machine) ? std::min<Bytes>(change(on_machine), 0) : 0;
+  const Bytes freed = is_stale(on_machine) ? std::min<Bytes>(change_since_scan(on_machine), 0) : 0;
   return std::max(
-      {held_ + std::min(unheld_, mapped_shared(members)) + freed, mapped_by_one, created_});
+      {held_ + std::min(unheld_, mapped_shared(processes)) + freed, mapped_by_one, created_});
 }
 
 }  // namespace lowtide

@@ -2,39 +2,42 @@
 
 #include <optional>
 
-#include "monitor/sampling/tree.h"
-#include "platform/linux/descriptors.h"
+#include "monitor/sampling/process_tree.h"
+#include "platform/process.h"
 
 namespace lowtide {
 
-/// Counts the tree's shared memory, each page once. Segments that are held open are measured
-/// through their descriptors, and the rest by surveys of the page tables.
+/// Estimates the job's shared memory, counting each page once. Segments that are held open are
+/// measured through their descriptors, and the rest by page scans. `on_machine` is always the
+/// machine's total of shared memory, which is cheap to read at any moment.
 class SharedMemory {
  public:
-  /// Also sets each member's descriptor count. False if some process could not be read.
-  bool scan(const fs::path& root, Members& members, std::optional<Bytes> on_machine);
+  /// Also sets each process's descriptor count. False if permission was denied for some process.
+  bool scan_descriptors(TrackedProcesses& processes, std::optional<Bytes> on_machine);
 
   /// Call it at every tick.
-  void follow(const Members& members, std::optional<Bytes> on_machine);
+  void update(const TrackedProcesses& processes, std::optional<Bytes> on_machine);
 
   void set_unheld(Bytes bytes) { unheld_ = bytes; }
 
-  /// `on_machine` is all shared memory on the machine, which is cheap to read at any moment.
-  [[nodiscard]] Bytes estimate(const Members& members, std::optional<Bytes> on_machine) const;
+  [[nodiscard]] Bytes estimate(const TrackedProcesses& processes,
+                               std::optional<Bytes> on_machine) const;
+
+  /// Whether descriptors should be scanned again.
   [[nodiscard]] bool is_stale(std::optional<Bytes> on_machine) const;
 
-  [[nodiscard]] const host::Segments& held() const { return segments_; }
+  [[nodiscard]] const SharedSegments& held() const { return segments_; }
 
  private:
-  [[nodiscard]] Bytes change(std::optional<Bytes> on_machine) const;
+  [[nodiscard]] Bytes change_since_scan(std::optional<Bytes> on_machine) const;
 
-  host::Segments segments_;
-  Bytes held_ = 0;
-  Bytes unheld_ = 0;
+  SharedSegments segments_;
+  Bytes held_ = 0;    // the sum of `segments_`
+  Bytes unheld_ = 0;  // mapped, but not held open
   std::optional<Bytes> on_machine_at_scan_;
 
-  /// Pages that appeared on the machine just as they did in the job, less all that went since. They
-  /// count even after whoever made them has unmapped them or ended.
+  /// Growth that showed in the job and on the machine at the same tick, less all that the machine
+  /// has freed since. It covers pages that outlive their mappings, or the process that made them.
   Bytes created_ = 0;
   Bytes last_in_job_ = 0;
   std::optional<Bytes> last_on_machine_;

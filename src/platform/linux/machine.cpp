@@ -1,21 +1,51 @@
-#include "platform/linux/machine.h"
+#include "platform/machine.h"
 
+#include <gnu/libc-version.h>
 #include <sys/statvfs.h>
+#include <unistd.h>
 
 #include <algorithm>
 
 #include "base/text.h"
+#include "platform/linux/file_descriptor.h"
+#include "platform/linux/procfs.h"
 
-namespace lowtide::host {
+namespace lowtide {
 
-Machine::Machine(fs::path root)
-    : root_(std::move(root)),
-      meminfo_(open_for_reading(root_ / "proc/meminfo")),
-      loadavg_(open_for_reading(root_ / "proc/loadavg")),
-      pressure_(open_for_reading(root_ / "proc/pressure/memory")) {}
+SystemInfo read_system_info(const fs::path& root) {
+  const auto setting = [&](const char* name) {
+    const auto text = read_file(root / "proc/sys/kernel" / name);
+    return text ? std::optional<std::string>(trim(*text)) : std::nullopt;
+  };
+  constexpr const char* initial_pid_namespace = "pid:[4026531836]";  // PROC_PID_INIT_INO
+  std::error_code error;
+  const auto pid_namespace = fs::read_symlink(root / "proc/self/ns/pid", error);
+  return {.host_name = setting("hostname"),
+          .kernel = setting("osrelease"),
+          .glibc = ::gnu_get_libc_version(),
+          .boot_id = setting("random/boot_id"),
+          .cpus = ::sysconf(_SC_NPROCESSORS_ONLN),
+          .in_pid_namespace = !error && pid_namespace != initial_pid_namespace};
+}
+
+/// The files stay open, which makes each reading a single system call.
+struct Machine::Native {
+  explicit Native(const fs::path& root)
+      : meminfo(open_for_reading(root / "proc/meminfo")),
+        loadavg(open_for_reading(root / "proc/loadavg")),
+        pressure(open_for_reading(root / "proc/pressure/memory")),
+        dev_shm(root / "dev/shm") {}
+
+  Fd meminfo;
+  Fd loadavg;
+  Fd pressure;
+  fs::path dev_shm;
+};
+
+Machine::Machine(const fs::path& root) : native_(std::make_shared<Native>(root)) {}
 
 MachineMemory Machine::memory() const {
-  const auto text = reread(meminfo_).value_or("");
+  const auto text = reread(native_->meminfo).value_or("");
   MachineMemory memory{
       .total = keyed_number(text, "MemTotal:"),
       .available = keyed_number(text, "MemAvailable:"),
@@ -29,38 +59,22 @@ MachineMemory Machine::memory() const {
   return memory;
 }
 
-std::optional<Pressure> Machine::pressure() const {
-  return parse_pressure(reread(pressure_).value_or(""));
+std::optional<MemoryPressure> Machine::pressure() const {
+  return parse_pressure(reread(native_->pressure).value_or(""));
 }
 
-std::optional<Pressure> parse_pressure(std::string_view text) {
-  // "some avg10=0.00 avg60=0.00 avg300=0.00 total=0", then the same for "full"
-  const auto words = split(text, " =\n");
-  if (words.size() < 12) return std::nullopt;
-  const auto some = parse_decimal(words[2]);
-  const auto full = parse_decimal(words[11]);
-  if (!some || !full) return std::nullopt;
-  return Pressure{*some, *full};
-}
-
-std::optional<Capacity> Machine::dev_shm() const {
+std::optional<SpaceUsage> Machine::shared_memory_space() const {
   struct statvfs mount{};
-  if (::statvfs((root_ / "dev/shm").c_str(), &mount) != 0) return std::nullopt;
-  return Capacity{.size = static_cast<Bytes>(mount.f_blocks * mount.f_frsize),
-                  .used = static_cast<Bytes>((mount.f_blocks - mount.f_bfree) * mount.f_frsize)};
+  if (::statvfs(native_->dev_shm.c_str(), &mount) != 0) return std::nullopt;
+  return SpaceUsage{.size = static_cast<Bytes>(mount.f_blocks * mount.f_frsize),
+                    .used = static_cast<Bytes>((mount.f_blocks - mount.f_bfree) * mount.f_frsize)};
 }
 
 std::optional<std::int64_t> Machine::newest_pid() const {
-  const auto text = reread(loadavg_).value_or("");
+  const auto text = reread(native_->loadavg).value_or("");
   const auto words = split(text);
-  if (words.size() < 5 || words[4] == "0") return std::nullopt;  // sandboxes make this file up
+  if (words.size() < 5 || words[4] == "0") return std::nullopt;  // sandboxes fake this file
   return parse_integer(words[4]);
 }
 
-std::optional<std::string> Machine::kernel_setting(const fs::path& name) const {
-  const auto text = read_file(root_ / "proc/sys/kernel" / name);
-  if (!text) return std::nullopt;
-  return std::string(trim(*text));
-}
-
-}  // namespace lowtide::host
+}  // namespace lowtide

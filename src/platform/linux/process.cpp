@@ -1,132 +1,197 @@
-#include "platform/linux/process.h"
+#include "platform/process.h"
 
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <climits>
+#include <ctime>
 
-#include <algorithm>
-
+#include "base/error.h"
 #include "base/text.h"
+#include "platform/linux/file_descriptor.h"
+#include "platform/linux/procfs.h"
 
-namespace lowtide::host {
+namespace lowtide {
 namespace {
 
-constexpr std::uint64_t forked_without_exec = 0x40;  // PF_FORKNOEXEC in linux/sched.h
-constexpr std::uint64_t exiting = 0x4;               // PF_EXITING
-constexpr std::size_t exit_status_field = 49;        // of `stat`, counted from the state
+constexpr std::uint64_t flag_forked_without_exec = 0x40;  // PF_FORKNOEXEC in linux/sched.h
+constexpr std::uint64_t flag_exiting = 0x4;               // PF_EXITING
+constexpr std::size_t exit_status_field = 49;             // of `stat`, counted from the state
 
 std::optional<int> fatal_signal_in(const std::vector<std::string_view>& stat, std::uint64_t flags) {
-  if ((flags & exiting) == 0 || stat.size() <= exit_status_field) return std::nullopt;
+  if ((flags & flag_exiting) == 0 || stat.size() <= exit_status_field) return std::nullopt;
   const auto status = static_cast<int>(parse_integer(stat[exit_status_field]).value_or(0));
   return WIFSIGNALED(status) ? WTERMSIG(status) : 0;
 }
 
-std::vector<std::string> read_strings(const fs::path& path) {
-  const auto text = read_file(path).value_or("");
+std::vector<std::string> read_null_separated(const fs::path& path) {
+  const auto text = read_or_empty(path);
   const auto strings = split(text, std::string_view("\0", 1));
   return {strings.begin(), strings.end()};
 }
 
-}  // namespace
-
-fs::path process_folder(const fs::path& root, Pid pid) {
-  return root / "proc" / std::to_string(pid);
+/// Calls `visit(folder, entry, target)` for each descriptor above stderr, where `folder` is the
+/// open /proc/PID/fd.
+template <typename Visit>
+DescriptorScan visit_descriptors(const Process& process, Visit visit) {
+  const auto path = proc_path(process, "fd");
+  const Fd folder = open_for_reading(path);
+  const auto numbers = numbered_entries(path);
+  if (!folder || !numbers) return {.was_denied = errno == EACCES};
+  std::array<char, PATH_MAX> target{};
+  for (const int number : *numbers) {
+    if (number <= STDERR_FILENO) continue;
+    const auto entry = std::to_string(number);
+    const auto length = ::readlinkat(folder.get(), entry.c_str(), target.data(), target.size());
+    if (length <= 0) continue;
+    visit(folder.get(), entry.c_str(),
+          std::string_view(target.data(), static_cast<std::size_t>(length)));
+  }
+  return {.count = std::ssize(*numbers)};
 }
 
-std::optional<Identity> read_identity(const fs::path& root, Pid pid) {
-  const auto stat = read_file(process_folder(root, pid) / "stat");
-  if (!stat) return std::nullopt;
+bool names_shared_memory(std::string_view target) {
+  return target.starts_with("/dev/shm/") || target.starts_with("/memfd:");
+}
+
+}  // namespace
+
+std::optional<ProcessInfo> Process::info() const {
+  const auto stat = read_or_empty(proc_path(*this, "stat"));
   // The name may itself hold spaces and parentheses.
-  const auto open = stat->find('(');
-  const auto close = stat->rfind(')');
+  const auto open = stat.find('(');
+  const auto close = stat.rfind(')');
   if (close == std::string::npos || open > close) return std::nullopt;
-  const auto fields = split(std::string_view(*stat).substr(close + 1));
+  const auto fields = split(std::string_view(stat).substr(close + 1));
   if (fields.size() < 7) return std::nullopt;
   const auto parent = parse_integer(fields[1]);
   const auto flags = parse_integer(fields[6]);
   if (!parent || !flags) return std::nullopt;
-  return Identity{
-      .name = stat->substr(open + 1, close - open - 1),
+  return ProcessInfo{
+      .name = stat.substr(open + 1, close - open - 1),
       .parent = static_cast<Pid>(*parent),
-      .dead = fields[0] == "Z" || fields[0] == "X",
-      .forked = (static_cast<std::uint64_t>(*flags) & forked_without_exec) != 0,
+      .is_zombie = fields[0] == "Z" || fields[0] == "X",
+      .forked = (static_cast<std::uint64_t>(*flags) & flag_forked_without_exec) != 0,
       .fatal_signal = fatal_signal_in(fields, static_cast<std::uint64_t>(*flags)),
   };
 }
 
-std::optional<Status> read_status(const fs::path& root, Pid pid) {
-  const auto text = read_file(process_folder(root, pid) / "status");
-  const auto resident = text ? keyed_number(*text, "VmRSS:") : std::nullopt;
-  if (!text || !resident) return std::nullopt;
-  Status status{.high_water = keyed_number(*text, "VmHWM:"),
-                .swap = keyed_number(*text, "VmSwap:")};
-  const auto anonymous = keyed_number(*text, "RssAnon:");
-  const auto shared = keyed_number(*text, "RssShmem:");
-  const auto file = keyed_number(*text, "RssFile:");
-  // Sandboxes such as gVisor give no split, and their statm calls it all anonymous too.
-  status.rss = anonymous && shared && file ? MemorySplit{*anonymous, *shared, *file}
-                                           : MemorySplit{.anonymous = *resident};
-  return status;
+std::optional<ProcessMemory> Process::memory() const {
+  const auto status = read_or_empty(proc_path(*this, "status"));
+  const auto rss = keyed_number(status, "VmRSS:");
+  if (!rss) return std::nullopt;
+  const auto anonymous = keyed_number(status, "RssAnon:");
+  const auto shared = keyed_number(status, "RssShmem:");
+  const auto file = keyed_number(status, "RssFile:");
+  // Sandboxes such as gVisor give no split, and their statm calls everything anonymous too.
+  return ProcessMemory{.rss = anonymous && shared && file ? MemorySplit{*anonymous, *shared, *file}
+                                                          : MemorySplit{.anonymous = *rss},
+                       .high_water = keyed_number(status, "VmHWM:"),
+                       .swap = keyed_number(status, "VmSwap:")};
 }
 
-std::optional<Bytes> read_transferred(const fs::path& root, Pid pid) {
-  const auto text = read_file(process_folder(root, pid) / "io").value_or("");
-  return plus(keyed_number(text, "rchar:"), keyed_number(text, "wchar:"));
+std::optional<Bytes> Process::io_bytes() const {
+  const auto io = read_or_empty(proc_path(*this, "io"));
+  return sum_known(keyed_number(io, "rchar:"), keyed_number(io, "wchar:"));
 }
 
-std::optional<std::int64_t> read_descriptor_limit(const fs::path& root, Pid pid) {
+std::vector<std::string> Process::command() const {
+  return read_null_separated(proc_path(*this, "cmdline"));
+}
+
+std::vector<std::string> Process::environment() const {
+  return read_null_separated(proc_path(*this, "environ"));
+}
+
+std::optional<Pid> Process::thread_owner() const {
+  const auto owner = keyed_number(read_or_empty(proc_path(*this, "status")), "Tgid:");
+  return owner && owner != pid_ ? std::optional(static_cast<Pid>(*owner)) : std::nullopt;
+}
+
+std::optional<std::int64_t> Process::descriptor_count() const {
+  const auto numbers = numbered_entries(proc_path(*this, "fd"));
+  return numbers ? std::optional(std::ssize(*numbers)) : std::nullopt;
+}
+
+std::optional<std::int64_t> Process::descriptor_limit() const {
   constexpr std::string_view label = "Max open files";
-  const auto text = read_file(process_folder(root, pid) / "limits").value_or("");
-  const auto at = text.find(label);
+  const auto limits = read_or_empty(proc_path(*this, "limits"));
+  const auto at = limits.find(label);
   if (at == std::string::npos) return std::nullopt;
-  const auto words = split(std::string_view(text).substr(at + label.size()));
+  const auto words = split(std::string_view(limits).substr(at + label.size()));
   return words.empty() ? std::nullopt : parse_integer(words.front());
 }
 
-bool is_fork_server(const fs::path& root, Pid pid) {
-  return std::ranges::any_of(read_command(root, pid), [](const std::string& word) {
-    return word.find("from multiprocessing.forkserver import main") != std::string::npos;
+DescriptorScan Process::scan_descriptors(SharedSegments& segments) const {
+  return visit_descriptors(*this, [&](int folder, const char* entry, std::string_view target) {
+    // Check the name first: stat() on a stalled network mount would hang the watcher.
+    struct stat file{};
+    if (names_shared_memory(target) && ::fstatat(folder, entry, &file, 0) == 0) {
+      segments[{file.st_dev, file.st_ino}] = file.st_blocks * 512;
+    }
   });
 }
 
-bool is_in_pid_namespace(const fs::path& root) {
-  std::error_code error;
-  const auto name = fs::read_symlink(root / "proc/self/ns/pid", error);
-  return !error && name != "pid:[4026531836]";  // PROC_PID_INIT_INO
+std::vector<OutputFile> Process::output_files() const {
+  std::vector<OutputFile> outputs;
+  visit_descriptors(*this, [&](int folder, const char* entry, std::string_view target) {
+    if (!target.starts_with('/') || names_shared_memory(target)) return;
+    struct stat link{};  // the link's own mode shows how the file was opened
+    if (::fstatat(folder, entry, &link, AT_SYMLINK_NOFOLLOW) != 0) return;
+    struct stat file{};
+    if ((link.st_mode & S_IWUSR) == 0 || ::fstatat(folder, entry, &file, 0) != 0) return;
+    if (!S_ISREG(file.st_mode)) return;
+    outputs.push_back({target, file.st_size, std::difftime(std::time(nullptr), file.st_mtime)});
+  });
+  return outputs;
 }
 
-std::vector<std::string> read_command(const fs::path& root, Pid pid) {
-  return read_strings(process_folder(root, pid) / "cmdline");
+/// An open `statm` takes one system call to read, and never refers to a later owner of the pid.
+struct RssGauge::Native {
+  Fd statm;
+};
+
+RssGauge::RssGauge(const Process& process)
+    : native_(std::make_shared<Native>(Native{open_for_reading(proc_path(process, "statm"))})) {}
+
+bool RssGauge::can_open_another(std::size_t open_gauges) {
+  constexpr std::size_t reserved = 32;
+  rlimit limit{};
+  return ::getrlimit(RLIMIT_NOFILE, &limit) != 0 || open_gauges + reserved < limit.rlim_cur;
 }
 
-std::vector<std::string> read_environment(const fs::path& root, Pid pid) {
-  return read_strings(process_folder(root, pid) / "environ");
-}
-
-std::optional<std::int64_t> read_rank(const fs::path& root, Pid pid) {
-  constexpr std::string_view prefix = "RANK=";
-  std::optional<std::int64_t> rank;
-  bool is_local_rank = false;  // cluster schedulers give the launcher itself a RANK, but not this
-  for (const std::string_view variable : read_environment(root, pid)) {
-    if (variable.starts_with(prefix)) rank = parse_integer(variable.substr(prefix.size()));
-    is_local_rank = is_local_rank || variable.starts_with("LOCAL_RANK=");
-  }
-  return is_local_rank && rank >= 0 && rank <= INT_MAX ? rank : std::nullopt;
-}
-
-ResidentGauge::ResidentGauge(const fs::path& root, Pid pid)
-    : statm_(open_for_reading(process_folder(root, pid) / "statm")) {}
-
-std::optional<Resident> ResidentGauge::read() const {
-  static const Bytes page = ::sysconf(_SC_PAGESIZE);
-  const auto text = reread(statm_).value_or("");
+std::optional<RssGauge::Reading> RssGauge::read() const {
+  static const Bytes page_bytes = ::sysconf(_SC_PAGESIZE);
+  const auto text = reread(native_->statm).value_or("");
   const auto pages = split(text);
   if (pages.size() < 3 || pages[0] == "0") return std::nullopt;  // a zombie reads all zeros
   const auto resident = parse_integer(pages[1]);
-  const auto backed = parse_integer(pages[2]);
-  if (!resident || !backed) return std::nullopt;
-  return Resident{.anonymous = (*resident - *backed) * page, .backed = *backed * page};
+  const auto file_and_shared = parse_integer(pages[2]);
+  if (!resident || !file_and_shared) return std::nullopt;
+  return Reading{(*resident - *file_and_shared) * page_bytes, *file_and_shared * page_bytes};
 }
 
-}  // namespace lowtide::host
+std::vector<Pid> list_pids(const fs::path& root) {
+  auto pids = numbered_entries(root / "proc");
+  if (!pids) throw SystemError("cannot list /proc", last_error());
+  return std::move(*pids);
+}
+
+std::vector<Pid> descendants_of(Pid ancestor) {
+  std::multimap<Pid, Pid> children;
+  for (const Pid pid : numbered_entries("/proc").value_or(std::vector<Pid>{})) {
+    if (const auto info = Process(pid).info()) children.emplace(info->parent, pid);
+  }
+  std::vector<Pid> found{ancestor};
+  for (std::size_t at = 0; at < found.size(); ++at) {
+    while (const auto child = children.extract(found[at])) found.push_back(child.mapped());
+  }
+  found.erase(found.begin());
+  return found;
+}
+
+}  // namespace lowtide

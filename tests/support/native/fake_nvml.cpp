@@ -1,6 +1,6 @@
 // Stands in for the driver's library, with the signatures and layouts of nvml.h. The second of its
-// two devices reports nothing, as an integrated GPU does. The first holds 40 strangers and 2 GiB
-// for the process whose pid is in the file $FAKE_NVML_PID_FILE.
+// two devices reports nothing, as an integrated GPU does. The first has 40 unrelated processes,
+// and 2 GiB for the process whose pid is in the file $FAKE_NVML_PID_FILE.
 
 #include <cstdint>
 #include <cstdio>
@@ -70,13 +70,13 @@ int nvmlDeviceGetMemoryInfo(const Device* device, Memory* memory) {
 }
 
 int nvmlDeviceGetComputeRunningProcesses_v2(const Device* device, unsigned* count, Process* list) {
-  const unsigned room = *count;
+  const unsigned capacity = *count;
   *count = processes;
-  if (room < processes) return insufficient_size;
-  unsigned ours = 0;
-  if (const char* path = std::getenv("FAKE_NVML_PID_FILE")) std::ifstream(path) >> ours;
+  if (capacity < processes) return insufficient_size;
+  unsigned job_pid = 0;
+  if (const char* path = std::getenv("FAKE_NVML_PID_FILE")) std::ifstream(path) >> job_pid;
   for (unsigned at = 0; at < processes; ++at) list[at] = {5'000'000 + at, gibibyte, 0, 0};
-  list[processes - 1] = {ours, device == &first ? 2 * gibibyte : ~0ULL, 0, 0};
+  list[processes - 1] = {job_pid, device == &first ? 2 * gibibyte : ~0ULL, 0, 0};
   return 0;
 }
 }

@@ -9,12 +9,13 @@
 
 #include "base/units.h"
 #include "platform/file.h"
+#include "platform/process.h"
 
 namespace lowtide {
 
 struct FakeProcess {
-  pid_t pid = 0;
-  pid_t parent = 1;
+  Pid pid = 0;
+  Pid parent = 1;
   bool forked = false;
   Bytes anonymous = 0;
   Bytes file = 0;
@@ -37,12 +38,14 @@ class FakeRoot {
   }
 
   [[nodiscard]] const fs::path& path() const { return path_; }
+  [[nodiscard]] Process process(Pid pid) const { return Process(pid, path_); }
 
   void write(const fs::path& name, const std::string& text) const {
     fs::create_directories((path_ / name).parent_path());
     std::ofstream(path_ / name) << text;
   }
 
+  /// Starts the process, or replaces its readings.
   void set(const FakeProcess& process) const {
     const auto folder = fs::path("proc") / std::to_string(process.pid);
     const Bytes page = ::sysconf(_SC_PAGESIZE);
@@ -58,7 +61,8 @@ class FakeRoot {
                       process.file / KiB));
   }
 
-  void end(pid_t pid) const {
+  /// Zeroes `statm` first, for a gauge that holds the file open.
+  void end(Pid pid) const {
     write(fmt::format("proc/{}/statm", pid), "0 0 0 0 0 0 0\n");
     fs::remove_all(path_ / "proc" / std::to_string(pid));
   }

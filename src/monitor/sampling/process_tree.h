@@ -1,0 +1,129 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "monitor/recording/records.h"
+#include "platform/memory_group.h"
+#include "platform/page_counts.h"
+#include "platform/process.h"
+
+namespace lowtide {
+
+/// One live process of the job, with its latest readings.
+struct TrackedProcess {
+  Process handle;
+  RssGauge gauge;
+  ProcessInfo info;
+  ProcessMemory memory;
+  Seconds first_seen = 0;
+  bool is_recorded = false;
+
+  Role role = Role::other;
+  std::optional<std::int64_t> rank;
+  std::optional<std::int64_t> launch_rank;  // from its environment
+  int launch_rank_attempts = 0;
+  bool is_launcher = false;     // it has started ranks
+  bool is_fork_server = false;  // multiprocessing forks through it, by default from Python 3.14
+
+  Bytes inherited = 0;          // anonymous pages shared through fork, and counted for a relative
+  Bytes inherited_at_fork = 0;  // the first value of `inherited`
+  Bytes copied = 0;             // inherited pages since copied on write
+  Bytes file_counted_elsewhere = 0;  // file pages in its RSS that other processes' PSS covers
+
+  std::optional<std::int64_t> descriptors;
+  std::optional<Bytes> gpu;
+  std::optional<Bytes> io_bytes;
+
+  /// The largest RSS seen since the high-water mark was last read, and the job's total then.
+  MemorySplit peak_rss;
+  Bytes job_total_at_peak = 0;
+
+  [[nodiscard]] Bytes own_anonymous() const { return memory.rss.anonymous - inherited; }
+
+  /// False once this very process has exited, even if its pid has been reused.
+  [[nodiscard]] bool is_alive() const { return gauge.read().has_value(); }
+};
+
+using TrackedProcesses = std::map<Pid, TrackedProcess>;
+
+/// Up to this many processes, reading them all for every probe message is cheap enough.
+inline constexpr std::size_t max_small_job_processes = 16;
+
+/// Shared memory summed over RSS, so a page counts once for each process that maps it.
+Bytes mapped_shared(const TrackedProcesses& processes);
+
+/// By anonymous memory. Null if there are none.
+const TrackedProcesses::value_type* largest_process(const TrackedProcesses& processes);
+
+/// The rank that a launcher such as torchrun gave the process.
+std::optional<std::int64_t> read_launch_rank(const Process& process);
+
+/// `systemd-run`, `cgexec` and the like move a job to another memory group after it has started.
+/// If the largest process has left `group_name`, updates that name and returns `open(process)`.
+template <typename Open>
+auto reopen_if_group_changed(const TrackedProcesses& processes,
+                             std::optional<std::string>& group_name, Open open)
+    -> std::invoke_result_t<Open, const Process&> {
+  const auto* largest = largest_process(processes);
+  if (largest == nullptr) return std::nullopt;
+  auto name = MemoryGroup::name_of(largest->second.handle);
+  if (!name || name == group_name) return std::nullopt;
+  auto opened = open(largest->second.handle);
+  // Under cgroup v1, a process that is exiting appears to be in the root group.
+  if (!opened || !largest->second.is_alive()) return std::nullopt;
+  group_name = std::move(name);
+  return opened;
+}
+
+/// Follows a process and all its descendants through the kernel's cheap counters.
+class ProcessTree {
+ public:
+  /// Children of `subreaper`, which adopts the job's orphans, belong too, unless `excluded`.
+  ProcessTree(const Process& first, std::optional<Pid> subreaper, std::set<Pid> excluded);
+
+  /// Adds the processes that started since the last call.
+  void discover(Seconds now);
+
+  /// Rereads every RSS. Removes and returns the processes that have exited.
+  TrackedProcesses refresh_rss();
+
+  /// Rereads names, parents, exact RSS splits and high-water marks. If a mark shows a spike that
+  /// fell between two readings, returns the job's total at the top of the spike.
+  std::optional<Bytes> refresh_status(std::optional<Pid> only = {});
+
+  /// Updates each `peak_rss`, against which the next high-water mark is judged.
+  void update_peaks(Bytes job_total);
+
+  /// Corrects `inherited`, `copied` and `file_counted_elsewhere` from a page scan.
+  void calibrate(const std::map<Pid, PageCounts>& page_counts);
+
+  [[nodiscard]] TrackedProcesses& processes() { return processes_; }
+  [[nodiscard]] const TrackedProcesses& processes() const { return processes_; }
+  [[nodiscard]] std::vector<Pid> ancestors_of(Pid pid) const;
+
+  /// Whether a process was left out because each one needs a descriptor, and they ran out.
+  [[nodiscard]] bool ran_out_of_descriptors() const { return ran_out_of_descriptors_; }
+
+  /// Changes when a process that may share pages starts or exits.
+  [[nodiscard]] std::int64_t generation() const { return generation_; }
+
+ private:
+  void add(const Process& handle, const ProcessInfo& info, Seconds now);
+  [[nodiscard]] Bytes estimate_inherited(const TrackedProcess& child) const;
+  void hand_over_shared_pages(Pid pid, const TrackedProcess& exited);
+
+  std::filesystem::path root_;
+  std::optional<Pid> subreaper_;
+  std::set<Pid> excluded_;
+  std::vector<Pid> seen_pids_;  // every pid on the machine at the last `discover`
+  TrackedProcesses processes_;
+  std::int64_t generation_ = 0;
+  bool ran_out_of_descriptors_ = false;
+};
+
+}  // namespace lowtide

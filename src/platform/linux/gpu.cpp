@@ -1,0 +1,127 @@
+#include "platform/gpu.h"
+
+#include <dlfcn.h>
+#include <fmt/format.h>
+
+#include <array>
+#include <cstdint>
+
+#include "base/error.h"
+
+namespace lowtide {
+
+struct NvmlMemory {  // nvmlMemory_t
+  std::uint64_t total;
+  std::uint64_t free;
+  std::uint64_t used;
+};
+
+struct NvmlProcess {  // nvmlProcessInfo_v2_t
+  std::uint32_t pid;
+  std::uint64_t used;
+  std::uint32_t gpu_instance;
+  std::uint32_t compute_instance;
+};
+
+using NvmlGetMemory = int(void*, NvmlMemory*);
+using NvmlGetProcesses = int(void*, unsigned*, NvmlProcess*);
+
+namespace {
+
+constexpr int nvml_success = 0;
+constexpr int nvml_insufficient_size = 7;
+
+template <typename Function>
+Function* find_nvml_function(void* library, const char* name) {
+  auto* function = reinterpret_cast<Function*>(::dlsym(library, name));
+  if (function == nullptr) throw Error(fmt::format("NVML has no {}", name));
+  return function;
+}
+
+template <typename... Handle>
+std::string read_nvml_text(void* library, const char* name, Handle... handle) {
+  std::array<char, 128> text{};
+  find_nvml_function<int(Handle..., char*, unsigned)>(library, name)(handle..., text.data(),
+                                                                     text.size() - 1);
+  return text.data();
+}
+
+/// NVML writes all ones for a figure that it does not have.
+std::optional<Bytes> if_reported(std::uint64_t size) {
+  if (size > static_cast<std::uint64_t>(max_bytes)) return std::nullopt;
+  return static_cast<Bytes>(size);
+}
+
+std::map<Pid, Bytes> read_gpu_processes(NvmlGetProcesses* get_processes, void* device) {
+  std::vector<NvmlProcess> processes;
+  unsigned count = 16;
+  int code = nvml_insufficient_size;
+  for (int attempt = 0; attempt < 3 && code == nvml_insufficient_size; ++attempt) {
+    count *= 2;  // more processes may have started since NVML counted them
+    processes.resize(count);
+    code = get_processes(device, &count, processes.data());
+  }
+  processes.resize(code == nvml_success ? count : 0);
+  std::map<Pid, Bytes> by_process;
+  for (const auto& process : processes) {
+    // Zero is how some drivers say "unknown" inside a container.
+    if (const auto used = if_reported(process.used); used && *used > 0) {
+      by_process[static_cast<Pid>(process.pid)] += *used;
+    }
+  }
+  return by_process;
+}
+
+}  // namespace
+
+struct Nvml::Native {
+  struct Device {
+    void* handle = nullptr;
+    std::string uuid;
+    std::string name;
+  };
+
+  NvmlGetMemory* get_memory = nullptr;
+  NvmlGetProcesses* get_processes = nullptr;
+  std::vector<Device> devices;
+};
+
+Nvml::Nvml(const char* library) : native_(std::make_shared<Native>()) {
+  void* nvml = ::dlopen(library != nullptr ? library : "libnvidia-ml.so.1", RTLD_LAZY | RTLD_LOCAL);
+  if (nvml == nullptr) throw Error("NVML is not installed");
+  if (const int code = find_nvml_function<int()>(nvml, "nvmlInit_v2")(); code != nvml_success) {
+    throw Error(fmt::format("NVML did not start (its error {})", code));
+  }
+  native_->get_memory = find_nvml_function<NvmlGetMemory>(nvml, "nvmlDeviceGetMemoryInfo");
+  // Not _v3: some drivers of the 535 series wrote longer entries through it.
+  native_->get_processes =
+      find_nvml_function<NvmlGetProcesses>(nvml, "nvmlDeviceGetComputeRunningProcesses_v2");
+  driver_version_ = read_nvml_text(nvml, "nvmlSystemGetDriverVersion");
+
+  unsigned count = 0;
+  find_nvml_function<int(unsigned*)>(nvml, "nvmlDeviceGetCount_v2")(&count);
+  auto* get_handle =
+      find_nvml_function<int(unsigned, void**)>(nvml, "nvmlDeviceGetHandleByIndex_v2");
+  for (unsigned index = 0; index < count; ++index) {
+    void* handle = nullptr;
+    if (get_handle(index, &handle) != nvml_success) continue;  // no permission for this device
+    native_->devices.push_back({handle, read_nvml_text(nvml, "nvmlDeviceGetUUID", handle),
+                                read_nvml_text(nvml, "nvmlDeviceGetName", handle)});
+  }
+}
+
+std::vector<GpuReading> Nvml::read() const {
+  std::vector<GpuReading> readings;
+  for (const auto& device : native_->devices) {
+    GpuReading reading{.uuid = device.uuid, .name = device.name};
+    if (NvmlMemory memory{}; native_->get_memory(device.handle, &memory) == nvml_success) {
+      reading.total = if_reported(memory.total);
+      reading.used = if_reported(memory.used);
+    }
+    reading.by_process = read_gpu_processes(native_->get_processes, device.handle);
+    readings.push_back(std::move(reading));
+  }
+  return readings;
+}
+
+}  // namespace lowtide

@@ -1,0 +1,100 @@
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cctype>
+#include <cmath>
+#include <csignal>
+
+#include "platform/clock.h"
+#include "platform/linux/file_descriptor.h"
+#include "platform/linux/oom/log_parser.h"
+#include "platform/oom_kills.h"
+
+namespace lowtide {
+namespace {
+
+constexpr std::size_t max_journal_line = std::size_t{16} * 1024;
+
+std::optional<Pid> spawn_with_stdout(const Fd& output, std::vector<std::string> command) {
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (auto& word : command) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+
+  posix_spawn_file_actions_t streams;
+  ::posix_spawn_file_actions_init(&streams);
+  ::posix_spawn_file_actions_adddup2(&streams, output.get(), STDOUT_FILENO);
+  ::posix_spawn_file_actions_addopen(&streams, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  ::posix_spawn_file_actions_addopen(&streams, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+  Pid pid = 0;
+  const int error =
+      ::posix_spawnp(&pid, arguments[0], &streams, nullptr, arguments.data(), environ);
+  ::posix_spawn_file_actions_destroy(&streams);
+  return error == 0 ? std::optional(pid) : std::nullopt;
+}
+
+/// False if reading failed or timed out.
+bool parse_until_end(const Fd& input, const Stopwatch& clock, Seconds timeout,
+                     OomLogParser& parser) {
+  std::string line;
+  std::array<char, 4096> chunk{};
+  while (clock.elapsed() < timeout) {
+    pollfd waiting{.fd = input.get(), .events = POLLIN};
+    if (::poll(&waiting, 1, 50) <= 0) continue;
+    const auto size = ::read(input.get(), chunk.data(), chunk.size());
+    if (size <= 0) return size == 0;
+    for (const char c : std::string_view(chunk.data(), static_cast<std::size_t>(size))) {
+      if (c == '\n') {
+        parser.read(parse_journal_line(std::exchange(line, {})));
+      } else if (line.size() < max_journal_line) {
+        line += c;
+      }
+    }
+  }
+  return false;
+}
+
+/// On a timeout the child is killed but not awaited, since it may be stuck on a disk.
+bool wait_for_success(Pid pid, const Stopwatch& clock, Seconds timeout) {
+  int status = 0;
+  Pid ended = 0;
+  while ((ended = ::waitpid(pid, &status, WNOHANG)) == 0 && clock.elapsed() < timeout) {
+    ::poll(nullptr, 0, 1);
+  }
+  if (ended == 0) ::kill(pid, SIGKILL);
+  return ended != 0 && status == 0;
+}
+
+}  // namespace
+
+std::optional<std::vector<LoggedKill>> read_journal_kills(std::string_view boot_id, Seconds since,
+                                                          Seconds until, Seconds timeout) {
+  std::string boot(boot_id);
+  std::erase_if(boot, [](unsigned char c) { return std::isxdigit(c) == 0; });
+  if (boot.size() != 32) return std::nullopt;
+
+  const auto clock = Stopwatch::wall();
+  Pipe output;
+  const auto pid = spawn_with_stdout(
+      output.write_end,
+      {"journalctl", "--no-pager", "--quiet", "--output=short-unix", "--boot=" + boot,
+       fmt::format("--since=@{:.0f}", std::max(std::floor(since), 0.0)),
+       fmt::format("--until=@{:.0f}", std::ceil(until)), "--identifier=kernel",
+       "--identifier=systemd", "--identifier=systemd-oomd", "--identifier=earlyoom"});
+  output.write_end = Fd();
+  if (!pid) return std::nullopt;
+  OomLogParser parser;
+  const bool read_to_end = parse_until_end(output.read_end, clock, timeout, parser);
+  const bool succeeded = wait_for_success(*pid, clock, timeout) && read_to_end;
+  if (!succeeded && !parser.has_kills()) return std::nullopt;
+  auto kills = parser.take_kills();
+  std::erase_if(kills, [&](const LoggedKill& kill) { return kill.time && *kill.time < since; });
+  return kills;
+}
+
+}  // namespace lowtide

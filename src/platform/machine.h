@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/units.h"
+#include "platform/process.h"
+
+namespace lowtide {
+
+struct SystemInfo {
+  std::optional<std::string> host_name;
+  std::optional<std::string> kernel;   // its release
+  std::optional<std::string> glibc;    // its version
+  std::optional<std::string> boot_id;  // differs after every reboot
+  std::int64_t cpus = 0;
+  bool in_pid_namespace = false;  // so our pids differ from those that the kernel logs
+};
+
+SystemInfo read_system_info(const std::filesystem::path& root = system_root);
+
+struct MachineMemory {
+  std::optional<Bytes> total;
+  std::optional<Bytes> available;
+  std::optional<Bytes> anonymous;
+  std::optional<Bytes> shared;
+  std::optional<Bytes> page_cache;  // without shared memory, which the kernel counts as cache
+  std::optional<Bytes> swap_total;
+  std::optional<Bytes> swap_free;
+};
+
+/// The percentage of the last ten seconds in which some, or all, tasks waited for memory.
+struct MemoryPressure {
+  double some = 0;
+  double full = 0;
+};
+
+struct SpaceUsage {
+  Bytes size = 0;
+  Bytes used = 0;
+};
+
+/// Readings of the whole machine, each cheap enough for every tick.
+class Machine {
+ public:
+  explicit Machine(const std::filesystem::path& root = system_root);
+
+  [[nodiscard]] MachineMemory memory() const;
+  [[nodiscard]] std::optional<MemoryPressure> pressure() const;
+
+  /// The space for named shared memory, through which loader workers send batches: /dev/shm.
+  [[nodiscard]] std::optional<SpaceUsage> shared_memory_space() const;
+
+  /// Changes whenever a process or a thread starts.
+  [[nodiscard]] std::optional<std::int64_t> newest_pid() const;
+
+ private:
+  struct Native;
+  std::shared_ptr<const Native> native_;
+};
+
+}  // namespace lowtide

@@ -1,0 +1,88 @@
+#include <doctest/doctest.h>
+
+#include "monitor/sampling/process_tree.h"
+#include "support/native/fake_root.h"
+
+namespace lowtide {
+namespace {
+
+constexpr Pid watcher = 5;
+
+Bytes refreshed_total(ProcessTree& tree) {
+  tree.discover(1);
+  tree.refresh_rss();
+  Bytes total = 0;
+  for (const auto& [pid, process] : tree.processes()) total += process.own_anonymous();
+  tree.update_peaks(total);
+  return total;
+}
+
+PageCounts anonymous_pages(Bytes rss, Bytes pss, Bytes uss) {
+  return {{rss}, {pss}, {uss}};
+}
+
+}  // namespace
+
+TEST_CASE("the tree takes descendants and orphans, whatever their pids, and nobody else") {
+  const FakeRoot root;
+  for (const auto& [pid, parent] :
+       {std::pair(900, watcher), {901, watcher}, {30, 900}, {20, 30}, {40, watcher}, {50, 1}}) {
+    root.set({.pid = pid, .parent = parent, .anonymous = MiB});
+  }
+  ProcessTree tree(root.process(900), watcher, {901});
+  CHECK(refreshed_total(tree) == 4 * MiB);
+  CHECK(tree.ancestors_of(20) == std::vector<Pid>{30, 900});
+}
+
+TEST_CASE("pages shared through fork count once") {
+  const FakeRoot root;
+  root.set({.pid = 10, .parent = watcher, .anonymous = 900 * MiB});
+  ProcessTree tree(root.process(10), watcher, {});
+  for (const Pid pid : {11, 12}) root.set({pid, 10, true, 900 * MiB});
+  REQUIRE(refreshed_total(tree) == 900 * MiB);
+
+  SUBCASE("and what a child allocates adds") {
+    root.set({11, 10, true, 1000 * MiB});
+    CHECK(refreshed_total(tree) == 1000 * MiB);
+  }
+  SUBCASE("also for the orphan of a double fork") {
+    root.end(11);
+    root.end(12);
+    refreshed_total(tree);
+    root.set({14, watcher, true, 900 * MiB});
+    CHECK(refreshed_total(tree) == 900 * MiB);
+  }
+  SUBCASE("until a child execs") {
+    root.set({11, 10, false, 50 * MiB});
+    CHECK(refreshed_total(tree) == 950 * MiB);
+  }
+  SUBCASE("even after the parent has ended") {
+    root.end(10);
+    CHECK(refreshed_total(tree) == 900 * MiB);
+    root.end(11);
+    CHECK(refreshed_total(tree) == 900 * MiB);
+  }
+  SUBCASE("and twice once the parent has rewritten them, which only a page scan shows") {
+    const auto child = anonymous_pages(900 * MiB, 450 * MiB, 0);
+    tree.calibrate(
+        {{10, anonymous_pages(900 * MiB, 900 * MiB, 900 * MiB)}, {11, child}, {12, child}});
+    CHECK(refreshed_total(tree) == 1800 * MiB);
+    CHECK(tree.processes().at(10).own_anonymous() == 900 * MiB);
+  }
+}
+
+TEST_CASE("a high-water mark reveals a spike between readings, unless file pages made it") {
+  const FakeRoot root;
+  root.set({.pid = 10, .anonymous = 100 * MiB});
+  ProcessTree tree(root.process(10), watcher, {});
+  refreshed_total(tree);
+  root.set({.pid = 10, .anonymous = 100 * MiB, .high_water = 400 * MiB});
+  CHECK(tree.refresh_status() == 400 * MiB);
+
+  root.set({.pid = 10, .anonymous = 100 * MiB, .file = 700 * MiB});
+  refreshed_total(tree);
+  root.set({.pid = 10, .anonymous = 100 * MiB, .high_water = GiB});
+  CHECK_FALSE(tree.refresh_status());
+}
+
+}  // namespace lowtide
