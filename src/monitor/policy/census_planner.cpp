@@ -2,159 +2,161 @@
 
 #include <algorithm>
 
-#include "monitor/diagnose/figures.h"
+#include "monitor/summary/censuses.h"
 
 namespace lowtide {
 namespace {
 
-constexpr Bytes rung = 16 * MiB;
-constexpr Bytes rung_in_a_phase = 24 * MiB;
-constexpr Bytes rung_in_a_worker = 6 * MiB;
-constexpr Bytes room_for_a_census = 64 * MiB;
-constexpr Bytes room_for_a_deep_census = 256 * MiB;
-constexpr Bytes dearest_deep_census = 512 * MiB;
-constexpr Seconds longest_census = 0.5;
-constexpr Seconds longest_deep_census = 1.5;
-constexpr Seconds longest_in_a_worker = 0.1;
-constexpr Seconds kept_from_workers = 1;
-constexpr int unexplained_before_deep = 2;  // the first is usually a library warming up
-constexpr std::int64_t epochs_of_new_workers = 3;
+// The least growth between two censuses.
+constexpr Bytes min_increment = 16 * MiB;
+constexpr Bytes min_phase_increment = 24 * MiB;
+constexpr Bytes min_worker_increment = 6 * MiB;
+
+constexpr Bytes min_census_headroom = 64 * MiB;
+constexpr Bytes min_deep_census_headroom = 256 * MiB;
+constexpr Bytes max_deep_census_memory = 512 * MiB;
+constexpr Seconds census_timeout = 0.5;
+constexpr Seconds deep_census_timeout = 1.5;
+constexpr Seconds worker_census_timeout = 0.1;
+constexpr Seconds reserved_for_trainers = 1;  // of the time budget
+constexpr int unexplained_before_deep = 2;    // the first is usually a library warming up
+constexpr std::int64_t worker_warm_up_epochs = 3;
 constexpr std::int64_t last_follow_up_step = 4096;
 
 }  // namespace
 
-std::optional<CensusOrder> CensusPlanner::consider(const ProbeMessage& message,
-                                                   const Reading& reading) {
+bool CensusPlanner::is_relevant(const ProbeMessage& message, const RunSummary& summary) {
+  return !summary.actions.alarm && (message.moment || message.event == "mark");
+}
+
+std::optional<CensusRequest> CensusPlanner::consider(const ProbeMessage& message,
+                                                     const Reading& reading) {
   const bool in_worker = message.role == Role::worker;
-  const Bytes elsewhere = in_worker ? 0 : reading.shared + message.gpu_allocated.value_or(0);
+  const Bytes outside_heap = in_worker ? 0 : reading.shared + message.gpu_allocated.value_or(0);
   const Snapshot now{.reading = reading,
                      .own = reading.anonymous + (in_worker ? 0 : message.gpu_allocated.value_or(0)),
-                     .level = reading.anonymous + elsewhere,
-                     .in_use = message.heap_used.value_or(0) + elsewhere,
-                     .outside_free = reading.anonymous - message.heap_free.value_or(0) + elsewhere};
-  Subject& subject = subjects_[message.pid];
+                     .level = reading.anonymous + outside_heap,
+                     .in_use = message.heap_used.value_or(0) + outside_heap,
+                     .not_free = reading.anonymous - message.heap_free.value_or(0) + outside_heap};
+  History& history = histories_[message.pid];
   const std::string moment = message.moment.value_or("");
   const bool load_begins = message.event == "mark" && message.phase == "load" && !message.ended;
-  const bool is_first = !subject.floor && (in_worker || moment == "validation");
-  if (moment == "step" || load_begins || is_first) subject.floor = now.own;
+  const bool is_first = !history.baseline && (in_worker || moment == "validation");
+  if (moment == "step" || load_begins || is_first) history.baseline = now.own;
   if (moment == "step") {
-    subject.climbing.reset();
-    subject.unexplained_in_validation = 0;
+    history.last_in_validation.reset();
+    history.unexplained_in_validation = 0;
   }
-  if (moment.empty() || !subject.floor) return std::nullopt;
+  if (moment.empty() || !history.baseline) return std::nullopt;
 
-  const Bytes room = reading.headroom.value_or(max_bytes);
-  if (!wants(subject, now, message) || room < room_for_a_census ||
-      !budget_.allows(in_worker ? kept_from_workers : 0, reading.now)) {
+  const Bytes headroom = reading.headroom.value_or(max_bytes);
+  if (!wants_census(history, now, message) || headroom < min_census_headroom ||
+      !time_budget_.allows(in_worker ? reserved_for_trainers : 0, reading.now)) {
     return std::nullopt;
   }
-  subject.ordered = now;
-  if (in_worker) return CensusOrder{longest_in_a_worker};
+  history.at_request = now;
+  if (in_worker) return CensusRequest{worker_census_timeout};
   const int unexplained =
-      moment == "step" ? subject.unexplained : subject.unexplained_in_validation;
+      moment == "step" ? history.unexplained : history.unexplained_in_validation;
   const bool deep = (moment == "step" || moment == "validation") &&
-                    unexplained >= unexplained_before_deep && room >= room_for_a_deep_census;
-  return CensusOrder{deep ? longest_deep_census : longest_census, deep,
-                     std::min(room / 4, dearest_deep_census)};
+                    unexplained >= unexplained_before_deep && headroom >= min_deep_census_headroom;
+  return CensusRequest{deep ? deep_census_timeout : census_timeout, deep,
+                       std::min(headroom / 4, max_deep_census_memory)};
 }
 
-bool CensusPlanner::wants(const Subject& subject, const Snapshot& now,
-                          const ProbeMessage& message) const {
-  if (message.role == Role::worker) return wants_of_worker(subject, now);
-  if (message.moment == "step") return wants_at_step(subject, now, message.steps);
-  return wants_in_phase(subject, now, message.moment.value_or(""));
-}
-
-bool CensusPlanner::wants_at_step(const Subject& subject, const Snapshot& now, std::int64_t steps) {
-  if (!subject.last || steps >= subject.follow_up_step.value_or(steps + 1)) return true;
-  // The rungs widen with the height, so a leak of any size takes a few dozen censuses.
-  const Bytes climbed = subject.last->level - subject.first_level.value_or(0);
-  const int deep_so_far = subject.unexplained - unexplained_before_deep;
-  const Bytes next_rung = deep_so_far < 0 ? std::max(rung, climbed / 5)
-                                          : std::max(2 * rung, climbed / (deep_so_far < 2 ? 3 : 1));
-  const Reading& most = subject.most;
-  return now.level >= subject.last->level + next_rung ||
-         now.reading.workers > most.workers + (most.workers / 4) ||
-         now.reading.descriptors > most.descriptors + std::max<Bytes>(64, most.descriptors / 4) ||
-         now.reading.copied > (2 * most.copied) + (4 * rung);
-}
-
-bool CensusPlanner::wants_in_phase(const Subject& subject, const Snapshot& now,
-                                   const std::string& phase) {
-  const auto known = subject.highest_rises.find(phase);
-  const Bytes highest = known == subject.highest_rises.end() ? 0 : known->second;
-  return now.own - subject.floor.value_or(0) >= highest + std::max(rung_in_a_phase, highest / 4);
-}
-
-bool CensusPlanner::wants_of_worker(const Subject& subject, const Snapshot& now) const {
-  const auto known = subject.highest_rises.find("batch");
-  Bytes highest = known == subject.highest_rises.end() ? 0 : known->second;
-  // Workers that are new in each epoch all warm up alike, and the first few have shown how.
-  if (now.reading.epoch > epochs_of_new_workers && known == subject.highest_rises.end()) {
-    highest = highest_in_a_worker_;
+bool CensusPlanner::wants_census(const History& history, const Snapshot& now,
+                                 const ProbeMessage& message) const {
+  const bool in_worker = message.role == Role::worker;
+  if (!in_worker && message.moment == "step") return wants_at_step(history, now, message.steps);
+  Bytes max_rise = 0;
+  const auto known =
+      history.max_rise_by_phase.find(in_worker ? "batch" : message.moment.value_or(""));
+  if (known != history.max_rise_by_phase.end()) {
+    max_rise = known->second;
+  } else if (in_worker && now.reading.epoch > worker_warm_up_epochs) {
+    max_rise = max_worker_rise_;  // each epoch's new workers warm up as the first few did
   }
-  return now.own - subject.floor.value_or(0) >= highest + std::max(rung_in_a_worker, highest / 4);
+  const Bytes increment = in_worker ? min_worker_increment : min_phase_increment;
+  return now.own - history.baseline.value_or(0) >= max_rise + std::max(increment, max_rise / 4);
+}
+
+bool CensusPlanner::wants_at_step(const History& history, const Snapshot& now, std::int64_t steps) {
+  if (!history.last_in_training || steps >= history.follow_up_step.value_or(steps + 1)) return true;
+  // Increments grow with the leak, so a leak of any size takes a few dozen censuses.
+  const Bytes growth = history.last_in_training->level - history.first_level.value_or(0);
+  const int deep_so_far = history.unexplained - unexplained_before_deep;
+  const Bytes increment = deep_so_far < 0
+                              ? std::max(min_increment, growth / 5)
+                              : std::max(2 * min_increment, growth / (deep_so_far < 2 ? 3 : 1));
+  const Reading& max = history.max_reading;
+  return now.level >= history.last_in_training->level + increment ||
+         now.reading.workers > max.workers + (max.workers / 4) ||
+         now.reading.descriptors > max.descriptors + std::max<Bytes>(64, max.descriptors / 4) ||
+         now.reading.copied > (2 * max.copied) + (4 * min_increment);
 }
 
 void CensusPlanner::receive(Census& census) {
   const Holdings& holdings = census.holdings;
-  budget_.spend(holdings.seconds, census.time);
-  Subject& subject = subjects_[census.pid];
-  Snapshot now = subject.ordered;
+  time_budget_.spend(holdings.seconds, census.time);
+  History& history = histories_[census.pid];
+  Snapshot now = history.at_request;
   census.level = now.level;
-  census.rise = std::max<Bytes>(now.own - subject.floor.value_or(now.own), 0);
+  census.rise = std::max<Bytes>(now.own - history.baseline.value_or(now.own), 0);
   for (const Holder& holder : holdings.holders) {
     if (holder.deep) continue;
-    now.held = std::min(now.held + figures::anywhere(holder), max_bytes);
-    now.graphs = std::min(now.graphs + figures::graphs(holder), max_bytes);
+    now.held = std::min(now.held + total_bytes(holder), max_bytes);
+    now.graphs = std::min(now.graphs + graph_count(holder), max_bytes);
   }
 
   if (holdings.moment == "step") {
-    learn_from_step(subject, now, holdings);
+    learn_from_step(history, now, holdings);
     return;
   }
-  subject.highest_rises[holdings.moment] = census.rise;
+  history.max_rise_by_phase[holdings.moment] = census.rise;
   if (census.role == Role::worker) {
-    highest_in_a_worker_ = std::max(highest_in_a_worker_, census.rise);
+    max_worker_rise_ = std::max(max_worker_rise_, census.rise);
   } else if (holdings.moment == "validation") {
-    if (subject.climbing) note_explained(subject.unexplained_in_validation, *subject.climbing, now);
-    subject.climbing = now;
+    if (history.last_in_validation)
+      count_unexplained(history.unexplained_in_validation, *history.last_in_validation, now);
+    history.last_in_validation = now;
   }
 }
 
-void CensusPlanner::note_explained(int& unexplained, const Snapshot& before, const Snapshot& now) {
-  const Bytes added = std::max(now.in_use - before.in_use, now.outside_free - before.outside_free);
+void CensusPlanner::count_unexplained(int& unexplained, const Snapshot& before,
+                                      const Snapshot& now) {
+  const Bytes added = std::max(now.in_use - before.in_use, now.not_free - before.not_free);
   const bool is_explained = now.held - before.held >= 2 * added / 3 ||
                             now.graphs > before.graphs + 1 ||
                             now.reading.workers > before.reading.workers;
-  if (added >= rung / 2) unexplained = is_explained ? 0 : unexplained + 1;
+  if (added >= min_increment / 2) unexplained = is_explained ? 0 : unexplained + 1;
 }
 
-void CensusPlanner::learn_from_step(Subject& subject, Snapshot now, const Holdings& holdings) {
-  if (subject.last) {
-    // What is held for an epoch and then lost explains every second rung, but not the climb.
-    int of_the_climb = subject.unexplained;
-    note_explained(subject.unexplained, *subject.last, now);
-    if (subject.warm && now.level - subject.warm->level >= 3 * rung) {
-      note_explained(of_the_climb, *subject.warm, now);
-      subject.unexplained = std::max(subject.unexplained, of_the_climb);
+void CensusPlanner::learn_from_step(History& history, Snapshot now, const Holdings& holdings) {
+  if (history.last_in_training) {
+    // Memory that is held for an epoch and then lost explains every second increment, but not the
+    // growth since warm-up.
+    int since_warm_up = history.unexplained;
+    count_unexplained(history.unexplained, *history.last_in_training, now);
+    if (history.after_warm_up && now.level - history.after_warm_up->level >= 3 * min_increment) {
+      count_unexplained(since_warm_up, *history.after_warm_up, now);
+      history.unexplained = std::max(history.unexplained, since_warm_up);
     }
-    if (!subject.warm) subject.warm = now;
-    now.level = std::max(now.level, subject.last->level);
+    if (!history.after_warm_up) history.after_warm_up = now;
+    now.level = std::max(now.level, history.last_in_training->level);
   }
-  if (!subject.first_level) subject.first_level = now.level;
-  subject.last = now;
+  if (!history.first_level) history.first_level = now.level;
+  history.last_in_training = now;
 
-  Reading& most = subject.most;
-  most.workers = std::max(most.workers, now.reading.workers);
-  most.descriptors = std::max(most.descriptors, now.reading.descriptors);
-  most.copied = std::max(most.copied, now.reading.copied);
+  Reading& max = history.max_reading;
+  max.workers = std::max(max.workers, now.reading.workers);
+  max.descriptors = std::max(max.descriptors, now.reading.descriptors);
+  max.copied = std::max(max.copied, now.reading.copied);
 
-  // Until a module that nobody trains is heard to run, it may be idle.
+  // An untrained module that has not been called yet may be idle, or may be called later.
   const bool has_unused = std::ranges::any_of(holdings.holders, &Holder::unused);
-  subject.follow_up_step.reset();
+  history.follow_up_step.reset();
   if (has_unused && holdings.steps > 0 && holdings.steps < last_follow_up_step) {
-    subject.follow_up_step = 4 * holdings.steps;
+    history.follow_up_step = 4 * holdings.steps;
   }
 }
 

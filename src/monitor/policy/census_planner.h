@@ -1,22 +1,23 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
 
-#include "base/budget.h"
-#include "monitor/recording/records.h"
+#include "base/token_bucket.h"
+#include "monitor/summary/run_summary.h"
 
 namespace lowtide {
 
-/// Decides when a process is asked for a census: as training begins, and then only at new heights,
-/// so that a healthy run is soon left in peace. No I/O.
+/// Decides when a process is asked for a census: as training begins, and then only when its memory
+/// reaches a new high, so that a healthy run soon has none.
 class CensusPlanner {
  public:
-  /// A process as it waits for the answer to a message.
+  /// A process as it waits for the reply to a message.
   struct Reading {
     Seconds now = 0;
-    Bytes anonymous = 0;  // with what is in swap
+    Bytes anonymous = 0;  // including swap
     Bytes shared = 0;     // this and the next two are the whole job's
     Bytes copied = 0;
     std::int64_t workers = 0;
@@ -25,52 +26,54 @@ class CensusPlanner {
     std::optional<Bytes> headroom;
   };
 
-  std::optional<CensusOrder> consider(const ProbeMessage& message, const Reading& reading);
+  /// Whether to pass the message to consider(). A job that is being rescued is not disturbed.
+  static bool is_relevant(const ProbeMessage& message, const RunSummary& summary);
 
-  /// Learns from the result, and gives it the `level` and `rise` at which it was ordered.
+  std::optional<CensusRequest> consider(const ProbeMessage& message, const Reading& reading);
+
+  /// Learns from the result, and gives it the `level` and `rise` at which it was requested.
   void receive(Census& census);
 
   template <typename IsLive>
   void forget_all_but(IsLive is_live) {
-    std::erase_if(subjects_, [&](const auto& entry) { return !is_live(entry.first); });
+    std::erase_if(histories_, [&](const auto& entry) { return !is_live(entry.first); });
   }
 
  private:
   struct Snapshot {
     Reading reading;
-    Bytes own = 0;           // anonymous and GPU memory: a loader's queue is no spike
-    Bytes level = 0;         // with shared memory
-    Bytes in_use = 0;        // as malloc counts it
-    Bytes outside_free = 0;  // by the kernel's count, which also has Python's own arenas
-    Bytes held = 0;          // by the holders that any census finds
+    Bytes own = 0;       // anonymous and GPU memory, so that a loader's queue is no spike
+    Bytes level = 0;     // the same plus shared memory
+    Bytes in_use = 0;    // as malloc counts it
+    Bytes not_free = 0;  // the kernel's count less malloc's free bytes; includes Python's arenas
+    Bytes held = 0;      // by the holders that an ordinary census finds
     std::int64_t graphs = 0;
   };
 
-  struct Subject {
+  /// Of one process.
+  struct History {
     std::optional<Bytes> first_level;
-    std::optional<Bytes> floor;  // of `own`: in training, or before the phase
-    std::map<std::string, Bytes> highest_rises;
-    std::optional<Snapshot> climbing;  // at the last census in this validation
-    Snapshot ordered;
-    std::optional<Snapshot> last;  // at the last census in training
-    std::optional<Snapshot> warm;  // at the second
-    Reading most;
+    std::optional<Bytes> baseline;  // of `own`: in training, or before the phase
+    std::map<std::string, Bytes> max_rise_by_phase;
+    Snapshot at_request;
+    std::optional<Snapshot> last_in_validation;  // at the last census in this validation
+    std::optional<Snapshot> last_in_training;
+    std::optional<Snapshot> after_warm_up;  // at the second census in training
+    Reading max_reading;
     int unexplained = 0;  // censuses in a row that found less than had been added
     int unexplained_in_validation = 0;
     std::optional<std::int64_t> follow_up_step;
   };
 
-  [[nodiscard]] bool wants(const Subject& subject, const Snapshot& now,
-                           const ProbeMessage& message) const;
-  static bool wants_at_step(const Subject& subject, const Snapshot& now, std::int64_t steps);
-  static bool wants_in_phase(const Subject& subject, const Snapshot& now, const std::string& phase);
-  [[nodiscard]] bool wants_of_worker(const Subject& subject, const Snapshot& now) const;
-  static void note_explained(int& unexplained, const Snapshot& before, const Snapshot& now);
-  static void learn_from_step(Subject& subject, Snapshot now, const Holdings& holdings);
+  [[nodiscard]] bool wants_census(const History& history, const Snapshot& now,
+                                  const ProbeMessage& message) const;
+  static bool wants_at_step(const History& history, const Snapshot& now, std::int64_t steps);
+  static void count_unexplained(int& unexplained, const Snapshot& before, const Snapshot& now);
+  static void learn_from_step(History& history, Snapshot now, const Holdings& holdings);
 
-  std::map<Pid, Subject> subjects_;
-  Bytes highest_in_a_worker_ = 0;
-  Budget budget_{0.012, 3};  // of the job's time
+  std::map<Pid, History> histories_;
+  Bytes max_worker_rise_ = 0;
+  TokenBucket time_budget_{0.012, 3};  // a share of the job's time
 };
 
 }  // namespace lowtide

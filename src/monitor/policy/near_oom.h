@@ -6,8 +6,8 @@
 
 namespace lowtide {
 
-/// Tells when a kill or a freeze may be seconds away, so that those seconds reach the disk. Only
-/// new lows count, so a job that sits or swings near its limit costs nothing. No I/O.
+/// Detects that a kill or a freeze may be seconds away, so that those seconds reach the disk. Only
+/// new lows of headroom count, so a job that stays or swings near its limit costs nothing.
 class NearOom {
  public:
   /// Whether this moment is worth a sample and a sync.
@@ -16,10 +16,10 @@ class NearOom {
  private:
   struct Low {
     Seconds time = 0;
-    Bytes room = 0;
+    Bytes headroom = 0;
   };
 
-  bool runs_out(const Low& now);
+  bool is_running_out(const Low& now);
 
   std::optional<Low> low_;
   std::optional<double> last_pressure_;

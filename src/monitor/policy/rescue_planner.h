@@ -1,30 +1,24 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 
-#include "monitor/policy/room_trend.h"
-#include "monitor/recording/actions.h"
+#include "monitor/policy/headroom.h"
+#include "monitor/recording/records.h"
 
 namespace lowtide {
 
-/// What is left below one limit.
-struct Room {
-  Bytes bytes = 0;
-  Bytes limit = 0;
-  Threat threat = Threat::machine;
-};
-
 /// Decides when a job must begin to save itself: as late as is safe, since growth may yet level
-/// off. No I/O.
+/// off.
 class RescuePlanner {
  public:
   struct Reading {
     Seconds now = 0;
-    Room room;
-    std::optional<double> stalled;  // as in Alarm
-    bool swaps = false;
-    std::int64_t work = 0;  // steps and polls; until there are any, there is nothing to save
-    Readiness readiness;
+    Headroom headroom;
+    std::optional<double> stall_percent;
+    bool is_swapping = false;
+    std::int64_t progress = 0;  // steps and polls; until there are any, there is nothing to save
+    RescueReadiness readiness;
     bool saving = false;
   };
 
@@ -35,14 +29,14 @@ class RescuePlanner {
 
   [[nodiscard]] bool is_stalled() const { return stalled_since_.has_value(); }
 
-  /// Whether there is no time left to wait for a better moment.
-  [[nodiscard]] static bool is_last_chance(const Room& room);
+  /// Whether there is no time left to wait for a better moment to save.
+  [[nodiscard]] static bool is_last_chance(const Headroom& headroom);
 
  private:
-  [[nodiscard]] Seconds lead_for(const Readiness& readiness) const;
+  [[nodiscard]] Seconds lead_time_for(const RescueReadiness& readiness) const;
   [[nodiscard]] Bytes reserve_for(const Reading& reading) const;
 
-  RoomTrend trend_;
+  HeadroomTrend trend_;
   std::optional<Seconds> stalled_since_;
   std::optional<Seconds> saving_since_;
   std::optional<Seconds> longest_save_;

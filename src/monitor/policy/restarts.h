@@ -1,17 +1,38 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
-#include <string>
 
-#include "monitor/policy/guard.h"
+#include "monitor/policy/stop_policy.h"
 #include "monitor/summary/run_summary.h"
 
 namespace lowtide {
 
-/// Why a job whose last attempt was rescued should not be started again. Nothing if it should.
-std::optional<std::string> reason_not_to_restart(const RunSummary& summary, int most_restarts);
+enum class NoRestartReason : std::uint8_t {
+  stop_not_called,
+  restarts_used_up,
+  no_step_taken,
+  did_not_resume,
+  node_has_left,
+  exit_requested,
+  launch_failed,
+};
 
-/// `bounds` less what the account's last attempt has used of them.
-Bounds bounds_after(Bounds bounds, const RunSummary& summary);
+/// How far the other nodes of a run are with the attempt that this node has ended.
+enum class OtherNodes : std::uint8_t { all_ended, some_running, one_has_left };
+
+/// How long a restart waits for the other nodes: longer than any of them gives a job to shut down.
+inline constexpr Seconds rendezvous_timeout = 180;
+
+/// Whether the last attempt ended in the way that --restart is for.
+bool wants_restart(const RunSummary& summary, int max_restarts);
+
+/// Why such a job should not be started again after all. Nothing if it should.
+std::optional<NoRestartReason> reason_not_to_restart(const RunSummary& summary, int max_restarts,
+                                                     OtherNodes others = OtherNodes::all_ended,
+                                                     bool exit_requested = false);
+
+/// `conditions` less the time and the epochs that the last attempt has used.
+StopConditions remaining_after(StopConditions conditions, const RunSummary& summary);
 
 }  // namespace lowtide

@@ -1,43 +1,54 @@
 #include "monitor/policy/warner.h"
 
+#include <algorithm>
 #include <utility>
+
+#include "monitor/recording/recorder.h"
 
 namespace lowtide {
 namespace {
 
-constexpr Seconds horizon = 7 * 24 * 3600;
-constexpr Seconds longest_imports = 60;
-constexpr const char* no_cause = "unexplained-growth";
+constexpr Seconds max_forecast = 7 * 24 * 3600;
+constexpr Seconds max_import_time = 60;
+constexpr double diagnosis_cpu_share = 0.0005;
 
 bool is_importing(const RunSummary& summary) {
   return summary.versions.contains("torch") && !summary.last_step &&
-         summary.count_of("epoch") == 0 && summary.duration() < longest_imports;
+         summary.count_of("epoch") == 0 && summary.duration() < max_import_time;
 }
 
-bool threatens(const Finding& finding, const RunSummary& summary) {
+bool threatens_limit(const Finding& finding, const RunSummary& summary) {
   if (finding.severity != Severity::problem) return false;
   if (!finding.time_to_limit) return summary.is_short_of_memory();
-  // Growth may be a warm-up, so a forecast reaches only so far beyond what has been seen.
-  const Seconds reach = (finding.holder ? 50 : 20) * (finding.to - finding.from);
-  return !is_importing(summary) && *finding.time_to_limit <= std::min(reach, horizon);
+  // Growth may be a warm-up, so a forecast is trusted only for a multiple of the time observed.
+  const Seconds trusted = (finding.holder ? 50 : 20) * (finding.to - finding.from);
+  return !is_importing(summary) && *finding.time_to_limit <= std::min(trusted, max_forecast);
 }
 
 }  // namespace
 
-std::vector<Finding> Warner::look(const RunSummary& summary, const Verdict& verdict) {
-  const auto before = std::exchange(suspected_, {});
-  std::vector<Finding> news;
-  for (const Finding& finding : verdict.findings) {
-    if (!threatens(finding, summary)) continue;
-    suspected_.insert(finding.cause);
-    // The same growth may be unexplained at one look and explained at another.
-    auto& told = finding.on_gpu ? told_of_gpu_ : told_of_ram_;
-    const bool is_retold = finding.cause == no_cause ? !told.empty() : told.contains(no_cause);
-    if (before.contains(finding.cause) && !is_retold && told.insert(finding.cause).second) {
-      news.push_back(finding);
+std::vector<Finding> Warner::check(const RunSummary& summary, const Diagnosis& diagnosis) {
+  const auto suspected_before = std::exchange(suspected_, {});
+  std::vector<Finding> warnings;
+  for (const Finding& finding : diagnosis.findings) {
+    if (!threatens_limit(finding, summary)) continue;
+    const Cause cause = finding.cause;
+    suspected_.insert(cause);
+    // The same growth may be unexplained at one check and explained at another.
+    auto& warned = finding.on_gpu ? warned_for_gpu_ : warned_for_ram_;
+    const bool is_repeat = cause == Cause::unexplained_growth
+                               ? !warned.empty()
+                               : warned.contains(Cause::unexplained_growth);
+    if (suspected_before.contains(cause) && !is_repeat && warned.insert(cause).second) {
+      warnings.push_back(finding);
     }
   }
-  return news;
+  return warnings;
+}
+
+void Warner::schedule_next(Seconds now, Seconds cpu_time) {
+  next_check_ =
+      now + std::max(2 * Recorder::max_sample_interval(now), cpu_time / diagnosis_cpu_share);
 }
 
 }  // namespace lowtide

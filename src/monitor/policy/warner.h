@@ -1,23 +1,31 @@
 #pragma once
 
 #include <set>
-#include <string>
 #include <vector>
 
-#include "monitor/diagnose/verdict.h"
+#include "monitor/diagnose/diagnosis.h"
 
 namespace lowtide {
 
-/// Decides which findings are worth interrupting a running job's output for. No I/O.
+/// Decides when a running job is diagnosed, and which findings are worth interrupting its output.
 class Warner {
  public:
-  /// Those that threaten the limit, also did at the last look, and have not been returned before.
-  std::vector<Finding> look(const RunSummary& summary, const Verdict& verdict);
+  /// A job that is being rescued needs no warning.
+  [[nodiscard]] bool is_due(Seconds now, const RunSummary& summary) const {
+    return now >= next_check_ && !summary.actions.alarm;
+  }
+
+  /// The findings that threaten the limit, also did at the last check, and are new to the user.
+  std::vector<Finding> check(const RunSummary& summary, const Diagnosis& diagnosis);
+
+  /// `cpu_time` is what the diagnosis and the check have cost.
+  void schedule_next(Seconds now, Seconds cpu_time);
 
  private:
-  std::set<std::string> suspected_;
-  std::set<std::string> told_of_ram_;
-  std::set<std::string> told_of_gpu_;
+  Seconds next_check_ = 0;
+  std::set<Cause> suspected_;
+  std::set<Cause> warned_for_ram_;
+  std::set<Cause> warned_for_gpu_;
 };
 
 }  // namespace lowtide

@@ -1,25 +1,22 @@
 #include "monitor/runs/header.h"
 
-#include <gnu/libc-version.h>
-#include <unistd.h>
-
 #include "monitor/recording/secrets.h"
 #include "platform/clock.h"
-#include "platform/linux/machine.h"
+#include "platform/machine.h"
 
 namespace lowtide {
 namespace {
 
-constexpr std::size_t longest_command = std::size_t{64} * 1024;
+constexpr std::size_t max_command_length = std::size_t{64} * 1024;
 
-std::vector<std::string> shortened(std::vector<std::string> command) {
-  std::size_t room = longest_command;
-  for (std::size_t at = 0; at < command.size(); ++at) {
-    if (command[at].size() >= room) {
-      command[at] = command[at].substr(0, room) + "...";
-      command.resize(at + 1);
+std::vector<std::string> truncated(std::vector<std::string> command) {
+  std::size_t remaining = max_command_length;
+  for (std::size_t i = 0; i < command.size(); ++i) {
+    if (command[i].size() >= remaining) {
+      command[i] = command[i].substr(0, remaining) + "...";
+      command.resize(i + 1);
     } else {
-      room -= command[at].size() + 1;
+      remaining -= command[i].size() + 1;
     }
   }
   return command;
@@ -29,22 +26,22 @@ std::vector<std::string> shortened(std::vector<std::string> command) {
 
 Header make_header(Pid pid, const std::vector<std::string>& command,
                    const std::vector<std::string>& environment) {
-  const host::Machine machine("/");
-  const auto memory = machine.memory();
+  const Machine machine;
+  const MachineMemory memory = machine.memory();
+  const SystemInfo system = read_system_info();
   Header header{.lowtide = LOWTIDE_VERSION,
-                .started = format_now("%FT%TZ", ::gmtime_r),
+                .started = format_now("%FT%TZ", TimeZone::utc),
                 .pid = pid,
-                .command = shortened(mask_secrets(command)),
+                .command = truncated(mask_secrets(command)),
                 .settings = memory_settings(environment),
-                .system = {{"glibc", ::gnu_get_libc_version()}},
-                .cpus = ::sysconf(_SC_NPROCESSORS_ONLN),
+                .cpus = system.cpus,
                 .memory = memory.total,
                 .swap = memory.swap_total};
-  if (const auto dev_shm = machine.dev_shm()) header.dev_shm = dev_shm->size;
-  for (const auto& [name, setting] :
-       {std::pair("host", "hostname"), {"kernel", "osrelease"}, {"boot_id", "random/boot_id"}}) {
-    if (const auto value = machine.kernel_setting(setting)) header.system[name] = *value;
-  }
+  if (const auto space = machine.shared_memory_space()) header.dev_shm = space->size;
+  if (system.glibc) header.system["glibc"] = *system.glibc;
+  if (system.host_name) header.system["host"] = *system.host_name;
+  if (system.kernel) header.system["kernel"] = *system.kernel;
+  if (system.boot_id) header.system["boot_id"] = *system.boot_id;
   return header;
 }
 

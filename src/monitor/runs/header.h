@@ -7,7 +7,7 @@
 
 namespace lowtide {
 
-/// Describes a job and this machine, with secrets left out.
+/// The first record of an attempt: the job and this machine, with secrets left out.
 Header make_header(Pid pid, const std::vector<std::string>& command,
                    const std::vector<std::string>& environment);
 

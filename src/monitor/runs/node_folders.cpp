@@ -8,15 +8,15 @@
 
 #include "base/error.h"
 #include "monitor/recording/reader.h"
-#include "platform/linux/machine.h"
+#include "platform/machine.h"
 
 namespace lowtide {
 namespace {
 
 constexpr std::string_view node_prefix = "node-";
 
-/// Long enough for a network file system's cached times, and for clocks that differ a little.
-bool is_fresh(const fs::path& recording) {
+/// The margin allows for a network file system's cached times, and for clocks that differ.
+bool is_recently_written(const fs::path& recording) {
   std::error_code error;
   const auto written = fs::last_write_time(recording, error);
   return !error && fs::file_time_type::clock::now() - written < std::chrono::seconds(90);
@@ -24,7 +24,7 @@ bool is_fresh(const fs::path& recording) {
 
 bool is_being_recorded(const fs::path& recording) {
   if (is_locked(recording)) return true;
-  if (!is_fresh(recording)) return false;
+  if (!is_recently_written(recording)) return false;
   std::error_code error;
   if (fs::file_size(recording, error) == 0) return true;  // its watcher is only starting
   std::optional<Header> unfinished;
@@ -46,7 +46,7 @@ std::vector<fs::path> recordings_in(const fs::path& folder) {
   std::error_code ignored;
   if (!fs::is_regular_file(folder / recording_file_name, ignored)) return found;
   for (const auto& entry : fs::directory_iterator(folder, ignored)) {
-    if (entry.path().filename().native().starts_with(node_prefix)) {
+    if (entry.path().filename().string().starts_with(node_prefix)) {
       found.push_back(entry.path() / recording_file_name);
     }
   }
@@ -56,21 +56,21 @@ std::vector<fs::path> recordings_in(const fs::path& folder) {
   return found;
 }
 
-bool is_under_way(const fs::path& folder) {
+bool is_run_in_progress(const fs::path& folder) {
   return std::ranges::any_of(recordings_in(folder), is_being_recorded);
 }
 
 bool may_be_written_elsewhere(const Header& header, const fs::path& recording) {
   const auto host = header.system.find("host");
-  return host != header.system.end() &&
-         host->second != host::Machine("/").kernel_setting("hostname") && is_fresh(recording);
+  return host != header.system.end() && host->second != read_system_info().host_name &&
+         is_recently_written(recording);
 }
 
-std::string node_folder_name(int attempt) {
-  auto host = host::Machine("/").kernel_setting("hostname").value_or("unknown");
+std::string node_folder_name(int number) {
+  auto host = read_system_info().host_name.value_or("unknown");
   std::ranges::replace_if(
       host, [](unsigned char letter) { return std::isalnum(letter) == 0 && letter != '.'; }, '-');
-  return fmt::format("{}{}{}", node_prefix, host, attempt == 1 ? "" : fmt::format("-{}", attempt));
+  return fmt::format("{}{}{}", node_prefix, host, number == 1 ? "" : fmt::format("-{}", number));
 }
 
 }  // namespace lowtide

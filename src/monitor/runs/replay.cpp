@@ -1,29 +1,26 @@
 #include "monitor/runs/replay.h"
 
-#include <fmt/format.h>
-
 #include "monitor/recording/reader.h"
 #include "monitor/runs/post_mortem.h"
 
 namespace lowtide {
 
-RunSummary replay(const fs::path& recording, const Journal::Say& say) {
-  constexpr std::size_t most_epochs = 200'000;
-  RunSummary summary(most_epochs);
-  const auto state = read_recording(recording, [&](const Record& record) { summary.add(record); });
-  if (state.live && summary.ending.outcome == Outcome::lost)
+RunHistory replay(const fs::path& recording, const OnReadProblem& on_problem) {
+  constexpr std::size_t max_epochs = 200'000;
+  RunHistory history(max_epochs);
+  const auto state = read_recording(recording, [&](const Record& record) { history.add(record); });
+  RunSummary& summary = history.summary;
+  if (summary.ending.outcome == Outcome::lost && state.live) {
     summary.ending.outcome = Outcome::running;
-  if (summary.ending.outcome == Outcome::lost) summary.clues.aftermath = post_mortem("/", summary);
+  } else if (summary.ending.outcome == Outcome::lost) {
+    summary.ending_records.post_mortem = read_post_mortem(summary);
+  }
   if (state.damaged_lines > 0) {
-    say(fmt::format("{} is damaged ({}); the report leaves out {} line{}", recording.string(),
-                    state.first_damage, state.damaged_lines, state.damaged_lines == 1 ? "" : "s"));
+    on_problem(
+        {ReadProblem::Kind::damaged_lines, recording, state.first_damage, state.damaged_lines});
   }
-  if (state.is_cut && !state.live) {
-    say(recording.string() +
-        " is cut off in the middle of a line, by a crash or an incomplete copy; the report covers "
-        "what is there");
-  }
-  return summary;
+  if (state.is_truncated && !state.live) on_problem({ReadProblem::Kind::cut_off, recording});
+  return history;
 }
 
 }  // namespace lowtide

@@ -6,50 +6,55 @@
 #include <string_view>
 #include <vector>
 
+#include "monitor/policy/restarts.h"
 #include "platform/file.h"
 
 namespace lowtide {
 
-inline constexpr const char* default_parent = "lowtide-runs";
+inline constexpr const char* default_runs_folder = "lowtide-runs";
 inline constexpr const char* page_file_name = "report.html";
 
-/// Offers lowtide-runs/<date>-<time><suffix>, and then the same with a number, until one is taken.
-void claim_dated_folder(std::string_view suffix, const std::function<bool(const fs::path&)>& takes);
+/// Calls `try_claim` with lowtide-runs/<date>-<time><suffix>, and then with a number added, until
+/// it returns true.
+void claim_dated_folder(std::string_view suffix,
+                        const std::function<bool(const fs::path&)>& try_claim);
 
-/// A folder with a new, empty recording in it.
+/// This node's folder, with a new, empty recording in it.
 class RunFolder {
  public:
-  /// With no `wanted` path it is lowtide-runs/<date>-<time>. Throws Error rather than overwrite,
-  /// but joins a run that is under way as another of its nodes.
-  /// A full disk is no reason to hold up the job: then there is no file, and `announcement` says
-  /// so.
+  /// The default is lowtide-runs/<date>-<time>. If a run is in progress in `wanted`, joins it as
+  /// another node. Throws Error rather than overwrite a finished run.
   explicit RunFolder(const std::optional<fs::path>& wanted);
 
-  /// Where the run is recorded, or why it is not.
-  [[nodiscard]] std::string announcement() const;
+  /// A full disk does not hold up the job. There is then no path and no file, and this says why.
+  [[nodiscard]] const std::optional<std::string>& failure() const { return failure_; }
 
-  /// Nothing if the disk was too full to record.
   [[nodiscard]] std::optional<fs::path> path() const {
     return failure_ ? std::nullopt : std::optional(path_);
   }
 
+  [[nodiscard]] bool has_joined() const { return joined_run_.has_value(); }
+
   /// The folder that all nodes share, if there are several by now.
   [[nodiscard]] std::optional<fs::path> shared_with_others() const;
 
-  Fd take_file() { return std::move(file_); }
+  /// Tells the other nodes that this one has ended so many attempts, and sees whether they have.
+  [[nodiscard]] OtherNodes rendezvous(int attempts) const;
 
-  /// For a job that never started.
+  File take_file() { return std::move(file_); }
+
+  /// Removes what was created, for a job that never started.
   void discard() const;
 
  private:
-  /// False if it holds a recording already.
-  bool claim(const fs::path& folder);
+  /// False if the folder holds a recording already.
+  bool try_claim(const fs::path& folder);
   void create(const fs::path& folder);
 
   fs::path path_;
-  std::optional<fs::path> joined_;
-  std::vector<fs::path> made_;  // by us, the deepest last
-  Fd file_;
+  std::optional<fs::path> joined_run_;
+  std::vector<fs::path> created_;  // the deepest last
+  File file_;
   std::optional<std::string> failure_;
 };
 

@@ -1,55 +1,42 @@
 #include "monitor/supervise/attachment.h"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include "base/error.h"
-#include "base/text.h"
 #include "monitor/runs/header.h"
 #include "monitor/supervise/watcher.h"
+#include "platform/environment.h"
 
 namespace lowtide {
 
-Attachment::Attachment(Pid pid) : pid_(pid) {
-  const auto identity = host::read_identity("/", pid);
-  if (!identity) throw Error(fmt::format("there is no process {}", pid));
-  if (identity->dead) throw Error(fmt::format("process {} has already ended", pid));
-  const auto status = read_file(host::process_folder("/", pid) / "status").value_or("");
-  if (const auto owner = keyed_number(status, "Tgid:"); owner && owner != pid) {
+Attachment::Attachment(Pid pid) : job_(pid) {
+  const auto info = job_.info();
+  if (!info) throw Error(fmt::format("there is no process {}", pid));
+  if (info->is_zombie) throw Error(fmt::format("process {} has already ended", pid));
+  if (const auto owner = job_.thread_owner()) {
     throw Error(fmt::format("{} is a thread; attach to its process, {}", pid, *owner));
   }
-  if (!host::read_status("/", pid)) throw Error(fmt::format("{} is a kernel thread", pid));
+  if (!job_.memory()) throw Error(fmt::format("{} is a kernel thread", pid));
 }
 
-void Attachment::watch(Journal& journal) {
-  Header header =
-      make_header(pid_, host::read_command("/", pid_), host::read_environment("/", pid_));
+void Attachment::watch(RunLog& run_log, const DescribeEvent& describe) {
+  Header header = make_header(job_.pid(), job_.command(), job_.environment());
   header.attached = true;
-  journal.recorder().write(header);
-  journal.notice(
+  run_log.recorder().write(header);
+  run_log.notice(
       "from outside, lowtide cannot see epochs, validations, saves, malloc's and torch's own "
       "figures, earlier peaks or the exit code; `lowtide run` can");
 
-  Watcher watcher(Tree("/", pid_, std::nullopt, {::getpid()}), pid_, nullptr, {}, journal);
-  watcher.survey_now();  // we missed the forks, so there is no telling what is shared
-  while (!watcher.members().empty()) {
-    if (watcher.work(signals_.fd()) && is_told_to_leave()) break;
+  Watcher watcher(ProcessTree(job_, std::nullopt, {current_pid()}), job_, nullptr, {}, run_log,
+                  describe);
+  watcher
+      .scan_pages_now();  // the forks went unseen, so only a scan can tell which pages are shared
+  while (!watcher.processes().empty()) {
+    if (watcher.run_once(signals_.events()) && signals_.next_exit_request()) break;
   }
   watcher.finish();
-  const Outcome outcome = watcher.members().empty() ? Outcome::exited : Outcome::running;
-  journal.close(watcher.conclude({.outcome = outcome}));
-}
-
-bool Attachment::is_told_to_leave() {
-  while (const auto signal = signals_.next()) {
-    const auto number = static_cast<int>(signal->ssi_signo);
-    if (number == SIGTSTP) Signals::suffer(number);
-    struct sigaction inherited{};  // nohup asks us to ignore SIGHUP
-    ::sigaction(number, nullptr, &inherited);
-    if (number == SIGHUP && inherited.sa_handler == SIG_IGN) continue;
-    if (number == SIGINT || number == SIGTERM || number == SIGHUP || number == SIGQUIT) return true;
-  }
-  return false;
+  const Outcome outcome = watcher.processes().empty() ? Outcome::exited : Outcome::running;
+  run_log.close(watcher.conclude({.outcome = outcome}));
 }
 
 }  // namespace lowtide

@@ -1,8 +1,9 @@
 #pragma once
 
-#include "base/pid.h"
-#include "monitor/sampling/journal.h"
-#include "monitor/supervise/signals.h"
+#include "monitor/sampling/run_log.h"
+#include "monitor/supervise/job_events.h"
+#include "platform/process.h"
+#include "platform/signals.h"
 
 namespace lowtide {
 
@@ -12,14 +13,12 @@ class Attachment {
   /// Create it before any thread. Throws Error if there is no such process.
   explicit Attachment(Pid pid);
 
-  /// Returns when the whole tree has ended or we are told to leave, with the journal closed.
-  void watch(Journal& journal);
+  /// Returns, with the log closed, when the whole tree has ended or this process is asked to exit.
+  void watch(RunLog& run_log, const DescribeEvent& describe);
 
  private:
-  bool is_told_to_leave();
-
-  Pid pid_;
-  Signals signals_;
+  Process job_;
+  SignalListener signals_;
 };
 
 }  // namespace lowtide

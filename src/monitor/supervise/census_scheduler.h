@@ -3,32 +3,26 @@
 #include <optional>
 
 #include "monitor/policy/census_planner.h"
-#include "monitor/policy/warner.h"
-#include "monitor/sampling/journal.h"
+#include "monitor/sampling/run_log.h"
 #include "monitor/sampling/sampler.h"
 
 namespace lowtide {
 
-/// Looks for the cause while the job lives: orders censuses, records them, and warns early.
+/// Requests censuses when CensusPlanner wants them, and records the results.
 class CensusScheduler {
  public:
-  CensusScheduler(const Sampler& sampler, Journal& journal)
-      : sampler_(sampler), journal_(journal) {}
+  CensusScheduler(const Sampler& sampler, RunLog& run_log) : sampler_(sampler), run_log_(run_log) {}
 
-  /// For a process that the sampler has just heard.
-  std::optional<CensusOrder> order_for(const ProbeMessage& message);
+  /// The sampler must have handled the message.
+  std::optional<CensusRequest> request_for(const ProbeMessage& message);
 
   void record(Pid pid, Holdings holdings);
-
-  /// Call it often; it looks only as often as it can afford.
-  void warn();
+  void forget_exited_processes();
 
  private:
   const Sampler& sampler_;
-  Journal& journal_;
+  RunLog& run_log_;
   CensusPlanner planner_;
-  Warner warner_;
-  Seconds next_look_ = 0;
 };
 
 }  // namespace lowtide

@@ -1,110 +1,109 @@
 #include "monitor/supervise/exit_evidence.h"
 
 #include <algorithm>
-#include <csignal>
 #include <ctime>
 
 #include "monitor/summary/outcome.h"
-#include "platform/linux/system_journal.h"
+#include "platform/oom_kills.h"
+#include "platform/signals.h"
 
 namespace lowtide {
 namespace {
 
-constexpr Seconds look_interval = 0.25;
-constexpr Seconds last_seconds = 10;  // a loader takes five to miss its worker
-constexpr Seconds journal_span = 60;
-constexpr Seconds patience_with_journal = 2;
-constexpr std::int64_t few_descriptors = 16;
+constexpr Seconds update_interval = 0.25;
+constexpr Seconds recent_period = 10;  // a loader takes five to notice a dead worker
+constexpr Seconds journal_period = 60;
+constexpr Seconds journalctl_timeout = 2;
+constexpr std::int64_t min_notable_descriptors = 16;
 
-double share_of(const DescriptorUse& use) {
+double fraction_used(const DescriptorUse& use) {
   return static_cast<double>(use.open) / static_cast<double>(std::max<std::int64_t>(use.limit, 1));
 }
 
 }  // namespace
 
-ExitEvidence::ExitEvidence(const fs::path& root, Pid job, Sampler& sampler, Journal& journal)
-    : root_(root),
-      job_(job),
-      sampler_(sampler),
-      journal_(journal),
-      ooms_(root, job, sampler, journal) {
+ExitEvidence::ExitEvidence(const Process& job, Sampler& sampler, RunLog& run_log)
+    : job_(job.pid()), sampler_(sampler), run_log_(run_log), oom_tracker_(job, sampler, run_log) {
   read_dev_shm();
-  so_far_.dev_shm_first = so_far_.dev_shm_last;
+  recent_.dev_shm_first = recent_.dev_shm_last;
 }
 
-void ExitEvidence::look() {
-  const Seconds now = journal_.now();
-  if (now < next_look_ && !sampler_.has_departures()) return;
+void ExitEvidence::update() {
+  const Seconds now = run_log_.now();
+  if (now < next_update_ && !sampler_.has_exits()) return;
   read_dev_shm();
   read_descriptors();
-  ooms_.look();
-  const bool shm_is_filling = so_far_.dev_shm_last > so_far_.dev_shm_size.value_or(0) / 4;
-  const Seconds interval = ooms_.is_busy() || shm_is_filling ? look_interval / 5 : look_interval;
-  next_look_ = now + std::min(now / 8, interval);
+  oom_tracker_.update();
+  const bool shm_is_filling = recent_.dev_shm_last > recent_.dev_shm_size.value_or(0) / 4;
+  const Seconds interval =
+      oom_tracker_.has_open_event() || shm_is_filling ? update_interval / 5 : update_interval;
+  next_update_ = now + std::min(now / 8, interval);
 }
 
-void ExitEvidence::examine(Pid pid, Failure& failure) {
+void ExitEvidence::add_descriptor_use(Pid pid, ExceptionInfo& exception) {
   read_dev_shm();
-  const auto open = numbered_entries(host::process_folder(root_, pid) / "fd");
-  const auto limit = host::read_descriptor_limit(root_, pid);
-  failure.descriptors.reset();
+  const auto open = Process(pid).descriptor_count();
+  const auto limit = Process(pid).descriptor_limit();
+  exception.descriptors.reset();
   if (!open || !limit) return;
-  // Unwinding has closed some.
-  const auto& before = so_far_.descriptors;
-  const std::int64_t most = before && before->pid == pid ? before->open : 0;
-  failure.descriptors = {pid, std::max<std::int64_t>(std::ssize(*open), most), *limit};
+  // Unwinding the exception has closed some descriptors, so an earlier count may be higher.
+  const auto& before = recent_.descriptors;
+  const std::int64_t earlier_count = before && before->pid == pid ? before->open : 0;
+  exception.descriptors = {pid, std::max(*open, earlier_count), *limit};
 }
 
 Outcome ExitEvidence::conclude(Ending ending) {
   read_dev_shm();
-  ooms_.conclude(ending);
-  Inquest inquest = so_far_;
-  inquest.time = journal_.now();
-  inquest.other_kills = ooms_.other_kills();
-  if (descriptors_time_ < inquest.time - last_seconds) inquest.descriptors.reset();
-  for (const ProcessExit& departure : ooms_.departures()) {
-    if (departure.time < journal_.now() - last_seconds) continue;
-    if (departure.process.pid == job_) inquest.time = departure.time;
-    if (departure.signal == SIGBUS && !inquest.bus_error) inquest.bus_error = departure.process;
+  oom_tracker_.conclude(ending);
+  ExitConditions conditions = recent_;
+  conditions.time = run_log_.now();
+  conditions.other_kills = oom_tracker_.other_kills();
+  if (descriptors_time_ < conditions.time - recent_period) conditions.descriptors.reset();
+  for (const ProcessExit& exit : oom_tracker_.exits()) {
+    if (exit.time < run_log_.now() - recent_period) continue;
+    if (exit.process.pid == job_) conditions.time = exit.time;
+    if (exit.signal == sigbus && !conditions.bus_error) conditions.bus_error = exit.process;
   }
 
-  const bool went_well = ending.exit_code == 0 || ending.outcome == Outcome::running;
-  if (went_well && inquest.other_kills == 0) return ending.outcome;
-  ending.time = inquest.time;
-  const bool ended_by_itself = !was_ended_by_lowtide(ending) && !went_well;
-  if (ended_by_itself && settle(journal_.summary(), ending) == ending.outcome) ask_journal(inquest);
-  journal_.recorder().write(inquest);
-  return settle(journal_.summary(), ending);
+  const bool succeeded = ending.exit_code == 0 || ending.outcome == Outcome::running;
+  if (succeeded && conditions.other_kills == 0) return ending.outcome;
+  ending.time = conditions.time;
+  const bool ended_by_itself = !was_ended_by_lowtide(ending) && !succeeded;
+  if (ended_by_itself && classify_outcome(run_log_.summary(), ending) == ending.outcome)
+    search_journal(conditions);
+  run_log_.recorder().write(conditions);
+  return classify_outcome(run_log_.summary(), ending);
 }
 
 /// A segment with no name vanishes with its process, so the highest recent reading is kept.
 void ExitEvidence::read_dev_shm() {
-  const auto shm = sampler_.surroundings().machine().dev_shm();
+  const auto shm = sampler_.limits_and_gpus().machine().shared_memory_space();
   if (!shm || shm->size == 0) return;
-  const Seconds now = journal_.now();
-  const Bytes high = so_far_.dev_shm_last.value_or(0);
-  so_far_.dev_shm_size = shm->size;
-  if (shm->used < high && now < so_far_.dev_shm_time + last_seconds) return;
-  so_far_.dev_shm_last = shm->used;
-  so_far_.dev_shm_time = now;
+  const Seconds now = run_log_.now();
+  const Bytes recent_max = recent_.dev_shm_last.value_or(0);
+  recent_.dev_shm_size = shm->size;
+  if (shm->used < recent_max && now < recent_.dev_shm_time + recent_period) return;
+  recent_.dev_shm_last = shm->used;
+  recent_.dev_shm_time = now;
 }
 
 void ExitEvidence::read_descriptors() {
-  const Members& members = sampler_.tree().members();
+  const TrackedProcesses& processes = sampler_.tree().processes();
   const auto fullest = std::ranges::max_element(
-      members, {}, [](const auto& entry) { return entry.second.descriptors; });
-  if (fullest == members.end()) return;
+      processes, {}, [](const auto& entry) { return entry.second.descriptors; });
+  if (fullest == processes.end()) return;
   const Pid pid = fullest->first;
   const auto open = fullest->second.descriptors.value_or(0);
-  if (open < few_descriptors) return;
+  if (open < min_notable_descriptors) return;
   if (pid != last_counted_.pid || open != last_counted_.open) {
-    const auto limit = host::read_descriptor_limit(root_, pid);
+    const auto limit = Process(pid).descriptor_limit();
     if (!limit) return;
     last_counted_ = {pid, open, *limit};
   }
-  const Seconds now = journal_.now();
-  auto& kept = so_far_.descriptors;
-  if (kept && share_of(*kept) > share_of(last_counted_) && now < descriptors_time_ + last_seconds) {
+  const Seconds now = run_log_.now();
+  auto& kept = recent_.descriptors;
+  if (kept && fraction_used(*kept) > fraction_used(last_counted_) &&
+      now < descriptors_time_ + recent_period) {
     return;
   }
   kept = last_counted_;
@@ -112,17 +111,17 @@ void ExitEvidence::read_descriptors() {
 }
 
 /// systemd-oomd and earlyoom send ordinary signals, and leave no other trace.
-void ExitEvidence::ask_journal(Inquest& inquest) {
-  const TextMap& system = journal_.summary().header.system;
+void ExitEvidence::search_journal(ExitConditions& conditions) {
+  const TextMap& system = run_log_.summary().header.system;
   if (!system.contains("boot_id")) return;
-  const auto clock = static_cast<Seconds>(std::time(nullptr));
-  const Seconds span = std::min(journal_.now(), journal_span) + 1;
-  const auto logged = host::read_journal(system.at("boot_id"), clock - span,
-                                         clock + patience_with_journal, patience_with_journal);
-  inquest.journal = logged.has_value();
+  const auto unix_time = static_cast<Seconds>(std::time(nullptr));
+  const Seconds span = std::min(run_log_.now(), journal_period) + 1;
+  const auto logged = read_journal_kills(system.at("boot_id"), unix_time - span,
+                                         unix_time + journalctl_timeout, journalctl_timeout);
+  conditions.journal = logged.has_value();
   if (!logged) return;
-  for (const OomKill& kill : kills_by_daemons(*logged, ooms_.departures())) {
-    if (kill.time >= journal_.now() - journal_span) journal_.recorder().write(kill);
+  for (const OomKill& kill : kills_by_daemons(*logged, oom_tracker_.exits())) {
+    if (kill.time >= run_log_.now() - journal_period) run_log_.recorder().write(kill);
   }
 }
 

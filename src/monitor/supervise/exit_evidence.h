@@ -1,38 +1,35 @@
 #pragma once
 
-#include <optional>
-
-#include "monitor/supervise/oom_watch.h"
+#include "monitor/supervise/oom_tracker.h"
 
 namespace lowtide {
 
-/// Gathers the evidence of why the job ends. Most of it is gone by then, so it looks all along.
+/// Gathers the evidence of why the job ends. Most of it is gone by then, so it is read throughout.
 class ExitEvidence {
  public:
-  ExitEvidence(const fs::path& root, Pid job, Sampler& sampler, Journal& journal);
+  ExitEvidence(const Process& job, Sampler& sampler, RunLog& run_log);
 
-  /// Costs a few system calls four times a second, and as many when a process has ended.
-  void look();
+  /// Costs a few system calls four times a second, and again whenever a process has exited.
+  void update();
 
-  /// Adds to a process's last exception what can be seen only while it lives.
-  void examine(Pid pid, Failure& failure);
+  /// Adds to a process's fatal exception what can be read only while the process lives.
+  void add_descriptor_use(Pid pid, ExceptionInfo& exception);
 
-  /// Records what was found, and returns the outcome that it proves.
+  /// Records the evidence, and returns the outcome that it proves.
   Outcome conclude(Ending ending);
 
  private:
   void read_dev_shm();
   void read_descriptors();
-  void ask_journal(Inquest& inquest);
+  void search_journal(ExitConditions& conditions);
 
-  fs::path root_;
   Pid job_;
   Sampler& sampler_;
-  Journal& journal_;
-  OomWatch ooms_;
-  Seconds next_look_ = 0;
-  Inquest so_far_;
-  Seconds descriptors_time_ = 0;
+  RunLog& run_log_;
+  OomTracker oom_tracker_;
+  Seconds next_update_ = 0;
+  ExitConditions recent_;
+  Seconds descriptors_time_ = 0;  // of `recent_.descriptors`
   DescriptorUse last_counted_;
 };
 

@@ -7,21 +7,23 @@
 
 namespace lowtide {
 
-/// A temporary folder with the probe's files. They travel inside this program, so the job needs
-/// nothing installed.
+/// A temporary folder with the probe's files. They are built into this program, so the job needs
+/// nothing installed. Only this user can write there, since the job runs the code in it.
 class ProbeFolder {
  public:
-  /// Also removes those that killed watchers have left beside it. Throws Error.
+  /// Also removes the folders that killed watchers have left beside it. Throws Error.
   ProbeFolder();
   ProbeFolder(const ProbeFolder&) = delete;
   ProbeFolder& operator=(const ProbeFolder&) = delete;
-  ~ProbeFolder();
+  ~ProbeFolder() { remove(); }
 
   [[nodiscard]] const fs::path& path() const { return path_; }
 
  private:
+  void remove();
+
   fs::path path_;
-  Fd claim_;
+  File claim_;
 };
 
 struct ProbeFile {

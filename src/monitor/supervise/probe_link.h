@@ -1,55 +1,43 @@
 #pragma once
 
-#include <sys/socket.h>
-#include <sys/un.h>
-
+#include <cstddef>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "monitor/recording/records.h"
 #include "monitor/supervise/probe_folder.h"
-#include "platform/file.h"
+#include "platform/socket.h"
 
 namespace lowtide {
 
-/// The watcher's end of the probe: what puts it into every Python process, and the socket on which
-/// it reports.
+/// What the probe must know before its first reply.
+struct ProbeOptions {
+  bool fix = false;
+  std::optional<fs::path> rescue_folder;
+};
+
+/// The watcher's end of the probe: puts it into every Python process, and receives its messages.
 class ProbeLink {
  public:
-  struct Sender {
-    sockaddr_un address{};
-    socklen_t length = 0;
-  };
-
   struct Received {
     ProbeMessage message;
-    Sender sender;
+    std::string reply_address;
   };
 
-  /// What the probe must know before it has heard from us.
-  struct Duties {
-    bool fix = false;
-    std::optional<fs::path> rescue_to;
-  };
-
-  ProbeLink();  // throws Error
-
-  /// `environment` ("NAME=value" each) with what makes Python load the probe.
+  /// `environment` ("NAME=value" each), changed so that Python loads the probe.
   [[nodiscard]] std::vector<std::string> inject(std::vector<std::string> environment,
-                                                const Duties& duties) const;
+                                                const ProbeOptions& options) const;
 
-  [[nodiscard]] int fd() const { return socket_.get(); }
+  [[nodiscard]] EventSource events() const { return socket_.events(); }
 
-  /// With secrets masked. Nothing when none is waiting; throws Error if it cannot be understood.
+  /// Masks the secrets in it. Nothing if no message is waiting. Throws Error for an invalid one.
   std::optional<Received> receive();
-  void reply(const Sender& sender, const ProbeReply& reply) const;
+  void reply(const Received& to, const ProbeReply& reply) const;
 
  private:
   ProbeFolder folder_;
-  Fd socket_;
-  std::string address_;
-  std::string buffer_;
+  DatagramSocket socket_{std::size_t{64} * 1024};
 };
 
 }  // namespace lowtide

@@ -1,10 +1,6 @@
 #include "monitor/supervise/run.h"
 
 #include <fmt/format.h>
-#include <linux/magic.h>
-#include <poll.h>
-#include <sys/vfs.h>
-#include <unistd.h>
 
 #include <algorithm>
 
@@ -12,141 +8,152 @@
 #include "monitor/recording/secrets.h"
 #include "monitor/runs/header.h"
 #include "monitor/supervise/watcher.h"
+#include "platform/clock.h"
+#include "platform/environment.h"
 #include "platform/folder.h"
+#include "platform/terminal.h"
 
 namespace lowtide {
 namespace {
 
-constexpr Seconds moment_for_helpers = 0.1;    // such as multiprocessing's, which end with the job
-constexpr Seconds time_for_a_fork_server = 5;  // it ends by itself, but must unload torch
-constexpr Seconds longest_wait_for_nodes = 180;  // more than a watcher gives a job to wind down
+constexpr Seconds helper_exit_time = 0.1;     // multiprocessing's helpers end just after the job
+constexpr Seconds fork_server_exit_time = 5;  // it must unload torch
+constexpr Seconds rendezvous_interval = 0.25;
 
-std::vector<std::string> our_environment() {
-  std::vector<std::string> environment;
-  for (char* const* entry = environ; *entry != nullptr; ++entry) environment.emplace_back(*entry);
-  return environment;
-}
-
-/// -o may name any folder, and what is there already is not ours to replace.
-fs::path free_rescue_folder(const fs::path& parent) {
+/// -o may name any folder, and nothing that is there already may be replaced.
+fs::path unused_rescue_folder(const fs::path& parent) {
   std::error_code ignored;
   fs::path folder = fs::absolute(parent / "rescue", ignored).lexically_normal();
-  for (int number = 2; is_taken(folder); ++number) {
+  for (int number = 2; path_exists(folder); ++number) {
     folder.replace_filename(fmt::format("rescue-{}", number));
   }
   return folder;
 }
 
-bool is_in_memory(const fs::path& folder) {
-  struct statfs mount{};
-  return ::statfs(folder.c_str(), &mount) == 0 && mount.f_type == TMPFS_MAGIC;
+bool is_known_to_be_in_memory(const fs::path& folder) {
+  try {
+    return is_in_memory(folder);
+  } catch (const SystemError&) {
+    return false;
+  }
 }
 
 }  // namespace
 
-Run::Run(RunPlan plan, const fs::path& folder) : plan_(std::move(plan)), duties_{.fix = plan_.fix} {
-  if (plan_.restarts > 0) plan_.bounds.rescue = true;
-  if (plan_.bounds.rescue) duties_.rescue_to = free_rescue_folder(folder);
-  ::getrlimit(RLIMIT_NOFILE, &descriptors_);
+Run::Run(RunPlan plan, const RunFolder& folder)
+    : plan_(std::move(plan)), probe_options_{.fix = plan_.fix} {
+  if (plan_.restarts > 0) plan_.stop_conditions.rescue = true;
+  if (plan_.stop_conditions.rescue) {
+    probe_options_.rescue_folder = unused_rescue_folder(folder.path().value_or("."));
+  }
   try {
     if (plan_.probe) link_.emplace();
   } catch (const Error& error) {
     probe_failure_ = error.what();
   }
-  launch(plan_.restarts > 0);
+  launch(0);
 }
 
-void Run::launch(bool may_come_again) {
-  ::setrlimit(RLIMIT_NOFILE, &descriptors_);
-  job_.emplace(signals_, plan_.command,
-               link_ ? link_->inject(our_environment(), duties_) : our_environment());
-  if (!may_come_again) let_go_of_stdin_and_stdout();
-}
+void Run::watch(RunLog& run_log, const RunFolder& folder, const DescribeEvent& describe) {
+  const RunSummary& summary = run_log.summary();
+  for (int restarts = 0;;) {
+    write_header(run_log, restarts);
+    watch_attempt(run_log, describe);
+    if (!wants_restart(summary, plan_.restarts)) return;
+    ++restarts;
 
-void Run::watch(Journal& journal, const RollCall& roll_call) {
-  for (int restarts = 0; job_; ++restarts) {
-    begin_record(journal, job_->pid(), restarts);
-    watch_attempt(journal, *job_);
-    const bool is_rescued = journal.summary().ending.outcome == Outcome::rescued;
-    if (!is_rescued || plan_.restarts == 0 || !restart(journal, restarts + 1, roll_call)) return;
+    auto others = OtherNodes::all_ended;
+    if (!reason_not_to_restart(summary, plan_.restarts)) {
+      others = await_other_nodes(folder, restarts);
+      const bool timed_out = others == OtherNodes::some_running && !job_->status().exit_requested;
+      if (timed_out) run_log.say(describe(RendezvousTimeout{}));
+    }
+    if (const auto refusal = try_restart(summary, others, restarts)) {
+      run_log.add_closing_notice(describe(*refusal));
+      return;
+    }
+    run_log.say(describe(RestartEvent{restarts, plan_.restarts}));
+    plan_.stop_conditions = remaining_after(plan_.stop_conditions, summary);
+    run_log.reopen();
   }
 }
 
-void Run::begin_record(Journal& journal, Pid pid, int restarts) const {
-  Header header = make_header(pid, plan_.command, our_environment());
+void Run::launch(int restarts) {
+  job_.reset();
+  auto environment = current_environment();
+  if (link_) environment = link_->inject(std::move(environment), probe_options_);
+  job_ = ChildProcess::start(signals_, plan_.command, environment);
+  if (restarts >= plan_.restarts) release_stdin_and_stdout();  // no later attempt needs them
+}
+
+void Run::write_header(RunLog& run_log, int restarts) const {
+  const auto& rescue_folder = probe_options_.rescue_folder;
+  Header header = make_header(job_->status().pid, plan_.command, current_environment());
   header.probe = link_.has_value();
   header.fix = header.probe && plan_.fix;
   if (restarts > 0) header.restarts = restarts;
-  if (duties_.rescue_to) header.folder = mask_secrets(duties_.rescue_to->native());
-  journal.recorder().write(header);
-  if (probe_failure_) journal.notice("the job runs without the probe: " + *probe_failure_);
-  if (duties_.rescue_to && is_in_memory(duties_.rescue_to->parent_path())) {
-    journal.notice("the run's folder is in RAM, so a rescue there needs memory; see -o");
+  if (rescue_folder) header.folder = mask_secrets(rescue_folder->string());
+  run_log.recorder().write(header);
+  if (probe_failure_) run_log.notice("the job runs without the probe: " + *probe_failure_);
+  if (rescue_folder && is_known_to_be_in_memory(rescue_folder->parent_path())) {
+    run_log.notice("the run's folder is in RAM, so a rescue there needs memory; see -o");
   }
 }
 
-/// A new launcher would meet the old one of a node that is slow to exit, and both would hang.
-Run::Roll Run::await_other_nodes(const Journal& journal, int attempts, const RollCall& roll_call) {
-  const auto waited = Stopwatch::wall();
-  while (true) {
-    const Roll roll = roll_call(attempts);
-    if (roll != Roll::some_still_run || !job_ || job_->was_asked_to_end()) return roll;
-    if (waited.elapsed() > longest_wait_for_nodes) {
-      journal.say("another node's job has not ended, and is waited for no longer");
-      return roll;
-    }
-    pollfd signals{.fd = signals_.fd(), .events = POLLIN};
-    if (::poll(&signals, 1, 250) > 0) job_->attend();
-  }
-}
-
-bool Run::restart(Journal& journal, int restarts, const RollCall& roll_call) {
-  auto refusal = reason_not_to_restart(journal.summary(), plan_.restarts);
-  if (!refusal && await_other_nodes(journal, restarts, roll_call) == Roll::one_has_left) {
-    refusal = "another node's job has ended for good";
-  }
-  if (job_ && job_->was_asked_to_end()) refusal = "it was sent a signal to end";
-  try {
-    if (!refusal) launch(restarts < plan_.restarts);
-  } catch (const Error& error) {
-    refusal = error.what();
-  }
-  if (refusal) {
-    journal.add_closing_notice("the job is not restarted: " + *refusal);
-    return false;
-  }
-  journal.say(fmt::format("restarting the job ({} of at most {})", restarts, plan_.restarts));
-  plan_.bounds = bounds_after(plan_.bounds, journal.summary());
-  journal.reopen();
-  return true;
-}
-
-void Run::watch_attempt(Journal& journal, Job& job) {
-  Watcher watcher(Tree("/", job.pid(), ::getpid(), {job.witness()}), job.pid(),
-                  link_ ? &*link_ : nullptr, plan_.bounds, journal);
-  // A job that ends by itself may leave processes behind, as it could without us. One that we end
-  // may not.
-  while (!job.ending() || (watcher.forced_outcome() && job.has_orphans_to_await())) {
-    if (watcher.work(signals_.fd())) job.attend();
+void Run::watch_attempt(RunLog& run_log, const DescribeEvent& describe) {
+  const ChildProcess::Status& status = job_->status();
+  const Process job(status.pid);
+  Watcher watcher(ProcessTree(job, current_pid(), status.helpers), job, link_ ? &*link_ : nullptr,
+                  plan_.stop_conditions, run_log, describe);
+  // A job that ends by itself may leave processes behind, as it could without lowtide. A job that
+  // lowtide ends may not.
+  while (!status.has_ended() || (watcher.forced_outcome() && status.has_orphans_to_await)) {
+    if (watcher.run_once(signals_.events())) job_->handle_signals();
   }
   const bool has_fork_server = std::ranges::any_of(
-      watcher.members(), [](const auto& entry) { return entry.second.is_fork_server; });
-  watcher.linger(has_fork_server ? time_for_a_fork_server : moment_for_helpers);
+      watcher.processes(), [](const auto& entry) { return entry.second.is_fork_server; });
+  watcher.await_empty_tree(has_fork_server ? fork_server_exit_time : helper_exit_time);
   watcher.finish();
 
-  Ending ending = job.ending().value_or(Ending{});
-  ending.outcome = watcher.forced_outcome().value_or(ending.outcome);
-  if (plan_.bounds.epochs && !watcher.forced_outcome() &&
-      journal.summary().count_of("epoch") == 0) {
-    journal.notice(
+  const auto forced = watcher.forced_outcome();
+  if (plan_.stop_conditions.epochs && !forced && run_log.summary().count_of("epoch") == 0) {
+    run_log.notice(
         "--epochs had no effect, since no epoch was seen; use --for, or lowtide.phase()");
   }
-  if (const auto* largest = largest_of(watcher.members())) {
-    journal.notice(
+  if (const auto* largest = largest_process(watcher.processes())) {
+    run_log.notice(
         fmt::format("the command left processes running; `lowtide attach {}` watches the largest",
                     largest->first));
   }
-  journal.close(watcher.conclude(ending));
+  const Outcome outcome = forced.value_or(status.signal ? Outcome::killed : Outcome::exited);
+  run_log.close(watcher.conclude(
+      {.outcome = outcome, .exit_code = status.exit_code, .signal = status.signal}));
+}
+
+/// A new launcher would connect to the old one of a node that is slow to exit, and both would hang.
+OtherNodes Run::await_other_nodes(const RunFolder& folder, int attempts) {
+  const auto waited = Stopwatch::wall();
+  while (true) {
+    const OtherNodes others = folder.rendezvous(attempts);
+    if (others != OtherNodes::some_running || job_->status().exit_requested ||
+        waited.elapsed() > rendezvous_timeout) {
+      return others;
+    }
+    if (wait_for_events({signals_.events()}, rendezvous_interval)[0]) job_->handle_signals();
+  }
+}
+
+std::optional<NoRestartEvent> Run::try_restart(const RunSummary& summary, OtherNodes others,
+                                               int restarts) {
+  const auto reason =
+      reason_not_to_restart(summary, plan_.restarts, others, job_->status().exit_requested);
+  if (reason) return NoRestartEvent{*reason, plan_.restarts};
+  try {
+    launch(restarts);
+  } catch (const Error& error) {
+    return NoRestartEvent{NoRestartReason::launch_failed, plan_.restarts, error.what()};
+  }
+  return std::nullopt;
 }
 
 }  // namespace lowtide

@@ -1,56 +1,53 @@
 #pragma once
 
-#include <sys/resource.h>
-
-#include <functional>
+#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "monitor/policy/guard.h"
-#include "monitor/sampling/journal.h"
-#include "monitor/supervise/job.h"
+#include "monitor/policy/stop_policy.h"
+#include "monitor/runs/run_folder.h"
+#include "monitor/sampling/run_log.h"
+#include "monitor/supervise/job_events.h"
 #include "monitor/supervise/probe_link.h"
+#include "platform/child_process.h"
 
 namespace lowtide {
 
 struct RunPlan {
   std::vector<std::string> command;
-  Bounds bounds;
+  StopConditions stop_conditions;
   bool probe = true;
   bool fix = false;
   int restarts = 0;  // at most
 };
 
-/// A job that we start, and watch until it ends for good.
+/// A job that lowtide starts, watches and, after a rescue, may restart. Each start is an attempt.
 class Run {
  public:
-  /// Starts the job. A rescue writes under `folder`. Create it before any thread. Throws
-  /// LaunchError.
-  Run(RunPlan plan, const fs::path& folder);
+  /// Starts the job. Create it before any thread. Throws LaunchError.
+  Run(RunPlan plan, const RunFolder& folder);
 
-  /// Tells a run's other nodes that this one has ended so many attempts, and asks if they have.
-  enum class Roll : std::uint8_t { all_have_ended, some_still_run, one_has_left };
-  using RollCall = std::function<Roll(int attempts)>;
+  /// Returns, with the log closed, when the last attempt has ended.
+  void watch(RunLog& run_log, const RunFolder& folder, const DescribeEvent& describe);
 
-  /// Returns when the last attempt has ended and the journal is closed.
-  void watch(Journal& journal, const RollCall& roll_call);
-
-  [[nodiscard]] bool was_interrupted() const { return job_ && job_->was_interrupted(); }
+  /// Whether Ctrl-C ended the job.
+  [[nodiscard]] bool was_interrupted() const { return job_ && job_->status().ended_by_ctrl_c; }
 
  private:
-  void launch(bool may_come_again);
-  void begin_record(Journal& journal, Pid pid, int restarts) const;
-  void watch_attempt(Journal& journal, Job& job);
-  bool restart(Journal& journal, int restarts, const RollCall& roll_call);
-  Roll await_other_nodes(const Journal& journal, int attempts, const RollCall& roll_call);
+  void launch(int restarts);
+  void write_header(RunLog& run_log, int restarts) const;
+  void watch_attempt(RunLog& run_log, const DescribeEvent& describe);
+  OtherNodes await_other_nodes(const RunFolder& folder, int attempts);
+  std::optional<NoRestartEvent> try_restart(const RunSummary& summary, OtherNodes others,
+                                            int restarts);
 
   RunPlan plan_;
-  ProbeLink::Duties duties_;
-  Signals signals_;
-  rlimit descriptors_{};  // as we were started with; watching raises ours
+  ProbeOptions probe_options_;
+  SignalListener signals_;
   std::optional<ProbeLink> link_;
   std::optional<std::string> probe_failure_;
-  std::optional<Job> job_;
+  std::unique_ptr<ChildProcess> job_;  // null after a restart has failed
 };
 
 }  // namespace lowtide

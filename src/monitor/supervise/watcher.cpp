@@ -1,141 +1,141 @@
 #include "monitor/supervise/watcher.h"
 
 #include <fmt/format.h>
-#include <poll.h>
-#include <sys/resource.h>
-
-#include <algorithm>
-#include <array>
-#include <cmath>
 
 #include "base/error.h"
+#include "platform/child_process.h"
+#include "platform/clock.h"
 
 namespace lowtide {
 namespace {
 
-constexpr Seconds pause_after_failure = 0.05;
-constexpr Seconds longest_hold = 0.25;
-constexpr Seconds python_start_up = 3;
-constexpr int most_messages_at_once = 64;
-
-/// We hold a descriptor for each process. The job has been started, so it keeps its own limit.
-void allow_many_descriptors() {
-  if (rlimit limit{}; ::getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-    limit.rlim_cur = limit.rlim_max;
-    ::setrlimit(RLIMIT_NOFILE, &limit);
-  }
-}
+constexpr Seconds wait_after_failure = 0.05;
+constexpr Seconds max_reply_delay = 0.25;
+constexpr Seconds python_startup_time = 3;
+constexpr int max_messages_per_tick = 64;
 
 }  // namespace
 
-Watcher::Watcher(Tree tree, Pid job, ProbeLink* link, Bounds bounds, Journal& journal)
-    : journal_(journal),
+Watcher::Watcher(ProcessTree tree, const Process& job, ProbeLink* link, StopConditions conditions,
+                 RunLog& run_log, const DescribeEvent& describe)
+    : run_log_(run_log),
+      describe_(describe),
       link_(link),
-      sampler_("/", std::move(tree), job, bounds.memory, journal),
-      coroner_("/", job, sampler_, journal),
-      enforcer_(bounds, sampler_, journal),
-      inquirer_(sampler_, journal) {
-  allow_many_descriptors();
+      sampler_(std::move(tree), job, conditions.memory, run_log),
+      exit_evidence_(job, sampler_, run_log),
+      controller_(conditions, sampler_, run_log, describe),
+      censuses_(sampler_, run_log) {
+  raise_open_file_limit();  // the tree keeps a file open for each process
 }
 
 template <typename Work>
-void Watcher::shielded(Work work) {
+void Watcher::catch_failure(Work work) {
   try {
     work();
   } catch (const std::exception& error) {
-    journal_.notice(fmt::format("the job goes on, but sampling failed: {}", error.what()));
+    run_log_.notice(fmt::format("the job goes on, but sampling failed: {}", error.what()));
   }
 }
 
-bool Watcher::work(int fd) {
-  std::array waiting{pollfd{.fd = fd, .events = POLLIN},
-                     pollfd{.fd = link_ == nullptr ? -1 : link_->fd(), .events = POLLIN}};
-  ::poll(waiting.data(), waiting.size(), static_cast<int>(std::ceil(std::max(idle_, 0.0) * 1000)));
-  const bool has_mail = waiting[1].revents != 0;
+bool Watcher::run_once(EventSource other) {
+  const EventSource messages = link_ == nullptr ? EventSource::none : link_->events();
+  const auto ready = wait_for_events({other, messages}, next_wait_);
 
-  if (has_mail) shielded([this] { listen(); });
-  // Before any answer: a process that announces a save waits, so no signal can cross with it.
-  shielded([this] { enforcer_.enforce(); });
-  shielded([this] { answer(); });
-  idle_ = pause_after_failure;
-  shielded([this] {
-    idle_ = sampler_.advance();
-    answer();
-    look_for_silent_pythons();
-    inquirer_.warn();
+  if (ready[1]) catch_failure([this] { receive_messages(); });
+  // Before any reply: a process that announces a save waits, so no signal can race with the save.
+  catch_failure([this] { controller_.update(); });
+  catch_failure([this] { send_replies(); });
+  next_wait_ = wait_after_failure;
+  catch_failure([this] {
+    next_wait_ = sampler_.advance();
+    send_replies();
+    check_for_missing_probes();
+    warn();
   });
-  shielded([this] { coroner_.look(); });
-  return waiting[0].revents != 0;
+  catch_failure([this] { exit_evidence_.update(); });
+  return ready[0];
 }
 
-void Watcher::listen() {
-  for (int count = 0; count < most_messages_at_once; ++count) {
+void Watcher::receive_messages() {
+  for (int count = 0; count < max_messages_per_tick; ++count) {
     std::optional<ProbeLink::Received> received;
     try {
       received = link_->receive();
     } catch (const Error& error) {
-      journal_.notice(fmt::format("a message on the probe's socket was ignored: {}", error.what()));
+      run_log_.notice(fmt::format("a message on the probe's socket was ignored: {}", error.what()));
       continue;
     }
     if (!received) return;
-    if (auto& census = received->message.census) {
-      inquirer_.record(received->message.pid, std::move(*census));
+    ProbeMessage& message = received->message;
+    if (message.census) {
+      censuses_.record(message.pid, std::move(*message.census));
       continue;
     }
-    if (auto& failure = received->message.failure)
-      coroner_.examine(received->message.pid, *failure);
-    if (!sampler_.hear(received->message)) continue;
-    received->message.time = journal_.now();
-    enforcer_.heard(received->message);
+    if (message.failure) exit_evidence_.add_descriptor_use(message.pid, *message.failure);
+    if (!sampler_.handle_message(message)) continue;
+    message.time = run_log_.now();
+    controller_.on_message(message);
     unanswered_.push_back(std::move(*received));
   }
 }
 
-void Watcher::answer() {
+void Watcher::send_replies() {
   std::erase_if(unanswered_, [this](const ProbeLink::Received& received) {
     const ProbeMessage& message = received.message;
-    // Workers that are about to end can be measured now or never.
-    const bool hold = message.workers_leaving && sampler_.is_surveying() &&
-                      journal_.now() < message.time + longest_hold;
-    if (hold) return false;
-    ProbeReply reply = enforcer_.reply_to(message);
-    reply.census = inquirer_.order_for(message);
-    link_->reply(received.sender, reply);
+    // The reply lets the loader's workers exit, so give the page scan time to reach them.
+    const bool must_wait = message.workers_leaving && sampler_.is_scanning_pages() &&
+                           run_log_.now() < message.time + max_reply_delay;
+    if (must_wait) return false;
+    ProbeReply reply = controller_.reply_to(message);
+    reply.census = censuses_.request_for(message);
+    link_->reply(received, reply);
     return true;
   });
 }
 
-void Watcher::look_for_silent_pythons() {
+void Watcher::check_for_missing_probes() {
   if (link_ == nullptr) return;
-  const Seconds now = journal_.now();
-  for (const auto& [pid, member] : members()) {
-    const bool is_large_python = member.identity.name.starts_with("python") &&
-                                 !member.identity.forked && member.status.rss.anonymous > 64 * MiB;
-    if (is_large_python && now > member.born + python_start_up &&
-        !sampler_.progress().processes().contains(pid)) {
-      journal_.notice(
+  const Seconds now = run_log_.now();
+  for (const auto& [pid, process] : processes()) {
+    const bool is_large_python = process.info.name.starts_with("python") && !process.info.forked &&
+                                 process.memory.rss.anonymous > 64 * MiB;
+    if (is_large_python && now > process.first_seen + python_startup_time &&
+        !sampler_.progress().probes().contains(pid)) {
+      run_log_.notice(
           "a Python process did not load the probe, so its epochs and saves are not marked; it is "
           "older than 3.9, or runs with -I, -E, -S or a replaced environment");
     }
   }
 }
 
-void Watcher::linger(Seconds duration) {
-  const Seconds end = journal_.now() + duration;
-  shielded([this] { sampler_.look_again(); });
-  while (!members().empty() && journal_.now() < end) work(-1);
+void Watcher::warn() {
+  const Seconds now = run_log_.now();
+  const RunSummary& summary = run_log_.summary();
+  if (!warner_.is_due(now, summary)) return;
+  const auto cpu_time = Stopwatch::cpu();
+  censuses_.forget_exited_processes();
+  for (const Finding& finding : warner_.check(summary, diagnose_last_attempt(summary))) {
+    run_log_.say(describe_(finding));
+  }
+  warner_.schedule_next(now, cpu_time.elapsed());
 }
 
-void Watcher::survey_now() {
-  shielded([this] { sampler_.survey_now(); });
+void Watcher::await_empty_tree(Seconds timeout) {
+  const Seconds deadline = run_log_.now() + timeout;
+  catch_failure([this] { sampler_.refresh(); });
+  while (!processes().empty() && run_log_.now() < deadline) run_once(EventSource::none);
+}
+
+void Watcher::scan_pages_now() {
+  catch_failure([this] { sampler_.scan_pages_now(); });
 }
 
 void Watcher::finish() {
-  shielded([this] { sampler_.finish(); });
+  catch_failure([this] { sampler_.finish(); });
 }
 
 Ending Watcher::conclude(Ending ending) {
-  shielded([&] { ending.outcome = coroner_.conclude(ending); });
+  catch_failure([&] { ending.outcome = exit_evidence_.conclude(ending); });
   return ending;
 }
 

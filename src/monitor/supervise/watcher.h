@@ -3,52 +3,59 @@
 #include <optional>
 #include <vector>
 
+#include "monitor/policy/warner.h"
 #include "monitor/sampling/sampler.h"
 #include "monitor/supervise/census_scheduler.h"
-#include "monitor/supervise/enforcer.h"
 #include "monitor/supervise/exit_evidence.h"
+#include "monitor/supervise/job_controller.h"
 #include "monitor/supervise/probe_link.h"
 
 namespace lowtide {
 
-/// Samples a tree and answers its probes. Nothing that goes wrong in here reaches the caller, who
-/// has a job to see to its end.
+/// The main loop of one attempt: samples the process tree and answers its probes. A failure in here
+/// becomes a notice, since the caller must still see the job to its end.
 class Watcher {
  public:
   /// `link` may be null.
-  Watcher(Tree tree, Pid job, ProbeLink* link, Bounds bounds, Journal& journal);
+  Watcher(ProcessTree tree, const Process& job, ProbeLink* link, StopConditions conditions,
+          RunLog& run_log, const DescribeEvent& describe);
 
-  /// Works for one tick at most. True if `fd` can be read.
-  bool work(int fd);
+  /// Waits for one tick at most, and does what is due. True if `other` has an event.
+  bool run_once(EventSource other);
 
-  /// Goes on for a while, or until the tree is empty.
-  void linger(Seconds duration);
+  /// Runs until the tree is empty, or for `timeout`.
+  void await_empty_tree(Seconds timeout);
 
-  void survey_now();
+  void scan_pages_now();
   void finish();
 
   /// Records the evidence of how the job ended, and gives `ending` the outcome that it proves.
-  /// Call it once, after `finish`.
+  /// Call it once, after finish().
   [[nodiscard]] Ending conclude(Ending ending);
 
-  [[nodiscard]] const Members& members() const { return sampler_.tree().members(); }
-  [[nodiscard]] std::optional<Outcome> forced_outcome() const { return enforcer_.outcome(); }
+  [[nodiscard]] const TrackedProcesses& processes() const { return sampler_.tree().processes(); }
+
+  /// Nothing unless lowtide is the reason that the job ends.
+  [[nodiscard]] std::optional<Outcome> forced_outcome() const { return controller_.outcome(); }
 
  private:
   template <typename Work>
-  void shielded(Work work);
-  void listen();
-  void answer();
-  void look_for_silent_pythons();
+  void catch_failure(Work work);
+  void receive_messages();
+  void send_replies();
+  void check_for_missing_probes();
+  void warn();
 
-  Journal& journal_;
+  RunLog& run_log_;
+  DescribeEvent describe_;
   ProbeLink* link_;
   Sampler sampler_;
-  ExitEvidence coroner_;
-  Enforcer enforcer_;
-  CensusScheduler inquirer_;
+  ExitEvidence exit_evidence_;
+  JobController controller_;
+  CensusScheduler censuses_;
+  Warner warner_;
   std::vector<ProbeLink::Received> unanswered_;
-  Seconds idle_ = 0;
+  Seconds next_wait_ = 0;
 };
 
 }  // namespace lowtide

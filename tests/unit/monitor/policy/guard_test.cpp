@@ -1,4 +1,4 @@
-#include "monitor/policy/guard.h"
+#include "monitor/policy/stop_policy.h"
 
 #include <doctest/doctest.h>
 

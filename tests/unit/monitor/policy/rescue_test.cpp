@@ -3,8 +3,8 @@
 #include <cmath>
 #include <functional>
 
-#include "monitor/policy/guard.h"
 #include "monitor/policy/rescue_planner.h"
+#include "monitor/policy/stop_policy.h"
 
 namespace lowtide {
 namespace {
@@ -13,14 +13,14 @@ constexpr Bytes limit = 4 * GiB;
 
 /// Follows a job whose size in MiB is `size_at` each time, to its alarm or for ten minutes.
 std::optional<Alarm> alarm_for(const std::function<double(Seconds)>& size_at,
-                               Readiness readiness = {.gap = 0.05, .state = 256 * MiB}) {
+                               RescueReadiness readiness = {.gap = 0.05, .state = 256 * MiB}) {
   RescuePlanner planner;
   for (int tick = 0; tick < 9000; ++tick) {
     const Seconds now = tick * 0.07;
     const RescuePlanner::Reading reading{
         .now = now,
         .room = {limit - std::llround(size_at(now) * MiB), limit, Threat::flag},
-        .work = 1 + std::llround(now / readiness.gap),
+        .work = 1 + std::llround(now / readiness.poll_interval),
         .readiness = readiness};
     planner.observe(reading);
     if (const auto alarm = planner.assess(reading)) return alarm;
@@ -29,7 +29,7 @@ std::optional<Alarm> alarm_for(const std::function<double(Seconds)>& size_at,
 }
 
 Alarm sure_alarm_for(const std::function<double(Seconds)>& size_at,
-                     Readiness readiness = {.gap = 0.05, .state = 256 * MiB}) {
+                     RescueReadiness readiness = {.gap = 0.05, .state = 256 * MiB}) {
   const auto alarm = alarm_for(size_at, readiness);
   REQUIRE(alarm);
   return alarm.value_or(Alarm{});
@@ -41,8 +41,8 @@ TEST_CASE("a leak of any pace is caught in time to save, and not much sooner") {
   for (const double pace : {6.0, 10.0, 50.0, 200.0, 500.0}) {
     const Alarm alarm = sure_alarm_for([&](Seconds now) { return 500 + (pace * now); });
     CHECK(static_cast<double>(alarm.rate) / MiB == doctest::Approx(pace).epsilon(0.01));
-    CHECK(static_cast<double>(alarm.room) / MiB > 32 + (2.5 * pace));
-    CHECK(static_cast<double>(alarm.room) / MiB < 70 + (4 * pace));
+    CHECK(static_cast<double>(alarm.headroom) / MiB > 32 + (2.5 * pace));
+    CHECK(static_cast<double>(alarm.headroom) / MiB < 70 + (4 * pace));
   }
 }
 

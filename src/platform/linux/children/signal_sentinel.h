@@ -5,15 +5,15 @@
 #include <vector>
 
 #include "base/pid.h"
-#include "platform/file.h"
+#include "platform/linux/file_descriptor.h"
 
 namespace lowtide {
 
-/// A tiny process that stands beside the job and tells us which signals it gets.
+/// A tiny process in the job's process group, which reports each signal that it gets.
 ///
-/// A signal sent to lowtide alone must be passed on to the job. One sent to the whole process group
+/// A signal sent to lowtide alone must be forwarded to the job. One sent to the whole process group
 /// or cgroup, by a terminal or a scheduler, must not be, or the job would get it twice. Nothing in
-/// a signal says which it was; but in the second case the witness gets it too.
+/// a signal says which kind it is, but the sentinel gets only the second kind.
 class SignalSentinel {
  public:
   using Clock = std::chrono::steady_clock;
@@ -23,7 +23,7 @@ class SignalSentinel {
     Clock::time_point time;
   };
 
-  /// Call it with all signals blocked, and before any thread exists. Throws SystemError.
+  /// Call it with all signals blocked, and with no other thread running. Throws SystemError.
   explicit SignalSentinel(const std::vector<std::string>& command);
   SignalSentinel(const SignalSentinel&) = delete;
   SignalSentinel& operator=(const SignalSentinel&) = delete;
@@ -31,7 +31,7 @@ class SignalSentinel {
 
   [[nodiscard]] Pid pid() const { return pid_; }
 
-  /// Whether the witness got this signal at about the same time. Waits a moment for it.
+  /// Whether the sentinel got this signal at about the same time. Waits briefly for its report.
   bool also_got(int signal);
 
  private:

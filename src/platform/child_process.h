@@ -1,0 +1,61 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "base/pid.h"
+#include "platform/signals.h"
+
+namespace lowtide {
+
+/// The command could not be started.
+class LaunchError : public SystemError {
+ public:
+  using SystemError::SystemError;
+};
+
+/// A command that the terminal, the shell and a scheduler treat as if they had started it
+/// themselves: it has this process's streams and process group, and gets each signal exactly once.
+/// This process adopts the command's orphans.
+class ChildProcess {
+ public:
+  struct Status {
+    Pid pid = 0;
+    std::set<Pid> helpers;  // other children of this process, which are no part of the command
+    std::optional<int> exit_code;
+    std::optional<int> signal;    // that killed the child
+    bool exit_requested = false;  // of this process, whatever the child made of the request
+    bool ended_by_ctrl_c = false;
+    bool has_orphans_to_await = true;  // false after a request to exit that follows the child's end
+
+    [[nodiscard]] bool has_ended() const { return exit_code || signal; }
+  };
+
+  /// Call it with no other thread running. Throws LaunchError.
+  static std::unique_ptr<ChildProcess> start(const SignalListener& signals,
+                                             const std::vector<std::string>& command,
+                                             const std::vector<std::string>& environment);
+  virtual ~ChildProcess() = default;
+
+  /// Call it when `signals` has an event. Forwards signals that missed the child, suspends this
+  /// process along with the child, and updates the status.
+  virtual void handle_signals() = 0;
+
+  [[nodiscard]] virtual const Status& status() const = 0;
+};
+
+/// The process group of this process, and so of its children, which may outlive it.
+Pid current_process_group();
+
+/// True only if it is certain that the group has no process left.
+bool is_process_group_gone(Pid group);
+
+/// Lets this process open as many files as the system allows. A ChildProcess still starts with the
+/// original limit.
+void raise_open_file_limit();
+
+}  // namespace lowtide

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/pid.h"
+#include "platform/signals.h"
+
+namespace lowtide {
+
+/// Another instance of this program, detached from the terminal, and all its descendants. None of
+/// them outlives the instance or this object, even if this process is killed.
+class ChildTree {
+ public:
+  struct Command {
+    std::vector<std::string> arguments;
+    std::map<std::string, std::string> environment;  // added to this process's
+    std::filesystem::path log;                       // for stdout and stderr; stdin is empty
+  };
+
+  /// Create it with no other thread running. Throws SystemError.
+  ChildTree(const SignalListener& signals, const Command& command);
+  ChildTree(const ChildTree&) = delete;
+  ChildTree& operator=(const ChildTree&) = delete;
+
+  /// Ends the processes that still run, and waits until all are gone.
+  ~ChildTree();
+
+  /// `signals` has an event when this becomes true.
+  [[nodiscard]] bool has_ended();
+
+ private:
+  Pid supervisor_ = 0;
+  EventSource lifeline_ = EventSource::none;  // the supervisor ends the tree when this is closed
+};
+
+}  // namespace lowtide

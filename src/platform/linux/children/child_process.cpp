@@ -1,0 +1,141 @@
+#include "platform/child_process.h"
+
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "platform/linux/children/signal_sentinel.h"
+#include "platform/linux/signals.h"
+
+namespace lowtide {
+namespace {
+
+/// The limit before raise_open_file_limit(), once that has been called.
+std::optional<rlimit>& original_open_file_limit() {
+  static std::optional<rlimit> original;
+  return original;
+}
+
+std::vector<char*> as_c_strings(const std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (const auto& string : strings) pointers.push_back(const_cast<char*>(string.c_str()));
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+Pid fork_and_exec(const std::vector<std::string>& command,
+                  const std::vector<std::string>& environment) {
+  const auto arguments = as_c_strings(command);
+  const auto variables = as_c_strings(environment);
+  Pipe failure;  // a successful exec closes it
+  const Pid pid = ::fork();
+  if (pid < 0) throw SystemError("cannot fork", last_error());
+  int code = 0;
+  if (pid == 0) {
+    restore_inherited_signals();
+    ::execvpe(arguments.front(), arguments.data(), variables.data());
+    code = errno;
+    ::_exit(::write(failure.write_end.get(), &code, sizeof code) < 0 ? 126 : 127);
+  }
+  failure.write_end = Fd();
+  if (::read(failure.read_end.get(), &code, sizeof code) != sizeof code) return pid;
+  ::waitpid(pid, nullptr, 0);
+  throw LaunchError("cannot run '" + command.front() + "'", {code, std::generic_category()});
+}
+
+class ForkedChild final : public ChildProcess {
+ public:
+  ForkedChild(const SignalListener& signals, const std::vector<std::string>& command,
+              const std::vector<std::string>& environment)
+      : signals_(signals), sentinel_(command), status_{.helpers = {sentinel_->pid()}} {
+    ::prctl(PR_SET_CHILD_SUBREAPER, 1);  // orphans become our children, and so stay in the tree
+    status_.pid = fork_and_exec(command, environment);
+  }
+
+  void handle_signals() override {
+    while (const auto info = next_signal(signals_)) {
+      const auto signal = static_cast<int>(info->ssi_signo);
+      const bool is_int_or_term = signal == SIGINT || signal == SIGTERM;
+      if (signal == SIGINT && info->ssi_code == SI_KERNEL) saw_ctrl_c_ = true;
+      if (is_int_or_term || signal == SIGQUIT) status_.exit_requested = true;
+      if (is_int_or_term && status_.has_ended()) abandons_orphans_ = true;
+      reap();
+      if (signal != SIGCHLD) forward(signal);
+    }
+    // The shell waits for this process, which must therefore stop with the child. But if only the
+    // child was sent a stop, only the child will be sent SIGCONT.
+    if (is_stopped_ && stop_signal_) {
+      raise_unblocked(*stop_signal_);
+      stop_signal_.reset();
+    }
+  }
+
+  [[nodiscard]] const Status& status() const override { return status_; }
+
+ private:
+  void forward(int signal) {
+    if (!sentinel_) return;
+    if (signal == SIGTSTP || signal == SIGTTIN || signal == SIGTTOU) stop_signal_ = signal;
+    if (signal == SIGCONT) stop_signal_.reset();
+
+    if (!sentinel_->also_got(signal)) {
+      ::kill(status_.pid, signal);
+    } else if (::getpgid(status_.pid) == status_.pid) {
+      // The child has made its own group. Without lowtide, that group would have got the signal.
+      ::kill(-status_.pid, signal);
+    }
+  }
+
+  void reap() {
+    int state = 0;
+    Pid pid = 0;
+    while ((pid = ::waitpid(-1, &state, WNOHANG | WUNTRACED | WCONTINUED)) > 0) {
+      if (pid != status_.pid || status_.has_ended()) continue;
+      is_stopped_ = WIFSTOPPED(state);
+      if (WIFEXITED(state)) status_.exit_code = WEXITSTATUS(state);
+      if (WIFSIGNALED(state)) status_.signal = WTERMSIG(state);
+      if (status_.has_ended()) sentinel_.reset();
+    }
+    status_.has_orphans_to_await = pid == 0 && !abandons_orphans_;
+    status_.ended_by_ctrl_c = saw_ctrl_c_ && status_.signal == SIGINT;
+  }
+
+  const SignalListener& signals_;
+  std::optional<SignalSentinel> sentinel_;  // while the child runs
+  Status status_;
+  std::optional<int> stop_signal_;  // that this process has received, but not yet obeyed
+  bool is_stopped_ = false;
+  bool saw_ctrl_c_ = false;
+  bool abandons_orphans_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<ChildProcess> ChildProcess::start(const SignalListener& signals,
+                                                  const std::vector<std::string>& command,
+                                                  const std::vector<std::string>& environment) {
+  if (const auto& limit = original_open_file_limit()) ::setrlimit(RLIMIT_NOFILE, &*limit);
+  return std::make_unique<ForkedChild>(signals, command, environment);
+}
+
+Pid current_process_group() {
+  return ::getpgrp();
+}
+
+bool is_process_group_gone(Pid group) {
+  return group > 1 && ::killpg(group, 0) != 0 && errno == ESRCH;
+}
+
+void raise_open_file_limit() {
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  original_open_file_limit() = original_open_file_limit().value_or(limit);
+  limit.rlim_cur = limit.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+}  // namespace lowtide

@@ -1,0 +1,137 @@
+// A supervisor process starts the instance, adopts its orphans, and ends them all afterwards. It
+// has its own session and watches a pipe, so it does that even if its parent is killed.
+
+#include "platform/child_tree.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstdlib>
+#include <set>
+#include <thread>
+
+#include "base/error.h"
+#include "platform/clock.h"
+#include "platform/linux/file_descriptor.h"
+#include "platform/linux/signals.h"
+#include "platform/process.h"
+
+namespace lowtide {
+namespace {
+
+constexpr int failed_to_start = 125;
+constexpr Seconds grace_before_kill = 3;
+constexpr Seconds grace_for_instance = 10;  // it finishes its recording once its job has ended
+constexpr Seconds cleanup_timeout = 60;     // for another user's process, or one stuck in a driver
+
+[[noreturn]] void exit_with_error(const char* action, const File& log) {
+  log.write(std::string("lowtide: ") + SystemError(action, last_error()).what() + '\n');
+  ::_exit(failed_to_start);
+}
+
+[[noreturn]] void exec_this_program(const ChildTree::Command& command, const File& log) {
+  ::prctl(PR_SET_PDEATHSIG, SIGTERM);  // in case the supervisor is killed
+  restore_inherited_signals();
+  for (const auto& [name, value] : command.environment) ::setenv(name.c_str(), value.c_str(), 1);
+  std::vector<char*> words{program_invocation_name};
+  for (const auto& word : command.arguments) words.push_back(const_cast<char*>(word.c_str()));
+  words.push_back(nullptr);
+  // The real path gives the right name in `ps`. The link works even after an upgrade removed it.
+  const fs::path self = "/proc/self/exe";
+  std::error_code ignored;
+  ::execv(fs::read_symlink(self, ignored).c_str(), words.data());
+  ::execv(self.c_str(), words.data());
+  exit_with_error("cannot start lowtide", log);
+}
+
+/// Nobody who waits for one of the parent's pipes or locks should have to wait for the supervisor.
+void release_parent_descriptors(int log, int lifeline, int signals) {
+  ::dup2(Fd(::open("/dev/null", O_RDONLY | O_CLOEXEC)).get(), STDIN_FILENO);
+  for (const int fd : {STDOUT_FILENO, STDERR_FILENO}) ::dup2(log, fd);
+  for (const int fd : numbered_entries("/proc/self/fd").value_or(std::vector<int>{})) {
+    const bool is_ours = ::fcntl(fd, F_GETFD) == FD_CLOEXEC;  // the job inherits the others
+    if (is_ours && fd != log && fd != lifeline && fd != signals) ::close(fd);
+  }
+}
+
+/// Waits until `instance` ends or the lifeline closes. Returns `instance` if it still runs.
+std::optional<Pid> await_instance(Pid instance, int lifeline, int signals) {
+  std::array fds{pollfd{.fd = lifeline, .events = POLLIN}, pollfd{.fd = signals, .events = POLLIN}};
+  while (::poll(fds.data(), fds.size(), -1) < 0 || fds[0].revents == 0) {
+    signalfd_siginfo info{};
+    if (::read(signals, &info, sizeof info) < 0) continue;
+    for (Pid ended = 0; (ended = ::waitpid(-1, nullptr, WNOHANG)) > 0;) {
+      if (ended == instance) return std::nullopt;
+    }
+  }
+  return instance;
+}
+
+/// False once there are no children left.
+bool reap_children() {
+  Pid ended = 0;
+  while ((ended = ::waitpid(-1, nullptr, WNOHANG)) > 0) {
+  }
+  return ended == 0;
+}
+
+void end_descendants(std::optional<Pid> instance) {
+  const auto clock = Stopwatch::wall();
+  std::set<Pid> terminated;
+  while (reap_children() && clock.elapsed() < cleanup_timeout) {
+    for (const Pid pid : descendants_of(::getpid())) {
+      if (pid == instance && clock.elapsed() < grace_for_instance) continue;
+      if (clock.elapsed() >= grace_before_kill) {
+        kill_process(pid);
+      } else if (terminated.insert(pid).second) {
+        terminate_process(pid);
+      }
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+}
+
+[[noreturn]] void supervise_tree(const ChildTree::Command& command, const File& log, int lifeline,
+                                 int signals) noexcept {
+  ::setsid();
+  ::prctl(PR_SET_NAME, "run-keeper");  // so that `pkill lowtide` spares it
+  ::prctl(PR_SET_CHILD_SUBREAPER, 1);
+  release_parent_descriptors(fd_of(log), lifeline, signals);
+  const Pid instance = ::fork();
+  if (instance < 0) exit_with_error("cannot fork", log);
+  if (instance == 0) exec_this_program(command, log);
+  end_descendants(await_instance(instance, lifeline, signals));
+  ::_exit(0);
+}
+
+}  // namespace
+
+ChildTree::ChildTree(const SignalListener& signals, const Command& command) {
+  const File log(command.log, OpenMode::append);
+  throw_on_error(log.open_error(), "cannot create", command.log);
+  Pipe lifeline;
+  supervisor_ = ::fork();
+  if (supervisor_ < 0) throw SystemError("cannot fork", last_error());
+  if (supervisor_ == 0) {
+    lifeline.write_end = Fd();
+    supervise_tree(command, log, lifeline.read_end.get(), fd_of(signals.events()));
+  }
+  lifeline_ = EventSource{lifeline.write_end.release()};
+}
+
+ChildTree::~ChildTree() {
+  ::close(fd_of(lifeline_));
+  if (supervisor_ != 0) ::waitpid(supervisor_, nullptr, 0);
+}
+
+bool ChildTree::has_ended() {
+  if (supervisor_ != 0 && ::waitpid(supervisor_, nullptr, WNOHANG) != 0) supervisor_ = 0;
+  return supervisor_ == 0;
+}
+
+}  // namespace lowtide

@@ -1,0 +1,70 @@
+#include "platform/socket.h"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstring>
+
+#include "base/error.h"
+#include "platform/linux/file_descriptor.h"
+#include "platform/linux/signals.h"
+
+namespace lowtide {
+
+DatagramSocket::DatagramSocket(std::size_t max_message_size) : buffer_(max_message_size, '\0') {
+  Fd socket(::socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  sockaddr_un bound{.sun_family = AF_UNIX};
+  socklen_t length = sizeof bound;
+  auto* address = reinterpret_cast<sockaddr*>(&bound);
+  const int on = 1;
+  // Given no name, bind() picks one in the abstract namespace: a zero byte, then hex digits.
+  if (!socket || ::setsockopt(socket.get(), SOL_SOCKET, SO_PASSCRED, &on, sizeof on) != 0 ||
+      ::bind(socket.get(), address, sizeof(sa_family_t)) != 0 ||
+      ::getsockname(socket.get(), address, &length) != 0) {
+    throw SystemError("cannot open a socket", last_error());
+  }
+  address_.assign(&bound.sun_path[1], length - offsetof(sockaddr_un, sun_path) - 1);
+  events_ = EventSource{socket.release()};
+}
+
+DatagramSocket::~DatagramSocket() {
+  ::close(fd_of(events_));
+}
+
+std::optional<DatagramSocket::Datagram> DatagramSocket::receive() {
+  std::array<char, sizeof(sockaddr_un)> from{};
+  iovec data{buffer_.data(), buffer_.size()};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(ucred))> control{};
+  msghdr header{.msg_name = from.data(),
+                .msg_namelen = from.size(),
+                .msg_iov = &data,
+                .msg_iovlen = 1,
+                .msg_control = control.data(),
+                .msg_controllen = control.size()};
+  const auto size = ::recvmsg(fd_of(events_), &header, 0);
+  if (size < 0) return std::nullopt;
+
+  Datagram datagram{.text = {buffer_.data(), static_cast<std::size_t>(size)},
+                    .is_truncated = (static_cast<unsigned>(header.msg_flags) & MSG_TRUNC) != 0};
+  if (header.msg_namelen > sizeof(sa_family_t)) {
+    datagram.reply_address =
+        std::string_view(from.data(), from.size()).substr(0, header.msg_namelen);
+  }
+  if (const cmsghdr* attached = CMSG_FIRSTHDR(&header)) {
+    ucred credentials{};
+    std::memcpy(&credentials, CMSG_DATA(attached), sizeof credentials);
+    datagram.sender = credentials.pid;
+  }
+  return datagram;
+}
+
+void DatagramSocket::reply(const std::string& reply_address, std::string_view text) const {
+  if (reply_address.empty()) return;
+  ::sendto(fd_of(events_), text.data(), text.size(), MSG_NOSIGNAL,
+           reinterpret_cast<const sockaddr*>(reply_address.data()),
+           static_cast<socklen_t>(reply_address.size()));
+}
+
+}  // namespace lowtide

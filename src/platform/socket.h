@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/pid.h"
+#include "platform/poll.h"
+
+namespace lowtide {
+
+/// Receives messages from processes on this machine, and answers them. It never blocks.
+class DatagramSocket {
+ public:
+  struct Datagram {
+    std::string_view text;  // valid until the next receive()
+    bool is_truncated = false;
+    std::optional<Pid> sender;  // from the system, so it cannot be forged; in our pid namespace
+    std::string reply_address;  // empty if the sender does not wait for a reply
+  };
+
+  /// Listens at an unused address. Throws SystemError.
+  explicit DatagramSocket(std::size_t max_message_size);
+  DatagramSocket(const DatagramSocket&) = delete;
+  DatagramSocket& operator=(const DatagramSocket&) = delete;
+  ~DatagramSocket();
+
+  /// Printable, so that it can be passed in an environment variable.
+  [[nodiscard]] const std::string& address() const { return address_; }
+  [[nodiscard]] EventSource events() const { return events_; }
+
+  /// Nothing if no message is waiting.
+  std::optional<Datagram> receive();
+
+  /// A reply that cannot be delivered is dropped.
+  void reply(const std::string& reply_address, std::string_view text) const;
+
+ private:
+  EventSource events_ = EventSource::none;
+  std::string address_;
+  std::string buffer_;
+};
+
+}  // namespace lowtide

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string_view>
+#include <system_error>
+
+namespace lowtide {
+
+/// Both are unbuffered. A failure to write to stderr is ignored, since it cannot be reported.
+void write_stderr(std::string_view text);
+[[nodiscard]] std::error_code write_stdout(std::string_view text);
+
+/// Columns of the terminal behind stderr: nothing if there is no terminal, 0 if it has no size.
+std::optional<std::size_t> terminal_width();
+
+/// If stdin, stdout or stderr is closed, keeps a file that is opened later from taking its place.
+/// Child processes still find the stream closed.
+void reserve_standard_streams();
+
+/// Leaves stdin and stdout to the children, so that the other end of a pipe sees them close it.
+void release_stdin_and_stdout();
+
+/// A shell abandons its loop or script only if Ctrl-C killed its child, so under a shell this does
+/// not return. The shell then shows 130 itself.
+void pass_on_ctrl_c();
+
+}  // namespace lowtide
