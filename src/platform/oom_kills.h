@@ -37,8 +37,8 @@ class OomCounter {
   /// The deepest cgroup that has hit its limit since the last call.
   std::optional<LimitHit> take_limit_hit();
 
-  [[nodiscard]] std::string source() const;                 // the file that holds the count
-  [[nodiscard]] std::optional<std::int64_t> count() const;  // as last read
+  [[nodiscard]] const std::string& source() const { return source_; }
+  [[nodiscard]] std::optional<std::int64_t> count() const { return count_; }
   [[nodiscard]] bool is_per_cgroup() const;
   [[nodiscard]] bool kills_whole_group() const;
   [[nodiscard]] std::optional<Bytes> limit() const;  // the lowest of the cgroup and its ancestors
@@ -46,6 +46,8 @@ class OomCounter {
  private:
   struct Native;
   std::shared_ptr<Native> native_;
+  std::string source_;                 // the file that holds the count
+  std::optional<std::int64_t> count_;  // as last read
 };
 
 struct LoggedKill {

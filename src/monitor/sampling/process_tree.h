@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "monitor/recording/records.h"
+#include "monitor/sampling/progress.h"
 #include "platform/memory_group.h"
 #include "platform/page_counts.h"
 #include "platform/process.h"
@@ -50,6 +51,15 @@ struct TrackedProcess {
 };
 
 using TrackedProcesses = std::map<Pid, TrackedProcess>;
+
+/// The end of one of the job's processes.
+struct ProcessExit {
+  Seconds time = 0;
+  Victim process;
+  Place place;
+  std::optional<int> signal;  // 0 for a normal exit; empty if it was reaped before we looked
+  std::optional<std::string> cgroup;
+};
 
 /// Up to this many processes, reading them all for every probe message is cheap enough.
 inline constexpr std::size_t max_small_job_processes = 16;
@@ -101,6 +111,11 @@ class ProcessTree {
 
   /// Corrects `inherited`, `copied` and `file_counted_elsewhere` from a page scan.
   void calibrate(const std::map<Pid, PageCounts>& page_counts);
+
+  /// Sets each process's role and rank, from its probe if it has one. Otherwise a worker is known
+  /// by the name that torch gives it, and a trainer by having workers or by being the largest
+  /// process of its rank. A process with no rank of its own gets its parent's.
+  void assign_roles(const JobProgress& progress);
 
   [[nodiscard]] TrackedProcesses& processes() { return processes_; }
   [[nodiscard]] const TrackedProcesses& processes() const { return processes_; }

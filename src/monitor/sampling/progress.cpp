@@ -98,8 +98,8 @@ JobProgress::Totals JobProgress::max_over_ranks() const {
   for (const auto& [rank, totals] : ranks) {
     furthest.steps = std::max(furthest.steps, totals.steps);
     for (const auto& [name, count] : totals.counts) {
-      if (has_room_for(name, furthest.counts))
-        furthest.counts[name] = std::max(furthest.counts[name], count);
+      if (!has_room_for(name, furthest.counts)) continue;
+      furthest.counts[name] = std::max(furthest.counts[name], count);
     }
   }
   return furthest;

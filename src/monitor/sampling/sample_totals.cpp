@@ -50,9 +50,8 @@ std::vector<RankUsage> usage_by_rank(const TrackedProcesses& processes,
     usage.trainer += process.own_anonymous();
     usage.shared += process.memory.rss.shared;
     const ProbeMessage* probe = progress.message_of(pid);
-    const bool has_probe = probe != nullptr;
-    usage.gpu = sum_known(usage.gpu, process.gpu || !has_probe ? process.gpu : probe->gpu_reserved);
-    if (has_probe) usage.gpu_allocated = sum_known(usage.gpu_allocated, probe->gpu_allocated);
+    usage.gpu = sum_known(usage.gpu, probe && !process.gpu ? probe->gpu_reserved : process.gpu);
+    if (probe) usage.gpu_allocated = sum_known(usage.gpu_allocated, probe->gpu_allocated);
   }
   for (const auto& [pid, process] : processes) {
     if (process.role != Role::worker || !process.rank || !ranks.contains(*process.rank)) continue;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "monitor/sampling/roles.h"
 #include "monitor/sampling/sample_totals.h"
 #include "platform/clock.h"
 
@@ -36,6 +35,7 @@ Sampler::Sampler(ProcessTree tree, const Process& job, std::optional<Bytes> user
       tree_(std::move(tree)),
       limits_and_gpus_(job, user_limit, run_log),
       process_recorder_(tree_.processes(), limits_and_gpus_, run_log),
+      shared_memory_(tree_.processes(), limits_and_gpus_.memory()),
       pending_samples_(run_log) {}
 
 Seconds Sampler::advance() {
@@ -98,8 +98,8 @@ void Sampler::apply_message(const ProbeMessage& message, bool reads_all) {
   if (reads_all) {
     if (is_mark || message.moment) tick();
     if (is_mark) read_high_water_marks();
-    if (message.event == "exit" && message.role == Role::trainer)
-      process_recorder_.record_snapshot();
+    const bool trainer_exits = message.event == "exit" && message.role == Role::trainer;
+    if (trainer_exits) process_recorder_.record_snapshot();
   } else if (is_mark || message.moment) {
     read_high_water_marks(message.pid);
     update_peak(usage().total());
@@ -114,7 +114,7 @@ void Sampler::apply_message(const ProbeMessage& message, bool reads_all) {
   } else {
     run_log_.recorder().offer_detail(message, message.time);
   }
-  assign_roles(tree_.processes(), progress_);
+  tree_.assign_roles(progress_);
   if (is_first_step) process_recorder_.record_snapshot();  // the baseline after start-up
   if (is_mark) sample_mark(message, reads_all);
   place_ = progress_.place();
@@ -146,8 +146,7 @@ void Sampler::finish() {
 }
 
 Usage Sampler::usage() const {
-  return usage_of(tree_.processes(),
-                  shared_memory_.estimate(tree_.processes(), limits_and_gpus_.memory().shared));
+  return usage_of(tree_.processes(), shared_memory_.estimate());
 }
 
 void Sampler::tick() {
@@ -167,10 +166,10 @@ void Sampler::tick() {
     place_ = progress_.place();
   }
   limits_and_gpus_.refresh_memory();
-  if (shared_memory_.is_stale(limits_and_gpus_.memory().shared)) {
+  if (shared_memory_.is_stale()) {
     run_within(descriptor_budget_, now, [this] { scan_descriptors(); });
   }
-  shared_memory_.update(tree_.processes(), limits_and_gpus_.memory().shared);
+  shared_memory_.update();
   const Bytes total = usage().total();
   tree_.update_peaks(total);
   update_peak(total);
@@ -192,7 +191,7 @@ ProcessExit Sampler::exit_of(const TrackedProcess& process) const {
 void Sampler::poll_status() {
   newest_pid_.reset();  // search again: a pid is allocated just before its process is listed
   read_high_water_marks();
-  assign_roles(tree_.processes(), progress_);
+  tree_.assign_roles(progress_);
   scan_descriptors();
   process_recorder_.record_due();
 }
@@ -202,11 +201,11 @@ void Sampler::discover_processes() {
   if (tree_.ran_out_of_descriptors()) {
     run_log_.notice("some processes are not counted, for want of descriptors; raise `ulimit -Hn`");
   }
-  assign_roles(tree_.processes(), progress_);
+  tree_.assign_roles(progress_);
 }
 
 void Sampler::scan_descriptors() {
-  if (!shared_memory_.scan_descriptors(tree_.processes(), limits_and_gpus_.memory().shared)) {
+  if (!shared_memory_.scan_descriptors()) {
     run_log_.notice(
         "no permission to list some processes' descriptors, so their unread batches are missed");
   }

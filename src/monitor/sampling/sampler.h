@@ -9,7 +9,6 @@
 #include "monitor/sampling/limits_and_gpus.h"
 #include "monitor/sampling/page_scan.h"
 #include "monitor/sampling/page_scan_planner.h"
-#include "monitor/sampling/process_exit.h"
 #include "monitor/sampling/process_recorder.h"
 #include "monitor/sampling/process_tree.h"
 #include "monitor/sampling/progress.h"

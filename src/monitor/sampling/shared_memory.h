@@ -3,34 +3,39 @@
 #include <optional>
 
 #include "monitor/sampling/process_tree.h"
+#include "platform/machine.h"
 #include "platform/process.h"
 
 namespace lowtide {
 
 /// Estimates the job's shared memory, counting each page once. Segments that are held open are
-/// measured through their descriptors, and the rest by page scans. `on_machine` is always the
-/// machine's total of shared memory, which is cheap to read at any moment.
+/// measured through their descriptors, and the rest by page scans. The machine's total of shared
+/// memory, which is cheap to read, shows what has changed in between.
 class SharedMemory {
  public:
+  SharedMemory(TrackedProcesses& processes, const MachineMemory& machine)
+      : processes_(processes), on_machine_(machine.shared) {}
+
   /// Also sets each process's descriptor count. False if permission was denied for some process.
-  bool scan_descriptors(TrackedProcesses& processes, std::optional<Bytes> on_machine);
+  bool scan_descriptors();
 
   /// Call it at every tick.
-  void update(const TrackedProcesses& processes, std::optional<Bytes> on_machine);
+  void update();
 
   void set_unheld(Bytes bytes) { unheld_ = bytes; }
 
-  [[nodiscard]] Bytes estimate(const TrackedProcesses& processes,
-                               std::optional<Bytes> on_machine) const;
+  [[nodiscard]] Bytes estimate() const;
 
   /// Whether descriptors should be scanned again.
-  [[nodiscard]] bool is_stale(std::optional<Bytes> on_machine) const;
+  [[nodiscard]] bool is_stale() const;
 
   [[nodiscard]] const SharedSegments& held() const { return segments_; }
 
  private:
-  [[nodiscard]] Bytes change_since_scan(std::optional<Bytes> on_machine) const;
+  [[nodiscard]] Bytes change_since_scan() const;
 
+  TrackedProcesses& processes_;
+  const std::optional<Bytes>& on_machine_;
   SharedSegments segments_;
   Bytes held_ = 0;    // the sum of `segments_`
   Bytes unheld_ = 0;  // mapped, but not held open

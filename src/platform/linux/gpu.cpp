@@ -32,7 +32,7 @@ constexpr int nvml_success = 0;
 constexpr int nvml_insufficient_size = 7;
 
 template <typename Function>
-Function* find_nvml_function(void* library, const char* name) {
+Function* nvml_symbol(void* library, const char* name) {
   auto* function = reinterpret_cast<Function*>(::dlsym(library, name));
   if (function == nullptr) throw Error(fmt::format("NVML has no {}", name));
   return function;
@@ -41,8 +41,8 @@ Function* find_nvml_function(void* library, const char* name) {
 template <typename... Handle>
 std::string read_nvml_text(void* library, const char* name, Handle... handle) {
   std::array<char, 128> text{};
-  find_nvml_function<int(Handle..., char*, unsigned)>(library, name)(handle..., text.data(),
-                                                                     text.size() - 1);
+  nvml_symbol<int(Handle..., char*, unsigned)>(library, name)(handle..., text.data(),
+                                                              text.size() - 1);
   return text.data();
 }
 
@@ -89,19 +89,18 @@ struct Nvml::Native {
 Nvml::Nvml(const char* library) : native_(std::make_shared<Native>()) {
   void* nvml = ::dlopen(library != nullptr ? library : "libnvidia-ml.so.1", RTLD_LAZY | RTLD_LOCAL);
   if (nvml == nullptr) throw Error("NVML is not installed");
-  if (const int code = find_nvml_function<int()>(nvml, "nvmlInit_v2")(); code != nvml_success) {
+  if (const int code = nvml_symbol<int()>(nvml, "nvmlInit_v2")(); code != nvml_success) {
     throw Error(fmt::format("NVML did not start (its error {})", code));
   }
-  native_->get_memory = find_nvml_function<NvmlGetMemory>(nvml, "nvmlDeviceGetMemoryInfo");
+  native_->get_memory = nvml_symbol<NvmlGetMemory>(nvml, "nvmlDeviceGetMemoryInfo");
   // Not _v3: some drivers of the 535 series wrote longer entries through it.
   native_->get_processes =
-      find_nvml_function<NvmlGetProcesses>(nvml, "nvmlDeviceGetComputeRunningProcesses_v2");
+      nvml_symbol<NvmlGetProcesses>(nvml, "nvmlDeviceGetComputeRunningProcesses_v2");
   driver_version_ = read_nvml_text(nvml, "nvmlSystemGetDriverVersion");
 
   unsigned count = 0;
-  find_nvml_function<int(unsigned*)>(nvml, "nvmlDeviceGetCount_v2")(&count);
-  auto* get_handle =
-      find_nvml_function<int(unsigned, void**)>(nvml, "nvmlDeviceGetHandleByIndex_v2");
+  nvml_symbol<int(unsigned*)>(nvml, "nvmlDeviceGetCount_v2")(&count);
+  auto* get_handle = nvml_symbol<int(unsigned, void**)>(nvml, "nvmlDeviceGetHandleByIndex_v2");
   for (unsigned index = 0; index < count; ++index) {
     void* handle = nullptr;
     if (get_handle(index, &handle) != nvml_success) continue;  // no permission for this device

@@ -40,19 +40,12 @@ SegmentId mapped_file(std::string_view line) {
 void read_mapping_field(std::string_view line, Mapping& mapping) {
   const auto key = line.substr(0, line.find(' '));
   const auto value = [&] { return keyed_number(line, key).value_or(0); };
-  if (key == "Rss:") {
-    mapping.rss = value();
-  } else if (key == "Pss:") {
-    mapping.pss = value();
-  } else if (key == "Pss_Dirty:") {
-    mapping.pss_dirty = value();
-  } else if (key == "Anonymous:") {
-    mapping.anonymous = value();
-  } else if (key == "Private_Clean:") {
-    mapping.private_clean = value();
-  } else if (key == "Private_Dirty:") {
-    mapping.private_dirty = value();
-  }
+  if (key == "Rss:") mapping.rss = value();
+  if (key == "Pss:") mapping.pss = value();
+  if (key == "Pss_Dirty:") mapping.pss_dirty = value();
+  if (key == "Anonymous:") mapping.anonymous = value();
+  if (key == "Private_Clean:") mapping.private_clean = value();
+  if (key == "Private_Dirty:") mapping.private_dirty = value();
 }
 
 /// The anonymous part of a mapping's PSS. In a private file mapping, written pages are anonymous.

@@ -39,29 +39,28 @@ struct OomCounter::Native {
 
   Cgroup cgroup;
   std::vector<Level> levels;  // from the process's own cgroup upwards
-  fs::path source;
-  Fd cgroup_counter;  // `source`, held open unless it is the machine's
-  std::optional<std::int64_t> count;
+  fs::path vmstat;
+  Fd cgroup_counter;  // if there is one, it replaces `vmstat`
 };
 
 OomCounter::OomCounter(const Process& process) : native_(std::make_shared<Native>()) {
-  auto& [cgroup, levels, source, cgroup_counter, count] = *native_;
+  auto& [cgroup, levels, vmstat, cgroup_counter] = *native_;
   cgroup = Cgroup::of(process).value_or(Cgroup{});
   fs::path name = cgroup.name;
   for (const auto& folder : std::views::reverse(cgroup.levels)) {
     levels.push_back({folder, name, read_limit_hits(folder, cgroup.is_v2)});
     name = name.parent_path();
   }
-  source = process.root() / "proc/vmstat";
+  source_ = vmstat = process.root() / "proc/vmstat";
   // In v2 the memory controller may reach only as far down as an ancestor.
   for (const auto& level : levels) {
     const auto file = level.folder / (cgroup.is_v2 ? v2_kill_counter : v1_kill_counter);
     if (!read_kill_count(file)) continue;
-    source = file;
+    source_ = file;
     cgroup_counter = open_for_reading(file);
     break;
   }
-  count = read_kill_count(source);
+  count_ = read_kill_count(source_);
 }
 
 std::optional<std::int64_t> OomCounter::read_cgroup_count(const std::string& source) {
@@ -73,9 +72,9 @@ std::optional<std::int64_t> OomCounter::read_cgroup_count(const std::string& sou
 std::int64_t OomCounter::take_new_kills() {
   const auto now = is_per_cgroup()
                        ? keyed_number(reread(native_->cgroup_counter).value_or(""), "oom_kill")
-                       : read_kill_count(native_->source);
+                       : read_kill_count(native_->vmstat);
   if (!now) return 0;
-  return std::max<std::int64_t>(*now - std::exchange(native_->count, now).value_or(*now), 0);
+  return std::max<std::int64_t>(*now - std::exchange(count_, now).value_or(*now), 0);
 }
 
 std::optional<OomCounter::LimitHit> OomCounter::take_limit_hit() {
@@ -87,14 +86,6 @@ std::optional<OomCounter::LimitHit> OomCounter::take_limit_hit() {
     if (!hit && limit && level.limit_hits > before) hit = {level.name, *limit, is_v2};
   }
   return hit;
-}
-
-std::string OomCounter::source() const {
-  return native_->source;
-}
-
-std::optional<std::int64_t> OomCounter::count() const {
-  return native_->count;
 }
 
 bool OomCounter::is_per_cgroup() const {

@@ -85,4 +85,27 @@ TEST_CASE("a high-water mark reveals a spike between readings, unless file pages
   CHECK_FALSE(tree.refresh_status());
 }
 
+TEST_CASE("with no probe, workers are known by name and the trainer by its workers") {
+  const FakeRoot root;
+  root.set({.pid = 10, .anonymous = GiB});
+  root.set({.pid = 11, .parent = 10, .anonymous = MiB});
+  ProcessTree tree(root.process(10), watcher, {});
+  tree.discover(1);
+  tree.assign_roles({});
+  CHECK(tree.processes().at(10).role == Role::trainer);
+
+  root.set({.pid = 12, .parent = 11, .name = "pt_data_worker"});
+  tree.discover(1);
+  tree.assign_roles({});
+  CHECK(tree.processes().at(10).role == Role::other);
+  CHECK(tree.processes().at(11).role == Role::trainer);
+  CHECK(tree.processes().at(12).role == Role::worker);
+
+  root.write("proc/11/cmdline", "from multiprocessing.forkserver import main; main(3, 4)");
+  tree.refresh_status();
+  tree.assign_roles({});
+  CHECK(tree.processes().at(10).role == Role::trainer);
+  CHECK(tree.processes().at(11).role == Role::other);
+}
+
 }  // namespace lowtide
