@@ -10,22 +10,6 @@
 
 namespace lowtide {
 
-struct NvmlMemory {  // nvmlMemory_t
-  std::uint64_t total;
-  std::uint64_t free;
-  std::uint64_t used;
-};
-
-struct NvmlProcess {  // nvmlProcessInfo_v2_t
-  std::uint32_t pid;
-  std::uint64_t used;
-  std::uint32_t gpu_instance;
-  std::uint32_t compute_instance;
-};
-
-using NvmlGetMemory = int(void*, NvmlMemory*);
-using NvmlGetProcesses = int(void*, unsigned*, NvmlProcess*);
-
 namespace {
 
 constexpr int nvml_success = 0;
@@ -52,8 +36,37 @@ std::optional<Bytes> if_reported(std::uint64_t size) {
   return static_cast<Bytes>(size);
 }
 
-std::map<Pid, Bytes> read_gpu_processes(NvmlGetProcesses* get_processes, void* device) {
-  std::vector<NvmlProcess> processes;
+}  // namespace
+
+struct Nvml::Native {
+  struct Memory {  // nvmlMemory_t
+    std::uint64_t total;
+    std::uint64_t free;
+    std::uint64_t used;
+  };
+
+  struct GpuProcess {  // nvmlProcessInfo_v2_t
+    std::uint32_t pid;
+    std::uint64_t used;
+    std::uint32_t gpu_instance;
+    std::uint32_t compute_instance;
+  };
+
+  struct Device {
+    void* handle = nullptr;
+    std::string uuid;
+    std::string name;
+  };
+
+  [[nodiscard]] std::map<Pid, Bytes> read_processes(void* device) const;
+
+  int (*get_memory)(void*, Memory*) = nullptr;
+  int (*get_processes)(void*, unsigned*, GpuProcess*) = nullptr;
+  std::vector<Device> devices;
+};
+
+std::map<Pid, Bytes> Nvml::Native::read_processes(void* device) const {
+  std::vector<GpuProcess> processes;
   unsigned count = 16;
   int code = nvml_insufficient_size;
   for (int attempt = 0; attempt < 3 && code == nvml_insufficient_size; ++attempt) {
@@ -72,30 +85,16 @@ std::map<Pid, Bytes> read_gpu_processes(NvmlGetProcesses* get_processes, void* d
   return by_process;
 }
 
-}  // namespace
-
-struct Nvml::Native {
-  struct Device {
-    void* handle = nullptr;
-    std::string uuid;
-    std::string name;
-  };
-
-  NvmlGetMemory* get_memory = nullptr;
-  NvmlGetProcesses* get_processes = nullptr;
-  std::vector<Device> devices;
-};
-
 Nvml::Nvml(const char* library) : native_(std::make_shared<Native>()) {
   void* nvml = ::dlopen(library != nullptr ? library : "libnvidia-ml.so.1", RTLD_LAZY | RTLD_LOCAL);
   if (nvml == nullptr) throw Error("NVML is not installed");
   if (const int code = nvml_symbol<int()>(nvml, "nvmlInit_v2")(); code != nvml_success) {
     throw Error(fmt::format("NVML did not start (its error {})", code));
   }
-  native_->get_memory = nvml_symbol<NvmlGetMemory>(nvml, "nvmlDeviceGetMemoryInfo");
+  native_->get_memory = nvml_symbol<int(void*, Native::Memory*)>(nvml, "nvmlDeviceGetMemoryInfo");
   // Not _v3: some drivers of the 535 series wrote longer entries through it.
-  native_->get_processes =
-      nvml_symbol<NvmlGetProcesses>(nvml, "nvmlDeviceGetComputeRunningProcesses_v2");
+  native_->get_processes = nvml_symbol<int(void*, unsigned*, Native::GpuProcess*)>(
+      nvml, "nvmlDeviceGetComputeRunningProcesses_v2");
   driver_version_ = read_nvml_text(nvml, "nvmlSystemGetDriverVersion");
 
   unsigned count = 0;
@@ -113,11 +112,11 @@ std::vector<GpuReading> Nvml::read() const {
   std::vector<GpuReading> readings;
   for (const auto& device : native_->devices) {
     GpuReading reading{.uuid = device.uuid, .name = device.name};
-    if (NvmlMemory memory{}; native_->get_memory(device.handle, &memory) == nvml_success) {
+    if (Native::Memory memory{}; native_->get_memory(device.handle, &memory) == nvml_success) {
       reading.total = if_reported(memory.total);
       reading.used = if_reported(memory.used);
     }
-    reading.by_process = read_gpu_processes(native_->get_processes, device.handle);
+    reading.by_process = native_->read_processes(device.handle);
     readings.push_back(std::move(reading));
   }
   return readings;
