@@ -1,5 +1,6 @@
-// Writes to stdout the recording of a week of ten processes, offering the real recorder all that
-// the watcher would: a sample a second, snapshots, probe messages, and new workers for every epoch.
+// Writes to stdout the recording of a week-long job with ten processes. The real Recorder is
+// offered what the watcher would offer: a sample per second, snapshots, probe messages, and new
+// workers for every epoch.
 //
 //   generate_week [SECONDS_PER_EPOCH]
 
@@ -43,35 +44,35 @@ class Week {
   [[nodiscard]] Counts counts() const {
     return {{"epoch", epoch()}, {"validation", epoch()}, {"save", epoch()}, {"load", 1}};
   }
-  Bytes about(Bytes size) {
+  Bytes jittered(Bytes size) {
     return size + std::uniform_int_distribution<Bytes>(0, 40 * MiB)(random_);
   }
 
   Sample sample(const char* phase) {
-    const Usage usage{about((6 * GiB) + (leak_per_week / week * second_)), about(2 * GiB), about(0),
-                      about(GiB)};
+    const Usage usage{jittered((6 * GiB) + (leak_per_week / week * second_)), jittered(2 * GiB),
+                      jittered(0), jittered(GiB)};
     return {.time = now(),
             .place = {phase, epoch()},
             .steps = second_ * 10,
             .counts = counts(),
             .usage = usage,
-            .peak = about(usage.total()),
-            .rss = about(40 * GiB),
-            .pss = about(usage.total()),
-            .file = about(GiB),
-            .swap = about(0),
-            .heap_used = about(4 * GiB),
-            .heap_free = about(GiB),
+            .peak = jittered(usage.total()),
+            .rss = jittered(40 * GiB),
+            .pss = jittered(usage.total()),
+            .file = jittered(GiB),
+            .swap = jittered(0),
+            .heap_used = jittered(4 * GiB),
+            .heap_free = jittered(GiB),
             .gpu = 60 * GiB,
             .gpu_peak = 61 * GiB,
-            .gpu_allocated = about(50 * GiB),
+            .gpu_allocated = jittered(50 * GiB),
             .worker_count = workers,
-            .copied = about(100 * MiB),
+            .copied = jittered(100 * MiB),
             .descriptors = 64,
-            .available = about(100 * GiB),
+            .available = jittered(100 * GiB),
             .headroom = (28 * GiB) - usage.total(),
-            .page_cache = about(10 * GiB),
-            .dev_shm = about(GiB),
+            .page_cache = jittered(10 * GiB),
+            .dev_shm = jittered(GiB),
             .pressure_some = 1.25,
             .pressure_full = 0.25};
   }
@@ -84,11 +85,11 @@ class Week {
             .phase = "epoch",
             .steps = second_ * 10,
             .counts = counts(),
-            .heap_used = about(4 * GiB)};
+            .heap_used = jittered(4 * GiB)};
   }
 
   ProcessSample process(int index) {
-    const MemorySplit split{about(4 * GiB), about(GiB), about(GiB)};
+    const MemorySplit split{jittered(4 * GiB), jittered(GiB), jittered(GiB)};
     const auto pid = index == 0 ? trainer : trainer + (epoch() * workers) + index;
     return {.time = now(),
             .pid = static_cast<Pid>(pid),
@@ -98,8 +99,8 @@ class Week {
             .rss = split,
             .pss = split,
             .uss = split,
-            .high_water = about(6 * GiB),
-            .swap = about(0),
+            .high_water = jittered(6 * GiB),
+            .swap = jittered(0),
             .descriptors = 64};
   }
 

@@ -6,7 +6,7 @@
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   try {
-    lowtide::fuzzing::take({reinterpret_cast<const char*>(data), size});
+    lowtide::fuzzing::test_input({reinterpret_cast<const char*>(data), size});
   } catch (const lowtide::Error&) {
     return 0;  // refused, as bad input should be
   }

@@ -1,20 +1,18 @@
-#include "../cpp/fake_root.h"
+#include "../support/native/fake_root.h"
 #include "base/text.h"
-#include "platform/linux/cgroup.h"
-#include "platform/linux/footprint.h"
-#include "platform/linux/kernel_log.h"
-#include "platform/linux/machine.h"
-#include "platform/linux/oom_counter.h"
-#include "platform/linux/process.h"
-#include "platform/linux/system_journal.h"
+#include "monitor/sampling/process_tree.h"
+#include "platform/linux/oom/log_parser.h"
+#include "platform/machine.h"
+#include "platform/memory_group.h"
+#include "platform/oom_kills.h"
+#include "platform/page_counts.h"
+#include "platform/process.h"
 #include "target.h"
 
 namespace lowtide::fuzzing {
 namespace {
 
-constexpr pid_t pid = 7;
-
-/// Every file that the watcher reads there is the input.
+/// A fake root in which every file that the watcher reads, for pid 7, is a link to the input.
 const fs::path& root_of(const fs::path& input) {
   static const FakeRoot root;
   if (fs::exists(root.path() / "proc")) return root.path();
@@ -30,31 +28,32 @@ const fs::path& root_of(const fs::path& input) {
 }
 
 void read_as_logs(std::string_view input) {
-  host::OomLog log;
+  OomLogParser log;
   for (const auto line : split(input, "\n")) {
-    log.read(host::parse_kernel_record(line, 0).value_or(host::parse_journal_line(line)));
+    log.read(parse_kernel_record(line, 0).value_or(parse_journal_line(line)));
   }
-  for (const auto& kill : log.take()) require(!kill.lines.empty() && kill.bytes.value_or(0) >= 0);
+  for (const auto& kill : log.take_kills())
+    require(!kill.lines.empty() && kill.bytes.value_or(0) >= 0);
 }
 
 }  // namespace
 
-void take(std::string_view input) {
+void test_input(std::string_view input) {
   read_as_logs(input);
-  const fs::path& root = root_of(file_with(input));
-  const host::Machine machine(root);
+  const Process process(7, root_of(file_with(input)));
+  const Machine machine(process.root());
   std::ignore = machine.memory();
   std::ignore = machine.pressure();
   std::ignore = machine.newest_pid();
-  std::ignore = host::ResidentGauge(root, pid).read();
-  std::ignore = host::read_status(root, pid).value_or(host::Status{}).rss.total();
-  host::read_identity(root, pid);
-  host::read_transferred(root, pid);
-  host::read_descriptor_limit(root, pid);
-  host::read_rank(root, pid);
-  if (const auto cgroup = host::Cgroup::of(root, pid)) std::ignore = cgroup->read();
-  host::OomCounter(root, pid).advance();
-  host::read_footprint(root, pid, host::shared_memory_devices(root, pid), {});
+  std::ignore = RssGauge(process).read();
+  std::ignore = process.memory().value_or(ProcessMemory{}).rss.total();
+  std::ignore = process.info();
+  std::ignore = process.io_bytes();
+  std::ignore = process.descriptor_limit();
+  std::ignore = read_launch_rank(process);
+  if (const auto group = MemoryGroup::of(process)) std::ignore = group->read_limit();
+  OomCounter(process).take_new_kills();
+  std::ignore = PageCounter(process, {}).read(process);
 }
 
 }  // namespace lowtide::fuzzing

@@ -3,10 +3,9 @@
 #include "monitor/recording/secrets.h"
 #include "monitor/sampling/progress.h"
 #include "monitor/summary/run_summary.h"
-#include "monitor/supervise/masking.h"
 #include "target.h"
 
-void lowtide::fuzzing::take(std::string_view input) {
+void lowtide::fuzzing::test_input(std::string_view input) {
   JobProgress progress;
   RunSummary summary(64);
   for (const auto line : split(input, "\n")) {

@@ -1,18 +1,15 @@
 #include <array>
 #include <random>
-#include <sstream>
 
 #include "monitor/diagnose/cluster.h"
 #include "monitor/recording/reader.h"
-#include "report/html.h"
-#include "report/json.h"
-#include "report/markdown.h"
-#include "report/text.h"
+#include "report/report.h"
 #include "target.h"
 
 namespace {
 
-/// Most changes to a byte spoil their line, which then never reaches the diagnosis. These do not.
+/// A random byte usually breaks its line, which then never reaches the diagnosis. The two mutations
+/// below keep lines valid.
 void change_a_number(std::string& text, std::minstd_rand& random) {
   constexpr std::array numbers{
       "0", "1", "2", "0.001", "1e-300", "1000", "2147483647", "30000000000", "72057594037927936"};
@@ -32,14 +29,15 @@ void move_a_line(std::string& text, std::minstd_rand& random) {
 
 }  // namespace
 
-// NOLINTBEGIN(readability-identifier-naming,bugprone-reserved-identifier): the sanitizers' names
+// NOLINTBEGIN(historyability-identifier-naming,bugprone-reserved-identifier): the sanitizers' names
 extern "C" {
 
-std::size_t LLVMFuzzerMutate(char* data, std::size_t size, std::size_t room);
+std::size_t LLVMFuzzerMutate(char* data, std::size_t size, std::size_t max_size);
 
-std::size_t LLVMFuzzerCustomMutator(char* data, std::size_t size, std::size_t room, unsigned seed) {
+std::size_t LLVMFuzzerCustomMutator(char* data, std::size_t size, std::size_t max_size,
+                                    unsigned seed) {
   std::minstd_rand random(seed);
-  if (random() % 3 == 0) return LLVMFuzzerMutate(data, size, room);
+  if (random() % 3 == 0) return LLVMFuzzerMutate(data, size, max_size);
   std::string text(data, size);
   for (auto changes = 1 + (random() % 8); changes > 0 && !text.empty(); --changes) {
     if (random() % 2 == 0) {
@@ -48,33 +46,29 @@ std::size_t LLVMFuzzerCustomMutator(char* data, std::size_t size, std::size_t ro
       move_a_line(text, random);
     }
   }
-  return text.copy(data, room);
+  return text.copy(data, max_size);
 }
 
-/// Keeping the stack of every allocation takes a tenth of the time. ASAN_OPTIONS brings it back.
+/// Recording the stack of each allocation takes a tenth of the time. ASAN_OPTIONS can override
+/// this.
 const char* __asan_default_options() {
   return "malloc_context_size=0";
 }
 }
-// NOLINTEND(readability-identifier-naming,bugprone-reserved-identifier)
+// NOLINTEND(historyability-identifier-naming,bugprone-reserved-identifier)
 
-/// The input's size picks the report, so that each costs one and all are tried.
-void lowtide::fuzzing::take(std::string_view input) {
-  RunSummary read(64);
-  read_recording(file_with(input), [&](const Record& record) { read.add(record); });
+/// The input's size picks the format, so that each input costs only one report.
+void lowtide::fuzzing::test_input(std::string_view input) {
+  RunHistory history(64);
+  read_recording(file_with(input), [&](const Record& record) { history.add(record); });
   Cluster cluster;
-  if (input.size() % 5 == 0) cluster.add(read, "twin");
-  cluster.add(std::move(read), recording_file_name);
-  const auto [summary, verdict] = std::move(cluster).overview();
+  if (input.size() % 5 == 0) cluster.add(history, "twin");
+  cluster.add(std::move(history), recording_file_name);
+  const auto [summary, diagnosis] = std::move(cluster).finish();
 
-  if (const auto format = input.size() % 4; format == 0) {
-    require(text_report(summary, verdict).find('\x1b') == std::string::npos);
-  } else if (format == 1) {
-    require(markdown_report(summary, verdict).size() < 65'536);
-  } else if (format == 2) {
-    std::ostringstream json;
-    write_json_report(json, summary, verdict);
-  } else {
-    write_html_report([](std::string_view) {}, summary, verdict);
-  }
+  const auto format = static_cast<Format>(input.size() % 4);
+  std::string report;
+  write_report([&](std::string_view text) { report += text; }, format, summary, diagnosis);
+  if (format == Format::text) require(report.find('\x1b') == std::string::npos);
+  if (format == Format::markdown) require(report.size() < 65'536);
 }

@@ -1,9 +1,10 @@
 #include "checkpoint/formats/shard_index.h"
 
+#include "checkpoint/io/file_reader.h"
 #include "target.h"
 
-void lowtide::fuzzing::take(std::string_view input) {
-  const ShardIndex index(file_with(input));
+void lowtide::fuzzing::test_input(std::string_view input) {
+  const ShardIndex index{FileReader(file_with(input))};
   const std::set<std::string> shards = index.shards();
   WeightMap weight_map;
   for (const std::string& shard : shards) {
@@ -13,5 +14,5 @@ void lowtide::fuzzing::take(std::string_view input) {
       weight_map.emplace_back(tensor, shard);
     }
   }
-  require(ShardIndex(file_with(shard_index_text(weight_map, 0))).shards() == shards);
+  require(ShardIndex(FileReader(file_with(shard_index_text(weight_map, 0)))).shards() == shards);
 }

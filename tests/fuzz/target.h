@@ -8,11 +8,12 @@
 #include <string_view>
 
 #include "platform/file.h"
+#include "platform/linux/file_descriptor.h"
 
 namespace lowtide::fuzzing {
 
-/// Each target defines this. It may throw Error, and nothing else.
-void take(std::string_view input);
+/// Each fuzzer defines this. It may throw Error, and nothing else.
+void test_input(std::string_view input);
 
 inline void require(bool holds) {
   if (!holds) std::abort();

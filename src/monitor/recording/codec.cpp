@@ -92,9 +92,9 @@ struct JsonValue {
     return *this;
   }
 
-  /// Null if the field is missing or null.
-  [[nodiscard]] const JsonValue* find(std::string_view name) const {
-    for (const JsonValue* field = this + 1; field < this + extent; field += field->extent) {
+  /// Null if the field is missing or null. Skips the first `skip` elements inside the object.
+  [[nodiscard]] const JsonValue* find(std::string_view name, std::size_t skip = 0) const {
+    for (const JsonValue* field = this + 1 + skip; field < this + extent; field += field->extent) {
       if (field->key == name) return field->kind == Kind::null ? nullptr : field;
     }
     return nullptr;
@@ -171,8 +171,14 @@ void decode_value(const JsonValue& json, T& value) {
     });
   } else if constexpr (Structure<T>) {
     const JsonValue& object = json.as(Kind::object);
+    // Fields usually come in the schema's order, so each search skips those already decoded.
+    const JsonValue* first = &object + 1;
+    std::size_t decoded = object.find("type") == first ? first->extent : 0;
     schema::fields(value, [&](std::string_view key, auto& field) {
-      if (const JsonValue* entry = object.find(key)) decode_value(*entry, field);
+      const JsonValue* entry = object.find(key, decoded);
+      if (entry == nullptr) return;
+      if (entry == first + decoded) decoded += entry->extent;
+      decode_value(*entry, field);
     });
   } else {
     using Item = typename T::value_type;

@@ -5,21 +5,22 @@
 namespace lowtide::trials {
 namespace {
 
-/// One of the runs may lack the census that names the holder, or the cause.
-bool is_alike(const Finding& a, const Finding& b) {
+/// A looser match than is_same(): one run may lack the census that names the holder or the cause.
+bool is_similar(const Finding& a, const Finding& b) {
   if (a.cause == b.cause) return !a.holder || !b.holder;
   return is_growth(a) && is_growth(b) && a.on_gpu == b.on_gpu &&
-         (a.cause == "unexplained-growth" || b.cause == "unexplained-growth");
+         (a.cause == Cause::unexplained_growth || b.cause == Cause::unexplained_growth);
 }
 
 bool rules_out_growth(const Finding& finding, const RunMetrics& before, const RunMetrics& after) {
-  const auto& was = before.slope_on(device_of(finding));
-  const auto& is = after.slope_on(device_of(finding));
-  if (!is || (was && is->is_idle_beside(*was))) return false;
-  if (!was || !is_growth(finding)) return true;
-  // Growth that other findings explain is not this one's.
+  const auto& old_slope = before.slope_on(device_of(finding));
+  const auto& new_slope = after.slope_on(device_of(finding));
+  if (!new_slope || (old_slope && new_slope->is_idle_beside(*old_slope))) return false;
+  if (!old_slope || !is_growth(finding)) return true;
+  // Growth that other findings explain does not belong to this finding.
   const bool is_explained = std::ranges::any_of(after.findings, is_growth);
-  return (is_explained ? 0 : is->rise) + is->error() < was->rise_over(*is) / 2;
+  return (is_explained ? 0 : new_slope->rise) + new_slope->error() <
+         old_slope->rise_over(*new_slope) / 2;
 }
 
 bool could_have_shown(const Finding& finding, const RunMetrics& before, const RunMetrics& after) {
@@ -27,10 +28,10 @@ bool could_have_shown(const Finding& finding, const RunMetrics& before, const Ru
                             (after.epochs > 0 || after.duration <= before.duration);
   if (is_cut_short) return false;
   if (accumulates(finding)) return rules_out_growth(finding, before, after);
-  for (const auto& [phase, high] : before.phases) {
-    if (finding.cause == phase + "-spike") return after.phases.contains(phase);
+  for (const auto& [phase, peak] : before.phases) {
+    if (name_of(finding.cause) == phase + "-spike") return after.phases.contains(phase);
   }
-  return !after.phases.empty() || before.phases.empty();  // or it lacked the probe
+  return !after.phases.empty() || before.phases.empty();  // a run without the probe has no phases
 }
 
 }  // namespace
@@ -38,7 +39,7 @@ bool could_have_shown(const Finding& finding, const RunMetrics& before, const Ru
 Comparison Comparison::of(const RunMetrics& before, const RunMetrics& after) {
   Comparison result{.added = after.findings};
   std::vector<Finding> unmatched = before.findings;
-  for (const auto matches : {is_same, is_alike}) {
+  for (const auto matches : {is_same, is_similar}) {
     std::erase_if(unmatched, [&](const Finding& old) {
       const auto later = std::ranges::find_if(
           result.added, [&](const Finding& finding) { return matches(old, finding); });

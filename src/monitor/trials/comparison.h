@@ -6,7 +6,7 @@
 
 namespace lowtide::trials {
 
-/// What became of the findings between two runs.
+/// How the findings changed from one run to another.
 struct Comparison {
   static Comparison of(const RunMetrics& before, const RunMetrics& after);
 

@@ -16,13 +16,13 @@ std::string placeholder(std::string_view name) {
 }
 
 std::ptrdiff_t count_mentions(const std::vector<std::string>& command, std::string_view name) {
-  return std::ranges::count_if(command, [sought = placeholder(name)](const std::string& word) {
-    return word.find(sought) != std::string::npos;
+  return std::ranges::count_if(command, [marker = placeholder(name)](const std::string& word) {
+    return word.find(marker) != std::string::npos;
   });
 }
 
-/// In one pass, so that braces in a value stay as they are.
-std::string filled_in(std::string_view word, const TextMap& values) {
+/// Replaces placeholders in one pass, so that braces inside a value are not replaced again.
+std::string substitute(std::string_view word, const TextMap& values) {
   std::string filled;
   while (!word.empty()) {
     const auto value = std::ranges::find_if(
@@ -37,7 +37,8 @@ bool looks_like_a_flag(std::string_view value) {
   return value.size() > 1 && value.starts_with('-') && !parse_decimal(value.substr(1));
 }
 
-/// A flag, or nothing. No parser would take an empty argument for the flag's absence.
+/// Whether the input is a flag. An empty value must then remove the argument, since a parser would
+/// not take an empty argument for the flag's absence.
 bool is_switch(const Input& input) {
   return looks_like_a_flag(input.minimal) || looks_like_a_flag(input.original);
 }
@@ -83,61 +84,63 @@ std::vector<std::string> Experiment::names_of(Variant variant) const {
   return names;
 }
 
-std::vector<std::string> Experiment::command_for(Variant variant, const fs::path& run_dir) const {
+std::vector<std::string> Experiment::command_for(Variant variant,
+                                                 const std::filesystem::path& run_dir) const {
   std::vector<std::string> filled = command;
   TextMap values{{placeholder(run_dir_name), run_dir.string()}};
-  for (std::size_t at = 0; at < inputs.size(); ++at) {
-    if (inputs[at].in_environment) continue;
-    const auto& [place, value] =
-        *values.emplace(placeholder(inputs[at].name), value_of(at, variant)).first;
-    if (value.empty() && is_switch(inputs[at])) std::erase(filled, place);
+  for (std::size_t index = 0; index < inputs.size(); ++index) {
+    if (inputs[index].in_environment) continue;
+    const auto& [marker, value] =
+        *values.emplace(placeholder(inputs[index].name), value_of(index, variant)).first;
+    if (value.empty() && is_switch(inputs[index])) std::erase(filled, marker);
   }
-  for (auto& word : filled) word = filled_in(word, values);
+  for (auto& word : filled) word = substitute(word, values);
   return filled;
 }
 
 TextMap Experiment::environment_for(Variant variant) const {
   TextMap variables;
-  for (std::size_t at = 0; at < inputs.size(); ++at) {
-    if (inputs[at].in_environment) variables[inputs[at].name] = value_of(at, variant);
+  for (std::size_t index = 0; index < inputs.size(); ++index) {
+    if (inputs[index].in_environment) variables[inputs[index].name] = value_of(index, variant);
   }
   return variables;
 }
 
 Experiment Experiment::without_secrets() const {
-  Experiment shown = *this;
-  shown.command = mask_secrets(command);
-  for (Input& input : shown.inputs) {
-    const bool stands_for_a_secret =
-        count_mentions(shown.command, input.name) < count_mentions(command, input.name);
-    const std::string setting = stands_for_a_secret ? "secret=" : input.name + '=';
+  Experiment safe = *this;
+  safe.command = mask_secrets(command);
+  for (Input& input : safe.inputs) {
+    const bool fills_in_a_secret =
+        count_mentions(safe.command, input.name) < count_mentions(command, input.name);
+    const std::string setting = fills_in_a_secret ? "secret=" : input.name + '=';
     for (std::string* value : {&input.minimal, &input.original}) {
       const auto masked = mask_secrets(std::vector{setting + *value}).front();
       if (!value->empty()) *value = masked.substr(masked.find('=') + 1);
     }
   }
-  return shown;
+  return safe;
 }
 
-std::vector<std::string> Experiment::words() const {
+std::vector<std::string> Experiment::command_line() const {
   std::vector<std::string> line{"lowtide", "isolate"};
   for (const Input& input : inputs) {
     line.insert(line.end(), {input.flag(), input.name, input.minimal, input.original});
   }
-  std::ranges::copy(flags_for(bounds), std::back_inserter(line));
+  std::ranges::copy(flags_for(stop_conditions), std::back_inserter(line));
   line.emplace_back("--");
   std::ranges::copy(command, std::back_inserter(line));
   return line;
 }
 
-std::vector<std::string> flags_for(const StopConditions& bounds) {
+std::vector<std::string> flags_for(const StopConditions& conditions) {
   std::vector<std::string> flags;
   const auto add = [&](const char* flag, const std::string& value) {
     flags.insert(flags.end(), {flag, value});
   };
-  if (bounds.epochs) add("--epochs", std::to_string(*bounds.epochs));
-  if (bounds.duration) add("--for", fmt::format("{:.15g}s", std::max(*bounds.duration, 0.001)));
-  if (const auto limit = bounds.memory) {
+  if (conditions.epochs) add("--epochs", std::to_string(*conditions.epochs));
+  if (conditions.duration)
+    add("--for", fmt::format("{:.15g}s", std::max(*conditions.duration, 0.001)));
+  if (const auto limit = conditions.memory) {
     add("--limit", *limit % MiB == 0 ? fmt::format("{}M", *limit / MiB) : std::to_string(*limit));
   }
   return flags;

@@ -1,12 +1,12 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "monitor/policy/stop_policy.h"
 #include "monitor/trials/variant.h"
-#include "platform/file.h"
 
 namespace lowtide::trials {
 
@@ -16,12 +16,12 @@ struct Input {
   std::string name;
   std::string minimal;
   std::string original;
-  bool in_environment = false;  // rather than in place of {name}
+  bool in_environment = false;  // set as a variable, rather than substituted for {name}
 
   [[nodiscard]] const char* flag() const { return in_environment ? "--vary-env" : "--vary"; }
 };
 
-/// What the user asked for.
+/// The command that `lowtide isolate` runs, and the inputs that it varies.
 struct Experiment {
   /// Throws Error if the inputs do not fit the command, or each other.
   void check() const;
@@ -32,21 +32,21 @@ struct Experiment {
   [[nodiscard]] std::vector<std::string> names_of(Variant variant) const;
 
   [[nodiscard]] std::vector<std::string> command_for(Variant variant,
-                                                     const fs::path& run_dir) const;
+                                                     const std::filesystem::path& run_dir) const;
   [[nodiscard]] TextMap environment_for(Variant variant) const;
 
-  /// Fit to be shown and stored, but not to be run.
+  /// A copy that is safe to show and store, but cannot be run.
   [[nodiscard]] Experiment without_secrets() const;
 
-  /// The `lowtide isolate` command that asks for it.
-  [[nodiscard]] std::vector<std::string> words() const;
+  /// The `lowtide isolate` command line of this experiment.
+  [[nodiscard]] std::vector<std::string> command_line() const;
 
   std::vector<Input> inputs;
   std::vector<std::string> command;
-  StopConditions bounds;
+  StopConditions stop_conditions;
 };
 
-/// The flags that give `lowtide run` these bounds.
-std::vector<std::string> flags_for(const StopConditions& bounds);
+/// The flags that give `lowtide run` these conditions.
+std::vector<std::string> flags_for(const StopConditions& conditions);
 
 }  // namespace lowtide::trials

@@ -1,10 +1,6 @@
 #include "monitor/trials/experiment_folder.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/file.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include <algorithm>
 
@@ -20,7 +16,7 @@ constexpr const char* manifest_name = "experiment.txt";
 constexpr const char* marker_name = ".finished";  // holds the run's variant
 constexpr std::string_view run_prefix = "run-";
 
-/// Tells apart commands that differ only in what is masked. It is too short to give a secret away.
+/// Distinguishes commands that differ only in a masked secret. It is too short to reveal one.
 std::uint16_t checksum_of(std::string_view text) {
   std::uint32_t hash = 2166136261U;  // FNV-1a
   for (const char letter : text) hash = (hash ^ static_cast<unsigned char>(letter)) * 16777619U;
@@ -28,22 +24,23 @@ std::uint16_t checksum_of(std::string_view text) {
 }
 
 std::string manifest_of(const Experiment& experiment) {
-  return fmt::format("{}\n# checksum {:04x}\n", shell_join(experiment.without_secrets().words()),
-                     checksum_of(shell_join(experiment.words())));
+  return fmt::format("{}\n# checksum {:04x}\n",
+                     shell_join(experiment.without_secrets().command_line()),
+                     checksum_of(shell_join(experiment.command_line())));
 }
 
-void write_durably(const Fd& file, const fs::path& path, std::string_view text) {
-  if (!file || !write_all(file.get(), text) || (::fdatasync(file.get()) != 0 && errno != EINVAL)) {
-    throw SystemError("cannot write", path, errno);
-  }
+void write_durably(const File& file, const fs::path& path, std::string_view text) {
+  auto error = file ? file.write(text) : file.open_error();
+  if (!error) error = file.sync_contents();
+  throw_on_error(error, "cannot write", path);
   sync_folder(folder_of(path));
 }
 
 /// False if the name is taken.
 bool make_new_folder(const fs::path& path) {
-  if (::mkdir(path.c_str(), 0777) == 0) return true;
-  if (errno != EEXIST) throw SystemError("cannot create", path, errno);
-  return false;
+  const auto error = make_folder(path);
+  if (error != std::errc::file_exists) throw_on_error(error, "cannot create", path);
+  return !error;
 }
 
 }  // namespace
@@ -62,7 +59,7 @@ ExperimentFolder::ExperimentFolder(const std::optional<fs::path>& wanted,
       throw Error(path_.string() + " already holds a run");
     lock();
     list_runs();
-    claim(experiment);
+    write_or_check_manifest(experiment);
   } catch (const Error& error) {
     throw Error(fmt::format("{}; choose another folder with -o", error.what()));
   }
@@ -78,19 +75,19 @@ void ExperimentFolder::make_default() {
 }
 
 void ExperimentFolder::lock() {
-  const auto path = path_ / manifest_name;
-  manifest_ = Fd(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666));
-  if (!manifest_) throw SystemError("cannot write in", path_, errno);
-  if (::flock(manifest_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+  manifest_ = File(path_ / manifest_name, OpenMode::update_or_create);
+  throw_on_error(manifest_.open_error(), "cannot write in", path_);
+  if (manifest_.try_lock() == std::errc::operation_would_block) {
     throw Error(path_.string() + " is in use by another `lowtide isolate`");
   }
 }
 
-void ExperimentFolder::claim(const Experiment& experiment) {
+void ExperimentFolder::write_or_check_manifest(const Experiment& experiment) {
   const auto path = path_ / manifest_name;
   const auto wanted = manifest_of(experiment);
-  const auto found = read_file(path);
-  if (!found) throw SystemError("cannot read", path, errno);
+  std::error_code error;
+  const auto found = read_file(path, error);
+  if (!found) throw SystemError("cannot read", path, error);
   if (found->empty() && finished_.empty()) {
     write_durably(manifest_, path, wanted);
   } else if (*found != wanted) {
@@ -100,11 +97,11 @@ void ExperimentFolder::claim(const Experiment& experiment) {
 }
 
 void ExperimentFolder::list_runs() {
-  constexpr std::int64_t most_runs = 1'000'000;
+  constexpr std::int64_t max_runs = 1'000'000;
   for (const auto& name : names_in(path_)) {
     if (!name.starts_with(run_prefix)) continue;
     const auto number = parse_integer(name.substr(run_prefix.size())).value_or(0);
-    if (number < 1 || number > most_runs) continue;
+    if (number < 1 || number > max_runs) continue;
     last_number_ = std::max(last_number_, static_cast<int>(number));
     const auto marker = read_file(path_ / name / marker_name).value_or("");
     if (const auto bits = parse_integer(trim(marker)); bits && marker.ends_with('\n')) {
@@ -134,18 +131,17 @@ Trial ExperimentFolder::begin(Variant variant) {
   return trial;
 }
 
-void ExperimentFolder::finish(const Trial& trial) {
+void ExperimentFolder::mark_finished(const Trial& trial) {
   const auto path = trial.folder / marker_name;
-  write_durably(Fd(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)), path,
-                fmt::format("{}\n", trial.variant.bits));
+  write_durably(File(path, OpenMode::overwrite), path, fmt::format("{}\n", trial.variant.bits));
 }
 
-void ExperimentFolder::discard(const Trial& only_run) const {
-  std::error_code left_as_it_is;
-  fs::remove_all(only_run.folder, left_as_it_is);
-  if (only_run.number > 1) return;
-  fs::remove(path_ / manifest_name, left_as_it_is);
-  if (is_new_) fs::remove(path_, left_as_it_is);
+void ExperimentFolder::discard(const Trial& trial) const {
+  std::error_code ignored;
+  fs::remove_all(trial.folder, ignored);
+  if (trial.number > 1) return;
+  fs::remove(path_ / manifest_name, ignored);
+  if (is_new_) fs::remove(path_, ignored);
 }
 
 }  // namespace lowtide::trials

@@ -11,36 +11,36 @@ namespace lowtide::trials {
 
 inline constexpr const char* log_file_name = "output.log";
 
-/// Holds one experiment: what was asked, and a folder for each run. It is locked while this lives.
+/// Holds an experiment's command line, and a folder for each trial. Locked while this object lives.
 class ExperimentFolder {
  public:
-  /// With no `wanted` path it is a new one in lowtide-runs. Throws Error if it holds anything but
-  /// this experiment, or is in use.
+  /// Without `wanted`, makes a new folder in lowtide-runs. Throws Error if the folder holds a run
+  /// or another experiment, or is in use.
   ExperimentFolder(const std::optional<fs::path>& wanted, const Experiment& experiment);
 
   [[nodiscard]] const fs::path& path() const { return path_; }
   [[nodiscard]] bool has_finished_runs() const { return !finished_.empty(); }
 
-  /// A run that was finished before an interruption; each is given once. It has no metrics yet.
+  /// A trial that finished before an interruption, without its metrics. Each is returned once.
   std::optional<Trial> take_finished(Variant variant);
 
-  /// With a new, empty folder.
+  /// Makes a new, empty folder for a trial.
   Trial begin(Variant variant);
 
-  static void finish(const Trial& trial);
+  static void mark_finished(const Trial& trial);
 
-  /// For a command that cannot start, so that the folder can be used once that is mended.
-  void discard(const Trial& only_run) const;
+  /// Removes a trial whose command could not start, so that a corrected one can use the folder.
+  void discard(const Trial& trial) const;
 
  private:
   void make_default();
   void lock();
-  void claim(const Experiment& experiment);
+  void write_or_check_manifest(const Experiment& experiment);
   void list_runs();
 
   fs::path path_;
   bool is_new_ = false;
-  Fd manifest_;
+  File manifest_;
   int last_number_ = 0;
   std::vector<Trial> finished_;
 };

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "monitor/diagnose/verdict.h"
+#include "monitor/diagnose/diagnosis.h"
 
 namespace lowtide::trials {
 
@@ -40,10 +40,10 @@ struct PhasePeak {
 
 /// The figures by which two runs are compared.
 struct RunMetrics {
-  static RunMetrics of(const RunSummary& summary) { return of(summary, diagnose(summary)); }
+  static RunMetrics of(const RunHistory& history) { return of(history.summary, diagnose(history)); }
 
   /// The figures are those of `summary`; the findings may include other nodes'.
-  static RunMetrics of(const RunSummary& summary, const Verdict& verdict);
+  static RunMetrics of(const RunSummary& summary, const Diagnosis& diagnosis);
 
   /// Whether the job was stopped as planned, or exited with 0.
   [[nodiscard]] bool has_succeeded() const;

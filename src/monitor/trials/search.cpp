@@ -7,22 +7,23 @@
 namespace lowtide::trials {
 namespace {
 
-constexpr std::size_t spare_questions_per_input = 4;  // to prove that no smaller set exists
+constexpr std::size_t extra_trials_per_input = 4;  // to prove that no smaller set exists
 
-class Search {
+class CulpritSearch {
  public:
-  Search(Variant original, const Oracle& oracle)
-      : original_(original), oracle_(oracle), answers_{{original, Answer::shown}} {}
+  CulpritSearch(Variant original, const Oracle& oracle)
+      : original_(original), oracle_(oracle), answers_{{original, Answer::reproduced}} {}
 
   Blame run() {
-    if (ask({}) == Answer::shown) return {.is_in_minimal = true};
+    if (ask({}) == Answer::reproduced) return {.is_in_minimal = true};
     for (const auto input : original_.inputs()) ask(Variant::only(input));
     Variant rest = original_;
     for (const auto input : original_.inputs()) {
-      if (ask(Variant::only(input)) == Answer::shown) rest = rest - accuse(Variant::only(input));
+      if (ask(Variant::only(input)) == Answer::reproduced)
+        rest = rest - blame_needed(Variant::only(input));
     }
-    // What is left may have a leak of its own.
-    while (ask(rest) == Answer::shown) rest = rest - accuse(smallest_in(rest));
+    // The remaining inputs may have a second leak.
+    while (ask(rest) == Answer::reproduced) rest = rest - blame_needed(smallest_in(rest));
 
     for (const auto input : rest.inputs()) {
       const Variant alone = Variant::only(input);
@@ -35,25 +36,25 @@ class Search {
  private:
   Answer ask(Variant variant) {
     if (const auto known = answers_.find(variant); known != answers_.end()) return known->second;
-    if (is_cleared(variant)) return Answer::absent;
+    if (is_cleared(variant)) return Answer::healthy;
     return answers_[variant] = oracle_(variant);
   }
 
-  /// It lies within a variant that is free of the problem.
+  /// Whether `variant` is a subset of a healthy variant.
   [[nodiscard]] bool is_cleared(Variant variant) const {
     return std::ranges::any_of(answers_, [&](const auto& known) {
-      return known.second == Answer::absent && known.first.includes(variant);
+      return known.second == Answer::healthy && known.first.includes(variant);
     });
   }
 
-  [[nodiscard]] bool is_bound_to_show(Variant variant) const {
+  [[nodiscard]] bool must_reproduce(Variant variant) const {
     return std::ranges::any_of(answers_, [&](const auto& known) {
-      return known.second == Answer::shown && variant.includes(known.first);
+      return known.second == Answer::reproduced && variant.includes(known.first);
     });
   }
 
   /// Blames the inputs that `set` is proven to need, and returns `set`.
-  Variant accuse(Variant set) {
+  Variant blame_needed(Variant set) {
     Variant needed;
     for (const auto input : set.inputs()) {
       if (is_cleared(set - Variant::only(input))) needed = needed + Variant::only(input);
@@ -63,10 +64,10 @@ class Search {
     return set;
   }
 
-  /// Leaves out one input after another, wherever the problem stays.
+  /// Removes each input in turn, if the problem remains without it.
   Variant shrink(Variant set) {
     for (const auto input : set.inputs()) {
-      if (ask(set - Variant::only(input)) == Answer::shown) set = set - Variant::only(input);
+      if (ask(set - Variant::only(input)) == Answer::reproduced) set = set - Variant::only(input);
     }
     return set;
   }
@@ -74,7 +75,7 @@ class Search {
   /// Shrinking may end at a set of three although some other pair would do.
   Variant smallest_in(Variant pool) {
     Variant best = shrink(pool);
-    const auto budget = answers_.size() + (spare_questions_per_input * pool.inputs().size());
+    const auto budget = answers_.size() + (extra_trials_per_input * pool.inputs().size());
     while (const auto candidate = untried_in(pool, best.size())) {
       if (answers_.size() >= budget) {
         blame_.is_smallest = false;
@@ -82,7 +83,7 @@ class Search {
       }
       const Variant wide = widen(*candidate, pool);
       const Variant asked = answers_.contains(wide) ? *candidate : wide;
-      if (ask(asked) == Answer::shown) best = std::min(best, shrink(asked), is_smaller);
+      if (ask(asked) == Answer::reproduced) best = std::min(best, shrink(asked), is_smaller);
     }
     return best;
   }
@@ -98,10 +99,10 @@ class Search {
     return smallest;
   }
 
-  /// The more a healthy run has restored, the more sets it clears.
+  /// Adds as many inputs as could still be healthy, since a healthy run clears all its subsets.
   [[nodiscard]] Variant widen(Variant set, Variant pool) const {
     for (const auto input : pool.inputs()) {
-      if (!is_bound_to_show(set + Variant::only(input))) set = set + Variant::only(input);
+      if (!must_reproduce(set + Variant::only(input))) set = set + Variant::only(input);
     }
     return set;
   }
@@ -114,6 +115,11 @@ class Search {
   Blame blame_;
 };
 
+Answer answer_of(TrialOutcome outcome) {
+  if (outcome == TrialOutcome::reproduced) return Answer::reproduced;
+  return outcome == TrialOutcome::healthy ? Answer::healthy : Answer::unknown;
+}
+
 }  // namespace
 
 Variant Blame::culprits() const {
@@ -122,8 +128,37 @@ Variant Blame::culprits() const {
   return all;
 }
 
-Blame search(Variant original, const Oracle& oracle) {
-  return Search(original, oracle).run();
+Blame find_culprits(Variant original, const Oracle& oracle) {
+  return CulpritSearch(original, oracle).run();
+}
+
+SearchResult run_search(Variant original, const std::function<Trial(Variant)>& run,
+                        const std::function<void(const Trial&)>& on_outcome) {
+  SearchResult result;
+  const auto run_until_decided = [&](Variant variant, const auto& classify) {
+    std::vector<RunMetrics> runs;
+    do {
+      Trial& trial = result.trials.emplace_back(run(variant));
+      runs.push_back(trial.metrics);
+      trial.outcome = classify(runs);
+      on_outcome(trial);
+    } while (result.trials.back().outcome == TrialOutcome::borderline);
+    return runs;
+  };
+
+  result.problem = Problem::of(run_until_decided(original, classify_original));
+  if (!result.problem) return result;
+
+  TrialClassifier classifier(*result.problem);
+  result.blame = find_culprits(original, [&](Variant variant) {
+    run_until_decided(variant, [&](std::span<const RunMetrics> runs) {
+      if (variant.empty()) classifier.set_baseline(runs.back());
+      return classifier.classify(runs);
+    });
+    return answer_of(result.trials.back().outcome);
+  });
+  result.background = classifier.background();
+  return result;
 }
 
 }  // namespace lowtide::trials

@@ -9,7 +9,8 @@ namespace lowtide::trials {
 
 inline constexpr std::size_t max_inputs = 16;  // so that every subset can be considered
 
-/// The inputs that have their original value, by position. The others have their minimal one.
+/// The set of inputs, by position, that have their original value. The others have their minimal
+/// value.
 struct Variant {
   static Variant all_of(std::size_t inputs) { return {(1U << inputs) - 1}; }
   static Variant only(std::size_t input) { return {1U << input}; }
