@@ -1,6 +1,7 @@
-# Writes OUTPUT, a C++ source that holds the HTML report's files in FOLDER: see src/report/page.h.
+# Embeds the HTML report's files from FOLDER in the C++ source OUTPUT. They are declared in
+# src/report/render/html.h.
 
-# A content security policy wants its hashes in base 64, and CMake has only hexadecimal.
+# A content security policy needs its hashes in base 64, and CMake has only hexadecimal.
 function(policy_hash text result)
   set(alphabet "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/")
   string(SHA256 hex "${text}")
@@ -27,7 +28,7 @@ endforeach()
 policy_hash("${style}" style_hash)
 policy_hash("${script}" script_hash)
 
-set(source "#include \"report/page.h\"\n")
+set(source "#include \"report/render/html.h\"\n")
 foreach(name markup style script style_hash script_hash)
   string(APPEND source "\nconst std::string_view lowtide::page::${name} = R\"page(${${name}})page\";\n")
 endforeach()

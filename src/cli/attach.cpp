@@ -1,18 +1,19 @@
-#include "cli/closing.h"
+#include "cli/closing_report.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "monitor/runs/run_folder.h"
 #include "monitor/supervise/attachment.h"
+#include "report/messages.h"
 
 namespace lowtide::cli {
 
-int attach(Pid pid, const std::optional<fs::path>& output) {
-  Attachment attachment(pid);
-  RunFolder folder(output);
-  say(folder.announcement());
-  Journal journal(folder.take_file(), say);
-  attachment.watch(journal);
-  give_closing_report(journal.summary(), folder);
+int execute(const AttachCommand& command) {
+  Attachment attachment(command.pid);
+  RunFolder folder(command.output);
+  print_message(messages::recording_to(folder));
+  RunLog log(folder.take_file(), print_message);
+  attachment.watch(log, messages::job_event);
+  print_closing_report(log.history(), folder);
   return 0;
 }
 

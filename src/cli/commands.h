@@ -1,17 +1,16 @@
 #pragma once
 
-#include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "base/pid.h"
-#include "cli/format.h"
 #include "monitor/supervise/run.h"
 #include "monitor/trials/experiment.h"
-#include "platform/file.h"
+#include "report/report.h"
 
-/// Each command returns its exit code, or throws Error.
 namespace lowtide::cli {
 
 namespace exit_code {
@@ -25,30 +24,47 @@ inline constexpr int not_found = 127;
 inline constexpr int signal_base = 128;
 }  // namespace exit_code
 
-struct ReportOptions {
-  std::optional<fs::path> folder;
+struct RunCommand {
+  RunPlan plan;
+  std::optional<std::filesystem::path> output;
+};
+
+struct AttachCommand {
+  Pid pid = 0;
+  std::optional<std::filesystem::path> output;
+};
+
+struct ReportCommand {
+  std::optional<std::filesystem::path> folder;
   Format format = Format::text;
   bool check = false;
 };
 
-struct CompareOptions {
-  fs::path before;
-  fs::path after;
+struct CompareCommand {
+  std::filesystem::path before;
+  std::filesystem::path after;
   Format format = Format::text;
 };
 
-inline constexpr std::int64_t default_epochs = 10;  // of each run of `isolate`
-
-struct IsolateOptions {
-  isolate::Experiment experiment;
+struct IsolateCommand {
+  trials::Experiment experiment;
+  std::optional<std::filesystem::path> output;
   Format format = Format::text;
 };
 
-int run(const RunPlan& plan, const std::optional<fs::path>& output);
-int attach(Pid pid, const std::optional<fs::path>& output);
-int report(const ReportOptions& options);
-int compare(const CompareOptions& options);
-int isolate_inputs(IsolateOptions options, const std::optional<fs::path>& output);
-int verify(const std::vector<std::string>& paths);
+struct VerifyCommand {
+  std::vector<std::string> paths;
+};
+
+using Command = std::variant<RunCommand, AttachCommand, ReportCommand, CompareCommand,
+                             IsolateCommand, VerifyCommand>;
+
+/// Each returns the exit code, or throws Error.
+int execute(const RunCommand& command);
+int execute(const AttachCommand& command);
+int execute(const ReportCommand& command);
+int execute(const CompareCommand& command);
+int execute(const IsolateCommand& command);
+int execute(const VerifyCommand& command);
 
 }  // namespace lowtide::cli

@@ -1,21 +1,18 @@
 #include "cli/commands.h"
-#include "cli/compare_result.h"
 #include "cli/console.h"
 #include "monitor/runs/recorded_run.h"
+#include "report/report.h"
 
 namespace lowtide::cli {
-namespace {
 
-Side read_side(const fs::path& given) {
-  const auto [summary, verdict, recording] = RecordedRun::read(given, say);
-  return {recording, summary.header.command, isolate::Vitals::of(summary, verdict)};
-}
-
-}  // namespace
-
-int compare(const CompareOptions& options) {
-  const Sides sides{read_side(options.before), read_side(options.after)};
-  give_result(in_format(sides, options.format));
+int execute(const CompareCommand& command) {
+  const auto read = [](const std::filesystem::path& folder) {
+    const auto run = RecordedRun::read(folder, print_read_problem);
+    return ComparedRun{run.recording, run.summary.header.command,
+                       trials::RunMetrics::of(run.summary, run.diagnosis)};
+  };
+  const ComparedRun before = read(command.before);
+  print_result(comparison_report(command.format, before, read(command.after)));
   return 0;
 }
 

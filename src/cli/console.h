@@ -3,38 +3,20 @@
 #include <string>
 #include <string_view>
 
-#include "base/units.h"
+#include "monitor/runs/replay.h"
 
-/// lowtide's own words go to stderr: stdout belongs to the job, or to the report.
+/// lowtide's own messages go to stderr: stdout belongs to the job, or to a command's result.
 namespace lowtide::cli {
 
-/// One line, whatever the text holds.
-void say(const std::string& text);
+/// One line after "lowtide: ", whatever the text holds.
+void print_message(const std::string& text);
 
-/// As it is, so the job's text must have been made printable.
-void print(std::string_view text);
+void print_read_problem(const ReadProblem& problem);
 
-/// The one thing that goes to stdout. Throws SystemError.
-void give_result(std::string_view text);
+/// Writes to stdout. Throws SystemError, with `failure` as the start of its message.
+void print_result(std::string_view text, const char* failure = "cannot write the result");
 
-/// Rewrites the last line, if stderr is a terminal. An empty text clears it.
+/// Replaces the last line, if stderr is a terminal. An empty text clears the line.
 void show_status(std::string_view text);
-
-/// Shows how far long work is, if stderr is a terminal.
-class ProgressBar {
- public:
-  void show(Bytes done, Bytes total);
-  void clear();
-
- private:
-  bool is_shown_ = false;
-};
-
-/// A shell abandons its loop or script only if Ctrl-C killed its child, so under one this does not
-/// return. The shell then shows 130 itself.
-void pass_on_ctrl_c();
-
-/// If one of stdin, stdout and stderr is closed, a file that we open must not take its place.
-void reserve_standard_descriptors();
 
 }  // namespace lowtide::cli

@@ -1,72 +1,53 @@
-#include <fmt/format.h>
-#include <unistd.h>
-
-#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "cli/isolate_result.h"
-#include "cli/isolate_wording.h"
-#include "monitor/trials/safe_limit.h"
 #include "monitor/trials/trial_runner.h"
+#include "platform/terminal.h"
+#include "report/messages.h"
+#include "report/report.h"
 
 namespace lowtide::cli {
 namespace {
 
-using isolate::ExperimentFolder;
-using isolate::Interruption;
-
-constexpr std::int64_t fewest_useful_epochs = 6;  // two to warm up, and four to compare
-
-void announce(const isolate::Experiment& experiment, const ExperimentFolder& folder) {
-  const Bounds& bounds = experiment.bounds;
-  if (!experiment.mentions(isolate::run_dir_name)) {
-    say("warning: the command has no {run_dir}, so the runs could overwrite your real checkpoints, "
-        "or resume from each other; use it as the job's output folder");
-  }
-  if (bounds.epochs && *bounds.epochs < fewest_useful_epochs) {
-    say(fmt::format("warning: with fewer than {} epochs, growth is hard to tell from warm-up",
-                    fewest_useful_epochs));
-  }
-  say(fmt::format("{} {}; each run ends after {}, or at a limit of {}",
-                  folder.has_finished_runs() ? "resuming the experiment in" : "recording to",
-                  folder.path().string(), describe_length(bounds),
-                  format_size(bounds.memory.value_or(0))));
-}
-
-int leave(const Interruption& interruption, const ExperimentFolder& folder) {
-  say(fmt::format("interrupted; to resume, give the same command with -o {}",
-                  shell_line({folder.path()})));
-  if (interruption.signal == SIGINT && interruption.is_from_terminal) pass_on_ctrl_c();
-  return exit_code::signal_base + interruption.signal;
+trials::TrialListener console_listener(const trials::Experiment& experiment) {
+  using trials::Trial;
+  return {
+      .on_start =
+          [&](const Trial& trial) { print_message(messages::trial_start(experiment, trial)); },
+      .on_status =
+          [&](const std::optional<Sample>& sample) {
+            show_status(messages::trial_status(experiment.stop_conditions, sample));
+          },
+      .on_status_end = [] { show_status(""); },
+      .on_outcome =
+          [&](const Trial& trial) { print_message(messages::trial_outcome(experiment, trial)); },
+      .on_start_failure =
+          [](const Trial& trial, const std::string& reason) {
+            print_message(messages::trial_start_failure(trial, reason));
+          },
+      .on_unreadable =
+          [](const Trial& trial, const std::string& reason) {
+            print_message(messages::trial_unreadable(trial, reason));
+          },
+      .on_read_problem = print_read_problem};
 }
 
 }  // namespace
 
-int isolate_inputs(IsolateOptions options, const std::optional<fs::path>& output) {
-  isolate::Experiment& experiment = options.experiment;
-  experiment.check();
-  Bounds& bounds = experiment.bounds;
-  if (!bounds.epochs && !bounds.duration) bounds.epochs = default_epochs;
-  ExperimentFolder folder(output, experiment);
-  // Not part of the experiment's identity: another amount is available when it resumes.
-  if (!bounds.memory) bounds.memory = isolate::safe_limit("/", ::getpid());
-
-  const auto on_start = [&](const isolate::Trial& trial) {
-    say(fmt::format("run {}: {}", trial.number, describe_variant(experiment, trial.variant)));
-  };
-  isolate::TrialRunner runner(experiment, folder, {say, on_start, show_status});
-  announce(experiment, folder);
-  const isolate::Bench bench{
-      .run = [&](isolate::Variant variant) { return runner.run(variant); },
-      .on_call = [&](const isolate::Trial& trial) { say(describe_progress(experiment, trial)); }};
+int execute(const IsolateCommand& command) {
+  trials::TrialRunner runner(command.experiment, command.output);
+  const auto& experiment = runner.experiment();
+  const auto& folder = runner.folder();
+  for (const auto& line : messages::experiment_start(experiment, folder)) print_message(line);
   try {
-    const auto result = isolate::investigate(experiment.original(), bench);
-    const Isolation isolation{experiment.without_secrets(), folder.path(), result};
-    give_result(in_format(isolation, options.format));
-  } catch (const Interruption& interruption) {
-    return leave(interruption, folder);
+    const auto result = runner.run(console_listener(experiment));
+    print_result(
+        experiment_report(command.format, {experiment.without_secrets(), folder.path(), result}));
+    return 0;
+  } catch (const trials::Interruption& interruption) {
+    print_message(messages::experiment_interrupted(folder));
+    if (interruption.is_ctrl_c) pass_on_ctrl_c();
+    return exit_code::signal_base + interruption.signal;
   }
-  return 0;
 }
 
 }  // namespace lowtide::cli

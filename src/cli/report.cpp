@@ -1,29 +1,24 @@
-#include <iostream>
+#include "report/report.h"
 
-#include "base/error.h"
+#include <utility>
+
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "monitor/runs/recorded_run.h"
-#include "report/html.h"
-#include "report/json.h"
-#include "report/markdown.h"
-#include "report/text.h"
 
 namespace lowtide::cli {
 
-int report(const ReportOptions& options) {
-  const auto [summary, verdict, recording] = RecordedRun::read(options.folder, say);
-  if (options.format == Format::json) {
-    write_json_report(std::cout, summary, verdict);
-  } else if (options.format == Format::markdown) {
-    std::cout << markdown_report(summary, verdict);
-  } else if (options.format == Format::html) {
-    write_html_report([](std::string_view text) { std::cout << text; }, summary, verdict);
-  } else {
-    std::cout << text_report(summary, verdict) << text_notices(summary);
-  }
-  if (!std::cout.flush()) throw SystemError("cannot write the report", errno);
-  return options.check && verdict.has_problem() ? exit_code::problem_found : 0;
+int execute(const ReportCommand& command) {
+  const auto run = RecordedRun::read(command.folder, print_read_problem);
+  std::string buffer;  // the report comes in many small pieces
+  const auto flush = [&] { print_result(std::exchange(buffer, {}), "cannot write the report"); };
+  const auto write = [&](std::string_view text) {
+    buffer += text;
+    if (std::ssize(buffer) >= 64 * KiB) flush();
+  };
+  write_report(write, command.format, run.summary, run.diagnosis);
+  flush();
+  return command.check && run.diagnosis.has_problem() ? exit_code::problem_found : 0;
 }
 
 }  // namespace lowtide::cli

@@ -1,8 +1,10 @@
-#include "cli/closing.h"
+#include "cli/closing_report.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "monitor/runs/roll_call.h"
 #include "monitor/runs/run_folder.h"
+#include "platform/child_process.h"
+#include "platform/terminal.h"
+#include "report/messages.h"
 
 namespace lowtide::cli {
 namespace {
@@ -17,29 +19,26 @@ int exit_code_for(const Ending& ending) {
 
 }  // namespace
 
-int run(const RunPlan& plan, const std::optional<fs::path>& output) {
-  RunFolder folder(output);
+int execute(const RunCommand& command) {
+  RunFolder folder(command.output);
   std::optional<Run> run;
   try {
-    run.emplace(plan, folder.path().value_or("."));
+    run.emplace(command.plan, folder);
   } catch (const LaunchError& error) {
     folder.discard();
-    say(error.what());
-    return error.code() == ENOENT ? exit_code::not_found : exit_code::not_runnable;
+    print_message(error.what());
+    return error.code() == std::errc::no_such_file_or_directory ? exit_code::not_found
+                                                                : exit_code::not_runnable;
   }
-  say(folder.announcement());
-  Journal journal(folder.take_file(), say);
-  run->watch(journal, [&](int attempts) {
-    const auto shared = folder.shared_with_others();
-    const auto own = folder.path();
-    return shared && own ? call_the_roll(*shared, *own, attempts) : Run::Roll::all_have_ended;
-  });
-  give_closing_report(journal.summary(), folder);
+  print_message(messages::recording_to(folder));
+  RunLog log(folder.take_file(), print_message);
+  run->watch(log, folder, messages::job_event);
+  print_closing_report(log.history(), folder);
 
   const bool was_interrupted = run->was_interrupted();
-  run.reset();
+  run.reset();  // cleans up now, since pass_on_ctrl_c() may not return
   if (was_interrupted) pass_on_ctrl_c();
-  return exit_code_for(journal.summary().ending);
+  return exit_code_for(log.summary().ending);
 }
 
 }  // namespace lowtide::cli

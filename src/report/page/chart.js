@@ -1,11 +1,12 @@
-// Draws a view of the run: the stack, a lane for each phase, and a panel for each figure beside it.
+// Draws a time range of the run: stacked memory, a lane for each phase, and smaller panels for the
+// GPU, swap and the file cache.
 
 const LEFT = 66;
-const TIER = 9;
-const headroomFor = (marked) => (marked.length > 0 ? 28 + TIER * highest(marked, "tier") : 6);
-const TOP = headroomFor(findings.filter((finding) => !finding.onGpu)) + 2;
-const LANE = 17;
-const MOST_LANES = 10;
+const TIER_HEIGHT = 9;
+const markerSpace = (marked) => (marked.length > 0 ? 28 + TIER_HEIGHT * maxOf(marked, "tier") : 6);
+const TOP = markerSpace(findings.filter((finding) => !finding.onGpu)) + 2;
+const LANE_HEIGHT = 17;
+const MAX_LANES = 10;
 
 const chart = document.getElementById("chart");
 
@@ -20,7 +21,7 @@ function shape(parent, tag, classes, attributes = {}, text = "") {
 
 const pathThrough = (corners) => "M" + corners.map((xy) => xy.map((n) => n.toFixed(1))).join("L");
 
-/** What all panels share: the points in view, and the time axis. */
+/** The time axis and the visible points, which all panels share. */
 function frameOf(view) {
   const right = Math.max(chart.clientWidth - 10, 2 * LEFT); // a hidden frame has no width
   const scale = (right - LEFT) / (view.to - view.from);
@@ -29,9 +30,9 @@ function frameOf(view) {
     view,
     right,
     x,
-    stretch: pointsBetween(view.from, view.to),
+    visible: pointsBetween(view.from, view.to),
     timeAt: (pixel) => view.from + (clamp(pixel, LEFT, right) - LEFT) / scale,
-    /** Where a span of time shows, never too thin to see. */
+    /** The pixels that a time span covers: at least one. */
     extent(from, to) {
       const left = clamp(x(from), LEFT, right);
       return { x: left, width: Math.max(clamp(x(to), LEFT, right) - left, 1) };
@@ -40,7 +41,7 @@ function frameOf(view) {
   };
 }
 
-/** A grid with a scale that fits the curve. A limit far above the curve would flatten it. */
+/** A grid scaled to the curve. A far limit is left off the scale, as it would flatten the curve. */
 function drawPanel(frame, { top, height, peak, limit, forecasts = [] }) {
   const { view, right } = frame;
   const ahead = forecasts.map(({ forecast }) => forecast.levelAt(Math.min(view.to, forecast.end)));
@@ -54,7 +55,7 @@ function drawPanel(frame, { top, height, peak, limit, forecasts = [] }) {
     shape(chart, "line", "grid", { x1: LEFT, x2: right, y1: y(value), y2: y(value) });
     shape(chart, "text", "end", { x: LEFT - 8, y: y(value) + 4 }, label);
   }
-  // An inner svg cuts off what lies outside it.
+  // A nested svg clips its contents.
   const box = { x: LEFT, y: top, width: right - LEFT, height };
   const plot = shape(chart, "svg", "", { ...box, viewBox: Object.values(box).join(" ") });
   if (view.to > run.duration) {
@@ -74,12 +75,12 @@ function drawArea(frame, panel, classes, levels, floor = levels.map(([time]) => 
   drawPath(frame, panel, `area ${classes}`, [...levels, ...[...floor].reverse()]);
 }
 
-/** The outline of the peaks. One that came and went between two readings is drawn between them. */
-function peaksOf(stretch, level, peak) {
-  return stretch.flatMap((point, at) => {
+/** A spike that came and went between two samples is drawn midway between them. */
+function peakOutline(visible, level, peak) {
+  return visible.flatMap((point, at) => {
     if (point.merged) return [[point.time, point[peak]]];
     const reading = [point.time, point[level]];
-    const isSpike = point[peak] > Math.max(point[level], stretch[at - 1]?.[level] ?? 0);
+    const isSpike = point[peak] > Math.max(point[level], visible[at - 1]?.[level] ?? 0);
     return isSpike ? [[(point.from + point.time) / 2, point[peak]], reading] : [reading];
   });
 }
@@ -117,12 +118,12 @@ function drawForecasts(frame, panel) {
   });
 }
 
-/** A numbered badge above the panel, over a rule for the part of the run that shows the finding. */
+/** For each finding, a numbered badge above the panel and a bracket over its time span. */
 function drawMarkers(frame, panel, marked) {
   const taken = [];
   for (const { from, to, number, tier, severity, cause } of marked) {
     if (!frame.shows(from, to)) continue;
-    const y = panel.top - 12 - TIER * tier;
+    const y = panel.top - 12 - TIER_HEIGHT * tier;
     const { x, width } = frame.extent(from, to);
     const bracket = [[x, y + 5], [x, y], [x + width, y], [x + width, y + 5]];
     const stem = [[x, y], [x, panel.bottom]];
@@ -136,38 +137,38 @@ function drawMarkers(frame, panel, marked) {
     shape(link, "circle", "", { cx: taken.at(-1), cy: y, r: 10 });
     shape(link, "text", "middle", { x: taken.at(-1), y: y + 4 }, number);
   }
-  for (const link of chart.querySelectorAll(".marker")) chart.append(link); // above every rule
+  for (const link of chart.querySelectorAll(".marker")) chart.append(link); // above the brackets
 }
 
 const forecastsIn = (frame, marked) =>
   marked.filter(({ forecast }) => forecast && frame.view.to > run.duration);
 
-const shownSpans = (frame, phase) =>
-  spansOf(phase, frame.stretch).filter(({ from, to }) => frame.shows(from, to));
+const visibleSpans = (frame, phase) =>
+  spansOf(phase, frame.visible).filter(({ from, to }) => frame.shows(from, to));
 
 function drawStack(frame) {
-  const { stretch } = frame;
+  const { visible } = frame;
   const marked = findings.filter((finding) => !finding.onGpu);
   const height = frame.right < 560 ? 210 : 270;
-  const peak = highest(stretch, "peak");
+  const peak = maxOf(visible, "peak");
   const forecasts = forecastsIn(frame, marked);
   const panel = drawPanel(frame, { top: TOP, height, peak, limit: run.limit, forecasts });
 
   for (const phase of phases.filter(({ name }) => name !== "epoch")) {
-    const spans = shownSpans(frame, phase).filter((span) => !span.mixed);
-    if (spans.length > frame.right / 12) continue; // they would only blur the picture
+    const spans = visibleSpans(frame, phase).filter((span) => !span.mixed);
+    if (spans.length > frame.right / 12) continue; // so many bands would blur the chart
     for (const { from, to } of spans) {
       const box = { ...frame.extent(from, to), y: TOP, height };
       shape(panel.plot, "rect", `band ${phase.tone}`, box);
     }
   }
-  let floor = stretch.map((point) => [point.time, 0]);
+  let floor = visible.map((point) => [point.time, 0]);
   for (const part of parts) {
-    const levels = floor.map(([time, size], at) => [time, size + stretch[at][part]]);
+    const levels = floor.map(([time, size], at) => [time, size + visible[at][part]]);
     drawArea(frame, panel, part, levels, floor);
     floor = levels;
   }
-  const peaks = peaksOf(stretch, "total", "peak");
+  const peaks = peakOutline(visible, "total", "peak");
   drawArea(frame, panel, "peak pale", peaks, floor);
   drawPath(frame, panel, "line peak", peaks);
   drawForecasts(frame, panel);
@@ -177,12 +178,12 @@ function drawStack(frame) {
 }
 
 function drawLane(frame, phase, y) {
-  const height = LANE - 4;
+  const height = LANE_HEIGHT - 4;
   const label = phase.name.length > 10 ? phase.name.slice(0, 9) + "…" : phase.name;
   shape(chart, "text", `end ${phase.tone}`, { x: LEFT - 8, y: y + 10 }, label);
   shape(chart, "rect", "lane", { ...frame.extent(0, run.duration), y, height });
-  const spans = shownSpans(frame, phase);
-  // As one path each, since translucent spans that overlap would darken.
+  const spans = visibleSpans(frame, phase);
+  // One path for all spans of a kind: separate translucent shapes would darken where they overlap.
   for (const mixed of [true, false]) {
     const boxes = spans
       .filter((span) => span.mixed === mixed)
@@ -192,13 +193,13 @@ function drawLane(frame, phase, y) {
   }
   if (phase.name !== "epoch") return;
   const exact = spans.filter((span) => !span.mixed);
-  const room = 7 * String(exact.at(-1)?.epoch).length + 6;
-  let taken = -Infinity;
+  const labelWidth = 7 * String(exact.at(-1)?.epoch).length + 6;
+  let lastLabelX = -Infinity;
   for (const { from, to, epoch } of exact) {
     const { x, width } = frame.extent(from, to);
-    if (width < room / 2 || x + width / 2 - taken < room) continue;
-    taken = x + width / 2;
-    shape(chart, "text", "middle epoch-number", { x: taken, y: y + 10 }, epoch);
+    if (width < labelWidth / 2 || x + width / 2 - lastLabelX < labelWidth) continue;
+    lastLabelX = x + width / 2;
+    shape(chart, "text", "middle epoch-number", { x: lastLabelX, y: y + 10 }, epoch);
   }
 }
 
@@ -206,16 +207,16 @@ const sidePanels = [
   { name: "gpu", title: "GPU", height: 110, peak: "gpuPeak", limit: run.gpuLimit },
   { name: "swap", title: "Swap", height: 48, peak: "swap" },
   { name: "cache", title: "File cache, which the kernel can drop", height: 48, peak: "cache" },
-].filter(({ peak }) => highest(points, peak) >= MiB);
+].filter(({ peak }) => maxOf(points, peak) >= MiB);
 
 function drawSidePanel(frame, { name, title, height, peak, limit = null }, above) {
   const marked = findings.filter((finding) => finding.onGpu && name === "gpu");
-  const top = above + 24 + headroomFor(marked);
-  const known = frame.stretch.filter((point) => point[name] !== null);
+  const top = above + 24 + markerSpace(marked);
+  const known = frame.visible.filter((point) => point[name] !== null);
   const forecasts = forecastsIn(frame, marked);
-  const panel = drawPanel(frame, { top, height, peak: highest(known, peak), limit, forecasts });
+  const panel = drawPanel(frame, { top, height, peak: maxOf(known, peak), limit, forecasts });
   shape(chart, "text", "strong", { x: LEFT, y: above + 22 }, title);
-  const outline = peaksOf(known, name, peak);
+  const outline = peakOutline(known, name, peak);
   drawArea(frame, panel, `${name} pale`, outline);
   drawPath(frame, panel, `line ${name}`, outline);
   drawForecasts(frame, panel);
@@ -225,10 +226,10 @@ function drawSidePanel(frame, { name, title, height, peak, limit = null }, above
 }
 
 function drawTimeAxis({ view, x, right }, y) {
-  // Labels get longer as the view closes in on a moment late in the run.
-  const room = 70 + 7 * formatTime(view.from, 1).length * (view.from > 0);
-  const most = Math.max((right - LEFT) / room, 2);
-  for (const { value, label } of timeTicks(view.from, view.to, most)) {
+  // Labels get longer when zoomed in on a late part of the run.
+  const labelWidth = 70 + 7 * formatTime(view.from, 1).length * (view.from > 0);
+  const maxTicks = Math.max((right - LEFT) / labelWidth, 2);
+  for (const { value, label } of timeTicks(view.from, view.to, maxTicks)) {
     shape(chart, "line", "grid", { x1: x(value), x2: x(value), y1: y, y2: y + 5 });
     const fits = x(value) + 3.5 * label.length < chart.clientWidth;
     shape(chart, "text", fits ? "tick middle" : "tick end", { x: x(value), y: y + 17 }, label);
@@ -239,9 +240,9 @@ function drawChart(view) {
   const frame = frameOf(view);
   chart.replaceChildren();
   let bottom = drawStack(frame);
-  for (const phase of phases.slice(0, MOST_LANES)) {
+  for (const phase of phases.slice(0, MAX_LANES)) {
     drawLane(frame, phase, bottom + 5);
-    bottom += LANE;
+    bottom += LANE_HEIGHT;
   }
   for (const panel of sidePanels) bottom = drawSidePanel(frame, panel, bottom);
   drawTimeAxis(frame, bottom);

@@ -1,6 +1,6 @@
 // Zooming and panning, by pointer, buttons and keys.
 
-const LEAST_DRAG = 6;
+const MIN_DRAG = 6;
 
 const button = (id) => document.getElementById(id);
 const pixelOf = (event) => event.clientX - chart.getBoundingClientRect().left;
@@ -11,21 +11,21 @@ let dragStart = null;
 function show(view) {
   frame = drawChart(view);
   hideTooltip();
-  const whole = wholeView(view.toLimit);
-  const isWhole = view.to - view.from >= (whole.to - whole.from) * 0.999;
-  button("zoom-out").disabled = isWhole;
-  button("reset").disabled = isWhole && !view.toLimit;
+  const full = fullView(view.toLimit);
+  const isFull = view.to - view.from >= (full.to - full.from) * 0.999;
+  button("zoom-out").disabled = isFull;
+  button("reset").disabled = isFull && !view.toLimit;
   button("to-limit").setAttribute("aria-pressed", view.toLimit);
 }
 
-/** Stays inside the whole view, and stops at a few points' width: there is no more to see. */
+/** Stays inside the full view, and zooms in no further than a few points' width. */
 function showAround(middle, wanted) {
-  const whole = wholeView(frame.view.toLimit);
-  const narrowest = Math.min((4 * run.duration) / points.length, run.duration / 20);
-  const length = clamp(wanted, Math.max(narrowest, 0.01), whole.to);
-  const latest = Math.min(whole.to - length, run.duration - length / 4); // some of the run shows
+  const full = fullView(frame.view.toLimit);
+  const minLength = Math.min((4 * run.duration) / points.length, run.duration / 20);
+  const length = clamp(wanted, Math.max(minLength, 0.01), full.to);
+  const latest = Math.min(full.to - length, run.duration - length / 4); // keep the run in view
   const from = clamp(middle - length / 2, 0, Math.max(latest, 0));
-  show({ ...whole, from, to: from + length });
+  show({ ...full, from, to: from + length });
 }
 
 function move({ zoom = 1, pan = 0 }) {
@@ -33,7 +33,7 @@ function move({ zoom = 1, pan = 0 }) {
   showAround((from + to) / 2 + pan * (to - from), (to - from) / zoom);
 }
 
-const reset = () => show(wholeView(false));
+const reset = () => show(fullView(false));
 
 function cancelDrag() {
   dragStart = null;
@@ -42,9 +42,9 @@ function cancelDrag() {
 
 function followPointer(event) {
   const pixel = pixelOf(event);
-  const isDrag = dragStart !== null && Math.abs(pixel - dragStart) >= LEAST_DRAG;
+  const isDrag = dragStart !== null && Math.abs(pixel - dragStart) >= MIN_DRAG;
   if (!isDrag) return showTooltip(frame, pixel);
-  chart.setPointerCapture(event.pointerId); // not sooner, or it would take a marker's click
+  chart.setPointerCapture(event.pointerId); // any earlier, it would swallow clicks on markers
   hideTooltip();
   chart.querySelector(".selection")?.remove();
   const times = [dragStart, pixel].sort((a, b) => a - b).map(frame.timeAt);
@@ -55,7 +55,7 @@ function followPointer(event) {
 function endDrag(event) {
   const [start, end] = [dragStart, pixelOf(event)];
   cancelDrag();
-  if (start === null || Math.abs(end - start) < LEAST_DRAG) return;
+  if (start === null || Math.abs(end - start) < MIN_DRAG) return;
   const [a, b] = [start, end].map(frame.timeAt);
   showAround((a + b) / 2, Math.abs(b - a));
 }
@@ -78,7 +78,7 @@ function listen() {
   chart.onpointercancel = cancelDrag;
   chart.onpointerleave = (event) => {
     cancelDrag();
-    if (event.pointerType !== "touch") hideTooltip(); // a finger leaves as soon as it has tapped
+    if (event.pointerType !== "touch") hideTooltip(); // a tap ends with pointerleave
   };
   chart.ondblclick = reset;
   figure.onkeydown = (event) => {
@@ -89,7 +89,7 @@ function listen() {
   button("zoom-in").onclick = keys["+"];
   button("zoom-out").onclick = keys["-"];
   button("reset").onclick = reset;
-  button("to-limit").onclick = () => show(wholeView(!frame.view.toLimit));
+  button("to-limit").onclick = () => show(fullView(!frame.view.toLimit));
   window.onresize = () => show(frame.view);
 }
 

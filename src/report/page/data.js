@@ -1,4 +1,4 @@
-// The run, as chart_data.cpp wrote it, and what can be worked out without drawing.
+// Reads the data that run/chart_data.cpp wrote, and derives phases, findings and forecasts from it.
 
 const PARTS = ["trainer", "workers", "other", "shared"];
 const SIZES = [...PARTS, "peak", "swap", "cache", "gpu", "gpuPeak"];
@@ -12,27 +12,27 @@ const points = run.points.map(([time, epoch, phases, peakPhase, merged, ...kibib
   return point;
 });
 
-const highest = (stretch, name) => stretch.reduce((most, point) => Math.max(most, point[name]), 0);
+const maxOf = (series, name) => series.reduce((max, point) => Math.max(max, point[name]), 0);
 
-/** The point whose stretch of the run holds `time`. */
+/** The point whose interval contains `time`. */
 const pointAt = (time) => points.find((point) => point.time >= time) ?? points.at(-1);
 
-/** With one more on each side, so that the curves reach the edges. */
+/** Includes one more point on each side, so that the curves reach the edges. */
 function pointsBetween(from, to) {
   const [first, last] = [from, to].map((time) => points.indexOf(pointAt(time)));
   return points.slice(Math.max(first - 1, 0), last + 1);
 }
 
-const parts = PARTS.filter((part) => part === "trainer" || highest(points, part) >= MiB);
+const parts = PARTS.filter((part) => part === "trainer" || maxOf(points, part) >= MiB);
 
 const phases = run.phases
   .map((name, index) => ({ name, bit: 1 << index, tone: index <= 4 ? name : "custom" }))
   .filter(({ name, bit }) => name !== "" && points.some((point) => point.phases & bit));
 
-/** When a phase ran. A span is `mixed` if others ran in it too, too briefly to tell them apart. */
-function spansOf(phase, stretch) {
+/** When a phase ran. A span is `mixed` if other phases alternated with it within single points. */
+function spansOf(phase, visible) {
   const spans = [];
-  for (const { from, time, epoch, phases } of stretch) {
+  for (const { from, time, epoch, phases } of visible) {
     if (!(phases & phase.bit)) continue;
     const mixed = phases !== phase.bit;
     const last = spans.at(-1);
@@ -43,23 +43,23 @@ function spansOf(phase, stretch) {
   return spans;
 }
 
-/** After this the job is only letting go of its memory, which is no base for a forecast. */
-const endOfWork = points.findLast((point) => point.phases > 1)?.time ?? 0;
+/** After its last phase the job only frees memory, so a forecast must start before then. */
+const lastPhaseTime = points.findLast((point) => point.phases > 1)?.time ?? 0;
 
 function forecastOf({ from, to, onGpu, rate, timeLeft }) {
   if (timeLeft === null) return null;
   const name = onGpu ? "gpu" : "total";
-  const until = endOfWork > (from + to) / 2 ? Math.min(to, endOfWork) : to;
+  const until = lastPhaseTime > (from + to) / 2 ? Math.min(to, lastPhaseTime) : to;
   const late = pointsBetween(until - (until - from) / 10, until).reverse();
-  const start = late.find((point) => point[name] === highest(late, name)) ?? late[0];
+  const start = late.find((point) => point[name] === maxOf(late, name)) ?? late[0];
   const end = run.duration + timeLeft;
-  const shortfall = (onGpu ? run.gpuLimit : run.limit) - start[name];
-  const slope = rate || Math.max(shortfall, 0) / Math.max(end - start.time, 1);
+  const headroom = (onGpu ? run.gpuLimit : run.limit) - start[name];
+  const slope = rate || Math.max(headroom, 0) / Math.max(end - start.time, 1);
   return { from: start.time, end, levelAt: (time) => start[name] + slope * (time - start.time) };
 }
 
-// A finding that names no part of the run is about all of it. The timeline is of one node's
-// last attempt.
+// A finding with no time span covers the entire run. The chart shows one node's last attempt, so
+// findings of other nodes and attempts are off the chart.
 const findings = run.findings.flatMap((finding, at) => {
   if (finding.offChart) return [];
   const placed = { ...finding, number: at + 1, to: finding.to || run.duration };
@@ -76,12 +76,12 @@ for (const [at, finding] of findings.entries()) {
 
 const forecastEnd = Math.min(...findings.map(({ forecast }) => forecast?.end ?? Infinity));
 
-/** The run and as much of the forecast as leaves the run readable, or all of it. */
-function wholeView(toLimit) {
+/** The run and the forecast, which is cut short if it would dwarf the run, unless `toLimit`. */
+function fullView(toLimit) {
   const from = 0;
   const length = Math.max(run.duration, 0.01);
   if (forecastEnd === Infinity) return { from, to: length, toLimit };
   const fits = toLimit || forecastEnd <= 2 * length;
-  const glimpse = window.innerWidth < 640 ? 1.5 : 1.2; // wide enough for its label
-  return { from, to: fits ? Math.max(forecastEnd, length) * 1.03 : length * glimpse, toLimit };
+  const extension = window.innerWidth < 640 ? 1.5 : 1.2; // room for the forecast's label
+  return { from, to: fits ? Math.max(forecastEnd, length) * 1.03 : length * extension, toLimit };
 }

@@ -4,9 +4,9 @@ const figure = document.getElementById("figure");
 const tooltip = document.getElementById("tooltip");
 
 function element(tag, className, ...children) {
-  const made = Object.assign(document.createElement(tag), { className });
-  made.append(...children);
-  return made;
+  const node = Object.assign(document.createElement(tag), { className });
+  node.append(...children);
+  return node;
 }
 
 const swatch = (tone) => element("i", `swatch ${tone}`);
@@ -16,23 +16,23 @@ function fillLegend() {
   document.getElementById("legend").append(...entries);
 }
 
-function placeOf(point) {
+function describePhases(point) {
   const names = phases.filter(({ bit }) => point.phases & bit).map(({ name }) => name);
   const epoch = point.epoch > 0 ? [`epoch ${point.epoch}`] : [];
   const averaged = point.merged ? [`mean of ${formatDuration(point.time - point.from)}`] : [];
   return [...epoch, ...names.filter((name) => name !== "epoch"), ...averaged].join(" · ");
 }
 
-function valuesOf(point) {
+function valueRows(point) {
   const value = (size) => element("span", "", size === null ? "unknown" : formatSize(size));
   const row = (classes, size, ...label) => element("div", classes, ...label, value(size));
   const peakPhase = point.merged ? run.phases[point.peakPhase] : "";
-  const beside = { gpu: "GPU", swap: "swap", cache: "file cache" };
+  const labels = { gpu: "GPU", swap: "swap", cache: "file cache" };
   return [
     ...[...parts].reverse().map((part) => row("", point[part], swatch(part), part)),
     row("total", point.total, "total"),
     row("", point.peak, peakPhase ? `peak, in ${peakPhase}` : "peak"),
-    ...sidePanels.map(({ name, peak }) => row("muted", point[peak], beside[name])),
+    ...sidePanels.map(({ name, peak }) => row("muted", point[peak], labels[name])),
   ];
 }
 
@@ -45,15 +45,15 @@ function showTooltip(frame, pixel) {
   hideTooltip();
   const time = frame.timeAt(pixel);
   if (time > run.duration) return;
-  // Where several points share a pixel, the one with the spike is the one that is seen.
-  const near = frame.stretch.filter((point) => Math.abs(frame.x(point.time) - pixel) <= 1);
-  const point = near.find(({ peak }) => peak === highest(near, "peak")) ?? pointAt(time);
+  // Of several points on one pixel, the user sees the highest peak.
+  const near = frame.visible.filter((point) => Math.abs(frame.x(point.time) - pixel) <= 1);
+  const point = near.find(({ peak }) => peak === maxOf(near, "peak")) ?? pointAt(time);
   const x = clamp(frame.x(point.time), LEFT, frame.right);
   shape(chart, "line", "cursor", { x1: x, x2: x, y1: TOP, y2: frame.bottom });
 
   const when = formatTime(point.time, point.time < 10 * MINUTE ? 0.01 : 1);
-  const heading = [element("b", "", when), element("p", "muted", placeOf(point))];
-  tooltip.replaceChildren(...heading, ...valuesOf(point));
+  const heading = [element("b", "", when), element("p", "muted", describePhases(point))];
+  tooltip.replaceChildren(...heading, ...valueRows(point));
   tooltip.hidden = false;
   const [outer, inner] = [figure, chart].map((box) => box.getBoundingClientRect());
   const left = x > frame.right / 2 ? x - tooltip.offsetWidth - 14 : x + 14;

@@ -5,14 +5,14 @@ const [MINUTE, HOUR, DAY] = [60, 3600, 86400];
 
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
-function inUnits(bytes) {
+function scaleToUnit(bytes) {
   const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
   const power = clamp(Math.floor(Math.log2(bytes) / 10), 0, units.length - 1);
   return [bytes / 1024 ** power, units[power]];
 }
 
 function formatSize(bytes) {
-  const [amount, unit] = inUnits(bytes);
+  const [amount, unit] = scaleToUnit(bytes);
   const decimals = unit === "B" ? 0 : (amount < 9.995) + (amount < 99.95);
   return `${amount.toFixed(decimals)} ${unit}`;
 }
@@ -29,7 +29,7 @@ function formatTime(seconds, precision) {
   return parts.join(" ");
 }
 
-/** To its two largest units, as the findings say it. */
+/** In its two largest units, like format_duration() in C++. */
 function formatDuration(seconds) {
   const precision = seconds >= DAY ? HOUR : seconds >= HOUR ? MINUTE : seconds >= 10 ? 1 : 0.1;
   return formatTime(seconds >= HOUR ? seconds - (seconds % precision) : seconds, precision);
@@ -40,22 +40,22 @@ function multiples(step, from, to) {
   return Array.from({ length: Math.floor(to / step) - first + 1 }, (_, n) => (first + n) * step);
 }
 
-function sizeTicks(top, most) {
-  const unit = top / inUnits(top)[0];
+function sizeTicks(top, maxTicks) {
+  const unit = top / scaleToUnit(top)[0];
   const steps = [0.25, 0.5, 1, 2, 5, 10, 20, 50, 100, 200, 500, 1024].map((step) => step * unit);
-  return multiples(steps.find((step) => top / step <= most), 0, top).map((value) => ({
+  return multiples(steps.find((step) => top / step <= maxTicks), 0, top).map((value) => ({
     value,
-    label: value === 0 ? "0" : `${value / unit} ${inUnits(top)[1]}`,
+    label: value === 0 ? "0" : `${value / unit} ${scaleToUnit(top)[1]}`,
   }));
 }
 
-function timeTicks(from, to, most) {
+function timeTicks(from, to, maxTicks) {
   const steps = [
     ...[0.01, 0.02, 0.05, 0.1, 0.2, 0.5],
     ...[1, MINUTE].flatMap((unit) => [1, 2, 5, 10, 15, 30].map((count) => count * unit)),
     ...[1, 2, 3, 6, 12].map((count) => count * HOUR),
   ];
-  const least = (to - from) / most;
-  const step = steps.find((step) => step >= least) ?? Math.ceil(least / DAY) * DAY;
+  const minStep = (to - from) / maxTicks;
+  const step = steps.find((step) => step >= minStep) ?? Math.ceil(minStep / DAY) * DAY;
   return multiples(step, from, to).map((value) => ({ value, label: formatTime(value, step) }));
 }

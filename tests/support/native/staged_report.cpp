@@ -1,70 +1,76 @@
-// Reports on a real recording with findings of every shape, which no single job would yield.
+// Reports on a real recording, with a mix of findings that no single job would produce.
 //
 //   staged_report RECORDING text|markdown|html problems|notes|drift HOLDER [COPIES]
-
-#include <fmt/format.h>
 
 #include <iostream>
 
 #include "monitor/recording/reader.h"
-#include "report/html.h"
-#include "report/markdown.h"
-#include "report/text.h"
+#include "report/report.h"
 
 namespace lowtide {
 namespace {
 
-std::vector<Finding> problems(const RunSummary& summary, const std::string& holder) {
+/// `name` is also the holder's type, which the report shows without quoting it as code.
+Finding growth_problem(const RunSummary& summary, const std::string& name) {
   const Seconds end = summary.duration();
-  const Peak peak = summary.peak.value_or(Peak{});
-  return {{.cause = "retained-graph",
-           .severity = Severity::problem,
-           .confidence = Confidence::confirmed,
-           .bytes = peak.bytes / 3,
-           .bytes_per_second = static_cast<Bytes>(static_cast<double>(peak.bytes) / 3 / end),
-           .time_to_limit = 5 * end,
-           .holder = holder,
-           .from = end / 2,
-           .to = end,
-           .summary = fmt::format("The trainer grows, since `{}` keeps losses.", holder),
-           .evidence = {fmt::format("Unquoted, it is {} too.", holder), "It has 4,812 items."},
-           .remedy = "Append `loss.item()`."},
-          {.cause = "save-spike",
-           .severity = Severity::problem,
-           .bytes = peak.bytes / 4,
-           .rank = 1,
-           .from = peak.time,
-           .to = peak.time,
-           .summary = "Saving copies the model.",
-           .evidence = {"The peak starts before the save."},
-           .remedy = "Use `lowtide.save`."}};
+  const Bytes bytes = summary.peak.value_or(Peak{}).bytes / 3;
+  Holder holder;
+  holder.path = holder.kind = name;
+  holder.items = holder.graphs = 4812;
+  return {.cause = Cause::retained_graph,
+          .severity = Severity::problem,
+          .confidence = Confidence::confirmed,
+          .bytes = bytes,
+          .bytes_per_second = static_cast<Bytes>(static_cast<double>(bytes) / end),
+          .time_to_limit = 5 * end,
+          .holder = name,
+          .from = end / 2,
+          .to = end,
+          .evidence = evidence::RetainedGraph{},
+          .seen = SeenHolder{holder}};
 }
 
-Finding note(const RunSummary& summary) {
-  return {.cause = "idle-weights",
+Finding spike_problem(const RunSummary& summary) {
+  const Peak peak = summary.peak.value_or(Peak{});
+  return {.cause = Cause::save_spike,
+          .severity = Severity::problem,
+          .bytes = peak.bytes / 4,
+          .rank = 1,
+          .from = peak.time,
+          .to = peak.time,
+          .evidence = evidence::TransientInSave{.peak = peak.bytes}};
+}
+
+Finding idle_note(const RunSummary& summary) {
+  Holder holder;
+  holder.path = "text_encoder";
+  return {.cause = Cause::idle_weights,
           .bytes = 300 * MiB,
           .on_gpu = summary.gpu_peak.has_value(),
           .to = summary.duration(),
-          .summary = "A text encoder is never called.",
-          .evidence = {"It had no forward."},
-          .remedy = "Delete it."};
+          .evidence = evidence::IdleWeights{.steps_traced = 20},
+          .seen = SeenHolder{holder}};
 }
 
-void report(const std::vector<std::string>& words) {
+void print_staged_report(const std::vector<std::string>& arguments) {
+  const auto& format = arguments.at(2);
+  const auto& findings = arguments.at(3);
   RunSummary summary(1024);
-  read_recording(words.at(1), [&](const Record& record) { summary.add(record); });
-  Verdict verdict{.window = Window::of(summary)};
-  const int copies = words.size() > 5 ? std::stoi(words[5]) : 1;
-  for (int copy = 0; copy < copies && words.at(3) == "problems"; ++copy) {
-    for (const auto& finding : problems(summary, words.at(4))) verdict.findings.push_back(finding);
+  read_recording(arguments.at(1), [&](const Record& record) { summary.add(record); });
+  Diagnosis diagnosis{.window = Window::of(summary)};
+  const int copies = arguments.size() > 5 ? std::stoi(arguments[5]) : 1;
+  for (int copy = 0; copy < copies && findings == "problems"; ++copy) {
+    diagnosis.findings.push_back(growth_problem(summary, arguments.at(4)));
+    diagnosis.findings.push_back(spike_problem(summary));
   }
-  verdict.findings.push_back(note(summary));
-  if (words.at(3) == "drift") verdict.findings.back().bytes_per_epoch = MiB;
+  diagnosis.findings.push_back(idle_note(summary));
+  if (findings == "drift") diagnosis.findings.back().bytes_per_epoch = MiB;
 
-  if (words.at(2) == "html") {
-    write_html_report([](std::string_view text) { std::cout << text; }, summary, verdict);
+  if (format == "text") {
+    std::cout << closing_report(summary, diagnosis);
   } else {
-    std::cout << (words.at(2) == "text" ? text_report : markdown_report)(summary, verdict);
+    write_report([](std::string_view text) { std::cout << text; },
+                 format == "html" ? Format::html : Format::markdown, summary, diagnosis);
   }
 }
 
@@ -72,5 +78,5 @@ void report(const std::vector<std::string>& words) {
 }  // namespace lowtide
 
 int main(int argc, char** argv) {  // NOLINT(*-exception-escape,*-const-correctness)
-  lowtide::report({argv, argv + argc});
+  lowtide::print_staged_report({argv, argv + argc});
 }

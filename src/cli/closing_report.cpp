@@ -1,0 +1,46 @@
+#include "cli/closing_report.h"
+
+#include "base/error.h"
+#include "checkpoint/store/staged_file.h"
+#include "cli/console.h"
+#include "platform/folder.h"
+#include "platform/terminal.h"
+#include "report/messages.h"
+#include "report/report.h"
+
+namespace lowtide::cli {
+namespace {
+
+void save_page(const fs::path& folder, const RunSummary& summary, const Diagnosis& diagnosis) {
+  // `lowtide report` finds the latest run by its folder's modification time. That must stay the
+  // time at which the run started.
+  std::error_code error;
+  const auto started = fs::last_write_time(folder, error);
+  try {
+    const auto path = folder / page_file_name;
+    if (path_exists(path))
+      throw Error(path.string() + " exists already");  // -o may name any folder
+    StagedFile file(path);
+    write_report([&](std::string_view text) { file.write(text); }, Format::html, summary,
+                 diagnosis);
+    file.sync_contents();
+    file.commit();
+    print_message(messages::page_written(path));
+  } catch (const std::exception& failure) {
+    print_message(messages::page_failed(failure.what()));
+  }
+  if (!error) fs::last_write_time(folder, started, error);
+}
+
+}  // namespace
+
+void print_closing_report(const RunHistory& history, const RunFolder& folder) {
+  const Diagnosis diagnosis = diagnose(history);
+  if (const auto path = folder.path()) save_page(*path, history.summary, diagnosis);
+  if (const auto shared = folder.shared_with_others()) {
+    print_message(messages::one_of_several_nodes(*shared));
+  }
+  write_stderr('\n' + closing_report(history.summary, diagnosis));
+}
+
+}  // namespace lowtide::cli

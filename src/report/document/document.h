@@ -1,0 +1,131 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+/// What a report says, apart from how a format shows it. No text here is escaped: any of it may
+/// come from the job, so escaping is the renderers' work. Only titles and labels are trusted.
+namespace lowtide {
+
+/// Receives output a piece at a time.
+using TextSink = std::function<void(std::string_view)>;
+
+enum class TextStyle : std::uint8_t {
+  number,
+  plain,
+  prose,  // with code in backticks
+  code,
+};
+
+/// The diagnosis in a few words.
+struct Headline {
+  enum class Tone : std::uint8_t { good, unknown, problem };
+
+  std::string title;
+  std::string remark;
+  Tone tone = Tone::unknown;
+};
+
+/// The commands that were run, and the main facts about them.
+struct Overview {
+  struct Fact {
+    std::string label;
+    std::string value;
+    std::string detail;  // shown only in HTML, below the value
+    TextStyle style = TextStyle::plain;
+    bool is_problem = false;
+  };
+
+  std::vector<std::string> commands;
+  std::vector<Fact> facts;
+};
+
+/// Prose outside any section. With a label it stands out; without, it is a footnote.
+struct Paragraph {
+  std::string label;
+  std::string text;
+};
+
+/// Paragraphs of prose under a title, and then lines to show verbatim. An empty one is not shown.
+struct Section {
+  [[nodiscard]] bool empty() const { return paragraphs.empty() && lines.empty(); }
+
+  std::string title;
+  std::vector<std::string> paragraphs;
+  std::vector<std::string> lines;
+  bool lines_are_log = false;  // rather than code to copy
+};
+
+/// A table with no rows is not shown.
+struct Table {
+  struct Column {
+    std::string title;
+    TextStyle style = TextStyle::number;
+    std::vector<std::string> cells;
+  };
+
+  [[nodiscard]] std::size_t row_count() const { return columns.front().cells.size(); }
+
+  void add_row(std::vector<std::string> cells) {
+    for (std::size_t at = 0; at < columns.size(); ++at) {
+      columns[at].cells.push_back(std::move(cells.at(at)));
+    }
+  }
+
+  std::string title;
+  std::string caption;
+  std::vector<Column> columns;
+};
+
+struct FindingList {
+  struct Item {
+    std::string_view cause;
+    std::string_view severity;
+    std::string_view confidence;
+    bool is_problem = false;
+    std::string where;  // ", on rank 3", or empty
+    std::string size;
+    std::optional<std::string> holder;
+    std::string summary;
+    std::vector<std::string> evidence;
+    std::string remedy;
+  };
+
+  std::vector<Item> items;
+};
+
+/// Memory over time. Only the HTML page can draw it.
+struct Chart {
+  std::function<void(const TextSink&)> write_data;  // too large to hold as a string
+};
+
+/// What the job ran on, and what lowtide could not read there.
+struct EnvironmentInfo {
+  struct Group {
+    std::string title;
+    std::vector<std::pair<std::string, std::string>> entries;
+  };
+
+  std::vector<Group> groups;
+  std::vector<std::string> notices;
+};
+
+using Block = std::variant<Headline, Overview, Paragraph, Section, Table, FindingList, Chart,
+                           EnvironmentInfo>;
+
+struct Document {
+  void add(Block block) { blocks.push_back(std::move(block)); }
+
+  std::string title;
+  std::string byline;      // where and when; shown only in HTML
+  std::string conclusion;  // prose; first in Markdown, and the last line of text
+  std::vector<Block> blocks;
+};
+
+}  // namespace lowtide

@@ -1,0 +1,204 @@
+#include <ranges>
+#include <utility>
+
+#include "monitor/recording/codec.h"
+#include "report/findings/finding_text.h"
+#include "report/json/json.h"
+#include "report/json/shared.h"
+
+namespace lowtide::json {
+namespace {
+
+constexpr int report_format = 1;
+
+Json json_of(const std::optional<MemorySplit>& split) {
+  if (!split) return nullptr;
+  return {{"anonymous_bytes", split->anonymous},
+          {"shared_bytes", split->shared},
+          {"file_bytes", split->file}};
+}
+
+Json json_of(const CompactSample& sample) {
+  return {{"epoch", sample.epoch},
+          {"complete", sample.is_epoch_end},
+          {"estimated", sample.estimated},
+          {"seconds", seconds(sample.time)},
+          {"trainer_bytes", sample.usage.trainer},
+          {"workers_bytes", sample.usage.workers},
+          {"other_bytes", sample.usage.other},
+          {"shared_bytes", sample.usage.shared},
+          {"total_bytes", sample.usage.total()},
+          {"peak_bytes", sample.peak},
+          {"rss_bytes", sample.rss},
+          {"pss_bytes", or_null(sample.pss)},
+          {"swap_bytes", or_null(sample.swap)},
+          {"file_cache_bytes", or_null(sample.page_cache)},
+          {"heap_used_bytes", or_null(sample.heap_used)},
+          {"gpu_bytes", or_null(sample.gpu)}};
+}
+
+Json json_of(const ProcessSample& process) {
+  return {{"pid", process.pid},
+          {"parent", process.parent},
+          {"name", process.name},
+          {"role", name_of(process.role)},
+          {"rank", or_null(process.rank)},
+          {"rss", json_of(process.rss)},
+          {"pss", json_of(process.pss)},
+          {"uss", json_of(process.uss)},
+          {"rss_peak_bytes", or_null(process.high_water)},
+          {"swap_bytes", or_null(process.swap)},
+          {"descriptors", or_null(process.descriptors)},
+          {"gpu_bytes", or_null(process.gpu)}};
+}
+
+Json json_of(const Finding& finding) {
+  return finding_json(finding);
+}
+
+Json json_of(const Rank& rank) {
+  const Usage& usage = rank.level.usage;
+  return {{"rank", rank.number},
+          {"node", rank.node},
+          {"trainer_bytes", usage.trainer},
+          {"worker_count", rank.level.worker_count},
+          {"workers_bytes", usage.workers},
+          {"shared_bytes", usage.shared},
+          {"total_bytes", usage.total()},
+          {"rise_bytes", or_null(rank.rise)},
+          {"gpu_bytes", or_null(rank.level.gpu)},
+          {"difference", or_null(describe_difference(rank))}};
+}
+
+Json json_of(const Alarm& alarm) {
+  return {{"seconds", seconds(alarm.time)},
+          {"threat", name_of(alarm.threat)},
+          {"room_bytes", alarm.headroom},
+          {"reserve_bytes", alarm.reserve},
+          {"bytes_per_second", alarm.rate},
+          {"lead_seconds", seconds(alarm.lead_time)},
+          {"stalled_percent", or_null(alarm.stall_percent)}};
+}
+
+Json json_of(const Fix& fix) {
+  return {{"action", fix.action},
+          {"count", fix.count},
+          {"bytes", or_null(fix.bytes)},
+          {"seconds", seconds(fix.seconds)},
+          {"detail", or_null(fix.detail)}};
+}
+
+Json rescue_json(const Actions& actions, const std::string& folder) {
+  if (!actions.alarm && actions.rescues.empty()) return nullptr;
+  Json files = Json::array();
+  Json fault;
+  for (const ProbeMessage& message : actions.rescues) {
+    if (!message.rescue) continue;
+    if (message.rescue->fault) fault = *message.rescue->fault;
+    for (const RescuedFile& file : message.rescue->files) {
+      files.push_back({{"path", folder + '/' + file.name},
+                       {"role", file.role},
+                       {"class", file.type},
+                       {"bytes", file.bytes},
+                       {"steps", message.steps},
+                       {"rank", or_null(message.rank)}});
+    }
+  }
+  return {{"alarm", actions.alarm ? json_of(*actions.alarm) : Json()},
+          {"by_job", actions.job_stopped_itself()},
+          {"files", files},
+          {"fault", fault}};
+}
+
+/// The top level and each node have these fields too, for their last attempt.
+Json json_of(const Attempt& attempt) {
+  return {{"outcome", name_of(attempt.ending.outcome)},
+          {"exit_code", or_null(attempt.ending.exit_code)},
+          {"signal", or_null(attempt.ending.signal)},
+          {"started", attempt.started},
+          {"seconds", seconds(attempt.duration)},
+          {"peak_bytes", or_null(attempt.peak)},
+          {"phase_counts", or_null(attempt.counts)},
+          {"steps", or_null(attempt.steps)},
+          {"rescue", rescue_json(attempt.actions, attempt.rescue_folder)}};
+}
+
+Json json_of(const Node& node) {
+  Json gpus = Json::array();
+  for (const auto& [uuid, gpu] : node.gpus) {
+    gpus.push_back({{"uuid", uuid},
+                    {"name", gpu.name},
+                    {"total_bytes", or_null(gpu.total)},
+                    {"used_bytes", or_null(gpu.used)},
+                    {"job_bytes", or_null(gpu.job)}});
+  }
+  Json fields = node.header.system;
+  fields.update(json_of(node.last_attempt));
+  fields.update({{"recording", node.recording},
+                 {"shown", node.is_shown},
+                 {"attempt_count", node.attempts},
+                 {"cause", node.explanation ? Json(name_of(node.explanation->cause)) : Json()},
+                 {"cpus", node.header.cpus},
+                 {"memory_bytes", or_null(node.header.memory)},
+                 {"swap_bytes", or_null(node.header.swap)},
+                 {"dev_shm_bytes", or_null(node.header.dev_shm)},
+                 {"limit_bytes", node.limit ? Json(node.limit->bytes) : Json()},
+                 {"limit_source", node.limit ? Json(name_of(node.limit->source)) : Json()},
+                 {"gpus", gpus}});
+  return fields;
+}
+
+/// All but the long lists.
+Json summary_json(const RunSummary& summary, const Node& node) {
+  const auto& peak = summary.peak;
+  const auto& explanation = node.explanation;
+  Json report = json_of(node.last_attempt);
+  report.update(
+      {{"ending", explanation ? ending_json(*explanation, summary.ending_records) : Json()},
+       {"peak_phase", peak ? or_null(peak->place.phase) : Json()},
+       {"peak_epoch", peak && peak->place.epoch > 0 ? Json(peak->place.epoch) : Json()},
+       {"limit_bytes", node.limit ? Json(node.limit->bytes) : Json()},
+       {"limit_source", node.limit ? Json(name_of(node.limit->source)) : Json()},
+       {"gpu_peak_bytes", or_null(summary.gpu_peak)},
+       {"swap_peak_bytes", or_null(summary.swap_peak)},
+       {"file_peak_bytes", or_null(summary.file_peak)},
+       {"command", summary.header.command},
+       {"versions", summary.versions},
+       {"settings", summary.header.settings},
+       {"notices", summary.notices},
+       {"attempts", Json::array()},
+       {"fixes", Json::array()}});
+  report["versions"]["lowtide"] = summary.header.lowtide;
+  for (const Attempt& attempt : summary.earlier_attempts) {
+    report["attempts"].push_back(json_of(attempt));
+  }
+  report["attempts"].push_back(json_of(node.last_attempt));
+  for (const Fix& fix : summary.all_fixes()) report["fixes"].push_back(json_of(fix));
+  return report;
+}
+
+/// Writes an item at a time, since a long run has too many epochs to hold as a JSON tree.
+void write_list(const TextSink& write, const std::string& name, const auto& items) {
+  write(",\n \"" + name + "\": [");
+  const char* separator = "\n  ";
+  for (const auto& item : items) write(std::exchange(separator, ",\n  ") + dump(json_of(item)));
+  write("]");
+}
+
+}  // namespace
+}  // namespace lowtide::json
+
+void lowtide::write_run_json(const TextSink& write, const RunSummary& summary,
+                             const Diagnosis& diagnosis) {
+  const Node shown = Node::of(summary);
+  const auto fields = json::summary_json(summary, shown);
+  write("{\"format\": " + std::to_string(json::report_format));
+  for (const auto& [key, value] : fields.items())
+    write(",\n \"" + key + "\": " + json::dump(value));
+  json::write_list(write, "nodes", diagnosis.nodes.empty() ? std::vector{shown} : diagnosis.nodes);
+  json::write_list(write, "ranks", diagnosis.ranks);
+  json::write_list(write, "findings", diagnosis.findings);
+  json::write_list(write, "epochs", summary.epochs());
+  json::write_list(write, "processes", std::views::values(summary.processes));
+  write("}\n");
+}

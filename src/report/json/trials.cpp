@@ -1,0 +1,113 @@
+#include <cmath>
+
+#include "monitor/recording/codec.h"
+#include "monitor/trials/comparison.h"
+#include "report/json/json.h"
+#include "report/json/shared.h"
+#include "report/trials/sentences.h"
+
+namespace lowtide::json {
+namespace {
+
+constexpr int comparison_format = 1;
+constexpr int experiment_format = 1;
+
+Json findings_json(const std::vector<Finding>& findings) {
+  Json list = Json::array();
+  for (const Finding& finding : findings) list.push_back(finding_json(finding));
+  return list;
+}
+
+Json slope_json(const std::optional<trials::Slope>& slope) {
+  if (!slope) return nullptr;
+  const auto rate = [&](double span) {
+    return span > 0 ? Json(std::llround(slope->rise / span)) : Json();
+  };
+  return {{"bytes_per_epoch", rate(slope->epochs)},
+          {"bytes_per_second", rate(slope->seconds)},
+          {"noise_bytes", std::llround(slope->noise)},
+          {"steady", slope->steady}};
+}
+
+/// `fields`, followed by what `isolate` and `compare` both give for a run.
+Json with_metrics(Json fields, const trials::RunMetrics& metrics) {
+  Json phases = Json::object();
+  for (const auto& [name, phase] : metrics.phases) {
+    phases[name] = {{"peak_bytes", phase.peak}, {"spike_bytes", or_null(phase.spike)}};
+  }
+  fields.update({{"outcome", name_of(metrics.ending.outcome)},
+                 {"exit_code", or_null(metrics.ending.exit_code)},
+                 {"signal", or_null(metrics.ending.signal)},
+                 {"seconds", seconds(metrics.duration)},
+                 {"epoch_count", metrics.epochs},
+                 {"peak_bytes", or_null(metrics.peak)},
+                 {"gpu_peak_bytes", or_null(metrics.gpu_peak)},
+                 {"growth", slope_json(metrics.slope)},
+                 {"gpu_growth", slope_json(metrics.gpu_slope)},
+                 {"phases", phases},
+                 {"findings", findings_json(metrics.findings)}});
+  return fields;
+}
+
+Json compared_run_json(const ComparedRun& run) {
+  return with_metrics({{"recording", run.recording.string()}, {"command", run.command}},
+                      run.metrics);
+}
+
+Json trial_json(const trials::Experiment& experiment, const trials::Trial& trial) {
+  Json values = Json::object();
+  for (std::size_t at = 0; at < experiment.inputs.size(); ++at) {
+    values[experiment.inputs[at].name] = experiment.value_of(at, trial.variant);
+  }
+  return with_metrics({{"number", trial.number},
+                       {"folder", trial.folder.string()},
+                       {"reused", trial.is_reused},
+                       {"restored", experiment.names_of(trial.variant)},
+                       {"values", values},
+                       {"result", result_label(trial.outcome)},
+                       {"reason", or_null(why_inconclusive(trial))}},
+                      trial.metrics);
+}
+
+}  // namespace
+}  // namespace lowtide::json
+
+std::string lowtide::comparison_json(const ComparedRun& before, const ComparedRun& after) {
+  using namespace json;
+  const auto comparison = trials::Comparison::of(before.metrics, after.metrics);
+  Json remaining = Json::array();
+  for (const auto& pair : comparison.remaining) remaining.push_back(finding_json(pair.after));
+  const Json fields{
+      {"format", comparison_format},
+      {"conclusion", comparison_conclusion(before.metrics, after.metrics)},
+      {"peak_change_bytes", or_null(size_change(before.metrics.peak, after.metrics.peak))},
+      {"gone", findings_json(comparison.gone)},
+      {"unproven", findings_json(comparison.unproven)},
+      {"remaining", remaining},
+      {"new", findings_json(comparison.added)},
+      {"before", compared_run_json(before)},
+      {"after", compared_run_json(after)}};
+  return dump(fields, 1) + '\n';
+}
+
+std::string lowtide::experiment_json(const FinishedExperiment& finished) {
+  using namespace json;
+  const auto& [experiment, folder, result] = finished;
+  Json sets = Json::array();
+  for (const auto set : result.blame.sets) sets.push_back(experiment.names_of(set));
+  Json runs = Json::array();
+  for (const auto& trial : result.trials) runs.push_back(trial_json(experiment, trial));
+  const Json fields{{"format", experiment_format},
+                    {"reproduced", result.problem.has_value()},
+                    {"culprits", experiment.names_of(result.blame.culprits())},
+                    {"sets", sets},
+                    {"undecided", experiment.names_of(result.blame.undecided)},
+                    {"conclusive", result.is_conclusive()},
+                    {"conclusion", experiment_conclusion(experiment, result)},
+                    {"problem", result.problem ? Json(describe_problem(*result.problem)) : Json()},
+                    {"command", experiment.command},
+                    {"folder", folder.string()},
+                    {"limit_bytes", or_null(experiment.stop_conditions.memory)},
+                    {"runs", runs}};
+  return dump(fields, 1) + '\n';
+}

@@ -1,0 +1,176 @@
+#include "report/render/html.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <span>
+
+#include "report/document/prose.h"
+
+namespace lowtide::html {
+namespace {
+
+constexpr std::size_t max_text_size = 4'000;
+
+/// Escapes an element's content. The job's text never goes into an attribute.
+std::string plain(std::string_view text) {
+  std::string markup;
+  for (const char letter : excerpt(text, max_text_size)) {
+    const bool is_special = letter == '<' || letter == '>' || letter == '&';
+    markup += is_special ? fmt::format("&#{};", int{letter}) : std::string(1, letter);
+  }
+  return markup;
+}
+
+std::string code(std::string_view text) {
+  return "<code>" + plain(text) + "</code>";
+}
+
+std::string prose(std::string_view sentence, std::string_view known_code = {}) {
+  std::string markup;
+  for (const auto& [text, is_code] : split_prose(sentence, known_code)) {
+    markup += is_code ? code(text) : plain(text);
+  }
+  return markup;
+}
+
+std::string styled(std::string_view text, TextStyle style) {
+  if (style == TextStyle::code) return code(text);
+  return style == TextStyle::prose ? prose(text) : plain(text);
+}
+
+void render(const TextSink& write, const Headline& headline) {
+  constexpr std::array tones{"good", "unknown", "problem"};
+  write(fmt::format(R"(<h1 class="{}">{}</h1><p class="lead">{}</p>)",
+                    tones.at(static_cast<std::size_t>(headline.tone)), headline.title,
+                    plain(headline.remark)));
+}
+
+void render(const TextSink& write, const Overview& overview) {
+  for (const auto& command : overview.commands) {
+    write(fmt::format(R"(<pre class="command">{}</pre>)", plain(command)));
+  }
+  write(R"(<dl class="card tiles">)");
+  for (const auto& fact : overview.facts) {
+    write(fmt::format(R"(<div{}><dt>{}</dt><dd class="value">{}</dd><dd>{}</dd></div>)",
+                      fact.is_problem ? R"( class="problem")" : "", fact.label,
+                      styled(fact.value, fact.style), plain(fact.detail)));
+  }
+  write("</dl>\n");
+}
+
+void render(const TextSink& write, const Paragraph& paragraph) {
+  const auto& [label, text] = paragraph;
+  write(label.empty() ? fmt::format(R"(<p class="muted key">{}</p>)", prose(text))
+                      : fmt::format(R"(<p class="aside"><b>{}</b> {}</p>)", label, prose(text)));
+}
+
+void render(const TextSink& write, const Section& section) {
+  if (section.empty()) return;
+  write(fmt::format(R"(<article class="card passage"><h3>{}</h3>)", section.title));
+  for (const auto& text : section.paragraphs) write("<p>" + prose(text) + "</p>");
+  if (!section.lines.empty()) {
+    write(fmt::format(R"(<pre class="{}">)", section.lines_are_log ? "quotation" : "command"));
+    for (const auto& line : section.lines) write(plain(line) + '\n');
+    write("</pre>");
+  }
+  write("</article>\n");
+}
+
+void render(const TextSink& write, const Table& table) {
+  if (table.row_count() == 0) return;
+  write(fmt::format(R"(<section><h2>{}</h2><p class="muted">{}.</p>)"
+                    R"(<div class="card scroll" tabindex="0"><table><thead><tr>)",
+                    table.title, plain(table.caption)));
+  for (const auto& column : table.columns) write("<th>" + column.title + "</th>");
+  write("</tr></thead><tbody>\n");
+  for (std::size_t at = 0; at < table.row_count(); ++at) {
+    std::string row = "<tr>";
+    for (const auto& column : table.columns) {
+      row += "<td>" + styled(column.cells[at], column.style) + "</td>";
+    }
+    write(row + "</tr>\n");
+  }
+  write("</tbody></table></div></section>\n");
+}
+
+std::string finding_details(const FindingList::Item& finding) {
+  const auto holder = finding.holder.value_or("");
+  auto markup = fmt::format(R"(<p class="summary">{}</p><dl>)", prose(finding.summary, holder));
+  if (finding.holder) markup += "<dt>Held by</dt><dd>" + code(holder) + "</dd>";
+  if (!finding.evidence.empty()) markup += "<dt>Evidence</dt>";
+  for (const auto& line : finding.evidence) markup += "<dd>" + prose(line, holder) + "</dd>";
+  if (!finding.remedy.empty()) {
+    markup += R"(<dt>Remedy</dt><dd class="remedy">)" + prose(finding.remedy, holder) + "</dd>";
+  }
+  return markup + "</dl>";
+}
+
+/// The chart's markers link to the findings by number.
+void render(const TextSink& write, const FindingList& findings) {
+  int number = 0;
+  for (const auto& finding : findings.items) {
+    write(fmt::format(R"(<article class="card finding {0}" id="finding-{1}"><header>)"
+                      R"(<span class="number">{1}</span><h3>{2}</h3><span class="tag">{0}</span>)"
+                      R"(<span class="muted">{3}{4}</span><b>{5}</b></header>)",
+                      finding.severity, ++number, finding.cause, finding.confidence, finding.where,
+                      finding.size));
+    write(finding_details(finding) + "</article>\n");
+  }
+}
+
+void render(const TextSink& write, const Chart& chart) {
+  chart.write_data(write);
+}
+
+void render(const TextSink& write, const EnvironmentInfo& environment) {
+  write(R"(<section><h2>Environment</h2><div class="environment">)");
+  for (const auto& [title, entries] : environment.groups) {
+    write(fmt::format(R"(<div class="card"><h3>{}</h3>)", title));
+    write(entries.empty() ? R"(<p class="muted">None.</p><dl>)" : "<dl>");
+    for (const auto& [key, value] : entries) {
+      write(fmt::format("<div><dt>{}</dt><dd>{}</dd></div>", plain(key), plain(value)));
+    }
+    write("</dl></div>\n");
+  }
+  if (!environment.notices.empty()) {
+    write(R"(<div class="card notices"><h3>Notices</h3><ul>)");
+    for (const auto& notice : environment.notices) write("<li>" + prose(notice) + "</li>");
+    write("</ul></div>\n");
+  }
+  write("</div></section>\n");
+}
+
+void render_blocks(const TextSink& write, std::span<const Block> blocks) {
+  for (const Block& block : blocks) std::visit([&](const auto& one) { render(write, one); }, block);
+}
+
+void fill_slot(const TextSink& write, std::string_view slot, const Document& document) {
+  const auto& blocks = document.blocks;
+  const auto chart = std::ranges::find_if(
+      blocks, [](const Block& block) { return std::holds_alternative<Chart>(block); });
+  if (slot == "style") write(page::style);
+  if (slot == "style_hash") write(page::style_hash);
+  if (slot == "script") write(page::script);
+  if (slot == "script_hash") write(page::script_hash);
+  if (slot == "title") write(document.title);
+  if (slot == "byline") write(plain(document.byline));
+  if (slot == "above_chart") render_blocks(write, {blocks.begin(), chart});
+  if (slot == "chart_data") render_blocks(write, {chart, chart + 1});
+  if (slot == "below_chart") render_blocks(write, {chart + 1, blocks.end()});
+}
+
+}  // namespace
+}  // namespace lowtide::html
+
+void lowtide::render_html(const TextSink& write, const Document& document) {
+  auto rest = page::markup;
+  for (auto open = rest.find("{{"); open != std::string_view::npos; open = rest.find("{{")) {
+    const auto close = rest.find("}}", open);
+    write(rest.substr(0, open));
+    html::fill_slot(write, rest.substr(open + 2, close - open - 2), document);
+    rest.remove_prefix(close + 2);
+  }
+  write(rest);
+}

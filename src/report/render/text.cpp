@@ -1,0 +1,112 @@
+#include "report/render/text.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "report/document/prose.h"
+
+namespace lowtide::plain_text {
+namespace {
+
+constexpr std::size_t max_command_size = 2'000;
+
+std::string paragraph(std::string_view text, std::string_view indent = "") {
+  return trim(text).empty() ? "" : wrap_text(text, indent);
+}
+
+std::string render(const Headline& headline) {
+  return paragraph((headline.title.empty() ? "" : headline.title + ". ") + headline.remark);
+}
+
+std::string render(const Overview& overview) {
+  std::string text;
+  for (const auto& line : overview.commands) text += "$ " + excerpt(line, max_command_size) + '\n';
+  for (const auto& fact : overview.facts) text += wrap_text(fact.value);
+  return text + '\n';
+}
+
+std::string render(const Paragraph& block) {
+  return paragraph(block.label + ' ' + block.text);
+}
+
+std::string render(const Section& section) {
+  if (section.empty()) return {};
+  std::string text = section.title + ":\n";
+  for (const auto& one : section.paragraphs) text += paragraph(one, "  ");
+  for (const auto& line : section.lines) text += "    " + printable(line) + '\n';
+  return text + '\n';
+}
+
+std::string render(const Table& table) {
+  if (table.row_count() == 0) return {};
+  std::vector<std::string> lines(table.row_count() + 1);
+  for (const auto& [title, style, cells] : table.columns) {
+    std::vector shown{title};
+    for (const auto& cell : cells) shown.push_back(excerpt(cell, text_columns));
+    const auto width = std::ranges::max(shown, {}, &std::string::size).size();
+    for (std::size_t at = 0; at < lines.size(); ++at) {
+      lines[at] += style == TextStyle::number ? fmt::format("{:>{}}  ", shown[at], width)
+                                              : fmt::format("{:<{}}  ", shown[at], width);
+    }
+  }
+  for (auto& line : lines) line.erase(line.find_last_not_of(' ') + 1);
+  return fmt::format("{}:\n{}\n\n", printable(table.caption), fmt::join(lines, "\n"));
+}
+
+/// To save lines, only the first finding gets its evidence, and later notes get no remedy.
+std::string render(const FindingList& findings) {
+  std::string text;
+  for (const auto& finding : findings.items) {
+    const bool is_first = &finding == &findings.items.front();
+    text += wrap_text(fmt::format("{} ({}){}: {}", finding.is_problem ? "PROBLEM" : "Note",
+                                  finding.cause, finding.where, finding.summary));
+    if (is_first) text += paragraph(fmt::format("{}", fmt::join(finding.evidence, " ")), "  ");
+    if (is_first || finding.is_problem) text += paragraph(finding.remedy, "  ");
+  }
+  return text;
+}
+
+std::string render(const Chart& /*chart*/) {
+  return {};
+}
+
+/// A screen has room only for the notices.
+std::string render(const EnvironmentInfo& environment) {
+  if (environment.notices.empty()) return {};
+  return wrap_text(fmt::format("Notices: {}.", fmt::join(environment.notices, " | ")));
+}
+
+}  // namespace
+}  // namespace lowtide::plain_text
+
+namespace lowtide {
+
+std::string render_text(const Document& document) {
+  std::string text;
+  for (const Block& block : document.blocks) {
+    text += std::visit([](const auto& one) { return plain_text::render(one); }, block);
+  }
+  // The conclusion is not wrapped, so that `tail -n 1` gives all of it.
+  return document.conclusion.empty() ? text : text + printable(document.conclusion) + '\n';
+}
+
+std::string wrap_text(std::string_view text, std::string_view indent, std::size_t width) {
+  const auto safe = printable(text);
+  std::string lines(indent);
+  std::size_t column = indent.size();
+  for (const auto word : split(safe)) {
+    if (column > indent.size()) {
+      const bool fits = column + 1 + word.size() <= width;
+      lines += fits ? " " : fmt::format("\n{}", indent);
+      column = fits ? column + 1 : indent.size();
+    }
+    lines += word;
+    column += word.size();
+  }
+  return lines + '\n';
+}
+
+}  // namespace lowtide

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "monitor/diagnose/diagnosis.h"
+#include "monitor/summary/run_summary.h"
+#include "report/document/document.h"
+#include "report/trials/comparison.h"
+#include "report/trials/experiment.h"
+
+/// The results of commands. Each is built as a Document and then rendered, except as JSON.
+namespace lowtide {
+
+enum class Format : std::uint8_t { text, json, markdown, html };
+
+void write_report(const TextSink& write, Format format, const RunSummary& summary,
+                  const Diagnosis& diagnosis);
+
+/// The text report without the notices, which the user has seen while the job ran.
+std::string closing_report(const RunSummary& summary, const Diagnosis& diagnosis);
+
+/// These two have no HTML format.
+std::string comparison_report(Format format, const ComparedRun& before, const ComparedRun& after);
+std::string experiment_report(Format format, const FinishedExperiment& finished);
+
+}  // namespace lowtide

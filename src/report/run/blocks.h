@@ -1,0 +1,27 @@
+#pragma once
+
+#include "monitor/diagnose/diagnosis.h"
+#include "monitor/summary/run_summary.h"
+#include "report/document/document.h"
+
+/// The parts of a run's report that are neither tables nor actions. A section that does not apply
+/// to the run is empty.
+namespace lowtide {
+
+Headline diagnosis_headline(const RunSummary& summary, const Diagnosis& diagnosis);
+
+FindingList finding_list(const Diagnosis& diagnosis);
+
+/// Why the job ended, or what it survived.
+Section ending_section(const RunSummary& summary);
+
+/// Which node the rest of the report covers, and why other nodes ended.
+Section nodes_section(const Diagnosis& diagnosis);
+
+Section differing_ranks_section(const Diagnosis& diagnosis);
+
+/// What a maintainer would ask about the machine, the versions and the settings. It leaves out the
+/// host's name, since the report may be published.
+EnvironmentInfo environment_info(const RunSummary& summary);
+
+}  // namespace lowtide

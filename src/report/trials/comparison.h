@@ -1,0 +1,28 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "monitor/trials/run_metrics.h"
+#include "report/document/document.h"
+
+namespace lowtide {
+
+struct ComparedRun {
+  std::filesystem::path recording;
+  std::vector<std::string> command;
+  trials::RunMetrics metrics;
+};
+
+Document comparison_document(const ComparedRun& before, const ComparedRun& after);
+
+/// One sentence.
+std::string comparison_conclusion(const trials::RunMetrics& before,
+                                  const trials::RunMetrics& after);
+
+/// Nothing unless both sizes are known.
+std::optional<Bytes> size_change(std::optional<Bytes> before, std::optional<Bytes> after);
+
+}  // namespace lowtide
