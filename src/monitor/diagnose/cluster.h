@@ -4,32 +4,32 @@
 #include <string>
 #include <vector>
 
-#include "monitor/diagnose/verdict.h"
+#include "monitor/diagnose/diagnosis.h"
 
 namespace lowtide {
 
-/// The account of the node nearest its limit, with a verdict that covers all.
-struct Overview {
+/// The summary of the node nearest its limit, with a diagnosis that covers all nodes.
+struct ClusterDiagnosis {
   RunSummary summary;
-  Verdict verdict;
+  Diagnosis diagnosis;
 };
 
-/// Puts the nodes of one run together. Only one account is held, however many nodes there are.
+/// Combines the nodes of one run. It holds only one summary, however many nodes there are.
 class Cluster {
  public:
-  void add(RunSummary summary, std::string recording);
+  void add(RunHistory history, std::string recording);
 
-  /// Nodes are numbered by their lowest rank, as torchrun numbers them. Needs at least one.
-  Overview overview() &&;
+  /// Numbers the nodes by their lowest rank, as torchrun does. Needs at least one node.
+  ClusterDiagnosis finish() &&;
 
  private:
-  struct Member {
+  struct DiagnosedNode {
     Node node;
-    Verdict verdict;
+    Diagnosis diagnosis;
   };
 
-  std::vector<Member> members_;
-  std::optional<RunSummary> nearest_;
+  std::vector<DiagnosedNode> nodes_;
+  std::optional<RunSummary> nearest_to_limit_;
 };
 
 }  // namespace lowtide

@@ -2,8 +2,6 @@
 
 #include <map>
 #include <optional>
-#include <string>
-#include <string_view>
 #include <vector>
 
 #include "monitor/diagnose/finding.h"
@@ -13,34 +11,39 @@
 
 namespace lowtide {
 
-/// The evidence that the detectors work from, and what they have found so far.
+/// What the detectors work from, and what they have found so far.
 class DiagnosisContext {
  public:
-  DiagnosisContext(const RunSummary& of, const std::optional<Window>& judged);
+  DiagnosisContext(const RunSummary& run, const std::optional<Window>& judged);
 
-  /// A finding for `bytes` of `growth`, which no later detector can then claim. Its summary gives
-  /// the pace and the forecast. It is `certain` if a census has shown what grows.
-  Finding& claim(Growth& growth, double bytes, std::string cause, bool certain);
+  /// Adds a finding for `bytes` of `growth`, with a rate and a forecast. No later detector can
+  /// claim those bytes. `is_confirmed` says that a census has shown what grows.
+  Finding& claim(evidence::OfCause evidence, Growth& growth, double bytes, bool is_confirmed);
 
-  /// A finding for a spike or a plateau: a problem if it is large, and never extrapolated.
-  Finding& add(std::string cause, Bytes bytes, Seconds from, Seconds to);
+  /// Adds a finding for a spike or a plateau: a problem if it is large, and never extrapolated.
+  Finding& add(evidence::OfCause evidence, Bytes bytes, Seconds from, Seconds to);
 
-  /// Likewise for a holder that grew although the run as a whole shows no steady growth. That is a
-  /// problem only if it had not come to rest, or memory ran short.
-  Finding& add(std::string cause, Bytes bytes, const HolderGrowth& gain);
+  /// Adds a finding for a holder that grew although the run shows no steady growth. That is a
+  /// problem only if the holder had not levelled off, or memory ran short.
+  Finding& add(evidence::OfCause evidence, Bytes bytes, const HolderGrowth& grown);
 
-  /// Enough to change how a job of this size fits its machine.
+  /// Whether `bytes` is enough to change how a job of this size fits its machine.
   [[nodiscard]] bool is_large(Bytes bytes) const;
 
-  [[nodiscard]] bool has(std::string_view cause) const;
+  /// The severity of memory use that is harmless as long as the job fits.
+  [[nodiscard]] Severity problem_if_short_of_memory() const;
+
+  [[nodiscard]] bool has(Cause cause) const;
+
+  /// Whether a finding already names `holder`.
   [[nodiscard]] bool has_named(const Holder& holder) const;
 
-  /// The trainers' holders that still grow in `growth`'s window or, with no growth, ever did.
-  [[nodiscard]] std::vector<HolderGrowth> gains(const std::optional<Growth>& growth,
-                                                Figure figure) const;
+  /// The trainers' holders that still grow in `growth`'s window or, with no growth, ever grew.
+  [[nodiscard]] std::vector<HolderGrowth> growing_holders(const std::optional<Growth>& growth,
+                                                          const HolderMetric& metric) const;
 
-  /// What the finding at `index` has claimed a part of. Null if it is no such finding.
-  [[nodiscard]] const Growth* growth_behind(std::size_t index) const;
+  /// The growth that `findings[index]` has claimed a part of, or null.
+  [[nodiscard]] const Growth* growth_claimed_by(std::size_t index) const;
 
   const RunSummary& summary;
   const std::optional<Window>& window;
@@ -49,16 +52,14 @@ class DiagnosisContext {
 
  private:
   [[nodiscard]] std::optional<Bytes> room_for(const Growth& growth) const;
-  [[nodiscard]] double pace_towards_limit(const Growth& growth) const;
-  void forecast(const Growth& growth, Finding& finding) const;
+  [[nodiscard]] double rate_towards_limit(const Growth& growth) const;
+  [[nodiscard]] std::optional<Forecast> forecast(const Growth& growth) const;
 
-  std::map<std::size_t, Growth> claims_;  // copies, since a detector may claim a growth of its own
+  std::map<std::size_t, Growth> claims_;  // copies, since a detector may claim a local Growth
 };
 
-/// Adds to the summary.
-void tell(Finding& finding, std::string_view sentence);
-
-/// Sets the holder and its rank, and ends the summary with "<holder> <deed>."
-void blame(Finding& finding, const Holder& holder, const Census& census, std::string_view deed);
+/// Names `holder` as what holds the finding's memory, on the rank that took `census`.
+void set_holder(Finding& finding, const Holder& holder, const Census& census);
+void set_holder(Finding& finding, const HolderGrowth& grown);
 
 }  // namespace lowtide

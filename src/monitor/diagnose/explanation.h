@@ -1,36 +1,46 @@
 #pragma once
 
 #include <optional>
-#include <string>
-#include <vector>
 
-#include "monitor/diagnose/finding.h"
+#include "monitor/diagnose/cause.h"
+#include "monitor/diagnose/endings/evidence.h"
 #include "monitor/summary/run_summary.h"
 
 namespace lowtide {
 
-/// Why a job ended as it did, or what it lived through. The job's own text is in it unescaped.
-struct Explanation {
-  std::string cause;  // an id from docs/causes.md
-  Confidence confidence = Confidence::confirmed;
-  bool fatal = true;  // it is what ended the job
-  std::string summary;
-  std::vector<std::string> evidence;
-  std::string remedy;
-  std::vector<std::string> quotes;  // lines of a log, or of an exception
+/// When an exception was raised.
+struct RaiseTime {
+  Seconds time = 0;
+  bool is_phase_inferred = false;  // from a phase that ended just before
+};
 
+/// The job's memory in its last sample.
+struct LastReading {
+  Bytes total = 0;
+  std::optional<Bytes> room;
+};
+
+/// Why a job ended as it did, or what it survived. report/endings/ puts it into words.
+struct Explanation {
+  EndingCause cause = EndingCause::exception;
+  Confidence confidence = Confidence::confirmed;
+  bool fatal = true;  // the cause is what ended the job
+
+  evidence::OfEnding evidence;  // what is particular to the kind of ending
+
+  // Evidence that several kinds share.
   std::optional<Victim> victim;
   std::optional<Place> place;
   std::optional<OomKill> kill;
-  std::optional<Failure> failure;
+  std::optional<ExceptionInfo> failure;
+  RaiseTime raised;  // of `failure`
   std::optional<GpuOom> gpu_oom;
   std::optional<DescriptorUse> descriptors;
+  std::optional<LastReading> last_reading;
+
+  // What else the job went through, unless it is the cause.
+  std::optional<evidence::SurvivedKill> survived_kill;
+  std::optional<Thrashing> thrashing;
 };
-
-/// Nothing if the outcome says all that is known.
-std::optional<Explanation> explain_ending(const RunSummary& summary);
-
-/// What the recording does and does not show of the kernel's OOM killer.
-std::string account_of_kills(const RunSummary& summary);
 
 }  // namespace lowtide

@@ -3,43 +3,116 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "base/units.h"
+#include "monitor/diagnose/cause.h"
+#include "monitor/diagnose/causes/evidence.h"
+#include "monitor/diagnose/trends/growth.h"
+#include "monitor/recording/records.h"
 
 namespace lowtide {
 
-enum class Severity : std::uint8_t { problem, note };
-enum class Confidence : std::uint8_t { confirmed, likely };
+/// When a census was taken.
+struct CensusTime {
+  static CensusTime of(const Census& census) { return {census.time, census.epoch}; }
 
-inline std::string_view name_of(Severity severity) {
-  return severity == Severity::problem ? "problem" : "note";
-}
+  Seconds time = 0;
+  std::int64_t epoch = 0;
+};
 
-inline std::string_view name_of(Confidence confidence) {
-  return confidence == Confidence::confirmed ? "confirmed" : "likely";
-}
+/// A holder as one census saw it.
+struct SeenHolder {
+  Holder holder;
+  CensusTime when;
+};
 
+/// When steady growth would reach the limit.
+struct Forecast {
+  Seconds time_left = 0;
+  double epochs_left = 0;      // if the growth was measured by epoch
+  std::optional<Bytes> limit;  // of RAM, if known
+};
+
+/// A cause's share of the steady growth in one region of memory.
+struct GrowthShare {
+  MemoryRegion region = MemoryRegion::trainer;
+  bool is_spread = false;  // over several regions, of which `region` grows most
+  WindowBounds window;
+  double rate = 0;                   // per epoch or per second, as `window.by_epoch` says
+  std::optional<double> total_rate;  // of the region, if clearly more than `rate`
+  Bytes first_level = 0;
+  Bytes last_level = 0;
+  double noise = 0;
+  std::optional<Forecast> forecast;
+};
+
+/// A holder grew between two censuses, in a run that shows no steady growth.
+struct CensusGrowth {
+  CensusTime from;
+  CensusTime to;
+  bool has_levelled_off = false;
+};
+
+/// A census in a validation, save or load found the process above its level before.
+struct CensusSpike {
+  CensusTime when;
+  Bytes rise = 0;
+  std::optional<std::string> holder_line;  // "train.py:41", where the largest holder is assigned
+  std::optional<std::string> job_line;     // where the job was
+};
+
+/// A spike stays below training's own peak, so removing it would not lower the run's peak.
+struct BelowTrainingPeak {
+  Bytes peak = 0;
+  Bytes training_peak = 0;
+};
+
+/// Of several ranks, only one grows.
+struct SingleRankGrowth {
+  std::int64_t rank = 0;
+  std::int64_t first_rank = 0;
+  std::int64_t last_rank = 0;
+  std::size_t rank_count = 0;
+  double rate = 0;
+  double max_other_rate = 0;
+};
+
+/// Which nodes of a run show a finding.
+struct NodeSpread {
+  std::size_t node = 0;              // that the numbers are from
+  std::vector<std::int64_t> others;  // may be empty
+};
+
+/// A cause of memory use, and the evidence for it. report/findings/ puts it into words. It holds
+/// no pointers, since it outlives the summary of its attempt or node.
 struct Finding {
-  std::string cause;
+  Cause cause = Cause::unexplained_growth;
   Severity severity = Severity::note;
   Confidence confidence = Confidence::likely;
   Bytes bytes = 0;  // what the remedy would have saved so far
   std::optional<Bytes> bytes_per_epoch;
   std::optional<Bytes> bytes_per_second;
   std::optional<Seconds> time_to_limit;  // from the end of the recording
-  std::optional<std::int64_t> rank;      // if only one shows it
-  std::optional<std::size_t> node;       // likewise, of a run that has several
-  bool is_elsewhere = false;             // its times are not those of the node that is shown
+  std::optional<std::int64_t> rank;      // if only one rank shows it
+  std::optional<std::size_t> node;       // if only one of several nodes shows it
+  bool is_from_other_node = false;       // than the one shown, so its times do not fit the timeline
   std::optional<std::int64_t> attempt;   // unless it is the last
   std::optional<std::string> holder;     // the path from a variable to what holds the memory
   bool on_gpu = false;                   // so `bytes` and the rates are device memory
-  Seconds from = 0;  // the part of the run that shows it; one moment for a spike
+  Seconds from = 0;                      // the part of the run that shows it; a moment for a spike
   Seconds to = 0;
-  std::string summary;
-  std::vector<std::string> evidence;
-  std::string remedy;
+
+  evidence::OfCause evidence;  // what is particular to the cause
+
+  // Evidence that several causes share.
+  std::optional<SeenHolder> seen;
+  std::optional<GrowthShare> growth;
+  std::optional<CensusGrowth> census_growth;
+  std::optional<CensusSpike> census_spike;
+  std::optional<BelowTrainingPeak> below_training;
+  std::optional<SingleRankGrowth> single_rank;
+  std::optional<NodeSpread> node_spread;
+  bool ran_with_fix = false;  // so a remedy must not suggest --fix
 };
 
 }  // namespace lowtide

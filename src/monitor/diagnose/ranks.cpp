@@ -1,7 +1,5 @@
 #include "monitor/diagnose/ranks.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cmath>
 #include <functional>
@@ -9,21 +7,23 @@
 namespace lowtide {
 namespace {
 
-constexpr Bytes least_difference = 64 * MiB;
+constexpr Bytes min_rank_difference = 64 * MiB;
 
-std::optional<Bytes> ram_of(const Row& row) {
-  return row.usage.total();
+std::optional<Bytes> ram_of(const CompactSample& sample) {
+  return sample.usage.total();
 }
 
-std::optional<double> rise_in(const RankHistory& history, const Window& judged,
-                              const Measure& measure) {
-  Window own{.by_epoch = judged.by_epoch,
-             .rows = (judged.by_epoch ? history.by_epoch : history.by_time).rows(),
-             .pauses = judged.pauses};
-  std::erase_if(own.rows, [&](const Row& row) {
-    return row.time < judged.rows.front().time || row.time > judged.rows.back().time;
+/// How far one rank rises over the job's `window`.
+std::optional<double> rise_in(const RankHistory& history, const Window& window,
+                              const SampleMetric& metric) {
+  Window own{.by_epoch = window.by_epoch,
+             .samples = (window.by_epoch ? history.by_epoch : history.by_time).samples(),
+             .pauses = window.pauses};
+  const WindowBounds bounds = window.bounds();
+  std::erase_if(own.samples, [&](const CompactSample& sample) {
+    return sample.time < bounds.from || sample.time > bounds.to;
   });
-  const auto trend = own.trend(measure);
+  const auto trend = own.trend(metric);
   return trend ? std::optional(trend->rise) : std::nullopt;
 }
 
@@ -32,11 +32,11 @@ struct RankRise {
   std::int64_t rank = 0;
 };
 
-/// The largest first. Empty unless every rank's is known.
+/// The largest first. Empty unless the rise of every rank is known.
 std::vector<RankRise> rises_in(const RunSummary& summary, const Growth& growth) {
   std::vector<RankRise> rises;
   for (const auto& [rank, history] : summary.ranks.all()) {
-    const auto rise = rise_in(history, growth.window, growth.measure);
+    const auto rise = rise_in(history, growth.window, growth.metric);
     if (!rise) return {};
     rises.push_back({*rise, rank});
   }
@@ -44,51 +44,54 @@ std::vector<RankRise> rises_in(const RunSummary& summary, const Growth& growth) 
   return rises;
 }
 
-void settle_by_growth(Finding& finding, const Growth& growth, const std::vector<RankRise>& rises) {
+void attribute_by_growth(Finding& finding, const Growth& growth,
+                         const std::vector<RankRise>& rises) {
   const auto claimed = static_cast<double>(finding.bytes);
   const RankRise& top = rises.front();
   const double next = rises.size() > 1 ? std::max(rises[1].bytes, 0.0) : 0;
   if (top.bytes < claimed / 2 || next > top.bytes / 4) {
-    // Several grow, but a census may have shown that this cause is one rank's.
-    const auto blamed = std::ranges::find(rises, finding.rank, &RankRise::rank);
-    if (blamed != rises.end() && blamed->bytes < 0.75 * claimed) finding.rank.reset();
+    // Several ranks grow, but a census may have shown that this cause is on only one of them.
+    const auto named = std::ranges::find(rises, finding.rank, &RankRise::rank);
+    if (named != rises.end() && named->bytes < 0.75 * claimed) finding.rank.reset();
     return;
   }
   finding.rank = top.rank;
   if (rises.size() == 1) return;
-  const auto [lowest, highest] = std::ranges::minmax(rises, {}, &RankRise::rank);
-  tell(finding, fmt::format("Of ranks {} {} {}, only rank {} grows so.", lowest.rank,
-                            rises.size() == 2 ? "and" : "to", highest.rank, top.rank));
-  finding.evidence.push_back(fmt::format("Rank {} grows {}, and the others at most {}.", top.rank,
-                                         growth.pace_of(growth.rate_of(top.bytes)),
-                                         growth.pace_of(growth.rate_of(next))));
+  const auto [first, last] = std::ranges::minmax(rises, {}, &RankRise::rank);
+  finding.single_rank = {.rank = top.rank,
+                         .first_rank = first.rank,
+                         .last_rank = last.rank,
+                         .rank_count = rises.size(),
+                         .rate = growth.rate_of(top.bytes),
+                         .max_other_rate = growth.rate_of(next)};
 }
 
-/// Whether the holder is about as large on another rank.
+/// Whether the finding's holder is about as large on another rank.
 bool is_held_elsewhere(const RunSummary& summary, const Finding& finding) {
-  std::int64_t here = 0;
-  std::int64_t elsewhere = 0;
-  for (const Sighting& sighting : summary.censuses.sightings()) {
-    if (sighting.holder->path != finding.holder) continue;
-    auto& most = sighting.census->rank == finding.rank ? here : elsewhere;
-    most = std::max(most, figures::anywhere(*sighting.holder));
+  Bytes here = 0;
+  Bytes elsewhere = 0;
+  for (const HolderRef& seen : summary.censuses.holders()) {
+    if (seen.holder->path != finding.holder) continue;
+    Bytes& largest = seen.census->rank == finding.rank ? here : elsewhere;
+    largest = std::max(largest, total_bytes(*seen.holder));
   }
   return elsewhere > here / 2;
 }
 
-void single_out_by(std::vector<Rank>& ranks, const Measure& measure, std::string_view where) {
+void mark_above_median(std::vector<Rank>& ranks, const SampleMetric& metric,
+                       RankDifference::Kind kind) {
   std::vector<Bytes> sizes;
   for (const Rank& rank : ranks) {
-    if (const auto size = measure(rank.level)) sizes.push_back(*size);
+    if (const auto size = metric(rank.level)) sizes.push_back(*size);
   }
   if (sizes.empty()) return;
   std::ranges::sort(sizes);
-  const Bytes usual = sizes[(sizes.size() - 1) / 2];
+  const Bytes median_size = sizes[(sizes.size() - 1) / 2];
   for (Rank& rank : ranks) {
-    const Bytes size = measure(rank.level).value_or(0);
-    if (rank.difference || size - usual < std::max(least_difference, usual / 5)) continue;
-    rank.difference = fmt::format("Rank {} holds {} {}, where the median rank holds {}.",
-                                  rank.number, format_size(size), where, format_size(usual));
+    const Bytes size = metric(rank.level).value_or(0);
+    if (!rank.difference && size - median_size >= std::max(min_rank_difference, median_size / 5)) {
+      rank.difference = {.kind = kind, .bytes = size, .median = median_size};
+    }
   }
 }
 
@@ -105,31 +108,31 @@ std::vector<Rank> ranks_of(const RunSummary& summary, const std::optional<Window
   return ranks;
 }
 
-void settle_ranks(DiagnosisContext& context) {
+void attribute_to_ranks(DiagnosisContext& context) {
   for (std::size_t at = 0; at < context.findings.size(); ++at) {
     Finding& finding = context.findings[at];
-    const Growth* growth = context.growth_behind(at);
+    const Growth* growth = context.growth_claimed_by(at);
     const auto rises =
         growth != nullptr ? rises_in(context.summary, *growth) : std::vector<RankRise>{};
-    if (growth != nullptr && !rises.empty()) {
-      settle_by_growth(finding, *growth, rises);
+    if (!rises.empty()) {
+      attribute_by_growth(finding, *growth, rises);
     } else if (finding.holder && is_held_elsewhere(context.summary, finding)) {
       finding.rank.reset();
     }
   }
 }
 
-void single_out(std::vector<Rank>& ranks, const std::vector<Finding>& findings) {
+void mark_outliers(std::vector<Rank>& ranks, const std::vector<Finding>& findings) {
   for (Rank& rank : ranks) rank.difference.reset();
   if (ranks.size() < 2) return;
-  single_out_by(ranks, ram_of, "with its workers");
-  single_out_by(ranks, &Row::gpu, "on the GPU");
+  mark_above_median(ranks, ram_of, RankDifference::Kind::more_ram);
+  mark_above_median(ranks, &CompactSample::gpu, RankDifference::Kind::more_gpu_memory);
   for (Rank& rank : ranks) {
     const auto own = std::ranges::find_if(findings, [&](const Finding& finding) {
       return finding.severity == Severity::problem && finding.rank == rank.number;
     });
     if (own == findings.end() || rank.difference) continue;
-    rank.difference = fmt::format("Rank {} has a problem of its own: {}.", rank.number, own->cause);
+    rank.difference = {.kind = RankDifference::Kind::own_problem, .cause = own->cause};
   }
 }
 

@@ -1,19 +1,15 @@
 #include "monitor/diagnose/spike.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
-
-#include "monitor/diagnose/wording.h"
 
 namespace lowtide {
 namespace {
 
-constexpr Bytes least_spike = 48 * MiB;
+constexpr Bytes min_spike = 48 * MiB;
 
-Spike spike_in(const DiagnosisContext& context, const CensusHistory& history, const Census& census,
-               const Share& share) {
-  Spike spike{.census = &census};
+HolderSpike spike_in(const DiagnosisContext& context, const CensusHistory& history,
+                     const Census& census, const SpikeShare& share) {
+  HolderSpike spike{.census = &census};
   Bytes largest = 0;
   for (const Holder& holder : census.holdings.holders) {
     const Bytes bytes = context.has_named(holder) ? 0 : share(holder, history, census);
@@ -22,70 +18,64 @@ Spike spike_in(const DiagnosisContext& context, const CensusHistory& history, co
     if (bytes > largest) spike.holder = &holder;
     largest = std::max(largest, bytes);
   }
-  // Some of it may lie in heap that was free, but a mapped file raises nothing at all.
+  // The process may grow somewhat less than its holders, by reusing free heap. If it grew far
+  // less, the holders are backed by a mapped file, which costs nothing.
   if (census.rise < spike.bytes / 2) spike.bytes = census.rise;
   return spike;
 }
 
 }  // namespace
 
-std::optional<Spike> find_spike(const DiagnosisContext& context, std::string_view moment,
-                                const Share& share) {
-  Spike highest;
+std::optional<HolderSpike> find_spike(const DiagnosisContext& context, std::string_view phase,
+                                      const SpikeShare& share) {
+  HolderSpike highest;
   for (const auto& [pid, history] : context.summary.censuses.of_trainers()) {
-    for (const Census& census : history.passing) {
-      if (census.holdings.moment != moment) continue;
-      const Spike spike = spike_in(context, history, census, share);
+    for (const Census& census : history.in_phases) {
+      if (census.holdings.moment != phase) continue;
+      const HolderSpike spike = spike_in(context, history, census, share);
       if (spike.bytes > highest.bytes) highest = spike;
     }
   }
-  return highest.bytes >= least_spike ? std::optional(highest) : std::nullopt;
+  return highest.bytes >= min_spike ? std::optional(highest) : std::nullopt;
 }
 
-Finding& add_spike(DiagnosisContext& context, std::string cause, const Spike& spike) {
+Finding& add_spike(DiagnosisContext& context, evidence::OfCause evidence,
+                   const HolderSpike& spike) {
   const Census& census = *spike.census;
-  Finding& finding = context.add(std::move(cause), spike.bytes, census.time, census.time);
+  Finding& finding = context.add(std::move(evidence), spike.bytes, census.time, census.time);
   finding.on_gpu = is_mostly_on_gpu(*spike.holder);
-  finding.evidence.push_back(
-      fmt::format("At a census {}, the process was {} above its level before.", when_of(census),
-                  format_size(census.rise)));
-  if (spike.holder->line) {
-    finding.evidence.push_back(fmt::format("The variable is set at `{}`.", *spike.holder->line));
-  } else if (census.holdings.line) {
-    finding.evidence.push_back(fmt::format("The job was at `{}`.", *census.holdings.line));
-  }
+  finding.census_spike = {.when = CensusTime::of(census),
+                          .rise = census.rise,
+                          .holder_line = spike.holder->line,
+                          .job_line = census.holdings.line};
   return finding;
 }
 
-void weigh_against_training(const DiagnosisContext& context, Finding& finding,
-                            const std::string& phase) {
-  const Peaks& peaks = context.summary.peaks;
-  const auto excursion = peaks.excursion(phase);
-  if (!excursion || finding.on_gpu) return;
-  // A load may come before any training. Otherwise what training takes later may be a leak.
-  const auto training = excursion->training_peak ? excursion->training_peak : peaks.training_peak;
-  if (training.value_or(0) <= excursion->peak + (excursion->peak / 20)) return;
-  finding.severity = Severity::note;
-  finding.evidence.push_back(fmt::format("It peaks at {}, below the {} of training itself.",
-                                         format_size(excursion->peak),
-                                         format_size(training.value_or(0))));
+std::optional<PhaseSpike> find_transient(const DiagnosisContext& context,
+                                         const std::string& phase) {
+  auto spike = context.summary.peaks.spike_in(phase);
+  if (spike) spike->height -= spike->kept;
+  return spike && context.is_large(spike->height) ? spike : std::nullopt;
 }
 
-std::optional<Excursion> find_transient(const DiagnosisContext& context, const std::string& phase) {
-  auto excursion = context.summary.peaks.excursion(phase);
-  if (excursion) excursion->height -= excursion->kept;
-  return excursion && context.is_large(excursion->height) ? excursion : std::nullopt;
-}
-
-Finding& add_transient(DiagnosisContext& context, const std::string& phase,
-                       const Excursion& excursion) {
-  Finding& finding =
-      context.add(phase + "-spike", excursion.height, excursion.time, excursion.time);
+Finding& add_transient(DiagnosisContext& context, evidence::OfCause evidence,
+                       const PhaseSpike& spike) {
+  Finding& finding = context.add(std::move(evidence), spike.height, spike.time, spike.time);
   finding.confidence = Confidence::likely;
-  finding.summary = fmt::format("Memory rises by {} inside a {}, and falls again.",
-                                format_size(excursion.height), phase);
-  finding.evidence.push_back(fmt::format("It peaks at {}.", format_size(excursion.peak)));
   return finding;
+}
+
+void demote_if_below_training(const DiagnosisContext& context, Finding& finding,
+                              const std::string& phase) {
+  const Peaks& peaks = context.summary.peaks;
+  const auto spike = peaks.spike_in(phase);
+  if (!spike || finding.on_gpu) return;
+  // Prefer training's peak before the phase, since a later one may be a leak. A load has none if
+  // it comes before any training.
+  const Bytes training = spike->training_peak.value_or(peaks.training_peak.value_or(0));
+  if (training <= spike->peak + (spike->peak / 20)) return;
+  finding.severity = Severity::note;
+  finding.below_training = {.peak = spike->peak, .training_peak = training};
 }
 
 }  // namespace lowtide

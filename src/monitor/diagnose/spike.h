@@ -2,37 +2,40 @@
 
 #include <functional>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "monitor/diagnose/context.h"
 
+/// Helpers shared by the detectors of spikes in validations, saves and loads.
 namespace lowtide {
 
-/// What the holders had added in a validation, a save or a load.
-struct Spike {
+/// What the holders in one census had added during its phase.
+struct HolderSpike {
   const Census* census = nullptr;
-  const Holder* holder = nullptr;  // the largest
-  Bytes bytes = 0;                 // of all of them, as far as the process had really grown
+  const Holder* holder = nullptr;  // that added most
+  Bytes bytes = 0;                 // added by all holders, as far as the process really grew
 };
 
-/// A holder's part in a spike, given its process's censuses and the one that it is in.
-using Share = std::function<Bytes(const Holder&, const CensusHistory&, const Census&)>;
+/// How many of a holder's bytes belong to the spike.
+using SpikeShare = std::function<Bytes(const Holder&, const CensusHistory&, const Census&)>;
 
-/// The largest at that moment, if it is worth a finding. Holders that are named already don't
-/// count.
-std::optional<Spike> find_spike(const DiagnosisContext& context, std::string_view moment,
-                                const Share& share);
+/// The largest spike in the censuses of `phase`, if it is worth a finding. Holders that a finding
+/// already names do not count.
+std::optional<HolderSpike> find_spike(const DiagnosisContext& context, std::string_view phase,
+                                      const SpikeShare& share);
 
-Finding& add_spike(DiagnosisContext& context, std::string cause, const Spike& spike);
+/// Leaves it to the caller to name the holder.
+Finding& add_spike(DiagnosisContext& context, evidence::OfCause evidence, const HolderSpike& spike);
 
-/// A spike that training itself exceeds is no problem: removing it would not lower the peak.
-void weigh_against_training(const DiagnosisContext& context, Finding& finding,
-                            const std::string& phase);
+/// Memory that came and went within `phase`, if it is worth a finding.
+std::optional<PhaseSpike> find_transient(const DiagnosisContext& context, const std::string& phase);
 
-/// What came and went within the phase, if that is worth a finding.
-std::optional<Excursion> find_transient(const DiagnosisContext& context, const std::string& phase);
+Finding& add_transient(DiagnosisContext& context, evidence::OfCause evidence,
+                       const PhaseSpike& spike);
 
-Finding& add_transient(DiagnosisContext& context, const std::string& phase,
-                       const Excursion& excursion);
+/// Makes the finding a note if training itself peaks higher than `phase` does.
+void demote_if_below_training(const DiagnosisContext& context, Finding& finding,
+                              const std::string& phase);
 
 }  // namespace lowtide

@@ -2,35 +2,32 @@
 
 #include <map>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "monitor/recording/records.h"
 
 namespace lowtide {
 
-/// What lowtide did to the job in one attempt.
+/// What --rescue and --fix did to the job in one attempt.
 class Actions {
  public:
   void add(const ProbeMessage& message);
 
-  /// One entry for each remedy, summed over the processes.
+  /// One entry for each kind of fix, summed over the processes.
   [[nodiscard]] std::vector<Fix> fixes() const;
 
+  /// Whether the job called `lowtide.stop()`.
   [[nodiscard]] bool job_stopped_itself() const;
 
   std::optional<Alarm> alarm;
   std::vector<ProbeMessage> rescues;  // each has a `rescue`
 
  private:
-  std::map<Pid, std::vector<Fix>> live_fixes_;
-  std::vector<Fix> past_fixes_;
+  std::map<Pid, std::vector<Fix>> running_totals_;  // of live processes; each message replaces one
+  std::vector<Fix> final_totals_;                   // of the other processes
 };
 
-/// The figures behind it, as a sentence.
-std::string explain(const Alarm& alarm);
-
-/// Adds each of `more` to the entry for its action.
-void add_fixes(std::vector<Fix>& sums, const std::vector<Fix>& more);
+/// Adds each of `fixes` to the entry of `totals` that has the same action.
+void add_fixes(std::vector<Fix>& totals, const std::vector<Fix>& fixes);
 
 }  // namespace lowtide

@@ -7,35 +7,36 @@
 
 namespace lowtide {
 
-/// What the job's use of files has added since start-up, which maps and reads hundreds of MiB.
+/// Memory that the job's use of files has added. Start-up, which maps and reads hundreds of MiB of
+/// libraries, is left out.
 class FileUse {
  public:
   void add(const Sample& sample);
   void add(const ProcessSample& process);
 
-  /// All that was mapped until now is libraries.
-  void note_libraries();
+  /// Counts everything mapped so far as libraries.
+  void reset_mapped();
 
-  /// All until now was start-up.
+  /// Counts everything so far as start-up.
   void begin_training();
 
-  /// What the process maps from now on, it maps to run its libraries' destructors.
-  void retire(Pid pid);
+  /// An exiting process maps library pages to run their destructors, which must not count as data.
+  void mark_exiting(Pid pid);
 
   Bytes page_cache = 0;   // the machine's, so other programs move it too
-  Bytes mapped = 0;       // in one process's RSS; its PSS would move with other users of torch
-  Bytes transferred = 0;  // by all of them
+  Bytes mapped = 0;       // the most in one process's RSS; PSS would move with other users of torch
+  Bytes transferred = 0;  // read or written by all processes
 
  private:
   struct Process {
-    Bytes mapped_at_first = 0;
+    Bytes baseline = 0;  // of `mapped`
     Bytes mapped = 0;
     Bytes transferred = 0;
     bool is_exiting = false;
   };
 
   std::map<Pid, Process> processes_;
-  std::optional<Bytes> least_cache_;
+  std::optional<Bytes> min_page_cache_;
 };
 
 }  // namespace lowtide

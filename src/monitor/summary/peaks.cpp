@@ -7,19 +7,19 @@
 namespace lowtide {
 namespace {
 
-void raise(High& high, Bytes bytes, const Sample& sample) {
-  if (bytes > high.bytes) {
-    high = {bytes, sample.time, sample.worker_count.value_or(0), sample.usage.total()};
+void update_peak(WorkerPeak& peak, Bytes bytes, const Sample& sample) {
+  if (bytes > peak.bytes) {
+    peak = {bytes, sample.time, sample.worker_count.value_or(0), sample.usage.total()};
   }
 }
 
 }  // namespace
 
 void Peaks::add(const Sample& sample) {
-  follow_phase(sample);
-  raise(copied, sample.copied.value_or(0), sample);
+  track_phase(sample);
+  update_peak(copied, sample.copied.value_or(0), sample);
   if (sample.worker_count) {
-    raise(queued, sample.usage.shared - shared_without_workers_, sample);
+    update_peak(queued, sample.usage.shared - shared_without_workers_, sample);
   } else {
     shared_without_workers_ = sample.usage.shared;
   }
@@ -27,61 +27,63 @@ void Peaks::add(const Sample& sample) {
 }
 
 Bytes Peaks::left_over() const {
-  Bytes most = 0;
-  for (const auto& [name, visit] : latest_) {
-    if (visit.is_settled) continue;
-    const Bytes held = outside_.usage.total() - visit.before.usage.total();
-    most = std::max(most, std::min(held, visit.excursion.height));
+  Bytes largest = 0;
+  for (const auto& [name, latest] : latest_) {
+    if (latest.is_final) continue;
+    const Bytes held = outside_phases_.usage.total() - latest.before.usage.total();
+    largest = std::max(largest, std::min(held, latest.spike.height));
   }
-  return most;
+  return largest;
 }
 
-void Peaks::follow_phase(const Sample& sample) {
+void Peaks::track_phase(const Sample& sample) {
   const auto phase = sample.peak_place.value_or(sample.place).phase.value_or("");
   const bool has_stepped = sample.steps.value_or(0) > steps_ || sample.ended == "epoch";
   steps_ = sample.steps.value_or(steps_);
-  if (is_passing(phase)) {
-    extend_visit(phase, sample);
+  if (interrupts_training(phase)) {
+    extend_occurrence(phase, sample);
   } else if (phase == "epoch" || has_stepped) {
-    training_peak = greater(training_peak, sample.peak - left_over());
+    training_peak = max_known(training_peak, sample.peak - left_over());
   }
 
-  const bool goes_on = is_passing(phase) && sample.place.phase == phase && sample.ended != phase;
+  const bool is_in_phase =
+      interrupts_training(phase) && sample.place.phase == phase && sample.ended != phase;
   const Level level{sample.usage, sample.heap_free.value_or(0)};
-  for (auto& [name, visit] : latest_) {
-    if (visit.is_settled || (goes_on && name == phase)) continue;
-    const Usage& before = visit.before.usage;
-    const Bytes freed = std::max<Bytes>(level.heap_free - visit.before.heap_free, 0);
+  for (auto& [name, latest] : latest_) {
+    if (latest.is_final || (is_in_phase && name == phase)) continue;
+    const Usage& before = latest.before.usage;
+    const Bytes freed = std::max<Bytes>(level.heap_free - latest.before.heap_free, 0);
     const Bytes kept = std::max<Bytes>(
         level.usage.trainer + level.usage.other - before.trainer - before.other - freed, 0);
-    visit.excursion.kept = visit.is_open ? kept : std::min(kept, visit.excursion.kept);
-    visit.is_settled = has_stepped && !visit.is_open;
-    visit.is_open = false;
+    latest.spike.kept = latest.is_open ? kept : std::min(kept, latest.spike.kept);
+    latest.is_final = has_stepped && !latest.is_open;
+    latest.is_open = false;
   }
-  if (!goes_on) outside_ = level;
+  if (!is_in_phase) outside_phases_ = level;
 }
 
-void Peaks::extend_visit(const std::string& phase, const Sample& sample) {
+void Peaks::extend_occurrence(const std::string& phase, const Sample& sample) {
   if (!latest_.contains(phase) || !latest_[phase].is_open) {
-    if (const auto highest = excursion(phase)) highest_[phase] = *highest;
-    latest_[phase] = {.excursion = {.training_peak = training_peak}, .before = outside_};
+    if (const auto highest = spike_in(phase)) highest_[phase] = *highest;
+    latest_[phase] = {.spike = {.training_peak = training_peak}, .before = outside_phases_};
   }
-  Visit& visit = latest_[phase];
-  const Usage& before = visit.before.usage;
-  visit.brought_by_workers =
-      std::max(visit.brought_by_workers,
+  Occurrence& latest = latest_[phase];
+  const Usage& before = latest.before.usage;
+  latest.added_by_workers =
+      std::max(latest.added_by_workers,
                sample.usage.workers + sample.usage.shared - before.workers - before.shared);
-  Excursion& excursion = visit.excursion;
-  if (sample.peak > excursion.peak) excursion.time = sample.time;
-  excursion.peak = std::max(excursion.peak, sample.peak);
-  excursion.height = excursion.peak - before.total() - visit.brought_by_workers;
+  PhaseSpike& spike = latest.spike;
+  if (sample.peak > spike.peak) spike.time = sample.time;
+  spike.peak = std::max(spike.peak, sample.peak);
+  spike.height = spike.peak - before.total() - latest.added_by_workers;
 }
 
-std::optional<Excursion> Peaks::excursion(const std::string& phase) const {
+std::optional<PhaseSpike> Peaks::spike_in(const std::string& phase) const {
   if (!latest_.contains(phase)) return std::nullopt;
-  const Excursion& latest = latest_.at(phase).excursion;
+  const PhaseSpike& latest = latest_.at(phase).spike;
   if (!highest_.contains(phase)) return latest;
-  return std::max(highest_.at(phase), latest, [](const Excursion& a, const Excursion& b) {
+  // Memory that stayed in use counts half, since it may be a one-off cost.
+  return std::max(highest_.at(phase), latest, [](const PhaseSpike& a, const PhaseSpike& b) {
     return (2 * a.height) - a.kept < (2 * b.height) - b.kept;
   });
 }

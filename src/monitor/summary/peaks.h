@@ -9,32 +9,33 @@
 namespace lowtide {
 
 /// How far memory rose within one validation, save or load.
-struct Excursion {
-  Bytes height = 0;  // above the level before, less what loader workers brought
-  Bytes kept = 0;    // the part of that which stayed in use, as a first import does
+struct PhaseSpike {
+  Bytes height = 0;  // above the level before the phase, less what loader workers added
+  Bytes kept = 0;    // the part of `height` that stayed in use, as a first import does
   Bytes peak = 0;
-  std::optional<Bytes> training_peak;  // until then
+  std::optional<Bytes> training_peak;  // before the phase
   Seconds time = 0;
 };
 
-struct High {
+/// The highest reading of some memory that loader workers cause.
+struct WorkerPeak {
   Bytes bytes = 0;
   Seconds time = 0;
   std::int64_t workers = 0;
-  Bytes total = 0;  // of the job at that time
+  Bytes job_total = 0;  // at that time
 };
 
-/// The highest points of a run, which a series of floors leaves out.
+/// The highest readings of a run. A Series keeps only the lowest.
 class Peaks {
  public:
   void add(const Sample& sample);
 
-  /// The highest in that phase.
-  [[nodiscard]] std::optional<Excursion> excursion(const std::string& phase) const;
+  /// The highest spike in any occurrence of `phase`.
+  [[nodiscard]] std::optional<PhaseSpike> spike_in(const std::string& phase) const;
 
   std::optional<Bytes> training_peak;
-  High copied;  // by forked workers
-  High queued;  // shared memory that came with the workers
+  WorkerPeak copied;  // pages that forked workers copied on write
+  WorkerPeak queued;  // shared memory that appeared with the workers
   Bytes dev_shm = 0;
 
  private:
@@ -43,23 +44,24 @@ class Peaks {
     Bytes heap_free = 0;
   };
 
-  struct Visit {
-    Excursion excursion;
+  /// One validation, save or load.
+  struct Occurrence {
+    PhaseSpike spike;
     Level before;
-    Bytes brought_by_workers = 0;
+    Bytes added_by_workers = 0;
     bool is_open = true;
-    bool is_settled = false;  // a step has followed it
+    bool is_final = false;  // a training step has followed, so `spike.kept` is known
   };
 
-  /// What the last validation or the like still held when training went on.
+  /// Memory of a phase that has ended, which the next training step may yet free.
   [[nodiscard]] Bytes left_over() const;
 
-  void follow_phase(const Sample& sample);
-  void extend_visit(const std::string& phase, const Sample& sample);
+  void track_phase(const Sample& sample);
+  void extend_occurrence(const std::string& phase, const Sample& sample);
 
-  std::map<std::string, Visit> latest_;
-  std::map<std::string, Excursion> highest_;  // of those before
-  Level outside_;
+  std::map<std::string, Occurrence> latest_;
+  std::map<std::string, PhaseSpike> highest_;  // of the occurrences before the latest
+  Level outside_phases_;
   std::int64_t steps_ = 0;
   Bytes shared_without_workers_ = 0;
 };

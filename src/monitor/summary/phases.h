@@ -4,8 +4,8 @@
 
 namespace lowtide {
 
-/// Whether training pauses for it, so that memory then is unlike that at a step.
-inline bool is_passing(std::string_view phase) {
+/// Memory in such a phase cannot be compared with memory at a training step.
+inline bool interrupts_training(std::string_view phase) {
   return phase == "validation" || phase == "save" || phase == "load";
 }
 

@@ -7,14 +7,15 @@
 
 namespace lowtide {
 
-/// One rank's readings, each as the row of a job that had only this rank.
+/// One rank's samples, each as if the job had only this rank.
 struct RankHistory {
   Series by_epoch{1};
   Series by_time{0.25};
-  std::deque<Row> recent;  // the last few from training
+  std::deque<CompactSample> recent;  // the last few taken in training
 
-  /// The highest that has workers: others may be from between two sets of them, or after the last.
-  [[nodiscard]] const Row& level() const;
+  /// The highest of `recent`, preferring those with workers: the others may have been taken
+  /// between two sets of workers, or after the last.
+  [[nodiscard]] const CompactSample& level() const;
 };
 
 class RankHistories {
@@ -26,7 +27,7 @@ class RankHistories {
 
  private:
   std::map<std::int64_t, RankHistory> all_;
-  bool has_stepped_since_ = false;  // the last reading of the ranks
+  bool has_stepped_ = false;  // since the last sample that listed ranks
 };
 
 }  // namespace lowtide

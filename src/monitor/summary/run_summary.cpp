@@ -4,16 +4,14 @@
 #include <tuple>
 #include <utility>
 
-#include "monitor/diagnose/verdict.h"
-
 namespace lowtide {
 namespace {
 
-constexpr std::size_t most_processes = 512;
-constexpr std::size_t most_texts = 64;
-constexpr std::size_t most_attempts = 10'000;
-constexpr std::size_t most_mappings = 256;
-constexpr Seconds longest_imports = 30;
+constexpr std::size_t max_summarized_processes = 512;
+constexpr std::size_t max_texts = 64;  // versions, and notices
+constexpr std::size_t max_earlier_attempts = 10'000;
+constexpr std::size_t max_library_loads = 256;
+constexpr Seconds max_import_time = 30;
 
 template <typename... Visitors>
 struct Overloaded : Visitors... {
@@ -24,52 +22,70 @@ struct Overloaded : Visitors... {
 
 void RunSummary::add(const Record& record) {
   std::visit(Overloaded{
-                 [&](const Header& first) { begin_attempt(first); },
-                 [&](const Versions& more) {
-                   for (const auto& [name, version] : more.versions) {
-                     if (versions.size() < most_texts) versions[name] = version;
+                 [&](const Header& next_header) { begin_attempt(next_header); },
+                 [&](const Versions& update) {
+                   for (const auto& [name, version] : update.versions) {
+                     if (versions.size() < max_texts) versions[name] = version;
                    }
                  },
-                 [&](const Limit& changed) { limit = changed; },
+                 [&](const MemoryLimit& changed) { limit = changed; },
                  [&](const Notice& notice) {
-                   if (notices.size() < most_texts) notices.push_back(notice.text);
+                   if (notices.size() < max_texts) notices.push_back(notice.text);
                  },
                  [&](const Sample& sample) { add_sample(sample); },
                  [&](const ProcessSample& process) { add_process(process); },
                  [&](const GpuSample& gpu) { gpus[gpu.uuid] = gpu; },
-                 [&](const ProbeMessage& message) {  // samples carry what else these add up to
+                 [&](const ProbeMessage& message) {  // its other fields reach here in samples
                    if (message.gpu_oom && !gpu_oom) gpu_oom = message;
                    actions.add(message);
-                   clues.add(message);
-                   if (message.event == "exit") files.retire(message.pid);
+                   ending_records.add(message);
+                   if (message.event == "exit") files.mark_exiting(message.pid);
                  },
                  [&](const Census& census) { censuses.add(census); },
                  [&](const Alarm& alarm) { actions.alarm = alarm; },
-                 [&](const Lookout& lookout) { clues.lookout = lookout; },
-                 [&](const OomKill& kill) { clues.add(kill); },
-                 [&](const Inquest& inquest) { clues.inquest = inquest; },
+                 [&](const OomSources& oom_sources) { ending_records.oom_sources = oom_sources; },
+                 [&](const OomKill& kill) { ending_records.add(kill); },
+                 [&](const ExitConditions& exit_conditions) {
+                   ending_records.exit_conditions = exit_conditions;
+                 },
                  [&](const Ending& end) { ending = end; },
              },
              record);
 }
 
-void RunSummary::begin_attempt(const Header& first) {
-  if (first.restarts) {
-    Attempt last_one = Attempt::of(*this);
-    last_one.findings = diagnose_last_attempt(*this).findings;
-    RunSummary next(most_epochs_);
-    next.earlier = std::move(earlier);
-    if (next.earlier.size() >= most_attempts) next.earlier.pop_back();
-    next.earlier.push_back(std::move(last_one));
+void RunSummary::begin_attempt(const Header& next_header) {
+  if (next_header.restarts) {
+    if (earlier_attempts.size() >= max_earlier_attempts) earlier_attempts.pop_back();
+    earlier_attempts.push_back(last_attempt());
+    RunSummary next(max_epochs_);
+    next.earlier_attempts = std::move(earlier_attempts);
     next.notices = std::move(notices);
     next.versions = std::move(versions);
     *this = std::move(next);
   }
-  header = first;
+  header = next_header;
+}
+
+Attempt RunSummary::last_attempt() const {
+  return {.started = header.started,
+          .ending = ending,
+          .duration = duration(),
+          .peak = peak ? std::optional(peak->bytes) : std::nullopt,
+          .steps = steps,
+          .counts = counts,
+          .actions = actions,
+          .rescue_folder = header.folder.value_or("rescue")};
+}
+
+std::vector<Fix> RunSummary::all_fixes() const {
+  std::vector<Fix> totals;
+  for (const Attempt& attempt : earlier_attempts) add_fixes(totals, attempt.actions.fixes());
+  add_fixes(totals, actions.fixes());
+  return totals;
 }
 
 Seconds RunSummary::duration() const {
-  return std::max(ending.time, last ? last->time : 0);
+  return std::max(ending.time, last_sample ? last_sample->time : 0);
 }
 
 std::int64_t RunSummary::count_of(const std::string& phase) const {
@@ -81,35 +97,35 @@ bool RunSummary::is_short_of_memory() const {
          actions.alarm || gpu_oom || (peak && limit && peak->bytes >= limit->bytes / 10 * 9);
 }
 
-std::span<const Row> RunSummary::epochs() const {
-  const auto end = std::ranges::upper_bound(epochs_, count_of("epoch"), {}, &Row::epoch);
+std::span<const CompactSample> RunSummary::epochs() const {
+  const auto end = std::ranges::upper_bound(epochs_, count_of("epoch"), {}, &CompactSample::epoch);
   return {epochs_.begin(), end};
 }
 
 void RunSummary::add_sample(const Sample& sample) {
   if (sample.counts) counts = sample.counts;
   ranks.add(sample, sample.steps > steps);
-  note_progress(sample);
-  note_epoch(sample);
+  track_progress(sample);
+  track_epoch(sample);
   timeline.add(sample);
-  clues.add(sample);
+  ending_records.add(sample);
   if (sample.peak > (peak ? peak->bytes : 0)) {
     peak = Peak{sample.peak, sample.time, sample.peak_place.value_or(sample.place)};
   }
-  gpu_peak = greater(gpu_peak, greater(sample.gpu, sample.gpu_peak));
-  if (sample.rss == 0) return;  // the job is gone, and that is no reading of its size
-  swap_peak = greater(swap_peak, sample.swap);
-  file_peak = greater(file_peak, sample.file);
-  last = sample;
+  gpu_peak = max_known(gpu_peak, max_known(sample.gpu, sample.gpu_peak));
+  if (sample.rss == 0) return;  // the job has exited, so the sample says nothing of its size
+  swap_peak = max_known(swap_peak, sample.swap);
+  file_peak = max_known(file_peak, sample.file);
+  last_sample = sample;
   peaks.add(sample);
   files.add(sample);
-  Row row = Row::of(sample);
-  if (row.complete) by_epoch.add(static_cast<double>(row.epoch), row);
-  row.peak = sample.peak;
-  by_time.add(row.time, row);
+  auto compact = CompactSample::of(sample);
+  if (compact.is_epoch_end) by_epoch.add(static_cast<double>(compact.epoch), compact);
+  compact.peak = sample.peak;
+  by_time.add(compact.time, compact);
 }
 
-void RunSummary::note_progress(const Sample& sample) {
+void RunSummary::track_progress(const Sample& sample) {
   if (sample.steps.value_or(0) > steps.value_or(0)) {
     if (!last_step) {
       start_up_end = sample.time;
@@ -118,45 +134,46 @@ void RunSummary::note_progress(const Sample& sample) {
     last_step = sample.time;
   }
   if (sample.steps) steps = sample.steps;
-  // With no steps to go by, start-up is over when libraries stop being mapped, or workers start.
+  // Until a step is seen, start-up is taken to end when libraries stop being mapped, or workers
+  // start.
   const bool is_starting = sample.file > file_peak.value_or(0) + MiB || sample.worker_count;
-  if (!last_step && is_starting && sample.time < longest_imports && !has_had_workers_) {
+  if (!last_step && is_starting && sample.time < max_import_time && !has_had_workers_) {
     start_up_end = sample.time;
-    if (mappings.size() < most_mappings) mappings.push_back(sample.time);
-    files.note_libraries();
+    if (library_load_times.size() < max_library_loads) library_load_times.push_back(sample.time);
+    files.reset_mapped();
   }
   has_had_workers_ = has_had_workers_ || sample.worker_count;
   if (sample.ended == "epoch" && first_epoch_ends.size() < 2)
     first_epoch_ends.push_back(sample.time);
 }
 
-void RunSummary::note_epoch(const Sample& sample) {
+void RunSummary::track_epoch(const Sample& sample) {
   const auto number = sample.place.epoch;
-  // A pass that looked like an epoch turned out not to be one.
+  // The count falls when a pass over a loader that looked like an epoch turns out not to be one.
   while (!epochs_.empty() && epochs_.back().epoch > number) {
-    const Bytes its_peak = epochs_.back().peak;
+    const Bytes dropped_peak = epochs_.back().peak;
     epochs_.pop_back();
-    if (!epochs_.empty()) epochs_.back().peak = std::max(epochs_.back().peak, its_peak);
+    if (!epochs_.empty()) epochs_.back().peak = std::max(epochs_.back().peak, dropped_peak);
   }
   if (number > 0 && sample.rss > 0) {
-    const bool training = sample.place.phase == "epoch" || sample.ended == "epoch";
+    const bool is_training = sample.place.phase == "epoch" || sample.ended == "epoch";
     if (epochs_.empty() || epochs_.back().epoch < number) {
       if (!epochs_.empty() && (epochs_.back().epoch - 1) % epoch_stride_ != 0) epochs_.pop_back();
-      epochs_.push_back(Row::of(sample));
-    } else if (Row& row = epochs_.back(); training && !row.complete) {
-      const Bytes so_far = row.peak;
-      row = Row::of(sample);
-      row.peak = std::max(row.peak, so_far);
+      epochs_.push_back(CompactSample::of(sample));
+    } else if (CompactSample& kept = epochs_.back(); is_training && !kept.is_epoch_end) {
+      const Bytes peak_so_far = kept.peak;
+      kept = CompactSample::of(sample);
+      kept.peak = std::max(kept.peak, peak_so_far);
     }
   }
   const auto peak_epoch = sample.peak_place.value_or(sample.place).epoch;
-  const auto row = std::ranges::lower_bound(epochs_, peak_epoch, {}, &Row::epoch);
-  if (row != epochs_.end() && row->epoch == peak_epoch)
-    row->peak = std::max(row->peak, sample.peak);
+  const auto kept = std::ranges::lower_bound(epochs_, peak_epoch, {}, &CompactSample::epoch);
+  if (kept != epochs_.end() && kept->epoch == peak_epoch)
+    kept->peak = std::max(kept->peak, sample.peak);
 
-  if (epochs_.size() > most_epochs_) {
+  if (epochs_.size() > max_epochs_) {
     epoch_stride_ *= 2;
-    std::erase_if(epochs_, [&](const Row& old) {
+    std::erase_if(epochs_, [&](const CompactSample& old) {
       return old.epoch != number && (old.epoch - 1) % epoch_stride_ != 0;
     });
   }
@@ -170,7 +187,7 @@ void RunSummary::add_process(const ProcessSample& process) {
     known.pss = before.pss;
     known.uss = before.uss;
   }
-  if (processes.size() > most_processes) {
+  if (processes.size() > max_summarized_processes) {
     processes.erase(std::ranges::min_element(processes, {}, [](const auto& entry) {
       const ProcessSample& one = entry.second;
       return std::tuple(!one.gone, one.role == Role::trainer, one.rss.total());

@@ -7,13 +7,12 @@
 #include <vector>
 
 #include "monitor/recording/records.h"
-#include "monitor/summary/attempt.h"
+#include "monitor/summary/actions.h"
 #include "monitor/summary/censuses.h"
-#include "monitor/summary/clues.h"
+#include "monitor/summary/ending_records.h"
 #include "monitor/summary/file_use.h"
 #include "monitor/summary/peaks.h"
 #include "monitor/summary/rank_histories.h"
-#include "monitor/summary/row.h"
 #include "monitor/summary/series.h"
 #include "monitor/summary/timeline.h"
 
@@ -25,41 +24,59 @@ struct Peak {
   Place place;
 };
 
-/// What a recording adds up to. The watcher and `lowtide report` fold the same records into one.
+/// One start of the job in brief: all that is kept of it once --restart begins the next.
+struct Attempt {
+  std::string started;
+  Ending ending;
+  Seconds duration = 0;
+  std::optional<Bytes> peak;
+  std::optional<std::int64_t> steps;
+  std::optional<Counts> counts;
+  Actions actions;
+  std::string rescue_folder;
+};
+
+/// What happened in a run, in bounded memory. The watcher and `lowtide report` build it from the
+/// same records. All but `earlier_attempts`, `versions` and `notices` is of the last attempt.
 struct RunSummary {
-  /// Past `most_epochs` rows, every second one is dropped.
-  explicit RunSummary(std::size_t most_epochs) : most_epochs_(most_epochs) {}
+  /// Whenever `epochs()` would pass `max_epochs`, every second one is dropped.
+  explicit RunSummary(std::size_t max_epochs) : max_epochs_(max_epochs) {}
 
   void add(const Record& record);
 
   [[nodiscard]] Seconds duration() const;
   [[nodiscard]] std::int64_t count_of(const std::string& phase) const;
 
-  /// Whether the job has run out of memory, or come within a tenth of it.
+  /// Whether the job has run out of memory, or come within a tenth of its limit.
   [[nodiscard]] bool is_short_of_memory() const;
 
-  /// A row for each epoch that had a step, in order.
-  [[nodiscard]] std::span<const Row> epochs() const;
+  /// A sample for each epoch that had a step, in order.
+  [[nodiscard]] std::span<const CompactSample> epochs() const;
+
+  [[nodiscard]] Attempt last_attempt() const;
+
+  /// One entry for each kind of fix, summed over all attempts.
+  [[nodiscard]] std::vector<Fix> all_fixes() const;
 
   Header header;
   Ending ending;  // `lost` until the recording says otherwise
   TextMap versions;
   std::vector<std::string> notices;
-  std::optional<Limit> limit;
+  std::vector<Attempt> earlier_attempts;
+  std::optional<MemoryLimit> limit;
   std::optional<Peak> peak;
   std::optional<Bytes> gpu_peak;
   std::optional<Bytes> swap_peak;
   std::optional<Bytes> file_peak;
   std::optional<Counts> counts;
   std::optional<std::int64_t> steps;
-  std::optional<Sample> last;              // while the job still had memory
-  std::map<Pid, ProcessSample> processes;  // the latest figures of the live and the largest
+  std::optional<Sample> last_sample;       // taken while the job was alive
+  std::map<Pid, ProcessSample> processes;  // the live ones, and the largest that have exited
   std::map<std::string, GpuSample> gpus;
-  std::optional<ProbeMessage> gpu_oom;  // the first that told of one
-  std::vector<Attempt> earlier;         // all else is of the last attempt
+  std::optional<ProbeMessage> gpu_oom;  // the first message that reported one
   Actions actions;
   Censuses censuses;
-  Clues clues;
+  EndingRecords ending_records;
   Peaks peaks;
   FileUse files;
   RankHistories ranks;
@@ -68,21 +85,21 @@ struct RunSummary {
   Series by_time{0.25};
   Timeline timeline;
   Seconds start_up_end = 0;
-  std::vector<Seconds> mappings;          // when libraries were mapped, while there were no steps
-  std::vector<Seconds> first_epoch_ends;  // two at most
+  std::vector<Seconds> library_load_times;  // before the first step
+  std::vector<Seconds> first_epoch_ends;    // two at most
   std::optional<Seconds> last_step;
 
  private:
-  void begin_attempt(const Header& first);
+  void begin_attempt(const Header& next_header);
   void add_sample(const Sample& sample);
   void add_process(const ProcessSample& process);
-  void note_progress(const Sample& sample);
-  void note_epoch(const Sample& sample);
+  void track_progress(const Sample& sample);
+  void track_epoch(const Sample& sample);
 
-  std::size_t most_epochs_;
+  std::size_t max_epochs_;
   bool has_had_workers_ = false;
   std::int64_t epoch_stride_ = 1;
-  std::vector<Row> epochs_;
+  std::vector<CompactSample> epochs_;
 };
 
 }  // namespace lowtide

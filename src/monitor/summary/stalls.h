@@ -6,21 +6,21 @@
 
 namespace lowtide {
 
-/// The stretches of a run in which tasks mostly waited for memory.
+/// The periods of a run in which tasks stalled on memory, taken together.
 struct Thrashing {
   Seconds from = 0;
   Seconds to = 0;
-  Seconds stalled = 0;  // the time lost between those
-  double peak = 0;      // the highest percentage over ten seconds
+  Seconds stalled = 0;  // the time lost between `from` and `to`
+  double peak = 0;      // the highest percentage of time stalled, averaged over ten seconds
   std::optional<Bytes> swap;
 };
 
-/// Finds thrashing in the pressure that samples carry.
-class Stalls {
- public:
-  /// Whether this much pressure is worth a closer look.
-  static bool is_high(const Sample& sample);
+/// Whether the sample's memory pressure (PSI) is high enough to be thrashing.
+bool is_under_pressure(const Sample& sample);
 
+/// Finds thrashing in the memory pressure of samples.
+class StallTracker {
+ public:
   void add(const Sample& sample);
 
   [[nodiscard]] std::optional<Thrashing> thrashing() const;
@@ -28,7 +28,7 @@ class Stalls {
  private:
   struct Reading {
     Seconds time = 0;
-    double share = 0;
+    double percent = 0;
   };
 
   std::optional<Reading> previous_;

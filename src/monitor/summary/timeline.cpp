@@ -7,18 +7,18 @@
 namespace lowtide {
 namespace {
 
-constexpr std::size_t most_phase_names = std::numeric_limits<std::uint32_t>::digits;
-constexpr Seconds narrowest_bucket = 1.0 / 64;
+constexpr std::size_t max_phase_names = std::numeric_limits<std::uint32_t>::digits;
+constexpr Seconds min_bucket_width = 1.0 / 64;
 
-void absorb_peaks(Timeline::Point& point, const Timeline::Point& next) {
+void merge_peaks(Timeline::Point& point, const Timeline::Point& next) {
   if (next.peak > point.peak) {
     point.peak = next.peak;
     point.peak_phase = next.peak_phase;
   }
-  point.gpu_peak = greater(point.gpu_peak, next.gpu_peak);
+  point.gpu_peak = max_known(point.gpu_peak, next.gpu_peak);
 }
 
-void absorb(Timeline::Point& point, const Timeline::Point& next) {
+void merge_points(Timeline::Point& point, const Timeline::Point& next) {
   point.length += next.length;
   const double weight = point.length > 0 ? next.length / point.length : 1;
   const auto mean = [weight](Bytes a, Bytes b) {
@@ -31,9 +31,9 @@ void absorb(Timeline::Point& point, const Timeline::Point& next) {
   for (const auto level : {&Point::swap, &Point::page_cache, &Point::gpu}) {
     const auto a = point.*level;
     const auto b = next.*level;
-    point.*level = a && b ? mean(*a, *b) : greater(a, b);
+    point.*level = a && b ? mean(*a, *b) : max_known(a, b);
   }
-  absorb_peaks(point, next);
+  merge_peaks(point, next);
   point.time = next.time;
   point.epoch = next.epoch;
   point.phases |= next.phases;
@@ -44,24 +44,24 @@ void absorb(Timeline::Point& point, const Timeline::Point& next) {
 
 void Timeline::add(const Sample& sample) {
   const Point point = point_of(sample);
-  if (sample.rss == 0) {  // the job is gone, but this may tell of the spike that ended it
-    if (!points_.empty()) absorb_peaks(points_.back(), point);
+  if (sample.rss == 0) {  // the job has exited, but `peak` may hold the spike that ended it
+    if (!points_.empty()) merge_peaks(points_.back(), point);
     return;
   }
-  follow_validation(sample, point);
+  track_validation(sample, point);
   if (!points_.empty() && share_a_bucket(points_.back(), point)) {
-    absorb(points_.back(), point);
+    merge_points(points_.back(), point);
   } else {
     points_.push_back(point);
   }
-  while (points_.size() > most_points) coarsen();
+  while (points_.size() > max_points) coarsen();
 }
 
 std::uint8_t Timeline::index_of(const std::optional<std::string>& phase) {
   if (!phase) return 0;
   const auto index = std::ranges::find(phase_names_, *phase) - phase_names_.begin();
   if (index == std::ssize(phase_names_)) {
-    if (phase_names_.size() == most_phase_names) return 0;
+    if (phase_names_.size() == max_phase_names) return 0;
     phase_names_.push_back(*phase);
   }
   return static_cast<std::uint8_t>(index);
@@ -83,7 +83,7 @@ Timeline::Point Timeline::point_of(const Sample& sample) {
           .swap = sample.swap,
           .page_cache = sample.page_cache,
           .gpu = sample.gpu,
-          .gpu_peak = greater(sample.gpu, sample.gpu_peak)};
+          .gpu_peak = max_known(sample.gpu, sample.gpu_peak)};
 }
 
 bool Timeline::share_a_bucket(const Point& a, const Point& b) const {
@@ -92,11 +92,11 @@ bool Timeline::share_a_bucket(const Point& a, const Point& b) const {
 }
 
 void Timeline::coarsen() {
-  bucket_width_ = std::max(2 * bucket_width_, narrowest_bucket);
+  bucket_width_ = std::max(2 * bucket_width_, min_bucket_width);
   auto kept = points_.begin();
   for (auto next = kept + 1; next != points_.end(); ++next) {
     if (share_a_bucket(*kept, *next)) {
-      absorb(*kept, *next);
+      merge_points(*kept, *next);
     } else {
       *++kept = *next;
     }
@@ -104,13 +104,13 @@ void Timeline::coarsen() {
   points_.erase(kept + 1, points_.end());
 }
 
-void Timeline::follow_validation(const Sample& sample, const Point& point) {
+void Timeline::track_validation(const Sample& sample, const Point& point) {
   const auto& phase = sample.place.phase;
   const bool ends = sample.ended == "validation";
   if (ends || phase == "validation") {
     if (!is_validating_) begin_validation(point);
     is_validating_ = true;
-  } else if (!phase || phase == "epoch") {  // any other may be nested in the validation
+  } else if (!phase || phase == "epoch") {  // any other phase may be nested in the validation
     is_validating_ = false;
   }
   last_total_ = sample.usage.total();
@@ -131,7 +131,7 @@ void Timeline::begin_validation(const Point& point) {
     return old.ordinal % validation_stride_ != 0;
   };
   if (!validations_.empty() && is_off_stride(validations_.back())) validations_.pop_back();
-  if (validations_.size() == most_validations) {
+  if (validations_.size() == max_validations) {
     validation_stride_ *= 2;
     std::erase_if(validations_, is_off_stride);
   }

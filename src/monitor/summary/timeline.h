@@ -10,14 +10,14 @@
 
 namespace lowtide {
 
-/// The shape of a run, for drawing, in bounded memory. A short run keeps every sample. A longer one
-/// merges neighbours, which averages their levels but loses no peak and no phase.
+/// The memory of a run over time, for the chart, in bounded memory. A short run keeps every sample.
+/// A longer one merges neighbours, which averages their levels but loses no peak and no phase.
 class Timeline {
  public:
-  static constexpr std::size_t most_points = 4096;
-  static constexpr std::size_t most_validations = 256;
+  static constexpr std::size_t max_points = 4096;
+  static constexpr std::size_t max_validations = 256;
 
-  /// The stretch of the run from the point before up to `time`.
+  /// The part of the run from the previous point up to `time`.
   struct Point {
     Seconds time = 0;
     Seconds length = 0;
@@ -42,7 +42,7 @@ class Timeline {
     Bytes before = 0;
     Bytes peak = 0;
     Bytes after = 0;
-    Bytes rss = 0;  // these two as it ended
+    Bytes rss = 0;  // `rss` and `pss` are from its end
     std::optional<Bytes> pss;
   };
 
@@ -50,7 +50,7 @@ class Timeline {
 
   [[nodiscard]] const std::deque<Point>& points() const { return points_; }
 
-  /// The first is empty: it stands for no phase, and for those that came too late to get a bit.
+  /// The first name is empty. It stands for no phase, and for any phase after the bits ran out.
   [[nodiscard]] const std::vector<std::string>& phase_names() const { return phase_names_; }
 
   /// Evenly thinned if there were many; the first and the last are always there.
@@ -61,7 +61,7 @@ class Timeline {
   Point point_of(const Sample& sample);
   [[nodiscard]] bool share_a_bucket(const Point& a, const Point& b) const;
   void coarsen();
-  void follow_validation(const Sample& sample, const Point& point);
+  void track_validation(const Sample& sample, const Point& point);
   void begin_validation(const Point& point);
 
   std::deque<Point> points_;  // grows without a second copy, unlike a vector

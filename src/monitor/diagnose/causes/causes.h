@@ -2,13 +2,16 @@
 
 #include "monitor/diagnose/context.h"
 
-/// One detector for each cause, each in a file of that name. docs/causes.md gives their rules.
+/// The detectors; docs/causes.md gives their rules. To add a cause, give it an id in cause.h, a
+/// struct in evidence.h, a detector here and in diagnosis.cpp's list, and its sentences in
+/// report/findings/.
 namespace lowtide {
 
 void find_retained_graph(DiagnosisContext& context);
 void find_retained_objects(DiagnosisContext& context);
 void find_uncollected_cycles(DiagnosisContext& context);
-void find_heap_fragmentation(DiagnosisContext& context);
+void find_growing_free_heap(DiagnosisContext& context);
+void find_forked_free_heap(DiagnosisContext& context);
 void find_native_growth(DiagnosisContext& context);
 
 void find_worker_copy_on_write(DiagnosisContext& context);
@@ -21,8 +24,8 @@ void find_file_cache(DiagnosisContext& context);
 void find_save_spike(DiagnosisContext& context);
 void find_load_spike(DiagnosisContext& context);
 void find_validation_spike(DiagnosisContext& context);
-void find_duplicate_weights(DiagnosisContext& context);          // in a validation
-void find_lasting_duplicate_weights(DiagnosisContext& context);  // in training
+void find_duplicate_weights_in_validation(DiagnosisContext& context);
+void find_duplicate_weights_in_training(DiagnosisContext& context);
 void find_idle_weights(DiagnosisContext& context);
 
 void find_gpu_growth(DiagnosisContext& context);

@@ -1,36 +1,25 @@
-#include <fmt/format.h>
-
 #include "monitor/diagnose/causes/causes.h"
 #include "monitor/diagnose/spike.h"
-#include "monitor/diagnose/wording.h"
 
 namespace lowtide {
 namespace {
 
-constexpr const char* load_in_place =
-    "Resume with `lowtide.load(path, into=model)`, which reads straight into the live tensors.";
-
 bool find_kept_checkpoint(DiagnosisContext& context) {
   for (const auto& [pid, history] : context.summary.censuses.of_trainers()) {
-    if (history.steady.empty()) continue;
-    const Census& census = history.steady.back();
+    if (history.at_steps.empty()) continue;
+    const Census& last = history.at_steps.back();
     Bytes bytes = 0;
     const Holder* largest = nullptr;
-    for (const Holder& holder : census.holdings.holders) {
+    for (const Holder& holder : last.holdings.holders) {
       bytes += holder.loaded;
       if (largest == nullptr || holder.loaded > largest->loaded) largest = &holder;
     }
     if (largest == nullptr || !context.is_large(bytes) || context.has_named(*largest)) continue;
 
-    Finding& finding = context.add("load-spike", bytes, history.steady.front().time, census.time);
+    Finding& finding =
+        context.add(evidence::CheckpointKept{}, bytes, history.at_steps.front().time, last.time);
     finding.on_gpu = is_mostly_on_gpu(*largest);
-    finding.summary = fmt::format(
-        "A loaded checkpoint of {} stays in memory beside the live weights.", format_size(bytes));
-    blame(finding, *largest, census, "still held it " + when_of(census));
-    finding.evidence.emplace_back(
-        "Its tensors came from a load and have the weights' shapes, but no module or optimizer "
-        "uses them.");
-    finding.remedy = fmt::format("Delete it once it is applied. {}", load_in_place);
+    set_holder(finding, *largest, last);
     return true;
   }
   return false;
@@ -40,24 +29,21 @@ bool find_kept_checkpoint(DiagnosisContext& context) {
 
 void find_load_spike(DiagnosisContext& context) {
   if (find_kept_checkpoint(context)) return;
+  // A load in the midst of training is probably how the duplicate weights were made.
+  const bool has_duplicate = context.has(Cause::duplicate_weights);
   const auto loaded = [&](const Holder& holder, const CensusHistory& history,
                           const Census& census) {
-    const bool is_for_a_duplicate = context.has("duplicate-weights") && history.before(census);
-    return is_for_a_duplicate ? 0 : holder.loaded;
+    return has_duplicate && history.step_before(census) ? 0 : holder.loaded;
   };
   if (const auto spike = find_spike(context, "load", loaded)) {
-    Finding& finding = add_spike(context, "load-spike", *spike);
-    finding.summary = fmt::format("A checkpoint of {} is read whole, beside the live weights.",
-                                  format_size(spike->bytes));
-    if (spike->holder->path) blame(finding, *spike->holder, *spike->census, "holds it");
-  } else if (const auto excursion = find_transient(context, "load");
-             excursion && !context.has("duplicate-weights")) {
-    add_transient(context, "load", *excursion);
+    Finding& finding = add_spike(context, evidence::CheckpointReadWhole{}, *spike);
+    if (spike->holder->path) set_holder(finding, *spike->holder, *spike->census);
+  } else if (const auto transient = find_transient(context, "load"); transient && !has_duplicate) {
+    add_transient(context, evidence::TransientInLoad{transient->peak}, *transient);
   } else {
     return;
   }
-  context.findings.back().remedy = load_in_place;
-  weigh_against_training(context, context.findings.back(), "load");
+  demote_if_below_training(context, context.findings.back(), "load");
 }
 
 }  // namespace lowtide

@@ -1,54 +1,40 @@
-#include <fmt/format.h>
-
 #include "monitor/diagnose/causes/causes.h"
-#include "monitor/diagnose/wording.h"
 
 namespace lowtide {
 namespace {
 
-constexpr std::int64_t many_segments = 128;  // the usual limit on descriptors is 1,024
+constexpr std::int64_t many_segments = 128;  // each takes a descriptor, of the usual 1,024
+
+std::optional<evidence::CountChange> rising_descriptors(const Window& window) {
+  const auto trend = window.trend(&CompactSample::descriptors);
+  if (!trend || !trend->steady || trend->rise < 4) return std::nullopt;
+  return {{window.samples.front().descriptors.value_or(0),
+           window.samples.back().descriptors.value_or(0)}};
+}
 
 }  // namespace
 
 void find_retained_batches(DiagnosisContext& context) {
-  if (context.has("worker-pileup") || context.summary.peaks.queued.workers == 0) return;
+  if (context.has(Cause::worker_pileup) || context.summary.peaks.queued.workers == 0) return;
   auto& growth = context.growths.shared;
-  const auto gains = context.gains(growth, [](const Holder& holder) { return holder.segments; });
-  const auto window = growth ? std::optional(growth->window) : context.window;
-  const auto descriptors = window ? window->trend(&Row::descriptors) : std::nullopt;
-  const bool descriptors_rise = descriptors && descriptors->steady && descriptors->rise >= 4;
+  const auto holders = context.growing_holders(growth, &Holder::segments);
+  evidence::RetainedBatches batches;
+  if (const auto window = growth ? growth->window : context.window) {
+    batches.descriptors = rising_descriptors(*window);
+  }
 
-  if (growth && (descriptors_rise || !gains.empty())) {
-    context.claim(*growth, growth->unclaimed, "retained-batches", !gains.empty());
-  } else if (!gains.empty()) {
-    const HolderGrowth& gain = gains.front();
-    const bool is_many = gain.amount >= many_segments;
-    if (!is_many && !context.is_large(gain.holder->shared)) return;
+  if (growth && (batches.descriptors || !holders.empty())) {
+    Finding& finding = context.claim(batches, *growth, growth->unclaimed, !holders.empty());
+    if (!holders.empty()) set_holder(finding, holders.front());
+  } else if (!holders.empty()) {
+    const HolderGrowth& grown = holders.front();
+    const bool is_many = grown.amount >= many_segments;
+    if (!is_many && !context.is_large(grown.holder->shared)) return;
     Finding& finding =
-        context.add("retained-batches", gain.holder->shared, gain.first->time, gain.top->time);
-    if (is_many && descriptors_rise) finding.severity = Severity::problem;
-    finding.summary = "Batches from the loader's workers stay in shared memory.";
-  } else {
-    return;
+        context.add(batches, grown.holder->shared, grown.first->time, grown.peak->time);
+    if (is_many && batches.descriptors) finding.severity = Severity::problem;
+    set_holder(finding, grown);
   }
-
-  Finding& finding = context.findings.back();
-  if (descriptors_rise && window) {
-    const auto& rows = window->rows;
-    finding.evidence.push_back(
-        fmt::format("The trainer's descriptors went from {} to {}, and may run out first.",
-                    rows.front().descriptors.value_or(0), rows.back().descriptors.value_or(0)));
-  }
-  if (!gains.empty()) {
-    const HolderGrowth& gain = gains.front();
-    blame(
-        finding, *gain.holder, *gain.top,
-        fmt::format("held {} from workers, {} in all, {}", counted(gain.holder->segments, "tensor"),
-                    format_size(gain.holder->shared), when_of(*gain.top)));
-  }
-  finding.remedy =
-      "Keep a `.clone()` of the part that you need, not the batch. `itertools.cycle(loader)` keeps "
-      "every batch: loop over the loader again instead.";
 }
 
 }  // namespace lowtide

@@ -1,88 +1,74 @@
-#include <fmt/format.h>
-
 #include "monitor/diagnose/causes/causes.h"
-#include "monitor/diagnose/wording.h"
 
 namespace lowtide {
 namespace {
 
-constexpr std::int64_t fewest_graphs = 8;
+constexpr std::int64_t min_graphs = 8;
 
 /// The holder with the most graphs, if that is several times what it began with.
-std::optional<Sighting> find_keeper(const RunSummary& summary) {
-  std::optional<Sighting> keeper;
-  std::int64_t most = fewest_graphs - 1;
-  for (const Sighting& seen : summary.censuses.sightings("step")) {
+std::optional<HolderRef> find_graph_holder(const RunSummary& summary) {
+  std::optional<HolderRef> found;
+  std::int64_t max_graphs = min_graphs - 1;
+  for (const HolderRef& seen : summary.censuses.holders("step")) {
     const Holder& holder = *seen.holder;
-    const auto graphs = figures::graphs(holder);
-    const auto at_first = figure_in(&seen.history->steady.front(), holder, figures::graphs);
-    const bool takes_a_name = keeper && keeper->holder->path && !holder.path;
-    if (graphs <= most || graphs < 3 * at_first || takes_a_name) continue;
-    most = graphs;
-    keeper = seen;
+    const auto graphs = graph_count(holder);
+    const auto at_first = value_in(&seen.history->at_steps.front(), holder, graph_count);
+    const bool would_lose_name = found && found->holder->path && !holder.path;
+    if (graphs <= max_graphs || graphs < 3 * at_first || would_lose_name) continue;
+    max_graphs = graphs;
+    found = seen;
   }
-  return keeper;
+  return found;
 }
 
-/// What the process gained while the graphs multiplied, leaving out warm-up and other holders.
-Bytes rise_with_graphs(const Sighting& keeper) {
+/// The holder's graphs in its process's census number `index`.
+std::int64_t graphs_at(const HolderRef& seen, std::size_t index) {
+  return value_in(&seen.history->at_steps[index], *seen.holder, graph_count);
+}
+
+/// How far the process grew while the graphs multiplied, leaving out warm-up and other holders.
+Bytes rise_with_graphs(const HolderRef& seen) {
   const auto unaccounted = [&](const Census& census) {
     Bytes level = census.level;
     for (const Holder& other : census.holdings.holders) {
-      if (other.path != keeper.holder->path && !other.deep) level -= figures::anywhere(other);
+      if (other.path != seen.holder->path && !other.deep) level -= total_bytes(other);
     }
     return level;
   };
-  const auto graphs_in = [&](const Census& census) {
-    return figure_in(&census, *keeper.holder, figures::graphs);
-  };
   Bytes rise = 0;
-  const auto& censuses = keeper.history->steady;
+  const auto& censuses = seen.history->at_steps;
   for (std::size_t at = 2; at < censuses.size(); ++at) {
-    if (graphs_in(censuses[at]) > graphs_in(censuses[at - 1])) {
+    if (graphs_at(seen, at) > graphs_at(seen, at - 1)) {
       rise += unaccounted(censuses[at]) - unaccounted(censuses[at - 1]);
     }
   }
   return rise;
 }
 
-/// A graph that has stopped growing, as in a bounded queue, explains no later growth.
-bool goes_on_keeping(const Sighting& keeper) {
+/// Graphs that have stopped multiplying, as in a bounded queue, explain no later growth.
+bool graphs_keep_growing(const HolderRef& seen) {
   constexpr std::int64_t uncountable = 1000;  // the probe follows a graph only so far
-  const auto& censuses = keeper.history->steady;
-  const auto graphs_in = [&](std::size_t at) {
-    return figure_in(&censuses[at], *keeper.holder, figures::graphs);
-  };
-  return keeper.holder->graph_steps >= uncountable ||
-         graphs_in(censuses.size() - 1) > graphs_in((censuses.size() - 1) / 2);
+  const std::size_t last = seen.history->at_steps.size() - 1;
+  return seen.holder->graph_steps >= uncountable ||
+         graphs_at(seen, last) > graphs_at(seen, last / 2);
 }
 
 }  // namespace
 
 void find_retained_graph(DiagnosisContext& context) {
-  const auto keeper = find_keeper(context.summary);
-  if (!keeper || context.has_named(*keeper->holder)) return;
+  const auto seen = find_graph_holder(context.summary);
+  if (!seen || context.has_named(*seen->holder)) return;
   auto& growth = context.growths.trainer;
-  const Census& census = *keeper->census;
-  if (growth && goes_on_keeping(*keeper) && growth->unclaimed >= growth->trend.rise / 5) {
-    // A graph's memory is out of a census's sight: saved tensors, or the heap that its nodes pin.
-    context.claim(*growth, growth->unclaimed, "retained-graph", true);
-  } else if (const Bytes rise = rise_with_graphs(*keeper); context.is_large(rise)) {
-    context.add("retained-graph", rise, keeper->history->steady.front().time, census.time).summary =
-        fmt::format("Memory climbs by {} as autograd graphs pile up.", format_size(rise));
+  if (growth && graphs_keep_growing(*seen) && growth->unclaimed >= growth->trend.rise / 5) {
+    // Claim all: a census cannot see a graph's saved tensors, nor the heap that its nodes pin.
+    context.claim(evidence::RetainedGraph{}, *growth, growth->unclaimed, true);
+  } else if (const Bytes rise = rise_with_graphs(*seen); context.is_large(rise)) {
+    context.add(evidence::RetainedGraph{}, rise, seen->history->at_steps.front().time,
+                seen->census->time);
   } else {
     return;
   }
-
-  Finding& finding = context.findings.back();
-  const Holder& holder = *keeper->holder;
-  const bool is_sum = holder.graph_steps > holder.graphs;
-  const auto deed = is_sum
-                        ? "held a graph that reached across " + counted(holder.graph_steps, "step")
-                        : "held " + counted(holder.graphs, "tensor") + " with their graphs";
-  blame(finding, holder, census, deed + ' ' + when_of(census));
-  finding.remedy = is_sum ? "Add `loss.item()` or `loss.detach()` to it, not the tensor itself."
-                          : "Keep `loss.item()` or `output.detach()`, not the tensor itself.";
+  set_holder(context.findings.back(), *seen->holder, *seen->census);
 }
 
 }  // namespace lowtide

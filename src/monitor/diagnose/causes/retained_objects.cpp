@@ -1,37 +1,24 @@
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "monitor/diagnose/causes/causes.h"
-#include "monitor/diagnose/wording.h"
 
 namespace lowtide {
 namespace {
 
-constexpr double least_holder_growth = 16.0 * MiB;
-constexpr std::size_t most_holders_named = 3;
+constexpr double min_holder_growth = 16.0 * MiB;
+constexpr std::size_t max_holders_named = 3;
 
-void blame_keeper(Finding& finding, const HolderGrowth& gain) {
-  const Holder& holder = *gain.holder;
-  const auto in_tensors = holder.tensors > 0 ? " in " + counted(holder.tensors, "tensor") : "";
-  blame(finding, holder, *gain.top,
-        fmt::format("held {}{} {}", format_size(holder.bytes), in_tensors, when_of(*gain.top)));
-  finding.remedy =
-      "Keep less there: clear it, bound it, or store numbers rather than whole tensors, arrays or "
-      "figures.";
-}
-
-/// Ranks have the same holders, and make one finding. A graph's tensors are retained-graph's.
-std::vector<std::vector<HolderGrowth>> by_holder(const std::vector<HolderGrowth>& gains) {
+/// The same holder on several ranks makes one finding.
+std::vector<std::vector<HolderGrowth>> group_by_path(const std::vector<HolderGrowth>& holders) {
   std::vector<std::vector<HolderGrowth>> groups;
-  for (const HolderGrowth& gain : gains) {
-    if (gain.holder->graphs > gain.holder->tensors / 4) continue;
-    auto group = std::ranges::find(groups, gain.holder->path,
+  for (const HolderGrowth& grown : holders) {
+    if (grown.holder->graphs > grown.holder->tensors / 4) continue;  // that is retained-graph
+    auto group = std::ranges::find(groups, grown.holder->path,
                                    [](const auto& known) { return known.front().holder->path; });
     if (group == groups.end()) group = groups.emplace(group);
-    group->push_back(gain);
+    group->push_back(grown);
   }
-  if (groups.size() > most_holders_named) groups.resize(most_holders_named);
+  if (groups.size() > max_holders_named) groups.resize(max_holders_named);
   return groups;
 }
 
@@ -39,23 +26,24 @@ std::vector<std::vector<HolderGrowth>> by_holder(const std::vector<HolderGrowth>
 
 void find_retained_objects(DiagnosisContext& context) {
   auto& growth = context.growths.trainer;
-  for (const auto& ranks : by_holder(context.gains(growth, figures::bytes))) {
+  for (const auto& on_ranks : group_by_path(context.growing_holders(growth, &Holder::bytes))) {
+    const HolderGrowth& largest = on_ranks.front();
+    if (context.has_named(*largest.holder)) continue;
     double bytes = 0;
-    for (const HolderGrowth& gain : ranks) {
-      bytes += growth ? gain.over(growth->window)
-                      : static_cast<double>(std::min(gain.amount, gain.rise()));
+    for (const HolderGrowth& grown : on_ranks) {
+      bytes += growth ? grown.rise_over(growth->window)
+                      : static_cast<double>(std::min(grown.amount, grown.process_rise()));
     }
-    const HolderGrowth& gain = ranks.front();
-    if (context.has_named(*gain.holder)) continue;
-    if (growth && std::min(bytes, growth->unclaimed) >= least_holder_growth) {
-      if (!gain.holder->path && !growth->is_mostly_unclaimed()) continue;
-      blame_keeper(context.claim(*growth, bytes, "retained-objects", true), gain);
+    if (growth && std::min(bytes, growth->unclaimed) >= min_holder_growth) {
+      if (!largest.holder->path && !growth->is_mostly_unclaimed()) continue;
+      context.claim(evidence::RetainedObjects{}, *growth, bytes, true);
     } else if (!growth && context.is_large(static_cast<Bytes>(bytes))) {
-      blame_keeper(context.add("retained-objects", static_cast<Bytes>(bytes), gain), gain);
+      context.add(evidence::RetainedObjects{}, static_cast<Bytes>(bytes), largest);
     } else {
       continue;
     }
-    if (ranks.size() > 1) context.findings.back().rank.reset();
+    set_holder(context.findings.back(), largest);
+    if (on_ranks.size() > 1) context.findings.back().rank.reset();
   }
 }
 

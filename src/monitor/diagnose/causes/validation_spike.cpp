@@ -1,121 +1,95 @@
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "monitor/diagnose/causes/causes.h"
 #include "monitor/diagnose/spike.h"
-#include "monitor/diagnose/wording.h"
 
 namespace lowtide {
 namespace {
 
-constexpr const char* gradients_off =
-    "Validate under `torch.no_grad()`, or in `with lowtide.validation(model):`.";
+constexpr std::int64_t min_validation_graphs = 4;
 
-bool is_backup(const Holder& holder) {
-  return holder.like_weights > figures::anywhere(holder) / 2;
+bool is_weights_backup(const Holder& holder) {
+  return holder.like_weights > total_bytes(holder) / 2;
 }
 
-/// Whether it adds up from batch to batch, rather than being one batch's output.
-bool is_gathered(const Holder& holder, const CensusHistory& history, const Census& census) {
-  if (holder.kind == "list" && holder.items >= 4 && history.before(census)) return true;
-  return std::ranges::any_of(history.passing, [&](const Census& earlier) {
-    const Bytes then = figure_in(&earlier, holder, figures::anywhere);
+/// Whether the holder grows from batch to batch, rather than being one batch's output.
+bool is_accumulated(const Holder& holder, const CensusHistory& history, const Census& census) {
+  if (holder.kind == "list" && holder.items >= 4 && history.step_before(census)) return true;
+  return std::ranges::any_of(history.in_phases, [&](const Census& earlier) {
+    const Bytes then = value_in(&earlier, holder, total_bytes);
     return earlier.holdings.moment == "validation" && earlier.time < census.time &&
            earlier.holdings.steps == census.holdings.steps && then > 0 &&
-           then < figures::anywhere(holder) / 6 * 5;
+           then < total_bytes(holder) / 6 * 5;
   });
 }
 
 bool is_cache(const Holder& holder, const CensusHistory& history, const Census& census) {
-  const auto next = std::ranges::upper_bound(history.steady, census.time, {}, &Census::time);
-  const bool stays = next != history.steady.end() &&
-                     figure_in(&*next, holder, figures::anywhere) >= figures::anywhere(holder);
+  const auto next = std::ranges::upper_bound(history.at_steps, census.time, {}, &Census::time);
+  const bool outlives_validation = next != history.at_steps.end() &&
+                                   value_in(&*next, holder, total_bytes) >= total_bytes(holder);
   return holder.of_dataset || holder.kind == "lru_cache" ||
-         (stays && holder.kind == "dict" && holder.items > 16);
+         (outlives_validation && holder.kind == "dict" && holder.items > 16);
 }
 
-/// With no training before it, a validation is compared with its own beginning.
+/// A validation with no training before it is compared with its own first census.
 const Census& baseline_of(const CensusHistory& history, const Census& census) {
-  if (const Census* step = history.before(census)) return *step;
-  return *std::ranges::find(history.passing, census.holdings.moment,
+  if (const Census* step = history.step_before(census)) return *step;
+  return *std::ranges::find(history.in_phases, census.holdings.moment,
                             [](const Census& other) { return other.holdings.moment; });
 }
 
 Bytes kept_by_validation(const Holder& holder, const CensusHistory& history, const Census& census) {
-  const bool gathers = is_gathered(holder, history, census) && !is_cache(holder, history, census);
-  if (!is_backup(holder) && !gathers) return 0;
+  const bool accumulates =
+      is_accumulated(holder, history, census) && !is_cache(holder, history, census);
+  if (!is_weights_backup(holder) && !accumulates) return 0;
   const Census& baseline = baseline_of(history, census);
-  const Bytes before = figure_in(&baseline, holder, figures::anywhere);
-  const Bytes added = figures::anywhere(holder) - before;
-  // What graphs hold is out of sight, so they answer for the whole rise.
-  const bool keeps_graphs = holder.graphs >= figure_in(&baseline, holder, figures::graphs) + 4;
+  const Bytes added = total_bytes(holder) - value_in(&baseline, holder, total_bytes);
+  // A census cannot size graphs, so a holder of graphs is charged with the process's whole rise.
+  const bool keeps_graphs =
+      holder.graphs >= value_in(&baseline, holder, graph_count) + min_validation_graphs;
   return keeps_graphs ? std::max(added, census.rise) : added;
 }
 
-bool makes_graphs(const RunSummary& summary) {
+evidence::ValidationHolder classify_holder(const Holder& holder) {
+  using enum evidence::ValidationHolder::Contents;
+  if (holder.graphs >= min_validation_graphs) return {graphs};
+  return {is_weights_backup(holder) ? weights_backup : outputs};
+}
+
+bool validates_with_gradients(const RunSummary& summary) {
   return std::ranges::any_of(summary.censuses.of_trainers(), [](const auto& entry) {
-    return std::ranges::any_of(entry.second.passing, [](const Census& census) {
+    return std::ranges::any_of(entry.second.in_phases, [](const Census& census) {
       const Holdings& holdings = census.holdings;
       return holdings.moment == "validation" && holdings.steps > 0 && holdings.makes_graphs;
     });
   });
 }
 
-void name_the_holder(DiagnosisContext& context, const Spike& spike) {
-  const Holder& holder = *spike.holder;
-  Finding& finding = add_spike(context, "validation-spike", spike);
-  finding.summary =
-      fmt::format("Validation takes {} more than training holds.", format_size(spike.bytes));
-  if (holder.graphs >= 4) {
-    blame(finding, holder, *spike.census,
-          fmt::format("gathers {} with their graphs, since gradients are left on",
-                      counted(holder.graphs, "tensor")));
-    finding.remedy = gradients_off;
-  } else if (is_backup(holder)) {
-    blame(finding, holder, *spike.census, "is a backup of the weights");
-    finding.remedy =
-        "`with lowtide.validation(model, ema=ema):` swaps the averages in and out with no backup.";
-  } else {
-    blame(finding, holder, *spike.census, "gathers the outputs of every batch");
-    finding.remedy =
-        "Reduce each batch to what the metric needs, such as counts or predicted classes, before "
-        "you keep it.";
-  }
-  weigh_against_training(context, finding, "validation");
+void find_validation_peak(DiagnosisContext& context) {
+  const bool has_gradients = validates_with_gradients(context.summary);
+  const auto spike = has_gradients ? context.summary.peaks.spike_in("validation")
+                                   : find_transient(context, "validation");
+  if (!spike || !spike->training_peak || context.has(Cause::duplicate_weights)) return;
+  const Bytes training_peak = *spike->training_peak;
+  const Bytes excess = std::min(spike->height, spike->peak - training_peak);
+  // Validation needs memory for its activations, so the bar is higher if no mistake is evident.
+  const bool stands_out = has_gradients || excess >= std::max(128 * MiB, training_peak / 4);
+  if (!context.is_large(excess) || !stands_out) return;
+
+  const evidence::ValidationPeak peak{spike->peak, training_peak, has_gradients};
+  Finding& finding = context.add(peak, excess, spike->time, spike->time);
+  if (!has_gradients) finding.confidence = Confidence::likely;
 }
 
 }  // namespace
 
 void find_validation_spike(DiagnosisContext& context) {
   if (const auto spike = find_spike(context, "validation", kept_by_validation)) {
-    name_the_holder(context, *spike);
-    return;
-  }
-  const bool has_gradients = makes_graphs(context.summary);
-  const auto excursion = has_gradients ? context.summary.peaks.excursion("validation")
-                                       : find_transient(context, "validation");
-  if (!excursion || !excursion->training_peak || context.has("duplicate-weights")) return;
-  const Bytes excess = std::min(excursion->height, excursion->peak - *excursion->training_peak);
-  // Validation is entitled to its activations, so with no mistake in sight it takes more.
-  const bool stands_out =
-      has_gradients || excess >= std::max(128 * MiB, *excursion->training_peak / 4);
-  if (!context.is_large(excess) || !stands_out) return;
-
-  Finding& finding = context.add("validation-spike", excess, excursion->time, excursion->time);
-  finding.summary = fmt::format("Validation peaks {} above training{}.", format_size(excess),
-                                has_gradients ? ", and gradients are left on" : "");
-  finding.evidence.push_back(fmt::format("It reaches {}, where training had reached {}.",
-                                         format_size(excursion->peak),
-                                         format_size(*excursion->training_peak)));
-  if (has_gradients) {
-    finding.evidence.emplace_back("Autograd records graphs there, and no backward follows.");
-    finding.remedy = gradients_off;
+    Finding& finding = add_spike(context, classify_holder(*spike->holder), *spike);
+    set_holder(finding, *spike->holder, *spike->census);
+    demote_if_below_training(context, finding, "validation");
   } else {
-    finding.confidence = Confidence::likely;
-    finding.remedy =
-        "Validate in smaller batches, or make room with `lowtide.validation(model, "
-        "park=[optimizer])`.";
+    find_validation_peak(context);
   }
 }
 

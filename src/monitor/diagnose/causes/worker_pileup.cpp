@@ -1,40 +1,37 @@
-#include <fmt/format.h>
-
 #include "monitor/diagnose/causes/causes.h"
-#include "monitor/diagnose/wording.h"
 
 namespace lowtide {
 namespace {
 
-constexpr std::int64_t fewest_piled_up = 3;
+constexpr std::int64_t min_extra_workers = 3;
 
-std::optional<Bytes> memory_of_workers(const Row& row) {
-  return row.usage.workers + row.usage.shared;
+std::optional<Bytes> workers_and_shared(const CompactSample& sample) {
+  return sample.usage.workers + sample.usage.shared;
 }
 
 }  // namespace
 
 void find_worker_pileup(DiagnosisContext& context) {
-  const auto gains =
-      context.gains(std::nullopt, [](const Holder& holder) { return holder.workers; });
-  const auto count = context.window ? context.window->trend(&Row::worker_count) : std::nullopt;
-  if (context.window && count && count->steady && count->rise >= fewest_piled_up) {
-    const Window& window = *context.window;
-    Growth growth{.window = window,
-                  .trend = window.trend(memory_of_workers).value_or(Trend{}),
-                  .measure = memory_of_workers,
-                  .where = "the loader workers and their queues"};
-    Finding& finding =
-        growth.trend.rise > 0
-            ? context.claim(growth, growth.trend.rise, "worker-pileup", true)
-            : context.add("worker-pileup", 0, window.rows.front().time, window.rows.back().time);
-    tell(finding, fmt::format("The workers multiply, from {} to {}.",
-                              window.rows.front().worker_count, window.rows.back().worker_count));
-  } else if (!gains.empty() && gains.front().lasts && gains.front().amount > fewest_piled_up &&
-             !context.window) {
-    const HolderGrowth& gain = gains.front();
-    const Bytes bytes = context.summary.last ? context.summary.last->usage.workers : 0;
-    context.add("worker-pileup", bytes, gain).summary = "The loader workers multiply.";
+  const auto& window = context.window;
+  const auto holders = context.growing_holders(std::nullopt, &Holder::workers);
+  const auto count = window ? window->trend(&CompactSample::worker_count) : std::nullopt;
+  if (window && count && count->steady && count->rise >= min_extra_workers) {
+    const CompactSample& first = window->samples.front();
+    const CompactSample& last = window->samples.back();
+    const evidence::WorkerPileup pileup{{{first.worker_count, last.worker_count}}};
+    Growth growth{.window = *window,
+                  .trend = window->trend(workers_and_shared).value_or(Trend{}),
+                  .metric = workers_and_shared,
+                  .region = MemoryRegion::workers_and_shared};
+    if (growth.trend.rise > 0) {
+      context.claim(pileup, growth, growth.trend.rise, true);
+    } else {
+      context.add(pileup, 0, first.time, last.time);
+    }
+  } else if (!window && !holders.empty() && holders.front().is_ongoing &&
+             holders.front().amount > min_extra_workers) {
+    const auto& last = context.summary.last_sample;
+    context.add(evidence::WorkerPileup{}, last ? last->usage.workers : 0, holders.front());
   } else {
     return;
   }
@@ -44,14 +41,7 @@ void find_worker_pileup(DiagnosisContext& context) {
   }
   Finding& finding = context.findings.back();
   finding.severity = Severity::problem;  // processes and descriptors may run out before memory
-  if (!gains.empty()) {
-    const HolderGrowth& gain = gains.front();
-    blame(finding, *gain.holder, *gain.top,
-          fmt::format("kept {} alive {}", counted(gain.holder->workers, "worker"),
-                      when_of(*gain.top)));
-  }
-  finding.remedy =
-      "Drop each loader's iterator when you are done with it, or make one and reuse it.";
+  if (!holders.empty()) set_holder(finding, holders.front());
 }
 
 }  // namespace lowtide

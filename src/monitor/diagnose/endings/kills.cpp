@@ -1,104 +1,112 @@
-#include <fmt/format.h>
-
 #include "monitor/diagnose/endings/endings.h"
-#include "monitor/diagnose/endings/phrases.h"
-#include "monitor/diagnose/wording.h"
-#include "monitor/recording/codec.h"
 #include "monitor/summary/outcome.h"
+#include "platform/signals.h"
 
-namespace lowtide::endings {
+namespace lowtide {
 namespace {
 
-std::string the_killer(const OomKill& kill) {
-  return std::string(kill.killer == Killer::kernel ? "The kernel's OOM killer"
-                                                   : name_of(kill.killer));
+std::string boot_id_of(const Header& header) {
+  return header.system.contains("boot_id") ? header.system.at("boot_id") : "";
 }
 
-std::string the_shortage(const OomKill& kill) {
-  const auto cgroup = kill.cgroup ? fmt::format("the cgroup `{}`", *kill.cgroup) : "its cgroup";
-  const auto size = kill.limit ? " of " + format_size(*kill.limit) : "";
-  if (kill.killer == Killer::systemd_oomd) return fmt::format(": it chose {}", cgroup);
-  if (kill.killer == Killer::earlyoom) return ": the machine was low on memory";
-  if (kill.source == LimitSource::cgroup)
-    return fmt::format(": {} reached its limit{}", cgroup, size);
-  if (kill.source != LimitSource::machine) return "";
-  return fmt::format(": the machine ran out of {}memory",
-                     kill.limit ? fmt::format("its {} of ", format_size(*kill.limit)) : "");
+EndingCause cause_of(OomKiller killer) {
+  if (killer == OomKiller::systemd_oomd) return EndingCause::systemd_oomd;
+  return killer == OomKiller::earlyoom ? EndingCause::earlyoom : EndingCause::kernel_oom;
 }
 
-std::string the_remedy(const OomKill& kill) {
-  std::string remedy = "Give the job more memory, or make it need less.";
-  if (kill.source == LimitSource::cgroup) {
-    remedy = "Raise the limit (a container's or Slurm's memory), or make the job need less.";
-  }
-  if (kill.killer == Killer::systemd_oomd) {
-    remedy = "Make the job need less, or run it in a unit that systemd-oomd does not manage.";
-  }
-  if (kill.victim.role == Role::worker) remedy += " Fewer workers or less prefetching would help.";
-  return remedy + " `lowtide run --rescue` saves the job before such a kill.";
+Explanation from_kill(const OomKill& kill, evidence::OfEnding evidence, bool is_fatal) {
+  return {.cause = cause_of(kill.killer),
+          .confidence = kill.inferred ? Confidence::likely : Confidence::confirmed,
+          .fatal = is_fatal,
+          .evidence = std::move(evidence),
+          .victim = kill.victim,
+          .place = kill.place,
+          .kill = kill};
 }
 
-void tell_of_other_victims(const Clues& clues, const OomKill& first, Explanation& found) {
-  if (clues.kill_count < 2) return;
-  const auto& other = &first == &clues.kills.back() ? clues.kills.front() : clues.kills.back();
-  found.evidence.push_back(fmt::format("There were {} victims in all; another was {}.",
-                                       clues.kill_count, named(other.victim)));
+std::optional<evidence::Kills> last_kills(const EndingRecords& records) {
+  const OomKill* first = records.last_kill();
+  if (first == nullptr) return std::nullopt;
+  const OomKill& other =
+      first == &records.kills.back() ? records.kills.front() : records.kills.back();
+  return {{*first, records.kill_count, other.victim}};
 }
 
 }  // namespace
 
-Explanation of_kill(const OomKill& kill) {
-  Explanation found{
-      .cause = std::string(kill.killer == Killer::kernel ? "kernel-oom" : name_of(kill.killer)),
-      .confidence = kill.inferred ? Confidence::likely : Confidence::confirmed,
-      .summary =
-          fmt::format("{} {}killed {} {}{}.", the_killer(kill), kill.inferred ? "probably " : "",
-                      named(kill.victim), moment_of(kill.place, kill.time), the_shortage(kill)),
-      .remedy = the_remedy(kill),
-      .quotes = kill.log,
-      .victim = kill.victim,
-      .place = kill.place,
-      .kill = kill};
-  if (const auto bytes = kill.victim.bytes) {
-    const bool is_exact = !kill.log.empty() && kill.killer != Killer::systemd_oomd;
-    found.evidence.push_back(
-        fmt::format("It held {}{}.", format_size(*bytes), is_exact ? "" : " when last read"));
-  }
-  if (kill.whole_group && kill.killer == Killer::kernel) {
-    found.evidence.emplace_back("`memory.oom.group` is set, so the whole cgroup went with it.");
-  }
-  if (kill.counter && kill.log.empty()) {
-    found.evidence.push_back(fmt::format(
-        "The kernel's log was not to be had, but `oom_kill` in `{}` rose as the process ended.",
-        *kill.counter));
-  }
-  return found;
+evidence::KernelRecord evidence::KernelRecord::of(const RunSummary& summary) {
+  const EndingRecords& records = summary.ending_records;
+  const Outcome outcome = summary.ending.outcome;
+  return {.sources = records.oom_sources.value_or(OomSources{}),
+          .other_kills = records.exit_conditions ? records.exit_conditions->other_kills : 0,
+          .covers_whole_run = outcome != Outcome::lost && outcome != Outcome::running,
+          .boot_id = boot_id_of(summary.header)};
 }
 
-std::optional<Explanation> fatal_kill(const Scene& scene) {
-  const OomKill* kill = last_kill(scene.clues.kills);
-  if (scene.ending.outcome != Outcome::oom_killed || kill == nullptr) return std::nullopt;
-  Explanation found = of_kill(*kill);
-  tell_of_other_victims(scene.clues, *kill, found);
-  if (kill->victim.pid != scene.summary.header.pid && scene.ending.exit_code) {
-    const auto* failure = scene.failures.empty() ? nullptr : &scene.failures.front()->failure;
-    const auto raised = failure != nullptr && failure->has_value()
-                            ? fmt::format("raised `{}` and ", (*failure)->type)
-                            : "";
-    found.evidence.push_back(
-        fmt::format("The job then {}exited with code {}.", raised, *scene.ending.exit_code));
+std::optional<Explanation> explain_fatal_kill(const EndingContext& context) {
+  const auto kills = last_kills(context.records);
+  if (context.ending.outcome != Outcome::oom_killed || !kills) return std::nullopt;
+  evidence::FatalKill fatal{*kills};
+  if (kills->first.victim.pid != context.summary.header.pid) {
+    fatal.exit_code = context.ending.exit_code;
   }
-  return found;
+  if (!context.failures.empty()) {
+    if (const auto& failure = context.failures.front()->failure)
+      fatal.exception_type = failure->type;
+  }
+  return from_kill(kills->first, fatal, true);
 }
 
-std::optional<Explanation> survived_kill(const Scene& scene) {
-  const OomKill* kill = last_kill(scene.clues.kills);
-  if (kill == nullptr) return std::nullopt;
-  Explanation found = of_kill(*kill);
-  found.fatal = false;
-  if (scene.ending.outcome != Outcome::lost) found.summary += " The job went on without it.";
-  tell_of_other_victims(scene.clues, *kill, found);
-  return found;
+std::optional<evidence::SurvivedKill> find_survived_kill(const EndingContext& context) {
+  const auto kills = last_kills(context.records);
+  if (!kills) return std::nullopt;
+  return {{.kills = *kills, .job_went_on = context.ending.outcome != Outcome::lost}};
 }
 
-}  // namespace lowtide::endings
+std::optional<Explanation> explain_survived_kill(const EndingContext& context) {
+  const auto survived = find_survived_kill(context);
+  if (!survived) return std::nullopt;
+  return from_kill(survived->kills.first, *survived, false);
+}
+
+std::optional<Explanation> explain_sigkill(const EndingContext& context) {
+  using Sign = evidence::UnattributedKill::Sign;
+  const Ending& ending = context.ending;
+  const bool hit_child =
+      !context.failures.empty() &&
+      mentions(context.failures.front(), {"killed by signal: killed", "sigkill"});
+  const bool hit_job = was_ended_by_signal(ending, sigkill) && !was_ended_by_lowtide(ending);
+  if (!hit_job && !hit_child) return std::nullopt;
+
+  evidence::UnattributedKill kill{.sign = Sign::exception};
+  if (hit_job) kill.sign = ending.signal ? Sign::signal : Sign::exit_code;
+  if (context.records.kills.empty()) kill.kernel = evidence::KernelRecord::of(context.summary);
+  return Explanation{.cause = EndingCause::unattributed_kill,
+                     .confidence = ending.signal ? Confidence::confirmed : Confidence::likely,
+                     .evidence = kill,
+                     .place = context.last_place(),
+                     .failure = hit_child ? context.failures.front()->failure : std::nullopt};
+}
+
+std::optional<Explanation> explain_lost_recording(const EndingContext& context) {
+  if (context.ending.outcome != Outcome::lost) return std::nullopt;
+  const auto& sources = context.records.oom_sources;
+  const PostMortem post_mortem = context.records.post_mortem.value_or(PostMortem{});
+  const evidence::LostRecording lost{.place = context.last_place().value_or(Place{}),
+                                     .time = context.summary.duration(),
+                                     .post_mortem = post_mortem,
+                                     .kills_whole_group = sources && sources->whole_group,
+                                     .boot_id = boot_id_of(context.summary.header)};
+  if (!post_mortem.kills.empty()) {
+    return from_kill(post_mortem.kills.front(), lost, !post_mortem.job_is_alive);
+  }
+  // With memory.oom.group set, any kill in the cgroup takes the watcher too.
+  const bool was_killed =
+      post_mortem.cgroup_kills && lost.kills_whole_group && !post_mortem.job_is_alive;
+  return Explanation{.cause = was_killed ? EndingCause::kernel_oom : EndingCause::lost,
+                     .confidence = was_killed ? Confidence::likely : Confidence::confirmed,
+                     .evidence = lost,
+                     .place = context.last_place()};
+}
+
+}  // namespace lowtide

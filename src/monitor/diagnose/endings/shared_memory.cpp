@@ -1,106 +1,92 @@
-#include <fmt/format.h>
-
-#include <csignal>
-
 #include "monitor/diagnose/endings/endings.h"
-#include "monitor/diagnose/endings/phrases.h"
 #include "monitor/summary/outcome.h"
+#include "platform/signals.h"
 
-namespace lowtide::endings {
+namespace lowtide {
 namespace {
 
-constexpr Seconds moment_of_death = 2;
-constexpr Bytes filled_between_readings = GiB;
+constexpr Seconds max_reading_age = 2;
+constexpr Bytes max_fill_between_readings = GiB;
 
+/// /dev/shm as the job ended.
 class ShmReading {
  public:
-  explicit ShmReading(const Clues& clues) : inquest_(clues.inquest.value_or(Inquest{})) {}
+  explicit ShmReading(const ExitConditions& at_exit) : at_exit_(at_exit) {}
 
-  [[nodiscard]] bool is_known() const { return size() > 0 && inquest_.dev_shm_last; }
-  [[nodiscard]] Bytes room() const { return size() - inquest_.dev_shm_last.value_or(0); }
-  [[nodiscard]] bool is_full() const { return is_known() && room() <= size() / 100; }
-  [[nodiscard]] bool is_nearly_full() const { return is_known() && room() <= size() / 4; }
-
-  [[nodiscard]] bool has_just_filled() const {
-    return is_full() && inquest_.dev_shm_last > inquest_.dev_shm_first &&
-           inquest_.dev_shm_time > inquest_.time - moment_of_death;
+  [[nodiscard]] std::optional<evidence::ShmUse> use() const {
+    if (size() <= 0 || !at_exit_.dev_shm_last) return std::nullopt;
+    return {{.used = *at_exit_.dev_shm_last, .size = size()}};
   }
 
-  [[nodiscard]] std::string describe() const {
-    return fmt::format("`/dev/shm` has {}, and up to {} of it was seen in use at the end.",
-                       format_size(size()), format_size(size() - room()));
+  [[nodiscard]] bool has_at_most_free(Bytes bytes) const {
+    const auto shm = use();
+    return shm && shm->size - shm->used <= bytes;
+  }
+  [[nodiscard]] bool is_full() const { return has_at_most_free(size() / 100); }
+  [[nodiscard]] bool is_nearly_full() const { return has_at_most_free(size() / 4); }
+
+  [[nodiscard]] bool has_just_filled() const {
+    return is_full() && at_exit_.dev_shm_last > at_exit_.dev_shm_first &&
+           at_exit_.dev_shm_time > at_exit_.time - max_reading_age;
   }
 
  private:
-  [[nodiscard]] Bytes size() const { return inquest_.dev_shm_size.value_or(0); }
+  [[nodiscard]] Bytes size() const { return at_exit_.dev_shm_size.value_or(0); }
 
-  Inquest inquest_;
+  const ExitConditions& at_exit_;
 };
 
-std::optional<Confidence> blame_on_shm(const ProbeMessage& message, const ShmReading& shm) {
+/// How sure it is that a full /dev/shm caused the exception, if at all.
+std::optional<Confidence> confidence_in_full_shm(const ProbeMessage* message,
+                                                 const ShmReading& shm) {
   if (mentions(message, {"no space left on device"})) {
     if (mentions(message, {"/dev/shm", "</torch_", "shared memory"})) return Confidence::confirmed;
     if (shm.has_just_filled()) return Confidence::likely;
   }
-  // torch blames shared memory for any SIGBUS, though a mapped file that shrinks gives one too.
+  // torch blames shared memory for any SIGBUS, though a mapped file that shrinks causes one too.
   if (mentions(message, {"bus error", "sigbus"})) {
     if (shm.is_full()) return Confidence::confirmed;
-    if (shm.is_nearly_full()) return Confidence::likely;
-    const bool is_small = shm.is_known() && shm.room() <= filled_between_readings;
-    if (is_small && mentions(message, {"dataloader"})) return Confidence::likely;
+    const bool may_have_filled = shm.has_at_most_free(max_fill_between_readings);
+    if (shm.is_nearly_full() || (may_have_filled && mentions(message, {"dataloader"}))) {
+      return Confidence::likely;
+    }
   }
   return std::nullopt;
 }
 
-std::optional<Explanation> symptom_of(const Scene& scene, const ShmReading& shm) {
-  for (const ProbeMessage* message : scene.failures) {
-    if (const auto confidence = blame_on_shm(*message, shm)) {
-      Explanation found = of_failure(scene, *message);
+}  // namespace
+
+std::optional<Explanation> explain_full_shm(const EndingContext& context) {
+  const ShmReading shm(context.exit_conditions);
+  for (const ProbeMessage* message : context.failures) {
+    if (const auto confidence = confidence_in_full_shm(message, shm)) {
+      Explanation found = context.from_exception(EndingCause::shm_full, *message);
       found.confidence = *confidence;
+      found.evidence = evidence::FullShm{.dev_shm = shm.use()};
       return found;
     }
   }
-  auto found = bus_error(scene);
-  if (found && shm.is_nearly_full()) {
+  if (auto found = explain_bus_error(context); found && shm.is_nearly_full()) {
+    found->cause = EndingCause::shm_full;
     found->confidence = shm.is_full() ? Confidence::confirmed : Confidence::likely;
-    found->evidence.clear();
+    found->evidence = evidence::FullShm{.raised_sigbus = true, .dev_shm = shm.use()};
     return found;
   }
-  const bool just_failed = scene.ending.outcome == Outcome::exited && has_failed(scene.ending) &&
-                           scene.failures.empty() && !points_to(scene.ending, SIGKILL);
-  if (!just_failed || !shm.has_just_filled()) return std::nullopt;
-  return Explanation{.confidence = Confidence::likely, .summary = "The job failed just then."};
+  const bool has_no_other_reason = context.exited_with_error() && context.failures.empty();
+  if (!has_no_other_reason || !shm.has_just_filled()) return std::nullopt;
+  return Explanation{.cause = EndingCause::shm_full,
+                     .confidence = Confidence::likely,
+                     .evidence = evidence::FullShm{.dev_shm = shm.use()}};
 }
 
-}  // namespace
-
-std::optional<Explanation> full_shm(const Scene& scene) {
-  const ShmReading shm(scene.clues);
-  auto found = symptom_of(scene, shm);
-  if (!found) return found;
-  found->cause = "shm-full";
-  found->summary =
-      fmt::format("`/dev/shm` {} out of space. {}",
-                  found->confidence == Confidence::likely ? "probably ran" : "ran", found->summary);
-  if (shm.is_known()) found->evidence.push_back(shm.describe());
-  found->remedy =
-      "Enlarge it (Docker's `--shm-size`, or a memory `emptyDir` on Kubernetes), or use fewer "
-      "workers, less prefetching or smaller batches.";
-  return found;
+std::optional<Explanation> explain_bus_error(const EndingContext& context) {
+  const auto& victim = context.exit_conditions.bus_error;
+  if (!has_failed(context.ending) || was_ended_by_lowtide(context.ending)) return std::nullopt;
+  if (!victim && !was_ended_by_signal(context.ending, sigbus)) return std::nullopt;
+  return Explanation{.cause = EndingCause::bus_error,
+                     .evidence = evidence::BusError{ShmReading(context.exit_conditions).use()},
+                     .victim = victim,
+                     .place = context.last_place()};
 }
 
-std::optional<Explanation> bus_error(const Scene& scene) {
-  const auto victim = scene.clues.inquest ? scene.clues.inquest->bus_error : std::nullopt;
-  if (!has_failed(scene.ending) || was_ended_by_lowtide(scene.ending)) return std::nullopt;
-  if (!victim && !points_to(scene.ending, SIGBUS)) return std::nullopt;
-  Explanation found{
-      .cause = "sigbus",
-      .summary = fmt::format("SIGBUS ended {}.", named(victim.value_or(Victim{}))),
-      .remedy = "Look for a mapped file that was cut short, or whose file system is full.",
-      .victim = victim};
-  if (const auto& last = scene.summary.last) found.place = last->place;
-  if (const ShmReading shm(scene.clues); shm.is_known()) found.evidence.push_back(shm.describe());
-  return found;
-}
-
-}  // namespace lowtide::endings
+}  // namespace lowtide

@@ -2,71 +2,69 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
-
-#include "monitor/diagnose/wording.h"
 
 namespace lowtide {
 namespace {
 
-constexpr double least_growth = 32.0 * MiB;
+constexpr double min_growth = 32.0 * MiB;
 
-struct Part {
+struct RamRegion {
+  MemoryRegion region;
   std::optional<Growth> Growths::* growth;
-  const char* name;
-  std::optional<Bytes> (*measure)(const Row&);
+  std::optional<Bytes> (*metric)(const CompactSample&);
 };
 
-// A sample does not say whose pages are in swap, so they count as the trainer's.
-constexpr std::array ram_parts{
-    Part{&Growths::trainer, "the trainer's anonymous memory",
-         [](const Row& row) { return plus(row.usage.trainer, row.swap); }},
-    Part{&Growths::workers, "the loader workers' anonymous memory",
-         [](const Row& row) { return std::optional(row.usage.workers); }},
-    Part{&Growths::shared, "shared memory",
-         [](const Row& row) { return std::optional(row.usage.shared); }},
-    Part{&Growths::other, "the anonymous memory of the job's other processes",
-         [](const Row& row) { return std::optional(row.usage.other); }},
+template <Bytes Usage::* part>
+std::optional<Bytes> usage_of(const CompactSample& sample) {
+  return sample.usage.*part;
+}
+
+/// A sample does not say whose pages are in swap, so they count as the trainer's.
+std::optional<Bytes> trainer_with_swap(const CompactSample& sample) {
+  return sum_known(sample.usage.trainer, sample.swap);
+}
+
+constexpr std::array ram_regions{
+    RamRegion{MemoryRegion::trainer, &Growths::trainer, trainer_with_swap},
+    RamRegion{MemoryRegion::workers, &Growths::workers, usage_of<&Usage::workers>},
+    RamRegion{MemoryRegion::shared, &Growths::shared, usage_of<&Usage::shared>},
+    RamRegion{MemoryRegion::other, &Growths::other, usage_of<&Usage::other>},
 };
 
-std::optional<Growth> growth_of(const Window& window, const Measure& measure, std::string where) {
-  const auto trend = window.trend(measure);
-  if (!trend || !trend->steady || trend->rise < least_growth) return std::nullopt;
-  const bool is_uneven_leak = !window.by_epoch && !trend->slows && trend->rise >= 4 * least_growth;
+std::optional<Growth> growth_of(const Window& window, const SampleMetric& metric,
+                                MemoryRegion region, bool is_spread = false) {
+  const auto trend = window.trend(metric);
+  if (!trend || !trend->steady || trend->rise < min_growth) return std::nullopt;
+  const bool is_uneven_leak = !window.by_epoch && !trend->slows && trend->rise >= 4 * min_growth;
   if (window.is_brief() && !trend->even && !is_uneven_leak) return std::nullopt;
   const bool is_straight =
-      window.rows.size() >= 6 && trend->even && trend->rise >= 20 * trend->noise;
+      window.samples.size() >= 6 && trend->even && trend->rise >= 20 * trend->noise;
   return Growth{.window = window,
                 .trend = *trend,
-                .measure = measure,
-                .where = std::move(where),
+                .metric = metric,
+                .region = region,
+                .is_spread = is_spread,
                 .may_be_drift = window.is_brief() || !is_straight};
 }
 
-void look_in_ram(const Window& window, Growths& growths) {
-  const auto rise_of = [&](const Part& part) {
-    return window.trend(part.measure).value_or(Trend{}).rise;
+void find_growth_in_ram(const Window& window, Growths& growths) {
+  const auto rise_of = [&](const RamRegion& ram) {
+    return window.trend(ram.metric).value_or(Trend{}).rise;
   };
-  const double whole = window.trend(total_with_swap).value_or(Trend{}).rise;
-  for (const Part& part : ram_parts) {
-    // Noise elsewhere can hide a part's growth in the total, but memory that only moved is none.
-    if (!(growths.*part.growth) && whole >= rise_of(part) / 2) {
-      growths.*part.growth = growth_of(window, part.measure, part.name);
-    }
+  const double total_rise = window.trend(total_with_swap).value_or(Trend{}).rise;
+  bool has_found = false;
+  for (const RamRegion& ram : ram_regions) {
+    auto& growth = growths.*ram.growth;
+    // The total must rise too, or memory has only moved between regions. Half is enough, since
+    // noise in other regions can hide the rest.
+    if (!growth && total_rise >= rise_of(ram) / 2)
+      growth = growth_of(window, ram.metric, ram.region);
+    has_found = has_found || growth;
   }
-  if (std::ranges::none_of(ram_parts,
-                           [&](const Part& part) { return (growths.*part.growth).has_value(); })) {
-    const Part& most = *std::ranges::max_element(ram_parts, {}, rise_of);
-    const auto* spread = rise_of(most) >= 0.8 * whole ? "" : "several places, most in ";
-    growths.*most.growth = growth_of(window, total_with_swap, std::string(spread) + most.name);
-  }
-}
-
-void look_on_gpu(const Window& window, std::optional<Bytes> Row::* figure,
-                 std::optional<Growth>& growth) {
-  if (growth) return;
-  growth = growth_of(window, [figure](const Row& row) { return row.*figure; }, "GPU memory");
-  if (growth) growth->on_gpu = true;
+  if (has_found) return;
+  const RamRegion& fastest = *std::ranges::max_element(ram_regions, {}, rise_of);
+  const bool is_spread = rise_of(fastest) < 0.8 * total_rise;
+  growths.*fastest.growth = growth_of(window, total_with_swap, fastest.region, is_spread);
 }
 
 }  // namespace
@@ -75,12 +73,14 @@ Growths Growths::in(const Window& window) {
   Growths growths;
   for (const auto& part : {std::optional(window), window.second_half()}) {
     if (!part) continue;
-    look_in_ram(*part, growths);
-    look_on_gpu(*part, &Row::gpu_allocated, growths.gpu_allocated);
-    look_on_gpu(*part, &Row::gpu, growths.gpu);
+    find_growth_in_ram(*part, growths);
+    if (!growths.gpu_allocated) {
+      growths.gpu_allocated = growth_of(*part, &CompactSample::gpu_allocated, MemoryRegion::gpu);
+    }
+    if (!growths.gpu) growths.gpu = growth_of(*part, &CompactSample::gpu, MemoryRegion::gpu);
   }
   if (auto& trainer = growths.trainer) {
-    const auto in_use = trainer->rise_of(&Row::heap_used);
+    const auto in_use = trainer->rise_of(&CompactSample::heap_used);
     if (in_use && *in_use >= trainer->trend.rise / 2) trainer->may_be_drift = false;
   }
   if (growths.gpu) growths.gpu->may_be_drift = true;  // torch keeps what it has once reserved
@@ -89,17 +89,12 @@ Growths Growths::in(const Window& window) {
 
 double Growth::per_second(double bytes) const {
   if (!window.by_epoch) return rate_of(bytes);
-  const auto epochs = static_cast<double>(window.rows.back().epoch - window.rows.front().epoch);
-  return rate_of(bytes) * std::max(epochs, 1.0) / std::max(window.duration(), 1e-3);
+  const auto epochs = window.samples.back().epoch - window.samples.front().epoch;
+  return rate_of(bytes) * std::max(static_cast<double>(epochs), 1.0) /
+         std::max(window.duration(), 1e-3);
 }
 
-std::string Growth::pace_of(double rate) const {
-  if (window.by_epoch) return size_of(rate) + " per epoch";
-  if (std::abs(rate) >= MiB) return size_of(rate) + " per second";
-  return size_of(rate * 3600) + " per hour";
-}
-
-std::optional<double> Growth::rise_of(const Measure& other) const {
+std::optional<double> Growth::rise_of(const SampleMetric& other) const {
   const auto fitted = window.trend(other);
   return fitted ? std::optional(fitted->rise) : std::nullopt;
 }

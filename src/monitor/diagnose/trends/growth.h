@@ -1,36 +1,39 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
-#include <string>
 
 #include "monitor/diagnose/trends/window.h"
 
 namespace lowtide {
 
-/// Steady growth in one place, which the causes share out among themselves.
+enum class MemoryRegion : std::uint8_t { trainer, workers, shared, other, workers_and_shared, gpu };
+
+/// Steady growth in one region of memory. Each detector claims the part that it can account for.
 struct Growth {
   Window window;
   Trend trend;
-  Measure measure;
-  std::string where;
-  bool on_gpu = false;
+  SampleMetric metric;
+  MemoryRegion region = MemoryRegion::trainer;
+  bool is_spread = false;     // over several regions, of which `region` grows most
   bool may_be_drift = false;  // the allocator's slack, or noise, would look the same
   double unclaimed = trend.rise;
-  std::optional<double> most_to_come;  // if it is bound to level off
+  std::optional<double> max_further_rise;  // if the growth is bound to level off
 
-  /// For `bytes` of the rise.
+  /// The rate that `bytes` of the rise stand for, in the window's unit or per second.
   [[nodiscard]] double rate_of(double bytes) const { return trend.rate * bytes / trend.rise; }
   [[nodiscard]] double per_second(double bytes) const;
-  [[nodiscard]] std::string pace_of(double rate) const;  // "38.0 MiB per epoch"
 
-  /// How far another measure rises over the same window.
-  [[nodiscard]] std::optional<double> rise_of(const Measure& other) const;
+  /// How far another metric rises over the same window.
+  [[nodiscard]] std::optional<double> rise_of(const SampleMetric& other) const;
 
+  [[nodiscard]] bool is_on_gpu() const { return region == MemoryRegion::gpu; }
   [[nodiscard]] bool is_mostly_unclaimed() const { return unclaimed >= trend.rise / 2; }
 };
 
+/// The steady growth, if any, in each region.
 struct Growths {
-  /// Looks in `window`, or else in its second half.
+  /// Looks in `window` and, for regions that do not grow there, in its second half.
   static Growths in(const Window& window);
 
   std::optional<Growth> trainer;
@@ -38,7 +41,7 @@ struct Growths {
   std::optional<Growth> shared;
   std::optional<Growth> other;
   std::optional<Growth> gpu_allocated;
-  std::optional<Growth> gpu;  // as the driver counts it, so with torch's reserve
+  std::optional<Growth> gpu;  // as the driver counts it, so with what torch has reserved
 };
 
 }  // namespace lowtide

@@ -2,7 +2,6 @@
 
 #include <functional>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "monitor/diagnose/trends/trend.h"
@@ -10,35 +9,47 @@
 
 namespace lowtide {
 
-using Measure = std::function<std::optional<Bytes>(const Row&)>;
+/// A quantity that can be read off a sample, such as `&CompactSample::gpu`.
+using SampleMetric = std::function<std::optional<Bytes>(const CompactSample&)>;
 
-/// The part of a run in which like can be compared with like: the ends of epochs after warm-up,
-/// or, where there are too few, the lowest readings over time after start-up.
+/// Where a Window begins and ends.
+struct WindowBounds {
+  bool by_epoch = false;
+  std::int64_t first_epoch = 0;
+  std::int64_t last_epoch = 0;
+  Seconds from = 0;
+  Seconds to = 0;
+};
+
+/// The samples of a run that can be compared with each other: the ends of epochs after warm-up
+/// or, where those are too few, the lowest samples over time after start-up.
 struct Window {
   /// Nothing if the run is too short to judge.
   static std::optional<Window> of(const RunSummary& summary);
 
-  /// For growth that starts late. Nothing if it would be too short.
+  /// For growth that starts late. Nothing if the half would be too short.
   [[nodiscard]] std::optional<Window> second_half() const;
 
-  /// Per epoch if `by_epoch`, else per second. Nothing if most of the readings are missing.
-  [[nodiscard]] std::optional<Trend> trend(const Measure& measure) const;
+  /// Per epoch if `by_epoch`, else per second. Nothing if most samples lack the metric.
+  [[nodiscard]] std::optional<Trend> trend(const SampleMetric& metric) const;
 
-  [[nodiscard]] Seconds duration() const { return rows.back().time - rows.front().time; }
-  [[nodiscard]] bool is_brief() const;         // so that warm-up could fill it
-  [[nodiscard]] std::string describe() const;  // "epochs 3 to 16"
+  [[nodiscard]] WindowBounds bounds() const;
+  [[nodiscard]] Seconds duration() const { return samples.back().time - samples.front().time; }
 
-  bool by_epoch = false;
-  std::vector<Row> rows;
+  /// Whether warm-up alone could fill the window.
+  [[nodiscard]] bool is_brief() const;
 
   struct Pause {
     Seconds from = 0;
     Seconds to = 0;
   };
-  std::vector<Pause> pauses;  // for censuses, in which the job could not grow
+
+  bool by_epoch = false;
+  std::vector<CompactSample> samples;
+  std::vector<Pause> pauses;  // for censuses, during which the job could not grow
 
  private:
-  [[nodiscard]] double position_of(const Row& row) const;
+  [[nodiscard]] double position_of(const CompactSample& sample) const;
 };
 
 }  // namespace lowtide

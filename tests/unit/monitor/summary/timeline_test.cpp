@@ -7,7 +7,7 @@
 namespace lowtide {
 namespace {
 
-Sample reading(Seconds time, const char* phase, Bytes total) {
+Sample sample_at(Seconds time, const char* phase, Bytes total) {
   return {
       .time = time, .place = {phase, 1}, .usage = {.trainer = total}, .peak = total, .rss = total};
 }
@@ -15,12 +15,12 @@ Sample reading(Seconds time, const char* phase, Bytes total) {
 TEST_CASE("a long timeline is bounded, and keeps one brief spike with its phase") {
   Timeline timeline;
   for (int second = 1; second <= 100'000; ++second) {
-    timeline.add(reading(second, "epoch", GiB));
-    if (second == 777) timeline.add(reading(second + 0.01, "export", 9 * GiB));
+    timeline.add(sample_at(second, "epoch", GiB));
+    if (second == 777) timeline.add(sample_at(second + 0.01, "export", 9 * GiB));
   }
   const auto& points = timeline.points();
-  CHECK(points.size() <= Timeline::most_points);
-  CHECK(points.size() > Timeline::most_points / 2);
+  CHECK(points.size() <= Timeline::max_points);
+  CHECK(points.size() > Timeline::max_points / 2);
   CHECK(points.back().time == 100'000);
 
   const auto spike = std::ranges::max(points, {}, &Timeline::Point::peak);
@@ -36,15 +36,15 @@ TEST_CASE("a long timeline is bounded, and keeps one brief spike with its phase"
 TEST_CASE("a timeline stays bounded if time stands still and every phase is new") {
   Timeline timeline;
   for (int count = 0; count < 10'000; ++count) {
-    timeline.add(reading(5, std::to_string(count).c_str(), GiB));
+    timeline.add(sample_at(5, std::to_string(count).c_str(), GiB));
   }
-  CHECK(timeline.points().size() <= Timeline::most_points);
+  CHECK(timeline.points().size() <= Timeline::max_points);
   CHECK(timeline.phase_names().size() == 32);
 }
 
 TEST_CASE("the spike that ended a job is in its timeline") {
   Timeline timeline;
-  timeline.add(reading(1, "save", GiB));
+  timeline.add(sample_at(1, "save", GiB));
   timeline.add({.time = 2, .peak = 5 * GiB});
   REQUIRE(timeline.points().size() == 1);
   CHECK(timeline.points().back().peak == 5 * GiB);
@@ -54,10 +54,10 @@ TEST_CASE("validations keep their boundaries around a nested save, and are thinn
   Timeline timeline;
   for (int count = 0; count < 1000; ++count) {
     const Seconds start = 10.0 * count;
-    timeline.add(reading(start + 1, "epoch", GiB));
-    timeline.add(reading(start + 2, "validation", 2 * GiB));
-    timeline.add(reading(start + 3, "save", 4 * GiB));
-    Sample end = reading(start + 4, "validation", 3 * GiB);
+    timeline.add(sample_at(start + 1, "epoch", GiB));
+    timeline.add(sample_at(start + 2, "validation", 2 * GiB));
+    timeline.add(sample_at(start + 3, "save", 4 * GiB));
+    Sample end = sample_at(start + 4, "validation", 3 * GiB);
     end.ended = "validation";
     timeline.add(end);
   }

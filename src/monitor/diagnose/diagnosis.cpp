@@ -1,0 +1,127 @@
+#include "monitor/diagnose/diagnosis.h"
+
+#include <algorithm>
+#include <array>
+#include <tuple>
+
+#include "monitor/diagnose/causes/causes.h"
+#include "monitor/diagnose/endings/endings.h"
+
+namespace lowtide {
+namespace {
+
+// A detector leaves alone the growth and the holders that an earlier one has claimed, so those
+// with the most specific evidence come first.
+constexpr std::array detectors{
+    find_worker_pileup,      find_retained_batches,
+    find_loader_queue,       find_worker_copy_on_write,
+    find_worker_growth,      find_gpu_growth,
+    find_retained_objects,   find_uncollected_cycles,
+    find_retained_graph,     find_native_growth,
+    find_growing_free_heap,  find_forked_free_heap,
+    find_gpu_fragmentation,  find_duplicate_weights_in_validation,
+    find_save_spike,         find_load_spike,
+    find_validation_spike,   find_duplicate_weights_in_training,
+    find_idle_weights,       find_file_cache,
+    find_unexplained_growth,
+};
+
+// The first explainer that applies gives the cause, so the strongest evidence comes first.
+constexpr std::array explainers{
+    explain_fatal_kill,    explain_lost_recording, explain_gpu_oom,   explain_full_shm,
+    explain_descriptors,   explain_sigkill,        explain_exception, explain_bus_error,
+    explain_survived_kill, explain_thrashing,
+};
+
+/// Keeps one finding for each cause and holder: that of the latest attempt, unless that attempt
+/// was too brief to show as much.
+void add_earlier_finding(std::vector<Finding>& findings, Finding earlier, std::int64_t attempt) {
+  earlier.attempt = attempt;
+  earlier.time_to_limit.reset();
+  const auto same = std::ranges::find_if(findings, [&](const Finding& later) {
+    return later.cause == earlier.cause && later.holder == earlier.holder;
+  });
+  const auto weakness = [](const Finding& finding) {
+    return std::pair(finding.severity, !finding.bytes_per_second);
+  };
+  if (same == findings.end()) {
+    findings.push_back(std::move(earlier));
+  } else if (weakness(earlier) < weakness(*same)) {
+    *same = std::move(earlier);
+  }
+}
+
+}  // namespace
+
+void RunHistory::add(const Record& record) {
+  const auto* header = std::get_if<Header>(&record);
+  if (header == nullptr || !header->restarts) {
+    summary.add(record);
+    return;
+  }
+  auto findings = diagnose_last_attempt(summary).findings;
+  summary.add(record);
+  earlier_findings.resize(summary.earlier_attempts.size());  // the summary bounds that number
+  earlier_findings.back() = std::move(findings);
+}
+
+Node Node::of(const RunSummary& summary) {
+  return {.recording = recording_file_name,
+          .header = summary.header,
+          .last_attempt = summary.last_attempt(),
+          .attempts = summary.earlier_attempts.size() + 1,
+          .limit = summary.limit,
+          .gpus = summary.gpus,
+          .explanation = explain_ending(summary)};
+}
+
+bool Diagnosis::has_problem() const {
+  return !findings.empty() && findings.front().severity == Severity::problem;
+}
+
+void sort_largest_first(std::vector<Finding>& findings) {
+  std::ranges::sort(findings, {}, [](const Finding& finding) {
+    return std::tuple(finding.severity, finding.cause == Cause::file_cache, -finding.bytes);
+  });
+}
+
+Diagnosis diagnose_last_attempt(const RunSummary& summary) {
+  Diagnosis diagnosis{.window = Window::of(summary)};
+  DiagnosisContext context(summary, diagnosis.window);
+  for (const auto detect : detectors) detect(context);
+  attribute_to_ranks(context);
+  diagnosis.findings = std::move(context.findings);
+  sort_largest_first(diagnosis.findings);
+  return diagnosis;
+}
+
+Diagnosis diagnose(const RunHistory& history) {
+  Diagnosis diagnosis = diagnose_last_attempt(history.summary);
+  for (auto attempt = history.earlier_findings.size(); attempt > 0; --attempt) {
+    for (const Finding& finding : history.earlier_findings[attempt - 1]) {
+      add_earlier_finding(diagnosis.findings, finding, static_cast<std::int64_t>(attempt));
+    }
+  }
+  sort_largest_first(diagnosis.findings);
+  diagnosis.ranks = ranks_of(history.summary, diagnosis.window);
+  mark_outliers(diagnosis.ranks, diagnosis.findings);
+  return diagnosis;
+}
+
+std::optional<Explanation> explain_ending(const RunSummary& summary) {
+  const EndingContext context(summary);
+  for (const auto explain : explainers) {
+    auto found = explain(context);
+    if (!found) continue;
+    if (!found->kill) found->survived_kill = find_survived_kill(context);
+    if (found->cause != EndingCause::thrashing)
+      found->thrashing = context.records.stalls.thrashing();
+    if (const auto& last = summary.last_sample) {
+      found->last_reading = {last->usage.total(), room_at(*last)};
+    }
+    return found;
+  }
+  return std::nullopt;
+}
+
+}  // namespace lowtide

@@ -1,0 +1,54 @@
+#include "report/findings/phrases.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace lowtide {
+
+std::string format_rounded_size(double bytes) {
+  return format_size(std::llround(bytes));
+}
+
+std::string format_count(std::int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", fmt::group_digits(count), noun, count == 1 ? "" : "s");
+}
+
+std::string format_numbers(std::string_view noun, std::vector<std::int64_t> numbers) {
+  std::ranges::sort(numbers);
+  return fmt::format("{}{} {}", noun, numbers.size() == 1 ? "" : "s", fmt::join(numbers, ", "));
+}
+
+std::string format_place(const Place& place) {
+  if (place.phase == "epoch") return fmt::format("in epoch {}", place.epoch);
+  if (place.epoch == 0) return place.phase ? "in " + *place.phase : "outside any marked phase";
+  return fmt::format("{}after epoch {}", place.phase ? "in " + *place.phase + ' ' : "",
+                     place.epoch);
+}
+
+std::string format_moment(const Place& place, Seconds time) {
+  return place == Place{} ? format_duration(time) + " into the run" : format_place(place);
+}
+
+std::string format_window(const WindowBounds& window) {
+  if (window.by_epoch) return fmt::format("epochs {} to {}", window.first_epoch, window.last_epoch);
+  return fmt::format("{} to {} into the run", format_duration(window.from),
+                     format_duration(window.to));
+}
+
+std::string describe_alarm(const Alarm& alarm) {
+  if (alarm.stall_percent) {
+    return fmt::format("It spent {:.0f}% of its time waiting for memory.", *alarm.stall_percent);
+  }
+  const char* limit = alarm.threat == Threat::cgroup ? "the cgroup's limit" : "the machine's size";
+  if (alarm.threat == Threat::flag) limit = "--limit";
+  auto text = fmt::format("{} was left below {}, and a save or a spike may need {}.",
+                          format_size(alarm.headroom), limit, format_size(alarm.reserve));
+  if (alarm.rate < MiB) return text;
+  return text + fmt::format(" Memory grew {} per second, and stopping may take {}.",
+                            format_size(alarm.rate), format_duration(alarm.lead_time));
+}
+
+}  // namespace lowtide

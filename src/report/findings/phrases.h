@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "monitor/diagnose/trends/window.h"
+#include "monitor/recording/records.h"
+
+/// Phrases that all parts of a report share.
+namespace lowtide {
+
+/// format_size() for an estimate.
+std::string format_rounded_size(double bytes);
+
+/// "1 tensor", "4,812 tensors".
+std::string format_count(std::int64_t count, std::string_view noun);
+
+/// "rank 1", "ranks 1, 3".
+std::string format_numbers(std::string_view noun, std::vector<std::int64_t> numbers);
+
+/// "in epoch 3", "in save after epoch 3", or "outside any marked phase".
+std::string format_place(const Place& place);
+
+/// Like format_place() but, in a job with no phases, "12 s into the run".
+std::string format_moment(const Place& place, Seconds time);
+
+/// "epochs 3 to 16", or "12 s to 40 s into the run".
+std::string format_window(const WindowBounds& window);
+
+/// The numbers that led to a rescue, as sentences.
+std::string describe_alarm(const Alarm& alarm);
+
+}  // namespace lowtide
