@@ -3,43 +3,53 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from lowtide._errors import CorruptError, Error, FormatError, MismatchError, UnsupportedError
+from lowtide import _old_pickles
+from lowtide._errors import (
+    CorruptError,
+    Error,
+    FormatError,
+    MismatchError,
+    UnsupportedError,
+    UsageError,
+)
 from lowtide._phase import phase
 from lowtide._stopping import should_stop, stop
 
-# These need torch, so each is imported when it is first used.
-_HOMES = {
-    "Checkpoints": "_checkpoints",
-    "EMA": "_ema",
-    "concat": "_values",
-    "deferred": "_values",
-    "load": "_load",
-    "pipeline": "_pipeline",
-    "save": "_save",
-    "sha256": "_save",
-    "validation": "_validation",
-    "watch_inputs": "_watch_inputs",
+_old_pickles.register_modules()
+
+# These names need torch, so each is imported from its module on first use.
+_LAZY_MODULES = {
+    "Checkpoints": "_checkpoints.checkpoints",
+    "EMA": "_validation.ema",
+    "concat": "_state.lazy_values",
+    "deferred": "_state.lazy_values",
+    "load": "_io.loading.api",
+    "pipeline": "_validation.pipeline",
+    "save": "_io.saving.api",
+    "sha256": "_io.saving.api",
+    "validation": "_validation.block",
+    "watch_inputs": "_validation.watch_inputs",
 }
 
 if TYPE_CHECKING:
-    from lowtide._checkpoints import Checkpoints
-    from lowtide._ema import EMA
-    from lowtide._load import load
-    from lowtide._pipeline import pipeline
-    from lowtide._save import save, sha256
-    from lowtide._validation import validation
-    from lowtide._values import concat, deferred
-    from lowtide._watch_inputs import watch_inputs
+    from lowtide._checkpoints.checkpoints import Checkpoints
+    from lowtide._io.loading.api import load
+    from lowtide._io.saving.api import save, sha256
+    from lowtide._state.lazy_values import concat, deferred
+    from lowtide._validation.block import validation
+    from lowtide._validation.ema import EMA
+    from lowtide._validation.pipeline import pipeline
+    from lowtide._validation.watch_inputs import watch_inputs
 else:
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+        if name not in _LAZY_MODULES:
             raise AttributeError(f"module 'lowtide' has no attribute {name!r}")
-        globals()[name] = getattr(importlib.import_module(f"lowtide.{_HOMES[name]}"), name)
+        globals()[name] = getattr(importlib.import_module(f"lowtide.{_LAZY_MODULES[name]}"), name)
         return globals()[name]
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *_HOMES})
+        return sorted({*globals(), *_LAZY_MODULES})
 
 
 __all__ = [
@@ -50,6 +60,7 @@ __all__ = [
     "FormatError",
     "MismatchError",
     "UnsupportedError",
+    "UsageError",
     "concat",
     "deferred",
     "load",

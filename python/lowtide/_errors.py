@@ -1,4 +1,4 @@
-"""What lowtide raises. What the system refuses is an OSError with its errno."""
+"""lowtide's exceptions and warnings. A failed system call raises OSError, with its errno."""
 
 import sys
 import warnings
@@ -11,7 +11,7 @@ class Error(Exception):
 
 
 class FormatError(Error):
-    """A file is not of the kind that was asked for."""
+    """A file is not in the expected format."""
 
 
 class CorruptError(Error):
@@ -19,20 +19,20 @@ class CorruptError(Error):
 
 
 class MismatchError(Error):
-    """Names or shapes differ between what was saved and what it should fill."""
+    """Names or shapes differ between the saved state and the objects to load it into."""
 
 
 class UnsupportedError(Error):
-    """Something cannot be stored, or read back."""
+    """A value cannot be saved, or cannot be loaded."""
 
 
 class UsageError(Error, ValueError):
-    """An argument makes no sense."""
+    """An argument is invalid, or a call is not allowed at this point."""
 
 
-def some_of(items: Sequence[str], separator: str = ", ", most: int = 20) -> str:
-    rest = [f"and {len(items) - most} more"] if len(items) > most else []
-    return separator.join([*items[:most], *rest])
+def join_truncated(items: Sequence[str], separator: str = ", ", limit: int = 20) -> str:
+    rest = [f"and {len(items) - limit} more"] if len(items) > limit else []
+    return separator.join([*items[:limit], *rest])
 
 
 def warn(message: str) -> None:

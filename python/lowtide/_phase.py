@@ -1,10 +1,12 @@
-"""Explicit marks for `lowtide run`."""
+"""`phase`, with which a job labels its own parts for `lowtide run`."""
 
 import sys
 from collections.abc import Callable
 from contextlib import ContextDecorator
 
-_LONGEST_NAME = 64
+from lowtide._runtime import find_probe
+
+_MAX_NAME_LENGTH = 64
 
 # The phases that are open now, in any thread.
 open_phases: list[str] = []
@@ -20,26 +22,25 @@ class phase(ContextDecorator):  # noqa: N801 - it is used like a function
     def __init__(self, name: str) -> None:
         if not isinstance(name, str):
             raise TypeError(f"a phase's name must be a str, not {type(name).__name__}")
-        if not 0 < len(name) <= _LONGEST_NAME:
-            raise ValueError(f"a phase's name must have 1 to {_LONGEST_NAME} characters")
+        if not 0 < len(name) <= _MAX_NAME_LENGTH:
+            raise ValueError(f"a phase's name must have 1 to {_MAX_NAME_LENGTH} characters")
         self._name = name
-        self._endings: list[Callable[[], None]] = []
+        self._end_callbacks: list[Callable[[], None]] = []
 
     def __enter__(self) -> None:
         if _is_being_traced():
             return
         open_phases.append(self._name)
-        # The probe comes from the program that runs us, which may be another release.
-        if (probe := sys.modules.get("_lowtide_probe")) is not None:
-            self._endings.append(probe.begin_phase(self._name))
+        if probe := find_probe():
+            self._end_callbacks.append(probe.begin_phase(self._name))
 
     def __exit__(self, *exception: object) -> None:
         if _is_being_traced():
             return
         if self._name in open_phases:
             open_phases.remove(self._name)
-        if self._endings:
-            self._endings.pop()()
+        if self._end_callbacks:
+            self._end_callbacks.pop()()
 
 
 def _is_being_traced() -> bool:

@@ -1,14 +1,14 @@
-"""A job's own side of `lowtide run --rescue`."""
+"""`should_stop` and `stop`, with which a job handles `lowtide run --rescue` itself."""
 
 import contextlib
 import sys
 from typing import NoReturn
 
-from lowtide._ranks.world import has_ranks
+from lowtide._runtime import find_probe, is_distributed
 
-_RESCUED = 75  # EX_TEMPFAIL: try again
+_RESCUED_EXIT_CODE = 75  # EX_TEMPFAIL: try again
 
-_all_were_told = False
+_all_ranks_are_stopping = False
 
 
 def should_stop() -> bool:
@@ -17,34 +17,33 @@ def should_stop() -> bool:
     Under `torch.distributed` this is a collective: every rank must call it, and all get the same
     answer.
     """
-    global _all_were_told
-    # The probe comes from the program that runs us, which may be another release.
-    ask = getattr(sys.modules.get("_lowtide_probe"), "should_stop", None)
-    _all_were_told = _on_any_rank(ask is not None and ask())
-    return _all_were_told
+    global _all_ranks_are_stopping
+    probe = find_probe()
+    _all_ranks_are_stopping = _on_any_rank(probe is not None and probe.should_stop())
+    return _all_ranks_are_stopping
 
 
 def stop() -> NoReturn:
     """Ends the job with code 75, by SystemExit, and lets `lowtide run --restart` start it again."""
-    if _all_were_told and has_ranks():
-        _await_other_ranks()
-    if tell := getattr(sys.modules.get("_lowtide_probe"), "stop", None):
-        tell()
-    raise SystemExit(_RESCUED)
+    if _all_ranks_are_stopping and is_distributed():
+        _wait_for_other_ranks()
+    if probe := find_probe():
+        probe.stop()
+    raise SystemExit(_RESCUED_EXIT_CODE)
 
 
-def _await_other_ranks() -> None:
-    """A launcher ends every rank once one has left, and rank 0 may be saving on another node."""
-    begin = getattr(sys.modules.get("_lowtide_probe"), "begin_waiting_for_a_save", None)
-    end = begin() if begin else None
-    with contextlib.suppress(RuntimeError):  # a rank that has left needs no waiting for
+def _wait_for_other_ranks() -> None:
+    """A launcher kills all ranks once one exits, and rank 0 may still be saving on another node."""
+    probe = find_probe()
+    end_wait = probe.begin_waiting_for_a_save() if probe else None
+    with contextlib.suppress(RuntimeError):  # a rank has exited already
         _on_any_rank(True)
-    if end:
-        end()
+    if end_wait:
+        end_wait()
 
 
 def _on_any_rank(is_true: bool) -> bool:
-    if not has_ranks():
+    if not is_distributed():
         return is_true
     torch = sys.modules["torch"]
     distributed = torch.distributed

@@ -1,4 +1,4 @@
-"""What `lightning` and `pytorch_lightning` share. Each wants subclasses of its own classes."""
+"""Mixins for `lightning` and `pytorch_lightning`, each of which needs its own subclasses."""
 
 import os
 import shutil
@@ -9,70 +9,70 @@ from typing import Any, ClassVar
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from lowtide._arguments import StrPath, as_path
-from lowtide._load import load
+from lowtide._io.arguments import StrPath, as_path
+from lowtide._io.loading.api import load
+from lowtide._io.saving.api import save
 from lowtide._phase import phase
-from lowtide._save import save
 from lowtide._stopping import stop
 from lowtide.integrations._polling import Poller
 
 _UPLOAD_BYTES = 2**20
 
 
-def _save_in_place_of(path: Path, checkpoint: dict[str, Any]) -> None:
-    """A link is replaced, not followed: `save_last="link"` points one at the best checkpoint."""
-    fresh = path.with_name(f".{path.name}.new") if path.is_symlink() else path
-    save(checkpoint, fresh, format="torch")
-    if fresh != path:
-        fresh.replace(path)
+def _save_replacing_link(path: Path, checkpoint: dict[str, Any]) -> None:
+    """A link is not followed: with `save_last="link"`, it may point at the best checkpoint."""
+    written = path.with_name(f".{path.name}.new") if path.is_symlink() else path
+    save(checkpoint, written, format="torch")
+    if written != path:
+        written.replace(path)
 
 
-class Streaming:
-    """Goes before Lightning's `TorchCheckpointIO`."""
+class StreamingIOMixin:
+    """A mixin for Lightning's `TorchCheckpointIO`."""
 
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: StrPath, storage_options: Any = None
     ) -> None:
         if storage_options is not None:
             raise TypeError("lowtide's CheckpointIO takes no storage_options, like Lightning's own")
-        system, place = fsspec.core.url_to_fs(os.fspath(path))
-        system.makedirs(os.path.dirname(place), exist_ok=True)
-        if isinstance(system, LocalFileSystem):
-            _save_in_place_of(Path(place), checkpoint)
+        fs, location = fsspec.core.url_to_fs(os.fspath(path))
+        fs.makedirs(os.path.dirname(location), exist_ok=True)
+        if isinstance(fs, LocalFileSystem):
+            _save_replacing_link(Path(location), checkpoint)
             return
         with phase("save"), tempfile.TemporaryDirectory() as folder:
             save(checkpoint, local := Path(folder, "upload.ckpt"))
-            with local.open("rb") as source, system.transaction, system.open(place, "wb") as remote:
+            with local.open("rb") as source, fs.transaction, fs.open(location, "wb") as remote:
                 shutil.copyfileobj(source, remote, _UPLOAD_BYTES)
 
     def load_checkpoint(
         self, path: StrPath, map_location: Any = None, weights_only: bool | None = None
     ) -> Any:
         if map_location is not None or fsspec.utils.get_protocol(os.fspath(path)) != "file":
-            placing = {} if map_location is None else {"map_location": map_location}
-            stock: Any = super()
-            return stock.load_checkpoint(path, weights_only=weights_only, **placing)
+            options = {} if map_location is None else {"map_location": map_location}
+            base: Any = super()
+            return base.load_checkpoint(path, weights_only=weights_only, **options)
         if weights_only is None:  # as torch.load decides
-            waiver = os.environ.get("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "")
-            weights_only = waiver.lower() not in ("1", "y", "yes", "true")
+            override = os.environ.get("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "")
+            weights_only = override.lower() not in ("1", "y", "yes", "true")
         return load(fsspec.core.url_to_fs(os.fspath(path))[1], weights_only=weights_only)
 
 
-class Stopping:
-    """Goes before Lightning's `Callback`."""
+class SaveAndStopMixin:
+    """A mixin for Lightning's `Callback`."""
 
-    _stock_io: ClassVar[type]
+    _default_io: ClassVar[type]
     _streaming_io: ClassVar[type]
 
     def __init__(self, path: StrPath) -> None:
         as_path(path)
-        self._path = os.fspath(path)  # a Path would spoil a URL
+        self._path = os.fspath(path)  # a Path would mangle a URL
         self._poller = Poller()
         self._last_step = 0
         self._is_due = False
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        # Last, so that the checkpoint holds what the others make of the step, such as an average.
+        # Run last, so that the checkpoint includes other callbacks' updates, such as an average.
         trainer.callbacks = sorted(trainer.callbacks, key=lambda callback: callback is self)
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
@@ -82,7 +82,7 @@ class Stopping:
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
         if trainer.global_step == self._last_step:
-            return  # accumulated gradients are in no checkpoint
+            return  # a checkpoint would lose the accumulated gradients
         self._last_step = trainer.global_step
         ends_epoch = trainer.is_last_batch or batch_idx + 1 >= trainer.num_training_batches
         position = (
@@ -102,22 +102,22 @@ class Stopping:
         self._is_due = False
 
     def _save_and_stop(self, trainer: Any) -> None:
-        if type(trainer.strategy.checkpoint_io) is self._stock_io:
-            trainer.strategy.checkpoint_io = self._streaming_io()  # there is no room for a copy
-        self._hand_over_as_last(trainer)
+        if type(trainer.strategy.checkpoint_io) is self._default_io:
+            trainer.strategy.checkpoint_io = self._streaming_io()  # no memory is left for a copy
+        self._register_as_last(trainer)
         with phase("save"):
             trainer.save_checkpoint(self._path, weights_only=False)
         stop()
 
-    def _hand_over_as_last(self, trainer: Any) -> None:
-        """A ModelCheckpoint that finds a stranger's last.ckpt goes on in last-v1.ckpt."""
-        for keeper in trainer.checkpoint_callbacks:
-            if getattr(keeper, "save_last", None):
-                last = keeper.format_checkpoint_name({}, keeper.CHECKPOINT_NAME_LAST)
-                if _place_of(last) == _place_of(self._path):
-                    keeper.last_model_path = last
+    def _register_as_last(self, trainer: Any) -> None:
+        """Tells ModelCheckpoint that it owns this last.ckpt, or it would write last-v1.ckpt."""
+        for callback in trainer.checkpoint_callbacks:
+            if getattr(callback, "save_last", None):
+                last = callback.format_checkpoint_name({}, callback.CHECKPOINT_NAME_LAST)
+                if _resolve_folder(last) == _resolve_folder(self._path):
+                    callback.last_model_path = last
 
 
-def _place_of(path: str) -> str:
+def _resolve_folder(path: str) -> str:
     folder, name = os.path.split(path)
     return os.path.join(os.path.realpath(folder), name)

@@ -1,47 +1,50 @@
 """For accelerate.
 
-Its hooks are shown only the models, and only once the folder exists and older checkpoints are gone.
-So `save_state` and `load_state` are also wrapped, on the one accelerator.
+Its hooks see only the models, and run only after the folder is made and older checkpoints are
+removed. So `save_state` and `load_state` are also wrapped, on the given accelerator alone.
 """
 
-from lowtide.integrations._extras import require
+from lowtide.integrations import _require
 
-require("accelerate")
+_require("accelerate")
 
 import contextlib
 import functools
 import re
 import shutil
 from collections.abc import Iterator
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 import torch
 from accelerate import Accelerator
 from accelerate.utils.other import TORCH_SAFE_GLOBALS
+from torch import distributed
 
-from lowtide import _tensors
-from lowtide._arguments import StrPath, as_path
+from lowtide._distributed.rank_group import RankGroup
 from lowtide._errors import UnsupportedError, UsageError
-from lowtide._load import load
+from lowtide._io.arguments import StrPath, as_path
+from lowtide._io.loading.api import load
+from lowtide._io.saving.api import save
 from lowtide._phase import phase
-from lowtide._ranks.team import Team
-from lowtide._save import save
-from lowtide.integrations import _folders
-from lowtide.integrations._ranks import meet, own_team
+from lowtide._state import tensor_info
+from lowtide.integrations._staged_folder import staged_folder
 
 __all__ = ["add_hooks"]
 
 _NUMBERED = re.compile(r"checkpoint_(\d+)")
 _WEIGHTS = re.compile(r"model(?:_(\d+))?\.safetensors")
-_READ_IF_THERE = re.compile(r"(custom_checkpoint|random_states)_\d+\.pkl|dl_state_dict(_\d+)?\.bin")
+# load_state reads these files if they exist, so an earlier save's must not stay.
+_OPTIONAL = re.compile(r"(custom_checkpoint|random_states)_\d+\.pkl|dl_state_dict(_\d+)?\.bin")
+_BARRIER_TIMEOUT = timedelta(minutes=5)
 
 
 def add_hooks(accelerator: Accelerator, *, main_process_only: bool = False) -> None:
-    """Makes `save_state` atomic, and streams its models and optimizers, as for `load_state`.
+    """Makes `save_state` atomic, and streams models and optimizers in it and in `load_state`.
 
     Args:
-        accelerator: Every rank must pass its own.
+        accelerator: Every rank must call `add_hooks`, with its own accelerator.
         main_process_only: The script calls `save_state` on the main process alone.
     """
     if not isinstance(accelerator, Accelerator):
@@ -51,14 +54,14 @@ def add_hooks(accelerator: Accelerator, *, main_process_only: bool = False) -> N
         raise UnsupportedError(f"{kind} has checkpoints of its own, which add_hooks cannot write")
     if accelerator.project_configuration.save_on_each_node and accelerator.num_processes > 1:
         raise UnsupportedError("add_hooks commits one shared folder; turn off save_on_each_node")
-    ranks = Team() if main_process_only or accelerator.num_processes == 1 else own_team()
+    ranks = RankGroup() if main_process_only or accelerator.num_processes == 1 else _new_group()
     accelerator.save_state = functools.partial(_save_state, accelerator, ranks, main_process_only)
     accelerator.load_state = functools.partial(_load_state, accelerator)
 
 
 def _save_state(
     accelerator: Accelerator,
-    ranks: Team,
+    ranks: RankGroup,
     main_process_only: bool,
     output_dir: StrPath | None = None,
     safe_serialization: bool = True,
@@ -74,25 +77,25 @@ def _save_state(
         target = as_path(output_dir)
     if main_process_only and not accelerator.is_main_process:
         return target
-    meet(ranks, "If only the main process saves, pass add_hooks main_process_only=True.")
+    _wait_for_ranks(ranks)
 
     with phase("save"), contextlib.ExitStack() as staging:
-        fresh = None
-        with ranks.agreeing():
+        new_folder = None
+        with ranks.sharing_errors():
             if accelerator.is_main_process:
                 if is_numbered and target.exists():
                     raise UsageError(
                         f"{target} exists: resume first, or set project_configuration.iteration"
                     )
-                # load_state takes anything in checkpoints/ for a checkpoint.
+                # Stage outside checkpoints/, where load_state takes any folder for a checkpoint.
                 home = Path(project.project_dir) if is_numbered else None
-                folder = _folders.staged(target, home=home, is_stale=_is_stale)
-                fresh = staging.enter_context(folder)
-        fresh = ranks.from_first(fresh)
-        assert fresh is not None
-        with ranks.agreeing():
-            _write(accelerator, fresh, safe_serialization, options)
-        with ranks.agreeing():
+                folder = staged_folder(target, home=home, is_stale=_is_stale)
+                new_folder = staging.enter_context(folder)
+        new_folder = ranks.broadcast(new_folder)
+        assert new_folder is not None
+        with ranks.sharing_errors():
+            _write(accelerator, new_folder, safe_serialization, options)
+        with ranks.sharing_errors():
             staging.close()
             project.iteration += 1
             if is_numbered and accelerator.is_main_process and project.total_limit is not None:
@@ -104,7 +107,7 @@ def _write(accelerator: Accelerator, folder: Path, is_safe: bool, options: dict[
     optimizers = accelerator._optimizers
     project = accelerator.project_configuration
 
-    def stream(models: list[Any], weights: list[dict[str, Any]], output_dir: str) -> None:
+    def streaming_hook(models: list[Any], weights: list[dict[str, Any]], output_dir: str) -> None:
         if accelerator.is_main_process:
             for number, state in enumerate(weights):
                 model, torch_model, _ = _paths(folder, number)
@@ -115,7 +118,7 @@ def _write(accelerator: Accelerator, folder: Path, is_safe: bool, options: dict[
         weights.clear()
 
     with (
-        accelerator.register_save_state_pre_hook(stream),  # last: it takes what others have left
+        accelerator.register_save_state_pre_hook(streaming_hook),  # runs after the job's hooks
         _replaced(accelerator, _optimizers=[]),
         _replaced(project, automatic_checkpoint_naming=False, iteration=project.iteration),
     ):
@@ -123,20 +126,20 @@ def _write(accelerator: Accelerator, folder: Path, is_safe: bool, options: dict[
 
 
 def _for_safetensors(state: dict[str, Any]) -> dict[str, Any] | None:
-    """With one name for each tied weight, as accelerate's reader insists. None if it cannot be."""
-    if not all(map(_tensors.is_strided, state.values())):
+    """Keeps one name per tied weight, as accelerate's reader requires. None if impossible."""
+    if not all(map(tensor_info.is_strided, state.values())):
         return None
-    names = {_tensors.identity_of(tensor): name for name, tensor in reversed(state.items())}
+    names = {tensor_info.identity_of(tensor): name for name, tensor in reversed(state.items())}
     untied = {name: state[name] for name in reversed(names.values())}
     storages = {tensor.untyped_storage()._cdata for tensor in untied.values()}
     return untied if len(storages) == len(untied) else None
 
 
-def _is_stale(name: str, fresh: Path) -> bool:
+def _is_stale(name: str, new_folder: Path) -> bool:
     """Whether a file of an earlier save would be read with the new one."""
     if weights := _WEIGHTS.fullmatch(name):
-        return _paths(fresh, int(weights[1] or 0))[1].exists()
-    return _READ_IF_THERE.fullmatch(name) is not None
+        return _paths(new_folder, int(weights[1] or 0))[1].exists()
+    return _OPTIONAL.fullmatch(name) is not None
 
 
 def _prune(newest: Path, limit: int) -> None:
@@ -156,9 +159,9 @@ def _load_state(
     project = accelerator.project_configuration
     weights_only = (load_kwargs or {}).get("weights_only", True)
 
-    def stream(models: list[Any], input_dir: str) -> None:
+    def streaming_hook(models: list[Any], input_dir: str) -> None:
         folder = Path(input_dir)
-        if options.keys() <= {"strict", "map_location"}:  # any other is for load_state_dict
+        if options.keys() <= {"strict", "map_location"}:  # other options need load_state_dict
             for number, module in enumerate(models):
                 model, torch_model, _ = _paths(folder, number)
                 path = torch_model if torch_model.exists() and not model.exists() else model
@@ -172,7 +175,7 @@ def _load_state(
     allowed = torch.serialization.get_safe_globals()
     with (
         phase("load"),
-        accelerator.register_load_state_pre_hook(stream),
+        accelerator.register_load_state_pre_hook(streaming_hook),
         _replaced(accelerator, _optimizers=[]),
         torch.serialization.safe_globals([g for g in TORCH_SAFE_GLOBALS if g not in allowed]),
     ):
@@ -180,7 +183,7 @@ def _load_state(
 
 
 def _paths(folder: Path, number: int) -> tuple[Path, Path, Path]:
-    """Of a model as safetensors, of it as a torch file, and of an optimizer."""
+    """The paths of a model as safetensors, of that model as a torch file, and of an optimizer."""
     end = f"_{number}" if number else ""
     return (
         folder / f"model{end}.safetensors",
@@ -197,3 +200,21 @@ def _replaced(owner: Any, **values: Any) -> Iterator[None]:
         yield
     finally:
         vars(owner).update(before)
+
+
+def _new_group() -> RankGroup:
+    """A separate process group, so that a stray save cannot pair up with gradient all-reduces."""
+    group = distributed.new_group(backend="gloo")
+    assert isinstance(group, distributed.ProcessGroup)  # every rank is a member
+    return RankGroup(group)
+
+
+def _wait_for_ranks(ranks: RankGroup) -> None:
+    """Only rank 0 has a timeout: the other ranks may wait long while rank 0 does extra work."""
+    if ranks.group is None:
+        return
+    try:
+        distributed.monitored_barrier(ranks.group, _BARRIER_TIMEOUT if ranks.rank == 0 else None)
+    except RuntimeError as error:
+        remedy = "If only the main process saves, pass add_hooks main_process_only=True."
+        raise UsageError(f"not every rank came to the save. {remedy}") from error

@@ -1,8 +1,8 @@
 """For diffusers."""
 
-from lowtide.integrations._extras import require
+from lowtide.integrations import _require
 
-require("diffusers")
+_require("diffusers")
 
 from lowtide.integrations._pretrained import save_pretrained
 

@@ -1,8 +1,8 @@
 """For `pytorch_lightning` and `lightning_fabric`."""
 
-from lowtide.integrations._extras import require
+from lowtide.integrations import _require
 
-require("pytorch_lightning")
+_require("pytorch_lightning")
 
 from pytorch_lightning import Callback
 from pytorch_lightning.plugins import TorchCheckpointIO
@@ -12,12 +12,12 @@ from lowtide.integrations import _lightning
 __all__ = ["CheckpointIO", "SaveAndStop"]
 
 
-class CheckpointIO(_lightning.Streaming, TorchCheckpointIO):
+class CheckpointIO(_lightning.StreamingIOMixin, TorchCheckpointIO):
     """A plugin that saves atomically through a few MiB of buffers, and checks what it loads."""
 
 
-class SaveAndStop(_lightning.Stopping, Callback):
+class SaveAndStop(_lightning.SaveAndStopMixin, Callback):
     """Saves the trainer to `path` and stops the job, once `lowtide.should_stop()` is true."""
 
-    _stock_io = TorchCheckpointIO
+    _default_io = TorchCheckpointIO
     _streaming_io = CheckpointIO

@@ -1,8 +1,8 @@
 """For Ultralytics."""
 
-from lowtide.integrations._extras import require
+from lowtide.integrations import _require
 
-require("ultralytics")
+_require("ultralytics")
 
 from typing import Any
 
@@ -18,20 +18,20 @@ def add_callback(model: Any) -> None:
     """Makes a model's training stop with a resumable `last.pt`, once `lowtide.should_stop()`."""
     if not hasattr(model, "add_callback"):
         raise TypeError(f"add_callback takes a YOLO or a trainer, not {type(model).__name__}")
-    # At the end of an epoch, only rank 0 would know whether training is over.
+    # Not at the end of an epoch, where only rank 0 knows whether training is over.
     if _stop_if_asked not in model.callbacks["on_train_batch_start"]:
         model.add_callback("on_train_batch_start", _stop_if_asked)
 
 
 def _stop_if_asked(trainer: Any) -> None:
-    """A checkpoint stands for a whole epoch, so the epoch that has begun is given up."""
+    """A checkpoint stands for a whole epoch, so the current epoch's progress is dropped."""
     is_first_batch = trainer.tloss is None
-    has_finished_one = trainer.epoch > trainer.start_epoch
-    # The time to answer runs from the first true answer, so it asks only when it could stop.
-    # The very first question is the exception: it tells lowtide that the job polls.
-    if not (is_first_batch or (has_finished_one and trainer.args.save)):
+    has_finished_an_epoch = trainer.epoch > trainer.start_epoch
+    # The rescue's timeout starts at the first true answer, so poll only when able to stop.
+    # The first batch is an exception: its poll tells lowtide that the job polls.
+    if not (is_first_batch or (has_finished_an_epoch and trainer.args.save)):
         return
-    if should_stop() and has_finished_one:
+    if should_stop() and has_finished_an_epoch:
         if not trainer.args.save and RANK <= 0:
             _save_last_epoch(trainer)
         stop()

@@ -1,0 +1,174 @@
+"""The public `Checkpoints` class."""
+
+import errno
+import functools
+import operator
+import threading
+from collections.abc import Mapping, MutableMapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any, Literal
+
+import torch.distributed as dist
+
+from lowtide import _core
+from lowtide._checkpoints.resume import ResumeAttempts
+from lowtide._distributed import resuming
+from lowtide._distributed.arrival_check import ArrivalCheck, check_same_call
+from lowtide._distributed.rank_group import RankGroup
+from lowtide._distributed.resuming import RankPosition
+from lowtide._distributed.saving import save_on_all_ranks
+from lowtide._errors import CorruptError, UsageError, join_truncated, warn
+from lowtide._io.arguments import StrPath, as_path
+from lowtide._io.loading.resumable import check_resumable
+from lowtide._io.parts_format import INFO_KEY
+from lowtide._io.progress import progress_bar
+from lowtide._io.saving import collect, plan
+from lowtide._io.saving.commit import commit
+from lowtide._io.saving.stream import stream
+from lowtide._phase import phase
+from lowtide._runtime import is_distributed, world_size
+from lowtide._state import dtensors, rng_state, trees
+from lowtide._state.stateful import state_of
+
+
+class Checkpoints:
+    """A folder of checkpoints, each of which is committed whole or not at all.
+
+    Args:
+        directory: The first save creates it.
+        keep: How many good checkpoints stay after a save. None keeps all.
+        group: The ranks that save and resume together. By default they are all those of
+            `torch.distributed`, if it is initialised. False is for this process alone.
+    """
+
+    def __init__(
+        self,
+        directory: StrPath,
+        *,
+        keep: int | None = 3,
+        group: "dist.ProcessGroup | Literal[False] | None" = None,
+    ) -> None:
+        if not (group is None or group is False or isinstance(group, dist.ProcessGroup)):
+            raise UsageError(f"group must be a process group of this rank, or False, not {group!r}")
+        if keep is not None and not 1 <= operator.index(keep) < 2**63:
+            raise UsageError(f"keep must be at least 1, or None to keep all, not {keep}")
+        self._directory = as_path(directory).absolute()
+        self._folder = _core.CheckpointFolder(self._directory, keep)
+        self._lock = threading.RLock()
+        self._group = group
+        self._arrival_check = ArrivalCheck()
+
+    def save(self, step: int, state: Mapping[str, Any]) -> Path:
+        """Saves `state` and the random generators after `step` completed steps, then prunes.
+
+        Its values can be modules, optimizers and anything else with a `state_dict()`, random
+        generators, tensors and plain data. Returns the checkpoint's file. Under
+        `torch.distributed` every rank calls it, and an error on one is raised on all.
+        """
+        with phase("save"), self._lock, progress_bar(f"saving step {step}") as progress:
+            ranks, position = self._join_ranks(f"save step {step}", state)
+            with ranks.sharing_errors():
+                step = _checked_step(step)
+                _check_state(state)
+                snapshot = trees.map_leaves(dict(state), state_of)
+            if ranks.size > 1 or (ranks.group is not None and _has_dtensors(snapshot)):
+                save_on_all_ranks(ranks, self._folder, step, snapshot, progress)
+            elif position.rank == 0:
+                self._save_alone(step, snapshot, progress)
+            else:
+                warn(f"rank {position.rank} came late, so step {step} lacks its own state")
+        return self._folder.path_of(step)
+
+    def _save_alone(self, step: int, snapshot: Any, progress: _core.ProgressMeter) -> None:
+        check_resumable(snapshot)
+        generators = rng_state.global_states()
+        snapshot[INFO_KEY] = {"step": step, "generators": generators, "ranks": world_size()}
+        records = plan.torch_records(collect.nested_state(snapshot))
+        listing = plan.zip_listing(records)
+        with closing(_core.begin_step(progress, self._folder, step, listing)) as staged:
+            stream(records, staged)
+            commit(staged)
+
+    def resume(
+        self,
+        state: MutableMapping[str, Any],
+        *,
+        step: int | None = None,
+        strict: bool = True,
+        rng: bool = True,
+    ) -> int | None:
+        """Fills `state` in place from the newest good checkpoint, and returns its step.
+
+        Args:
+            step: Resume from exactly this step.
+            strict: If false, names that only one side has are skipped.
+            rng: Whether to restore the generators of Python, NumPy and torch.
+
+        Returns:
+            None if nothing has been saved.
+        """
+        with self._lock:
+            ranks, position = self._join_ranks("resume", state)
+            with ranks.sharing_errors():
+                _check_state(state)
+                step = None if step is None else _checked_step(step)
+            ranks.check_same("resuming different steps", step)
+
+            def steps() -> list[int]:
+                return resuming.common_steps(ranks, self._folder, self._directory)
+
+            wanted = None if step is None else self._existing(step, steps())
+            attempts = ResumeAttempts(self._folder, state, ranks, position, strict=strict, rng=rng)
+            # Listed again each time, since another writer may commit and prune meanwhile.
+            while untried := [s for s in wanted or steps() if s not in attempts.tried]:
+                if attempts.try_step(untried[0]):
+                    self._folder.resumed_from(untried[0])
+                    for failure in attempts.failures:
+                        warn(f"resumed from step {untried[0]}, skipping a newer: {failure}")
+                    return untried[0]
+        if not attempts.failures:
+            return None
+        which = "no checkpoint" if step is None else f"no checkpoint of step {step}"
+        outcome = ", and the state is partly overwritten" if attempts.has_overwritten else ""
+        failures = join_truncated(attempts.failures, "\n  ")
+        raise CorruptError(f"{which} in {self._directory} is good{outcome}:\n  {failures}")
+
+    def _join_ranks(self, action: str, state: Any) -> tuple[RankGroup, RankPosition]:
+        """Finds the ranks that take part in this call, and this rank's position in the job."""
+        ranks = RankGroup(self._group or None)
+        if self._group is None and is_distributed():
+            ranks = RankGroup(dist.group.WORLD)
+            can_run_alone = functools.cache(lambda: not dtensors.seems_sharded(state))
+            call = f"{action} in {self._directory}"
+            if ranks.size > 1 and not self._arrival_check.wait_for_all(call, can_run_alone):
+                return RankGroup(), RankPosition(ranks.rank, ranks.size)
+        check_same_call(ranks, f"{action.split()[0]} in {self._directory.name}")
+        return ranks, RankPosition(ranks.rank, ranks.size)
+
+    def _existing(self, step: int, steps: list[int]) -> list[int]:
+        if step not in steps:
+            others = join_truncated(list(map(str, steps))) or "none"
+            message = f"there is no step {step} in {self._directory}; it has {others}"
+            raise FileNotFoundError(errno.ENOENT, message)
+        return [step]
+
+
+def _has_dtensors(snapshot: Any) -> bool:
+    return any(dtensors.is_dtensor(leaf) for _, leaf in trees.leaves(snapshot, ""))
+
+
+def _checked_step(step: int) -> int:
+    if isinstance(step, bool) or not hasattr(step, "__index__"):
+        raise TypeError(f"step must be an int, not {type(step).__name__}")
+    if not 0 <= operator.index(step) < 2**63:
+        raise UsageError(f"step counts completed steps, so it cannot be {step}")
+    return operator.index(step)
+
+
+def _check_state(state: Any) -> None:
+    if not isinstance(state, Mapping):
+        kind = type(state).__name__
+        raise TypeError(f"state must be a dict such as {{'model': model}}, not a {kind}")
+    if INFO_KEY in state:
+        raise UsageError(f"the key {INFO_KEY!r} is lowtide's own")

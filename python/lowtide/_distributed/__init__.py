@@ -1,0 +1,1 @@
+"""Saves and resumes on several ranks, through torch.distributed."""

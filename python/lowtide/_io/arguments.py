@@ -1,0 +1,26 @@
+"""Argument checks that several public functions share."""
+
+import os
+from pathlib import Path
+
+import torch
+
+from lowtide._errors import UsageError
+
+StrPath = str | os.PathLike[str]
+
+NO_NESTED_CAST = (
+    "dtype= is refused for nested state, where it would round an optimizer's moments and steps"
+)
+
+
+def as_path(path: StrPath) -> Path:
+    text = os.fsdecode(path)
+    if not text or "\0" in text:
+        raise UsageError(f"{text!r} is not a path")
+    return Path(text)
+
+
+def check_floating(dtype: torch.dtype | None) -> None:
+    if dtype is not None and not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
+        raise UsageError(f"dtype must be a floating torch.dtype, not {dtype!r}")

@@ -1,0 +1,116 @@
+"""`load`."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from lowtide import _core
+from lowtide._errors import FormatError, UnsupportedError
+from lowtide._io import safetensors_dtypes
+from lowtide._io.arguments import NO_NESTED_CAST, StrPath, as_path, check_floating
+from lowtide._io.loading.into_any import plan_load
+from lowtide._io.loading.load_plan import LoadPlan
+from lowtide._io.loading.parts import CheckpointParts
+from lowtide._io.loading.stored import FileEntry, StoredFile, StoredTensor
+from lowtide._io.loading.unpickling import read_torch_file, read_with_torch
+from lowtide._io.parts_format import INFO_KEY
+from lowtide._io.progress import progress_bar
+from lowtide._phase import phase
+from lowtide._state import tensor_info, trees
+from lowtide._state.tensor_info import CPU
+
+
+def load(
+    path: StrPath,
+    *,
+    into: Any = None,
+    device: torch.device | str | int | None = None,
+    dtype: torch.dtype | None = None,
+    strict: bool = True,
+    weights_only: bool = True,
+    verify_first: bool = False,
+) -> Any:
+    """Reads a safetensors or `torch.save` file, a shard index, or a model's folder.
+
+    Args:
+        into: A module, optimizer, EMA or dict of them to fill in place, through a few MiB of
+            buffers. Names and shapes are checked before anything changes.
+        device: Where new tensors go, such as those of a module on `meta`. The default is the CPU.
+        dtype: The dtype of new floating-point tensors. Not for nested state.
+        strict: If false, names that only one side has are skipped.
+        weights_only: If false, the file may run any code, as with `torch.load`.
+        verify_first: Read twice, so that damage is found before `into` is overwritten.
+
+    Returns:
+        `into`, or else what the file holds.
+    """
+    path = as_path(path)
+    check_floating(dtype)
+    device = None if device is None else torch.device(device)
+    with (
+        phase("load"),
+        progress_bar(f"loading {path.name}") as progress,
+        contextlib.closing(_core.open_saved(progress, path)) as files,
+    ):
+        early_device = device if into is None and device else CPU
+        saved = read_state(files, progress, early_device, weights_only=weights_only)
+        if files.has_parts():
+            saved = CheckpointParts(files, saved[INFO_KEY], progress).resolve(saved)
+        if into is None:
+            if dtype is not None:
+                _check_flat(saved)
+            plan = LoadPlan(path, saved, progress, device or CPU, dtype)
+            state = plan.new_state(saved, dtype=dtype)
+            plan.execute()
+            return state
+        if isinstance(saved, dict):
+            saved.pop(INFO_KEY, None)
+        plan = LoadPlan(path, saved, progress, device, dtype, strict=strict)
+        plan_load(plan, into, saved)
+        plan.execute(verify_first=verify_first)
+        return into
+
+
+def read_state(
+    files: _core.OpenFiles,
+    progress: _core.ProgressMeter,
+    device: torch.device,
+    *,
+    weights_only: bool,
+) -> Any:
+    """Parses the files into a state, with a `StoredTensor` for each tensor not yet read."""
+    states = []
+    for number, (path, container, listing) in enumerate(files.describe()):
+        file = StoredFile(files, number, path)
+        entries = {row[0]: FileEntry(file, n, *row[:2], row[5]) for n, row in enumerate(listing)}
+        if container is _core.Container.safetensors:
+            states.append(
+                {row[0]: _stored_tensor(entries[row[0]], row[2], row[3]) for row in listing}
+            )
+        elif (
+            container is _core.Container.legacy
+            or any(is_compressed for *_, is_compressed, _ in listing)
+            or ("byteorder" in entries and entries["byteorder"].contents() != b"little")
+        ) and "constants.pkl" not in entries:
+            states.append(read_with_torch(path, device, weights_only=weights_only))
+        else:
+            states.append(read_torch_file(entries, progress, device, weights_only=weights_only))
+        if number > 0 and not all(isinstance(state, Mapping) for state in (states[0], states[-1])):
+            raise FormatError(f"{path} is listed among shards, which must be dicts of tensors")
+    if len(states) == 1:
+        return states[0]
+    return {name: value for state in states for name, value in state.items()}
+
+
+def _stored_tensor(entry: FileEntry, dtype_name: str, header_shape: list[int]) -> StoredTensor:
+    dtype, shape = safetensors_dtypes.from_header(entry.name, dtype_name, header_shape)
+    return StoredTensor(entry, dtype, shape, tensor_info.dense_strides(shape))
+
+
+def _check_flat(saved: Any) -> None:
+    for name, value in saved.items() if isinstance(saved, Mapping) else [(None, saved)]:
+        if not isinstance(value, StoredTensor | torch.Tensor):
+            key = "state" if name is None else trees.child_key("state", name)
+            raise UnsupportedError(f"{key} is not a tensor: {NO_NESTED_CAST}")

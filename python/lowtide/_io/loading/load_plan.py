@@ -1,0 +1,285 @@
+"""The plan of one load. Building it changes nothing, so a mismatch leaves the target intact."""
+
+from collections.abc import Callable, Hashable, Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lowtide import _core
+from lowtide._errors import CorruptError, MismatchError, join_truncated, warn
+from lowtide._io.loading.read_queue import ReadQueue, damage_error
+from lowtide._io.loading.stored import FileEntry, StoredShards, StoredTensor
+from lowtide._io.safetensors_dtypes import PACKED_FLOAT4
+from lowtide._state import dtensors, tensor_info, trees
+from lowtide._state.tensor_info import CPU
+
+OVERWRITTEN = "; the target is partly overwritten, which verify_first=True would have prevented"
+UNCHANGED = "; nothing was changed"
+_UNPLACED_SHARDS = "is sharded in the file, but not here yet; put the optimizer itself in the state"
+
+
+class LoadPlan:
+    """Collects reads, mismatches and final steps. Then run `check`, `read` and `finish`."""
+
+    def __init__(
+        self,
+        path: Path,
+        saved: Any,
+        progress: _core.ProgressMeter,
+        device: torch.device | None = None,
+        dtype: torch.dtype | None = None,
+        *,
+        strict: bool = True,
+    ) -> None:
+        self._path = path
+        self._saved = saved
+        self._device = device
+        self._dtype = dtype
+        self._strict = strict
+        self._progress = progress
+        self._reads = ReadQueue(progress)
+        self._resharded: list[tuple[StoredShards, Tensor]] = []
+        self._unplaced_shards: list[str] = []
+        self._mismatches: list[str] = []
+        self._claims: dict[Hashable, tuple[str, Any]] = {}
+        self._containers: dict[int, tuple[str, Any]] = {}
+        self._materialised: dict[Hashable, Tensor] = {}
+        self._swaps: dict[int, tuple[Tensor, Tensor]] = {}
+        self._final_steps: list[Callable[[], object]] = []
+        self.fills_live_tensors = False
+        self.has_overwritten = False
+
+    def add_mismatch(self, key: str, how: str) -> None:
+        self._mismatches.append(f"{key} {how}")
+
+    def compare_names(self, key: str, missing: Iterable[Any], unexpected: Iterable[Any]) -> None:
+        if self._strict:
+            for name in missing:
+                self.add_mismatch(trees.child_key(key, name), "is missing from the file")
+            for name in unexpected:
+                self.add_mismatch(trees.child_key(key, name), "is only in the file")
+
+    def warn_nothing_loaded(self, key: str) -> None:
+        self.after_reading(lambda: warn(f"nothing was loaded into {key}: no name matches"))
+
+    def after_reading(self, step: Callable[[], object]) -> None:
+        """Queues a step to run once everything has been read and has passed its checksums."""
+        self._final_steps.append(step)
+
+    def device_of(self, live: Tensor) -> torch.device:
+        """The device that `live` will be on after the load."""
+        return (self._device or CPU) if live.is_meta else live.device
+
+    def new_state(
+        self, saved: Any, device: torch.device | None = None, dtype: torch.dtype | None = None
+    ) -> Any:
+        """Plans new tensors for saved state that has no live object to go into."""
+        device = device or self._device
+
+        def new_leaf(leaf: Any) -> Any:
+            if not isinstance(leaf, StoredTensor | StoredShards | Tensor):
+                return leaf
+            cast = tensor_info.dtype_after_cast(dtype, leaf.dtype)
+            if isinstance(leaf, StoredTensor):
+                return self._reads.new_tensor(leaf, device or _saved_device(leaf), cast)
+            if isinstance(leaf, StoredShards):
+                whole = torch.empty(leaf.shape, dtype=cast, device=device or _saved_device(leaf))
+                self._queue(leaf, whole)
+                return whole
+            return leaf if leaf.is_meta else _moved(leaf, device or leaf.device, cast)
+
+        return trees.map_leaves(saved, new_leaf)
+
+    def note_unplaced_shards(self, key: str, saved: Any) -> None:
+        """Shards with no live tensor are read whole, which suits only an unsharded job."""
+        if any(isinstance(leaf, StoredShards) for _, leaf in trees.leaves(saved, key)):
+            self._unplaced_shards.append(key)
+
+    def load_again(self, build: Callable[["LoadPlan"], Any]) -> Any:
+        """Runs a second load immediately, for a final step that needs its own copy of the state."""
+        second = LoadPlan(self._path, self._saved, self._progress, self._device)
+        state = build(second)
+        second.execute()
+        return state
+
+    def new_like(self, saved: StoredTensor | StoredShards, like: Tensor) -> Tensor:
+        """Plans a new tensor of the saved dtype, with the layout and device of `like`."""
+        tensor = tensor_info.empty_like(like, saved.dtype, self.device_of(like))
+        self._queue(saved, tensor)
+        return tensor
+
+    def _queue(
+        self, saved: StoredTensor | StoredShards | Tensor, target: Tensor, identity: Hashable = None
+    ) -> None:
+        if isinstance(saved, StoredShards) or dtensors.is_dtensor(target):
+            self._resharded.append((StoredShards.of(saved), target))
+        else:
+            self._reads.add(saved, target, identity)
+
+    def conflicting_key(self, identity: Hashable, saved: Any) -> str | None:
+        """The key, if any, that already fills the same memory with different values."""
+        key, other = self._claims.get(identity, (None, None))
+        are_unread = type(saved) is type(other) and isinstance(saved, StoredTensor | StoredShards)
+        return key if are_unread and saved.surely_differs_from(other) else None
+
+    def claim_container(self, key: str, live: Any, saved: Any) -> None:
+        """A list, dict or set that appears under two keys cannot take two different values."""
+        other_key, other = self._containers.setdefault(id(live), (key, saved))
+        if _surely_differ(saved, other):
+            same = f"is the same {type(live).__name__} as {other_key} here"
+            self.add_mismatch(key, f"{same}, but differs from it in the file; copy it")
+
+    def fill_tensor(self, key: str, live: Tensor, saved: Any, *, is_tied: bool = False) -> None:
+        if why := why_not_fillable(live, saved):
+            self.add_mismatch(key, why)
+            return
+        identity = tensor_info.identity_of(live)
+        if not is_tied and (other_key := self.conflicting_key(identity, saved)):
+            same = f"is the same memory as {other_key} here"
+            self.add_mismatch(key, f"{same}, but differs from it in the file; clone it")
+            return
+        self._claims[identity] = key, saved
+        if live.is_meta:
+            self._queue(saved, self._materialise(live))
+        else:
+            self.fills_live_tensors = True
+            self._queue(saved, live, identity)
+
+    def _materialise(self, live: Tensor) -> Tensor:
+        data = self._materialised.get(identity := tensor_info.identity_of(live))
+        if data is None:
+            dtype = tensor_info.dtype_after_cast(self._dtype, live.dtype)
+            data = tensor_info.empty_like(live, dtype, self.device_of(live))
+            self._materialised[identity] = data
+        self._swaps[id(live)] = live, data
+        return data
+
+    def execute(self, *, verify_first: bool = False) -> None:
+        self.check(verify_first=verify_first)
+        self.read()
+        self.finish()
+
+    def check(self, *, verify_first: bool) -> None:
+        """Raises if the state does not fit. This is the last step that changes nothing."""
+        if any(dtensors.is_dtensor(target) for _, target in self._resharded):
+            for key in self._unplaced_shards:
+                self.add_mismatch(key, _UNPLACED_SHARDS)
+        if self._mismatches:
+            listed = join_truncated(self._mismatches, "\n  ", limit=50)
+            raise MismatchError(f"{self._path} does not fit, and nothing was changed:\n  {listed}")
+        self._claims.clear()
+        if self._resharded:
+            from lowtide._io.loading.resharding import plan_reads  # slow to import
+
+            plan_reads(self._resharded, self._reads)
+        if verify_first:
+            self._raise_if_damaged(self._reads.verify())
+
+    def read(self) -> None:
+        self.has_overwritten = self.fills_live_tensors
+        try:
+            damaged = self._reads.run()
+        except CorruptError as error:
+            raise CorruptError(f"{error}{self._outcome()}") from None
+        self._raise_if_damaged(damaged)
+
+    def _raise_if_damaged(self, damaged: list[FileEntry]) -> None:
+        if damaged:
+            leaves = trees.leaves(self._saved, "state")
+            keys = {leaf.entry: key for key, leaf in leaves if isinstance(leaf, StoredTensor)}
+            raise damage_error(damaged, keys, self._outcome())
+
+    def finish(self) -> None:
+        """Gives meta tensors their data, and runs the steps queued by `after_reading`."""
+        for live, data in self._swaps.values():
+            # The Python object is kept, so ties and optimizers' references stay valid.
+            # `swap_tensors` would refuse weakly referenced weights, such as an LSTM's.
+            real = Tensor._make_subclass(type(live), data, live.requires_grad)
+            torch._C._swap_tensor_impl(live, real)
+        for step in self._final_steps:
+            step()
+
+    def _outcome(self) -> str:
+        return OVERWRITTEN if self.has_overwritten else UNCHANGED
+
+
+def is_dense(value: Any) -> bool:
+    """Whether a saved or live value is a tensor that can be copied a slice at a time."""
+    return isinstance(value, StoredTensor | StoredShards) or tensor_info.is_strided(value)
+
+
+def is_fillable(live: Any, saved: Any) -> bool:
+    """Whether `fill_tensor` applies. A DTensor that torch.save pickled is left to torch."""
+    return is_dense(live) or (dtensors.is_dtensor(live) and is_dense(saved))
+
+
+def why_not_fillable(live: Tensor, saved: Any) -> str | None:
+    """How `saved` does not fit `live`, for which `is_fillable` holds. None if it fits."""
+    if not is_dense(saved):
+        kind = tensor_info.special_kind(saved) if isinstance(saved, Tensor) else None
+        return f"is a plain tensor here, but {kind or f'a {type(saved).__name__}'} in the file"
+    if dtensors.is_dtensor(live):
+        if reason := _why_shard_not_fillable(live):
+            return f"is {reason}"
+    elif not live.is_meta and (reason := tensor_info.why_no_data(live)):
+        return f"is {reason}"
+    if tuple(live.shape) != tuple(saved.shape):
+        return f"has the shape {list(live.shape)} here, but {list(saved.shape)} in the file"
+    if isinstance(saved, Tensor) and saved.is_meta:
+        return "was saved from the meta device, without data"
+    loses_information = _category(saved.dtype) > _category(live.dtype)
+    cannot_cast = saved.dtype != live.dtype and PACKED_FLOAT4 in (saved.dtype, live.dtype)
+    if loses_information or cannot_cast:
+        return f"is {live.dtype} here, but {saved.dtype} in the file"
+    if live.is_meta:
+        return None
+    if expanded := tensor_info.expanded_axes(live.shape, live.stride()):
+        strides = saved.stride() if isinstance(saved, Tensor) else saved.strides
+        if live.numel() and any(strides[axis] for axis in expanded):
+            return "is an expanded view here, which cannot hold the file's values"
+    return None
+
+
+def _why_shard_not_fillable(live: Tensor) -> str | None:
+    if dtensors.local_shard(live).is_meta:
+        return "a DTensor on the meta device; call to_empty() and initialise its buffers first"
+    return tensor_info.why_unusable_shard(live)
+
+
+def _surely_differ(one: Any, other: Any) -> bool:
+    """Compares two saved values. False if that would take reading their tensors."""
+    if one is other:
+        return False
+    if isinstance(one, StoredTensor) and isinstance(other, StoredTensor):
+        return one.surely_differs_from(other)
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() != other.keys() or any(_surely_differ(one[n], other[n]) for n in one)
+    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
+        return len(one) != len(other) or any(map(_surely_differ, one, other))
+    if type(one) is type(other) and type(one) in (*trees.PRIMITIVES, bytes, complex, set):
+        return bool(one != other and (one == one or other == other))  # two NaNs count as equal
+    return type(one) is not type(other)
+
+
+def _category(dtype: torch.dtype) -> int:
+    """Integer, real, complex: a cast to a lower category would lose information."""
+    return 2 if dtype.is_complex else int(dtype.is_floating_point)
+
+
+def _saved_device(stored: StoredTensor | StoredShards) -> torch.device:
+    """The device type that the tensor was saved from if it is available, else the CPU."""
+    kind = str(stored.location).partition(":")[0]
+    is_available = getattr(getattr(torch, kind, None), "is_available", None)
+    return torch.device(kind) if is_available and is_available() else CPU
+
+
+def _moved(tensor: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
+    if tensor.device == device and tensor.dtype == dtype:
+        return tensor
+    with torch.no_grad():
+        moved = tensor.to(device, dtype)
+    if isinstance(tensor, torch.nn.Parameter):
+        return torch.nn.Parameter(moved, tensor.requires_grad)
+    return moved

@@ -1,1 +1,0 @@
-"""Checkpoints of several ranks. Only the `dcp_` modules import torch.distributed.checkpoint."""

@@ -1,0 +1,1 @@
+"""Inspects the objects that make up a training state. Nothing here reads or writes files."""

@@ -1,0 +1,32 @@
+"""Marks tensors that do not hold their own values during a `validation` block.
+
+The mark is set on the storage, so every view shows it and it is freed with the memory.
+"""
+
+from collections.abc import Iterable
+
+from torch import Tensor, strided
+
+from lowtide._errors import UsageError
+
+SWAPPED = "swapped for its average until the lowtide.validation block ends"
+PARKED = "parked until the lowtide.validation block ends"
+_ATTRIBUTE = "_lowtide_mark"
+
+
+def set_mark(tensor: Tensor, reason: str | None) -> None:
+    setattr(tensor.untyped_storage(), _ATTRIBUTE, reason)
+
+
+def mark_of(tensor: Tensor) -> str | None:
+    if tensor.layout is not strided:
+        return None
+    try:
+        return getattr(tensor.untyped_storage(), _ATTRIBUTE, None)
+    except (RuntimeError, ValueError):  # lazy and wrapper tensors have no storage
+        return None
+
+
+def check_unmarked(action: str, tensors: Iterable[Tensor]) -> None:
+    if reason := next(filter(None, map(mark_of, tensors)), None):
+        raise UsageError(f"cannot {action}: a tensor that it needs is {reason}")

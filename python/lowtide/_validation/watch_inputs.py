@@ -1,0 +1,157 @@
+"""`watch_inputs`."""
+
+import inspect
+import math
+import os
+import sysconfig
+import traceback
+from collections import Counter
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
+
+from lowtide._errors import UnsupportedError, warn
+from lowtide._phase import open_phases
+from lowtide._state import tensor_info
+from lowtide._state.stateful import unwrap
+
+_CALLS_PER_PHASE = 8
+_SCALE_FACTOR = 3  # two batches of the same data differ by less than this factor
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_LIBRARIES = (*map(sysconfig.get_path, ("stdlib", "purelib")), _PACKAGE, "<frozen")
+
+# A call site is the whole stack, since two lines may share a helper.
+_Site = tuple[tuple[str, int], ...]
+
+
+class _Range(NamedTuple):
+    low: float
+    high: float
+
+    @property
+    def scale(self) -> float:
+        return max(-self.low, self.high)
+
+    @property
+    def is_valid(self) -> bool:
+        """Finite, or an attention mask of zeros and minus infinity."""
+        return math.isfinite(self.high) and (math.isfinite(self.low) or self.high == 0)
+
+    def exceeds(self, other: "_Range") -> bool:
+        is_newly_negative = self.low < -self.scale / 4 and other.low >= -other.scale / 50
+        return is_newly_negative or self.scale > _SCALE_FACTOR * other.scale
+
+    def resembles(self, other: "_Range") -> bool:
+        return not (self.exceeds(other) or other.exceeds(self))
+
+
+def watch_inputs(module: nn.Module) -> None:
+    """Warns once if `module` gets different input ranges in validation and in training, and once if
+    an output inside it is not finite. Only the first few calls of each phase are checked."""
+    if not isinstance(module, nn.Module):
+        raise TypeError(f"watch_inputs takes a module, not a {type(module).__name__}")
+    if isinstance(root := unwrap(module), torch.jit.ScriptModule):
+        raise UnsupportedError("watch_inputs cannot watch TorchScript, which takes no hooks")
+    _Watch(root)
+
+
+class _Watch:
+    def __init__(self, root: nn.Module) -> None:
+        self._root = root
+        self._has_trained = False
+        self._calls: Counter[tuple[str, bool]] = Counter()
+        # Indexed by input, then by whether the call was in validation, then by call site.
+        self._ranges: dict[str, tuple[dict[_Site, _Range], ...]] = {}
+        self._warned: set[str] = set()
+        self._in_call: list[Any] = []
+        # Hook the children too: `vae.encode` calls `vae.encoder` without calling `vae`.
+        self._name = type(root).__name__
+        self._hooks = {}
+        for name, part in [("", root), *root.named_children()]:
+            if not isinstance(part, torch.jit.ScriptModule):
+                hook = partial(self._before, path := f"{self._name}.{name}".rstrip("."))
+                self._hooks[path] = hook, part.register_forward_pre_hook(hook, with_kwargs=True)
+
+    def _before(self, name: str, module: nn.Module, arguments: Any, options: Any) -> None:
+        if torch.compiler.is_compiling() or self._in_call:
+            return
+        self._has_trained |= module.training
+        has_left_training = self._has_trained and not self._root.training
+        is_validation = "validation" in open_phases or has_left_training
+        if self._calls[name, is_validation] >= _CALLS_PER_PHASE:
+            return
+        self._calls[name, is_validation] += 1
+        names = [*inspect.signature(module.forward).parameters, *map(str, range(len(arguments)))]
+        for argument, value in {**dict(zip(names, arguments, strict=False)), **options}.items():
+            self._record_range(f"{argument!r} of {name}", value, is_validation)
+        for path, part in module.named_modules(prefix=name):
+            if "._orig_mod" not in path and not isinstance(part, torch.jit.ScriptModule):
+                self._in_call.append(part.register_forward_hook(partial(self._check_finite, path)))
+        after = partial(self._after, name)
+        self._in_call.append(module.register_forward_hook(after, always_call=True))
+
+    def _record_range(self, what: str, value: Any, is_validation: bool) -> None:
+        seen = _range_of(value)
+        # A few numbers, such as timesteps, say nothing of their range.
+        if seen is None or value.numel() < 16 or value.dim() < 2 or not 0 < seen.scale < math.inf:
+            return
+        frames = traceback.walk_stack(None)
+        site = tuple((frame.f_code.co_filename, line) for frame, line in frames)
+        training, validation = sides = self._ranges.setdefault(what, ({}, {}))
+        before = sides[is_validation].get(site, seen)
+        sides[is_validation][site] = _Range(min(before.low, seen.low), max(before.high, seen.high))
+        if training and validation and _differ(list(training.values()), list(validation.values())):
+            lines = [
+                f"\n  {label}: {span.low:.3g} to {span.high:.3g}, from {_describe_site(site)}"
+                for label, side in (("training", training), ("validation", validation))
+                for site, span in side.items()
+            ]
+            heading = f"validation and training feed {what} differently:"
+            self._warn_once("inputs", heading + "".join(lines))
+
+    def _check_finite(self, path: str, module: nn.Module, arguments: Any, output: Any) -> None:
+        spans = () if torch.compiler.is_compiling() else map(_range_of, tree_leaves(output))
+        if any(span is not None and not span.is_valid for span in spans):
+            kind = type(module).__name__
+            self._warn_once("finite", f"{path} ({kind}) is the first whose output is not finite")
+
+    def _after(self, name: str, *_: Any) -> None:
+        while self._in_call:
+            self._in_call.pop().remove()
+        if min(self._calls[name, False], self._calls[name, True]) >= _CALLS_PER_PHASE:
+            for path in list(self._hooks) if name == self._name else [name]:
+                hook, handle = self._hooks.pop(path)
+                vars(hook)["is_spent"] = True  # stops a validation from restoring the hook
+                handle.remove()
+
+    def _warn_once(self, topic: str, message: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            warn(message)
+
+
+def _range_of(value: Any) -> _Range | None:
+    if not isinstance(value, Tensor) or tensor_info.special_kind(value) or value.is_meta:
+        return None
+    if torch._C._functorch.is_functorch_wrapped_tensor(value):
+        return None
+    if not value.is_floating_point() or value.itemsize < 2 or value.numel() == 0:
+        return None
+    return _Range(value.detach().min().item(), value.detach().max().item())
+
+
+def _differ(training: list[_Range], validation: list[_Range]) -> bool:
+    """Whether validation has a range that training lacks, or exceeds a training site's range.
+
+    A training site that validation does not use, such as one for targets, is otherwise ignored.
+    """
+    is_new = any(not any(span.resembles(other) for other in training) for span in validation)
+    return is_new or any(all(span.exceeds(other) for span in validation) for other in training)
+
+
+def _describe_site(site: _Site) -> str:
+    in_user_code = [(file, line) for file, line in site if not file.startswith(_LIBRARIES)]
+    return " in ".join(f"{file}:{line}" for file, line in (in_user_code or site)[:2])
