@@ -81,7 +81,7 @@ class KillMatcher {
   }
 
   [[nodiscard]] bool is_watcher(const LoggedKill& logged) const {
-    if (logged.name == "signal-witness") return is_our_cgroup(logged);
+    if (logged.name == "signal-witness") return is_our_cgroup(logged);  // the signal sentinel
     if (!sources_.pid_namespace) return logged.pid == sources_.watcher;
     return logged.name == "lowtide" && is_our_cgroup(logged);
   }

@@ -13,7 +13,7 @@ constexpr std::size_t max_kept_exits = 256;
 constexpr Seconds kill_delay = 0.3;     // from the rise in the count to the exit and the log line
 constexpr Seconds pid_reuse_time = 10;  // after an exit, its pid may be another process's
 
-/// A shell reaps its child before the child's signal can be read, but shows sigkill in its own exit
+/// A shell reaps its child before the child's signal can be read, but shows SIGKILL in its own exit
 /// code.
 void apply_exit_status(std::vector<ProcessExit>& exits, Pid job, const Ending& ending) {
   const auto first =

@@ -1,0 +1,53 @@
+#include "monitor/policy/census_planner.h"
+
+#include <doctest/doctest.h>
+
+#include <functional>
+
+namespace lowtide {
+namespace {
+
+/// The seconds spent on censuses in an hour of steps, if each census takes 0.25 s.
+Seconds census_seconds_per_hour(const std::function<Bytes(int second)>& level, Bytes headroom = GiB,
+                                bool restarts = false) {
+  CensusPlanner planner;
+  Seconds spent = 0;
+  for (int second = 1; second <= 3600; ++second) {
+    const ProbeMessage message{
+        .pid = restarts ? second : 1, .moment = "step", .role = Role::trainer, .steps = second};
+    const auto now = static_cast<Seconds>(second);
+    if (planner.consider(message, {.now = now, .anonymous = level(second), .headroom = headroom})) {
+      Census census{
+          .time = now, .pid = message.pid, .holdings = {.moment = "step", .seconds = 0.25}};
+      planner.receive(census);
+      spent += 0.25;
+    }
+  }
+  return spent;
+}
+
+}  // namespace
+
+TEST_CASE("a census goes deep when what is held for a while keeps getting lost") {
+  CensusPlanner planner;
+  bool went_deep = false;
+  for (int step = 1; step <= 8; ++step) {
+    const ProbeMessage message{.pid = 1, .moment = "step", .role = Role::trainer, .steps = step};
+    const auto request = planner.consider(message, {.anonymous = GiB + (20 * MiB * step)});
+    if (!request) continue;
+    went_deep = went_deep || request->deep;
+    Census census{.pid = 1, .holdings = {.moment = "step"}};
+    census.holdings.holders = {{.path = "__main__.report", .bytes = 20 * MiB * (step % 2)}};
+    planner.receive(census);
+  }
+  CHECK(went_deep);
+}
+
+TEST_CASE("censuses are few, and keep to their share of the time") {
+  CHECK(census_seconds_per_hour([](int second) { return GiB + (second % 7 * MiB); }) == 0.25);
+  CHECK(census_seconds_per_hour([](int second) { return GiB + (10 * MiB * second); }) < 10);
+  CHECK(census_seconds_per_hour([](int) { return GiB; }, GiB, true) < 0.015 * 3600);
+  CHECK(census_seconds_per_hour([](int second) { return second * MiB; }, 32 * MiB) == 0);
+}
+
+}  // namespace lowtide
