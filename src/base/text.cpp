@@ -27,7 +27,7 @@ std::size_t printable_length(std::string_view text) {
   char32_t code = 0;  // stays 0 if the character is invalid
   char32_t* code_end = nullptr;
   std::mbstate_t state{};
-  static const Utf8Codec<char32_t> codec;
+  const Utf8Codec<char32_t> codec;
   codec.in(state, first, first + text.size(), next, &code, &code + 1, code_end);
   const bool is_control = code < 0x20 || (code >= 0x7f && code < 0xa0);
   const bool is_surrogate = code >= 0xd800 && code <= 0xdfff;  // GCC's library lets these through

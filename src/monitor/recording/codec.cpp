@@ -3,8 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
+#include <ranges>
+#include <vector>
 
 #include "base/error.h"
 #include "base/json.h"
@@ -181,7 +184,7 @@ void decode_value(const JsonValue& json, T& value) {
       decode_value(*entry, field);
     });
   } else {
-    using Item = typename T::value_type;
+    using Item = std::ranges::range_value_t<T>;
     json.as(Kind::array).for_each([&](const JsonValue& item) {
       constexpr auto max_size = std::same_as<Item, Holder> ? max_holders : max_list_size;
       if (Structure<Item>) check_not_full(value.size(), max_size);

@@ -1,6 +1,7 @@
 #include "monitor/recording/writer.h"
 
 #include <chrono>
+#include <tuple>
 #include <utility>
 
 #include "base/error.h"
@@ -17,7 +18,7 @@ constexpr std::size_t max_backlog = std::size_t{512} * 1024;
 File RecordingWriter::create(const fs::path& path) {
   File file(path, OpenMode::create_log);
   throw_on_error(file.open_error(), "cannot create", path);
-  file.lock();  // on a file system without locks, readers use the modification time
+  std::ignore = file.lock();  // without locks, readers use the modification time
   try {
     sync_folder(folder_of(path));  // or a power cut could lose the file with all its synced lines
   } catch (const SystemError&) {   // NOLINT(bugprone-empty-catch): recording still works

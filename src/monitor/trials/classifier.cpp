@@ -60,15 +60,14 @@ std::vector<Finding> accumulating_problems(const RunMetrics& run, Device device)
   return found;
 }
 
-/// Whether a run with no problem rose so far that a repeat might show one.
+}  // namespace
+
 bool is_suspicious(const RunMetrics& run) {
   const auto rises = [](const std::optional<Slope>& slope) {
     return slope && slope->rise >= std::max(min_suspicious_rise, slope->error());
   };
   return std::ranges::any_of(run.findings, is_growth) || rises(run.slope) || rises(run.gpu_slope);
 }
-
-}  // namespace
 
 std::optional<Problem> Problem::of(std::span<const RunMetrics> runs) {
   const RunMetrics& run = runs.back();

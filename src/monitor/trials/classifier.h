@@ -27,6 +27,9 @@ struct Problem {
   RunMetrics original;
 };
 
+/// Whether a run with no problem rose so far that a repeat might show one.
+bool is_suspicious(const RunMetrics& run);
+
 /// What the runs of one variant show. All but the first three are inconclusive.
 enum class TrialOutcome : std::uint8_t {
   reproduced,
