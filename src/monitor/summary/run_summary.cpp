@@ -35,7 +35,7 @@ void RunSummary::add(const Record& record) {
                  [&](const Sample& sample) { add_sample(sample); },
                  [&](const ProcessSample& process) { add_process(process); },
                  [&](const GpuSample& gpu) { gpus[gpu.uuid] = gpu; },
-                 [&](const ProbeMessage& message) {  // its other fields reach here in samples
+                 [&](const ProbeMessage& message) {  // its counts and sizes come in samples
                    if (message.gpu_oom && !gpu_oom) gpu_oom = message;
                    actions.add(message);
                    ending_records.add(message);
@@ -183,6 +183,7 @@ void RunSummary::add_process(const ProcessSample& process) {
   files.add(process);
   ProcessSample& known = processes[process.pid];
   const ProcessSample before = std::exchange(known, process);
+  // Only a page scan gives PSS and USS, so keep the last ones unless the pid was reused.
   if (!known.pss && !before.gone) {
     known.pss = before.pss;
     known.uss = before.uss;

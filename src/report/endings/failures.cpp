@@ -26,7 +26,7 @@ void EndingWriter::write(const evidence::GpuExhausted& exhausted) {
   if (explanation_.failure) {
     write_exception(*explanation_.failure);
   } else {
-    text.summary += ' ';
+    text.summary += ' ';  // where the sentence on the exception would begin
   }
   if (oom.requested > 0) text.quotes.clear();  // the evidence has all that the message says
 

@@ -36,8 +36,8 @@ double noise_about(std::span<const TrendPoint> points, double rate) {
     const TrendPoint& before = points[at - 1];
     deviations.push_back(std::abs(points[at].y - before.y - (rate * (points[at].x - before.x))));
   }
-  return 1.05 *
-         median(deviations);  // 1.48 turns a median deviation into sigma; over sqrt(2) for a pair
+  // A median deviation times 1.48 is a standard deviation. A difference has sqrt(2) times as much.
+  return 1.05 * median(deviations);
 }
 
 /// Whether the last eighth stayed flat where the trend would have lifted it clear of the noise.

@@ -8,7 +8,7 @@ namespace {
 constexpr Seconds min_timed_window = 2.5;
 constexpr Seconds brief_window = 60;
 constexpr Seconds max_tear_down = 4;
-constexpr double min_rise_in_stairs = 256.0 * MiB;  // new workers warm_up_end up in smaller jumps
+constexpr double min_rise_in_stairs = 256.0 * MiB;  // new workers warm up in smaller jumps
 constexpr std::size_t min_samples_to_halve = 12;
 
 std::optional<Window> over_epochs(const RunSummary& summary) {
@@ -22,7 +22,7 @@ std::optional<Window> over_epochs(const RunSummary& summary) {
   return Window{.by_epoch = true, .samples = std::move(samples)};
 }
 
-/// Loaders take two epochs to warm_up_end up, which matters unless an epoch is long.
+/// Loaders take two epochs to warm up, which matters unless an epoch is long.
 Seconds end_of_warm_up(const RunSummary& summary) {
   const auto& ends = summary.first_epoch_ends;
   if (summary.count_of("epoch") < 2 || ends.empty() ||
