@@ -2,23 +2,50 @@
 
 #include <nanobind/nanobind.h>
 
+#include <memory>
+#include <stdexcept>
 #include <string>
 
-/// `lowtide._core`. Tensors cross as addresses, so the extension needs no libtorch. Python keeps
-/// them alive for the length of a call, and no call leaves a thread that still touches them.
+#include "checkpoint/store/save.h"
+
+/// `lowtide._core`. Tensors are passed as addresses, so the extension needs no libtorch. Python
+/// keeps them alive for the length of a call, and no call leaves a thread that still uses them.
 namespace lowtide::bindings {
 
 namespace nb = nanobind;
 
 using ReleaseGil = nb::call_guard<nb::gil_scoped_release>;
 
-void bind_folders(const nb::module_& module);
 void bind_tensors(nb::module_& module);
-void bind_saving(nb::module_& module);
 void bind_loading(nb::module_& module);
+void bind_saving(nb::module_& module);
 void bind_ranks(nb::module_& module);
 
-/// A message may quote a path or a name that is not UTF-8.
-nb::str decoded(const std::string& text);
+/// Escapes invalid UTF-8, which a message may quote from a path or a tensor's name.
+nb::str to_python_str(const std::string& text);
+
+inline nb::bytes to_python_bytes(const std::string& bytes) {
+  return nb::bytes(bytes.data(), bytes.size());
+}
+
+/// An object that Python closes explicitly, since a traceback that refers to it would otherwise
+/// keep its files and locks.
+template <typename Object>
+class Closable {
+ public:
+  explicit Closable(std::unique_ptr<Object> object) : object_(std::move(object)) {}
+
+  [[nodiscard]] Object& get() const {
+    if (!object_) throw std::logic_error("the save is closed");
+    return *object_;
+  }
+
+  void close() { object_.reset(); }
+
+ private:
+  std::unique_ptr<Object> object_;
+};
+
+using SaveHandle = Closable<Save>;
 
 }  // namespace lowtide::bindings

@@ -5,32 +5,32 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.h"
-#include "bindings/draft.h"
 #include "checkpoint/formats/archive_reader.h"
+#include "checkpoint/formats/damage.h"
 #include "checkpoint/store/checkpoint_folder.h"
+#include "checkpoint/store/checkpoint_names.h"
+#include "checkpoint/store/open.h"
 #include "checkpoint/store/part_list.h"
-#include "checkpoint/store/saved_files.h"
-#include "checkpoint/store/spill.h"
 
 namespace lowtide::bindings {
 namespace {
 
-/// The files of one load. Python closes them when it is done, whatever still refers to them.
+/// The files of one load. Python closes them explicitly, since a traceback may refer to them.
 class OpenFiles {
  public:
-  OpenFiles(std::vector<Archive> archives, Ticker& ticker)
-      : loader_(std::make_unique<Loader>(ticker)) {
+  OpenFiles(std::vector<Archive> archives, ProgressMeter& progress)
+      : loader_(std::make_unique<Loader>(progress)) {
     for (Archive& archive : archives) readers_.emplace_back(std::move(archive), *loader_);
   }
   OpenFiles(const OpenFiles&) = delete;
   OpenFiles& operator=(const OpenFiles&) = delete;
 
-  /// Opens a part of the checkpoint whose head is the first file, and returns its number.
+  /// Opens a part of the checkpoint whose head is the first file, and returns its index.
   std::size_t add_part(const std::string& name) {
     const Archive& head = readers_.at(0).archive();
     const auto parts = PartList::of(head);
-    if (!parts) throw_damaged(head.file.path(), "its list of parts is missing");
-    readers_.emplace_back(parts->open(head.file.path(), name, Scrutiny::loading), *loader_);
+    if (!parts) throw_damaged(head.file->path(), "its list of parts is missing");
+    readers_.emplace_back(parts->open(head.file->path(), name, OpenFor::loading), *loader_);
     return readers_.size() - 1;
   }
 
@@ -43,20 +43,20 @@ class OpenFiles {
     for (const ArchiveReader& reader : std::span(readers_).subspan(first)) {
       nb::list entries;
       for (const Entry& entry : reader.archive().entries) {
-        entries.append(nb::make_tuple(decoded(entry.name), entry.size, entry.dtype, entry.shape,
-                                      entry.is_compressed, entry.crc));
+        entries.append(nb::make_tuple(to_python_str(entry.name), entry.size, entry.dtype,
+                                      entry.shape, entry.is_compressed, entry.crc));
       }
       files.append(
-          nb::make_tuple(reader.archive().file.path(), reader.archive().container, entries));
+          nb::make_tuple(reader.archive().file->path(), reader.archive().container, entries));
     }
     return files;
   }
 
   void read(std::size_t file,
-            const std::vector<std::tuple<std::size_t, Bytes, Element, View>>& all) {
-    std::vector<Request> requests;
-    requests.reserve(all.size());
-    for (const auto& [entry, start, stored, target] : all) {
+            const std::vector<std::tuple<std::size_t, Bytes, ElementType, View>>& tuples) {
+    std::vector<ReadRequest> requests;
+    requests.reserve(tuples.size());
+    for (const auto& [entry, start, stored, target] : tuples) {
       requests.push_back({entry, start, stored, target});
     }
     readers_.at(file).read(requests);
@@ -67,8 +67,7 @@ class OpenFiles {
   }
 
   [[nodiscard]] nb::bytes contents(std::size_t file, std::size_t entry) const {
-    const std::string bytes = readers_.at(file).contents(entry);
-    return nb::bytes(bytes.data(), bytes.size());
+    return to_python_bytes(readers_.at(file).contents(entry));
   }
 
   void close() {
@@ -81,10 +80,10 @@ class OpenFiles {
   std::vector<ArchiveReader> readers_;
 };
 
-OpenFiles* opened(Archive archive, Ticker& ticker) {
+OpenFiles* open_single_file(Archive archive, ProgressMeter& progress) {
   std::vector<Archive> archives;
   archives.push_back(std::move(archive));
-  return new OpenFiles(std::move(archives), ticker);
+  return new OpenFiles(std::move(archives), progress);
 }
 
 }  // namespace
@@ -106,18 +105,20 @@ void bind_loading(nb::module_& module) {
 
   module.def(
       "open_saved",
-      [](Ticker& ticker, const fs::path& path) { return new OpenFiles(open_saved(path), ticker); },
+      [](ProgressMeter& progress, const fs::path& path) {
+        return new OpenFiles(open_saved(path), progress);
+      },
       ReleaseGil(), nb::keep_alive<0, 1>());
   module.def(
       "open_step",
-      [](Ticker& ticker, const CheckpointFolder& folder, Step step) {
-        return opened(folder.open(step), ticker);
+      [](ProgressMeter& progress, const CheckpointFolder& folder, Step step) {
+        return open_single_file(folder.open(step), progress);
       },
       ReleaseGil(), nb::keep_alive<0, 1>());
   module.def(
       "open_spill",
-      [](Ticker& ticker, const Draft& draft) {
-        return opened(std::move(dynamic_cast<Spill&>(draft.open())).reopen(), ticker);
+      [](ProgressMeter& progress, const SaveHandle& save) {
+        return open_single_file(std::move(dynamic_cast<Spill&>(save.get())).reopen(), progress);
       },
       nb::keep_alive<0, 1>());
 }

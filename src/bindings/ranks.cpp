@@ -4,27 +4,22 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.h"
-#include "bindings/draft.h"
-#include "checkpoint/formats/envelope.h"
+#include "checkpoint/formats/zip.h"
 #include "checkpoint/store/checkpoint_folder.h"
 #include "checkpoint/store/parts_folder.h"
 
 namespace lowtide::bindings {
 namespace {
 
-using HeldParts = Closable<PartsFolder>;
+using PartsHandle = Closable<PartsFolder>;
 
-std::string_view text_of(const nb::bytes& bytes) {
+std::string_view as_string_view(const nb::bytes& bytes) {
   return {bytes.c_str(), bytes.size()};
 }
 
-nb::bytes bytes_of(const std::string& text) {
-  return nb::bytes(text.data(), text.size());
-}
-
-std::vector<Bytes> offsets_in_part(const Draft& draft) {
+std::vector<Bytes> offsets_in_part(const SaveHandle& save) {
   std::vector<Bytes> offsets;
-  for (const Entry& entry : dynamic_cast<PartSave&>(draft.open()).entries()) {
+  for (const Entry& entry : dynamic_cast<PartSave&>(save.get()).entries()) {
     offsets.push_back(entry.offset);
   }
   return offsets;
@@ -33,32 +28,32 @@ std::vector<Bytes> offsets_in_part(const Draft& draft) {
 }  // namespace
 
 void bind_ranks(nb::module_& module) {
-  nb::class_<HeldParts>(module, "PartsFolder")
-      .def("name", [](const HeldParts& held) { return held.open().path().filename().string(); })
-      .def("token", [](const HeldParts& held) { return held.open().token(); })
+  nb::class_<PartsHandle>(module, "PartsFolder")
+      .def("name", [](const PartsHandle& parts) { return parts.get().path().filename().string(); })
+      .def("token", [](const PartsHandle& parts) { return parts.get().token(); })
       .def("write_metadata",
-           [](const HeldParts& held, const nb::bytes& pickle) {
-             held.open().write_metadata(text_of(pickle));
+           [](const PartsHandle& parts, const nb::bytes& pickle) {
+             parts.get().write_metadata(as_string_view(pickle));
            })
       .def(
           "seal",
-          [](const HeldParts& held, const std::vector<std::string>& names) {
-            return held.open().seal(names);
+          [](const PartsHandle& parts, const std::vector<std::string>& names) {
+            return parts.get().seal(names);
           },
           ReleaseGil())
-      .def("close", &HeldParts::close, ReleaseGil());
+      .def("close", &PartsHandle::close, ReleaseGil());
 
   module.def(
       "begin_parts",
-      [](Ticker& ticker, CheckpointFolder& folder, Step step) {
-        return HeldParts(folder.begin_parts(step, ticker));
+      [](ProgressMeter& progress, CheckpointFolder& folder, Step step) {
+        return PartsHandle(folder.begin_parts(step, progress));
       },
       ReleaseGil(), nb::keep_alive<0, 1>());
-  module.def("is_shared", is_shared, ReleaseGil());
+  module.def("is_same_folder", is_same_folder, ReleaseGil());
   module.def("offsets_in_part", offsets_in_part);
-  module.def("envelope_for", [](const nb::bytes& pickle, Bytes size) {
-    const Envelope envelope = envelope_for(text_of(pickle), size);
-    return std::pair(bytes_of(envelope.head), bytes_of(envelope.tail));
+  module.def("torch_file_wrapper", [](const nb::bytes& pickle, Bytes size) {
+    const auto [prefix, suffix] = torch_file_wrapper(as_string_view(pickle), size);
+    return std::pair(to_python_bytes(prefix), to_python_bytes(suffix));
   });
 }
 

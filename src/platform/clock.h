@@ -1,40 +1,36 @@
 #pragma once
 
-#include <array>
-#include <ctime>
+#include <cstdint>
 #include <string>
 
 #include "base/units.h"
 
 namespace lowtide {
 
-/// The time of day, in a strftime `format`. Pass ::gmtime_r for UTC.
-inline std::string format_now(const char* format,
-                              std::tm* (*split)(const std::time_t*, std::tm*) = ::localtime_r) {
-  const std::time_t now = std::time(nullptr);
-  std::tm parts{};
-  std::array<char, 64> text{};
-  return {text.data(), std::strftime(text.data(), text.size(), format, split(&now, &parts))};
-}
+enum class TimeZone : std::uint8_t { local, utc };
 
-/// Seconds since construction on one of the kernel's clocks.
+/// The current date and time, in a strftime `format`.
+std::string format_now(const char* format, TimeZone zone = TimeZone::local);
+
+/// Measures the seconds since its construction.
 class Stopwatch {
  public:
-  static Stopwatch wall() { return Stopwatch(CLOCK_MONOTONIC); }
-  static Stopwatch cpu() { return Stopwatch(CLOCK_THREAD_CPUTIME_ID); }
+  /// Real time, which setting the system's clock does not disturb.
+  static Stopwatch wall() { return Stopwatch(monotonic_time); }
+  /// The calling thread's processor time.
+  static Stopwatch cpu() { return Stopwatch(thread_cpu_time); }
 
-  [[nodiscard]] Seconds elapsed() const { return read() - start_; }
+  [[nodiscard]] Seconds elapsed() const { return clock_() - start_; }
 
  private:
-  explicit Stopwatch(clockid_t clock) : clock_(clock), start_(read()) {}
+  using Clock = Seconds (*)();
 
-  [[nodiscard]] Seconds read() const {
-    timespec time{};
-    ::clock_gettime(clock_, &time);
-    return static_cast<Seconds>(time.tv_sec) + (static_cast<Seconds>(time.tv_nsec) * 1e-9);
-  }
+  explicit Stopwatch(Clock clock) : clock_(clock), start_(clock()) {}
 
-  clockid_t clock_;
+  static Seconds monotonic_time();
+  static Seconds thread_cpu_time();
+
+  Clock clock_;
   Seconds start_;
 };
 

@@ -1,87 +1,81 @@
 #include "platform/folder.h"
 
-#include <dirent.h>
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
+#include <fmt/format.h>
 
 #include <algorithm>
-#include <memory>
-
-#include "base/error.h"
 
 namespace lowtide {
+namespace {
+
+std::string_view describe_file_type(fs::file_type type) {
+  if (type == fs::file_type::directory) return "a folder";
+  if (type == fs::file_type::fifo) return "a pipe";
+  return type == fs::file_type::socket ? "a socket" : "a device";
+}
+
+}  // namespace
+
+bool path_exists(const fs::path& path) {
+  std::error_code error;
+  status_of(path, Symlinks::no_follow, error);
+  if (is_missing(error)) return false;
+  throw_on_error(error, "cannot look at", path);
+  return true;
+}
+
+bool is_folder(const fs::path& path, Symlinks symlinks) {
+  std::error_code error;
+  const FileStatus status = status_of(path, symlinks, error);
+  if (is_missing(error) || error == std::errc::not_a_directory) return false;
+  throw_on_error(error, "cannot open", path);
+  return status.type == fs::file_type::directory;
+}
+
+void require_regular_file(const fs::path& path) {
+  std::error_code error;
+  const fs::file_type type = fs::status(path, error).type();
+  if (std::error_code ignored; is_missing(error) && fs::is_symlink(path, ignored)) {
+    throw SystemError(
+        fmt::format("cannot open {}, a link to {}", path.string(), follow_links(path).string()),
+        error);
+  }
+  if (!error && type != fs::file_type::regular) {
+    throw FormatError(
+        fmt::format("{} is {}, not a regular file", path.string(), describe_file_type(type)));
+  }
+}
 
 fs::path folder_of(const fs::path& file) {
   return file.has_parent_path() ? file.parent_path() : ".";
 }
 
-std::vector<std::string> names_in(const fs::path& folder) {
-  const auto close = [](DIR* listing) { ::closedir(listing); };
-  const std::unique_ptr<DIR, decltype(close)> listing(::opendir(folder.c_str()), close);
-  if (!listing) throw SystemError("cannot list", folder, errno);
-  std::vector<std::string> names;
-  errno = 0;
-  while (const dirent* entry = ::readdir(listing.get())) {
-    const std::string_view name = entry->d_name;
-    if (name != "." && name != "..") names.emplace_back(name);
-    errno = 0;
-  }
-  if (errno != 0) throw SystemError("cannot list", folder, errno);
-  std::ranges::sort(names);
-  return names;
-}
-
-bool is_taken(const fs::path& path) {
-  struct stat status{};
-  if (::lstat(path.c_str(), &status) == 0) return true;
-  if (errno != ENOENT) throw SystemError("cannot look at", path, errno);
-  return false;
-}
-
-bool is_folder(const fs::path& path, Links links) {
-  struct stat status{};
-  const auto look = links == Links::followed ? ::stat : ::lstat;
-  if (look(path.c_str(), &status) == 0) return S_ISDIR(status.st_mode);
-  if (errno != ENOENT && errno != ENOTDIR) throw SystemError("cannot open", path, errno);
-  return false;
-}
-
 fs::path follow_links(fs::path path) {
-  constexpr int most_links = 40;  // the kernel's own limit
-  for (int links = 0; links < most_links; ++links) {
+  constexpr int max_links = 40;  // Linux's own limit
+  for (int links = 0; links < max_links; ++links) {
     std::error_code error;
     const fs::path target = fs::read_symlink(path, error);
-    if (error.value() == EINVAL || error.value() == ENOENT) return path;
-    if (error) throw SystemError("cannot look at", path, error.value());
+    if (error == std::errc::invalid_argument || is_missing(error)) return path;  // not a link
+    throw_on_error(error, "cannot look at", path);
     path = path.parent_path() / target;
   }
-  throw SystemError("cannot follow", path, ELOOP);
-}
-
-void remove_file(const fs::path& path) {
-  if (::unlink(path.c_str()) != 0 && errno != ENOENT) {
-    throw SystemError("cannot remove", path, errno);
-  }
-}
-
-void sync_folder(const fs::path& folder) {
-  const Fd handle(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (handle && TEMP_FAILURE_RETRY(::fsync(handle.get())) == 0) return;
-  // Some file systems cannot sync a folder, and a drop box cannot be opened.
-  if (errno != EINVAL && errno != EACCES) throw SystemError("cannot sync", folder, errno);
+  throw SystemError("cannot follow", path,
+                    std::make_error_code(std::errc::too_many_symbolic_link_levels));
 }
 
 void make_folders(const fs::path& folder) {
   std::vector<fs::path> missing;
-  for (fs::path path = folder; !is_taken(path); path = folder_of(path)) missing.push_back(path);
+  for (fs::path path = folder; !path_exists(path); path = folder_of(path)) missing.push_back(path);
   std::ranges::reverse(missing);
   for (const fs::path& path : missing) {
-    if (::mkdir(path.c_str(), 0777) != 0 && errno != EEXIST) {
-      throw SystemError("cannot create", path, errno);
-    }
+    const std::error_code error = make_folder(path);
+    if (error != std::errc::file_exists) throw_on_error(error, "cannot create", path);
     sync_folder(folder_of(path));
   }
+}
+
+void remove_file(const fs::path& path) {
+  const std::error_code error = try_remove_file(path);
+  if (!is_missing(error)) throw_on_error(error, "cannot remove", path);
 }
 
 }  // namespace lowtide

@@ -6,33 +6,71 @@
 
 #include "platform/file.h"
 
-/// Calls on folders that throw SystemError, with the path in the message.
+/// Operations on paths and folders. A function that takes or returns a std::error_code reports
+/// failure there. The others throw SystemError, with the path in the message.
 namespace lowtide {
 
-/// "." for a bare name.
+enum class Symlinks : std::uint8_t { follow, no_follow };
+
+FileStatus status_of(const fs::path& path, Symlinks symlinks, std::error_code& error);
+
+/// Whether anything has this name, even a broken symbolic link.
+bool path_exists(const fs::path& path);
+
+/// False if nothing is there. Any other failure to look is an error.
+bool is_folder(const fs::path& path, Symlinks symlinks = Symlinks::follow);
+
+/// Whether it is a folder, not a link to one, and belongs to this user. Never throws.
+bool is_own_folder(const fs::path& path);
+
+/// Whether files in `folder` take up RAM, as on tmpfs, ramfs or a RAM disk.
+bool is_in_memory(const fs::path& folder);
+
+/// Throws FormatError for a folder, a pipe or a device, and SystemError for a broken link. Other
+/// failures are left to the code that opens the file.
+void require_regular_file(const fs::path& path);
+
+/// Why this process may not write to `path`, if it may not.
+std::error_code check_writable(const fs::path& path);
+
+/// Whether a file can be created in the folder `from` and renamed into `to`. Never throws.
+bool can_rename_between(const fs::path& from, const fs::path& to);
+
+/// The parent folder, which is "." for a bare name.
 fs::path folder_of(const fs::path& file);
 
-/// Sorted.
+/// The file that a write to `path` would reach. That file need not exist.
+fs::path follow_links(fs::path path);
+
+/// The names of the folder's entries, sorted.
 std::vector<std::string> names_in(const fs::path& folder);
 
-/// Whether the name is taken, even by a link that leads nowhere.
-bool is_taken(const fs::path& path);
+/// Creates one folder. Fails with std::errc::file_exists if anything has that name.
+std::error_code make_folder(const fs::path& folder);
 
-enum class Links : std::uint8_t { followed, left };
+/// Creates `folder` and its missing parents, durably.
+void make_folders(const fs::path& folder);
 
-/// False if nothing is there. A look that fails otherwise is an error, not an answer.
-bool is_folder(const fs::path& path, Links links = Links::followed);
+/// Creates a temporary folder that only this user can enter. Its path is absolute, and can be an
+/// entry of a search path such as PYTHONPATH.
+fs::path make_private_folder(std::string_view name_prefix);
 
-/// Where writing to `path` would land. The file itself need not exist.
-fs::path follow_links(fs::path path);
+/// Makes new files in `folder` get the group and permissions that they would get in `model`, as far
+/// as the file system allows. Never throws.
+void copy_folder_defaults(const fs::path& model, const fs::path& folder);
+
+/// Swaps two files or folders atomically. Some file systems, such as NFS, refuse.
+std::error_code exchange_paths(const fs::path& first, const fs::path& second);
+
+/// Makes the names in the folder survive a power cut.
+void sync_folder(const fs::path& folder);
+
+std::error_code try_remove_file(const fs::path& path);
 
 /// A file that is already gone is no error.
 void remove_file(const fs::path& path);
 
-/// Makes the folder's names survive a power cut.
-void sync_folder(const fs::path& folder);
-
-/// Creates what is missing of `folder`, durably.
-void make_folders(const fs::path& folder);
+/// Never throws.
+void remove_folder_if_empty(const fs::path& folder);
 
 }  // namespace lowtide

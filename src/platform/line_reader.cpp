@@ -1,7 +1,5 @@
 #include "platform/line_reader.h"
 
-#include <unistd.h>
-
 #include <array>
 
 #include "base/error.h"
@@ -16,7 +14,7 @@ std::optional<LineReader::Line> LineReader::next() {
       if (std::exchange(skipping_, false)) continue;
       return Line{rest.substr(0, end), true};
     }
-    if (skipping_ || rest.size() > longest_) {
+    if (skipping_ || rest.size() > max_length_) {
       start_ = buffer_.size();
       if (!std::exchange(skipping_, true)) return Line{rest, true};
     }
@@ -30,9 +28,10 @@ std::optional<LineReader::Line> LineReader::next() {
 bool LineReader::refill() {
   buffer_.erase(0, std::exchange(start_, 0));
   std::array<char, 16384> chunk;  // NOLINT(*-member-init): read() fills what is used
-  const auto count = TEMP_FAILURE_RETRY(::read(file_.get(), chunk.data(), chunk.size()));
-  if (count < 0) throw SystemError("cannot read", errno);
-  buffer_.append(chunk.data(), static_cast<std::size_t>(count));
+  std::error_code error;
+  const std::size_t count = file_.read(chunk, error);
+  if (error) throw SystemError("cannot read", error);
+  buffer_.append(chunk.data(), count);
   return count > 0;
 }
 

@@ -9,7 +9,7 @@
 
 namespace lowtide {
 
-/// Reads a file of any length a line at a time, in bounded memory.
+/// Reads a file of any length one line at a time, in bounded memory.
 class LineReader {
  public:
   struct Line {
@@ -17,20 +17,20 @@ class LineReader {
     bool complete;          // false for a last line that has no newline
   };
 
-  /// A line longer than `longest` bytes comes back cut short, and the rest of it is skipped.
-  LineReader(Fd file, std::size_t longest) : file_(std::move(file)), longest_(longest) {}
+  /// A line longer than `max_length` bytes may be returned truncated, and its rest skipped.
+  LineReader(File file, std::size_t max_length) : file_(std::move(file)), max_length_(max_length) {}
 
-  /// Nothing at the end of the file. Throws SystemError.
+  /// Returns nothing at the end of the file. Throws SystemError.
   std::optional<Line> next();
 
  private:
   bool refill();
 
-  Fd file_;
-  std::size_t longest_;
+  File file_;
+  std::size_t max_length_;
   std::string buffer_;
-  std::size_t start_ = 0;
-  bool skipping_ = false;
+  std::size_t start_ = 0;  // of the next line in the buffer
+  bool skipping_ = false;  // inside the rest of a truncated line
 };
 
 }  // namespace lowtide

@@ -1,23 +1,25 @@
 #pragma once
 
-#include <fmt/format.h>
-
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "base/error.h"
-#include "checkpoint/io/input_file.h"
+#include "checkpoint/io/reader.h"
+#include "checkpoint/io/writer.h"
 #include "checkpoint/tensor/crc32.h"
 
+/// What all formats have in common: an archive is a file of named entries.
 namespace lowtide {
 
 /// A tensor of a safetensors file, or a record of a zip file.
 struct Entry {
   std::string name;
   Bytes size = 0;
-  std::string dtype;  // safetensors only, and in its terms
+  std::string dtype;  // safetensors only, by that format's name for it
   std::vector<std::int64_t> shape;
   Bytes offset = 0;
   std::optional<Crc> crc;
@@ -27,29 +29,42 @@ struct Entry {
 enum class Container : std::uint8_t {
   safetensors,
   zip,
-  legacy,  // torch.save before 1.6: pickles in a row, which only torch can take apart
+  legacy,  // torch.save before 1.6: a sequence of pickles, which only torch can parse
 };
 
-/// What a file's header says that it holds.
+/// An open file, and the entries that its header lists.
 struct Archive {
-  InputFile file;
+  std::unique_ptr<const Reader> file;
   Container container = Container::safetensors;
   std::vector<Entry> entries;
-  std::string root;           // zip only: the folder that its entries are in
-  std::string why_unchecked;  // if some entry has no checksum
+  std::string root;             // zip only: the folder that its entries are in
+  std::string why_no_checksum;  // empty if every entry has one
 };
 
-/// Whether to check the parts of a header that loading has no need to read.
-enum class Scrutiny : std::uint8_t { loading, verifying };
+/// Verifying also checks the headers that loading has no need to read.
+enum class OpenFor : std::uint8_t { loading, verifying };
 
-/// Tells the container by its content. Throws any kind of Error.
-Archive open_archive(const fs::path& path, Scrutiny scrutiny = Scrutiny::loading);
+/// The bytes that a format writes around its entries. All sizes are known before writing starts.
+class Framing {
+ public:
+  Framing() = default;
+  Framing(const Framing&) = delete;
+  Framing& operator=(const Framing&) = delete;
+  virtual ~Framing() = default;
 
-template <typename... Values>
-[[noreturn]] void throw_damaged(const fs::path& path, fmt::format_string<Values...> how,
-                                Values&&... values) {
-  throw CorruptError(path.string() +
-                     " is damaged: " + fmt::format(how, std::forward<Values>(values)...));
-}
+  [[nodiscard]] Bytes file_size() const { return file_size_; }
+  [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
+
+  /// Writes everything up to the next entry's data, or to the end of the file after the last entry.
+  /// `crcs` has the checksum of each entry written so far.
+  virtual void write_after(std::span<const Crc> crcs, Writer& writer) const = 0;
+
+  /// What overwrites the start of the file, once every checksum is known.
+  virtual std::string_view final_header(std::span<const Crc> /*crcs*/) { return {}; }
+
+ protected:
+  std::vector<Entry> entries_;
+  Bytes file_size_ = 0;
+};
 
 }  // namespace lowtide

@@ -3,63 +3,63 @@
 #include <map>
 #include <numeric>
 
-#include "checkpoint/formats/unfinished.h"
+#include "checkpoint/formats/damage.h"
 
 namespace lowtide {
 
 ArchiveReader::ArchiveReader(Archive archive, Loader& loader)
-    : archive_(std::move(archive)), loader_(loader), covered_(archive_.entries.size()) {}
+    : archive_(std::move(archive)), loader_(loader), prefixes_(archive_.entries.size()) {}
 
-void ArchiveReader::read(std::span<const Request> requests) {
+void ArchiveReader::read(std::span<const ReadRequest> requests) {
   std::vector<std::size_t> entries;
   std::vector<Transfer> transfers;
-  // Bytes that only the checksum needs are taken on the way, or the entry would be read twice.
-  const auto pass_over = [&](std::size_t index, Bytes from, Bytes to) {
+  // Read the gaps between requests too, or checksumming would have to read the entry again.
+  const auto checksum_only = [&](std::size_t index, Bytes from, Bytes to) {
     if (from >= to || !archive_.entries[index].crc) return;
     entries.push_back(index);
     transfers.push_back({archive_.entries[index].offset + from, to - from});
   };
-  std::map<std::size_t, Bytes> reached;
+  std::map<std::size_t, Bytes> read_ends;
   for (const auto& [index, start, stored, target] : requests) {
     const Entry& entry = archive_.entries.at(index);
     const Bytes size = target.count() * stored.size;
     if (start < 0 || start > entry.size - size) {
-      throw_damaged(archive_.file.path(), "a tensor reaches past the end of '{}'", entry.name);
+      throw_damaged(archive_.file->path(), "a tensor reaches past the end of '{}'", entry.name);
     }
-    Bytes& end = reached.try_emplace(index, covered_[index].size).first->second;
-    pass_over(index, end, start);
+    Bytes& end = read_ends.try_emplace(index, prefixes_[index].size).first->second;
+    checksum_only(index, end, start);
     entries.push_back(index);
     transfers.push_back({entry.offset + start, size, stored, &target});
     end = std::max(end, start + size);
   }
-  for (const auto& [index, end] : reached) {
+  for (const auto& [index, end] : read_ends) {
     const Bytes size = archive_.entries[index].size;
-    if (size - end <= io_alignment) pass_over(index, end, size);
+    if (size - end <= io_alignment) checksum_only(index, end, size);
   }
   run(entries, transfers);
 }
 
 std::vector<std::size_t> ArchiveReader::damaged(std::span<const std::size_t> entries) {
   std::vector<std::size_t> unfinished;
-  std::vector<Transfer> rests;
+  std::vector<Transfer> remainders;
   for (const std::size_t index : entries) {
     const Entry& entry = archive_.entries.at(index);
-    const Bytes done = covered_[index].size;
+    const Bytes done = prefixes_[index].size;
     if (!entry.crc || done == entry.size) continue;
     unfinished.push_back(index);
-    rests.push_back({entry.offset + done, entry.size - done});
+    remainders.push_back({entry.offset + done, entry.size - done});
   }
-  run(unfinished, rests);
+  run(unfinished, remainders);
 
   std::vector<std::size_t> failed;
   for (const std::size_t index : entries) {
     const auto& expected = archive_.entries[index].crc;
-    if (expected && *expected != covered_[index].crc) failed.push_back(index);
+    if (expected && *expected != prefixes_[index].crc) failed.push_back(index);
   }
   for (const std::size_t index : failed) {
     const Entry& entry = archive_.entries[index];
-    if (entry.offset + entry.size == archive_.file.size() && ends_in_zeros(archive_.file)) {
-      throw_damaged(archive_.file.path(), "the checksum fails for '{}'; {}", entry.name,
+    if (entry.offset + entry.size == archive_.file->size() && ends_in_zeros(*archive_.file)) {
+      throw_damaged(archive_.file->path(), "the checksum fails for '{}'; {}", entry.name,
                     zeros_remark);
     }
   }
@@ -74,23 +74,23 @@ std::vector<std::size_t> ArchiveReader::damaged() {
 
 std::string ArchiveReader::contents(std::size_t entry) const {
   const Entry& wanted = archive_.entries.at(entry);
-  std::string bytes = archive_.file.text(wanted.offset, wanted.size);
+  std::string bytes = archive_.file->read(wanted.offset, wanted.size);
   if (wanted.crc && *wanted.crc != crc32(bytes)) {
-    throw_damaged(archive_.file.path(), "record '{}' fails its checksum", wanted.name);
+    throw_damaged(archive_.file->path(), "record '{}' fails its checksum", wanted.name);
   }
   return bytes;
 }
 
 void ArchiveReader::run(std::span<const std::size_t> entries, std::span<const Transfer> transfers) {
   if (transfers.empty()) return;
-  const std::vector<Crc> crcs = loader_.run(archive_.file, transfers);
+  const std::vector<Crc> crcs = loader_.run(*archive_.file, transfers);
   for (std::size_t n = 0; n < entries.size(); ++n) {
-    Covered& covered = covered_[entries[n]];
+    PrefixCrc& prefix = prefixes_[entries[n]];
     const Bytes start = transfers[n].offset - archive_.entries[entries[n]].offset;
-    if (start == 0) covered = {};  // what counts is the reading that reached the caller
-    if (start != covered.size) continue;
-    covered.crc = join_crcs(covered.crc, crcs[n], transfers[n].size);
-    covered.size += transfers[n].size;
+    if (start == 0) prefix = {};  // check the latest read: the caller has its data
+    if (start != prefix.size) continue;
+    prefix.crc = combine_crcs(prefix.crc, crcs[n], transfers[n].size);
+    prefix.size += transfers[n].size;
   }
 }
 

@@ -9,34 +9,34 @@
 
 namespace lowtide {
 
-/// Fills `target` from an entry, whose elements of type `stored` are taken from byte `start` on.
-struct Request {
+/// Asks to fill `target` with the elements of type `stored` that begin at byte `start` of an entry.
+struct ReadRequest {
   std::size_t entry = 0;
   Bytes start = 0;
-  Element stored;
+  ElementType stored;
   View target;
 };
 
-/// Reads entries, whole or in parts, and works out their checksums on the way.
+/// Reads entries, whole or in parts, and computes their checksums on the way.
 class ArchiveReader {
  public:
   ArchiveReader(Archive archive, Loader& loader);
 
   [[nodiscard]] const Archive& archive() const { return archive_; }
 
-  void read(std::span<const Request> requests);
+  void read(std::span<const ReadRequest> requests);
 
-  /// Those of `entries` that fail their checksum. Reads whatever of them `read` has not covered.
-  /// Throws CorruptError instead if they show that the file is unfinished.
+  /// Returns the `entries` that fail their checksum, after reading the parts that `read` has not.
+  /// Throws CorruptError instead if the damage looks like an unfinished download.
   std::vector<std::size_t> damaged(std::span<const std::size_t> entries);
   std::vector<std::size_t> damaged();
 
-  /// A small entry, whole and checked.
+  /// Reads a small entry, and checks its checksum.
   [[nodiscard]] std::string contents(std::size_t entry) const;
 
  private:
-  /// The checksum of an entry's first bytes.
-  struct Covered {
+  /// The checksum of an entry's first `size` bytes.
+  struct PrefixCrc {
     Bytes size = 0;
     Crc crc = 0;
   };
@@ -44,8 +44,8 @@ class ArchiveReader {
   void run(std::span<const std::size_t> entries, std::span<const Transfer> transfers);
 
   Archive archive_;
-  Loader& loader_;  // shards share one, and its buffers
-  std::vector<Covered> covered_;
+  Loader& loader_;  // shared by all shards, so that there is one set of buffers
+  std::vector<PrefixCrc> prefixes_;
 };
 
 }  // namespace lowtide

@@ -4,6 +4,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <filesystem>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -12,36 +13,41 @@
 
 namespace lowtide {
 
-/// What bounds the memory and time that a file can ask for. Writers keep to the same limits.
-struct Limit {
-  std::int64_t most;
-  std::string_view what;
+/// Bounds the memory and time that reading a file can take. Saves keep to the same limits, so that
+/// every saved file can be read. The checks throw UnsupportedError.
+struct InputLimit {
+  std::int64_t max;
+  std::string_view unit;
 
-  /// Throws UnsupportedError. `subject` is a file's path, or what is about to be saved.
-  void check(std::string_view subject, std::integral auto amount) const {
-    if (std::cmp_less_equal(amount, most)) return;
-    std::string digits = std::to_string(most);
+  void check(const std::filesystem::path& file, std::integral auto amount) const {
+    if (std::cmp_greater(amount, max)) throw_exceeded(file.string());
+  }
+
+  void check_for_save(std::integral auto amount, std::string_view subject = "the state") const {
+    if (std::cmp_greater(amount, max)) throw_exceeded(subject);
+  }
+
+ private:
+  [[noreturn]] void throw_exceeded(std::string_view subject) const {
+    std::string digits = std::to_string(max);
     for (auto end = digits.size(); end > 3; end -= 3) digits.insert(end - 3, ",");
-    throw UnsupportedError(fmt::format("{} is past the limit of {} {}", subject, digits, what));
+    throw UnsupportedError(fmt::format("{} is past the limit of {} {}", subject, digits, unit));
   }
 };
 
 namespace limits {
 
-inline constexpr Limit header{100'000'000, "bytes for a header"};  // safetensors' own
-inline constexpr Limit directory{header.most, "bytes for a zip directory"};
-inline constexpr Limit index{header.most, "bytes for a shard index"};
-inline constexpr Limit pickle{8'000'000'000, "bytes for all that is not a tensor"};
-inline constexpr Limit entries{1'000'000, "tensors or records"};
-inline constexpr Limit shards{10'000, "shards"};
-inline constexpr Limit name{65'535, "bytes for a name"};  // zip's own
-inline constexpr Limit dimensions{64, "dimensions for a tensor"};
-inline constexpr Limit nesting{64, "levels of nesting"};
-inline constexpr Limit blanks{65'535, "line ends and tabs in a row"};
+inline constexpr InputLimit header{100'000'000, "bytes for a header"};  // safetensors' own
+inline constexpr InputLimit directory{header.max, "bytes for a zip directory"};
+inline constexpr InputLimit index{header.max, "bytes for a shard index"};
+inline constexpr InputLimit pickle{8'000'000'000, "bytes for all that is not a tensor"};
+inline constexpr InputLimit entries{1'000'000, "tensors or records"};
+inline constexpr InputLimit shards{10'000, "shards"};
+inline constexpr InputLimit name{65'535, "bytes for a name"};  // zip's own
+inline constexpr InputLimit dimensions{64, "dimensions for a tensor"};
+inline constexpr InputLimit nesting{64, "levels of nesting"};
+inline constexpr InputLimit blanks{65'535, "line ends and tabs in a row"};
 
 }  // namespace limits
-
-/// The subject of a limit that a writer checks.
-inline constexpr std::string_view being_saved = "the state";
 
 }  // namespace lowtide

@@ -3,83 +3,73 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <bit>
 #include <iterator>
 
+#include "base/file_sniffing.h"
 #include "base/text.h"
-#include "checkpoint/formats/archive.h"
+#include "checkpoint/formats/damage.h"
 #include "checkpoint/formats/json_text.h"
 #include "checkpoint/formats/limits.h"
-#include "checkpoint/formats/little_endian.h"
-#include "checkpoint/formats/unfinished.h"
-#include "platform/file_sniffing.h"
-#include "platform/folder.h"
 
 namespace lowtide {
 namespace {
 
-/// PowerShell writes UTF-16. JSON's own escapes stand for the same units.
-std::string from_utf16_if_marked(const fs::path& path, std::string bytes) {
-  const bool is_swapped = bytes.starts_with("\xfe\xff");
-  if (!is_swapped && !bytes.starts_with("\xff\xfe")) return bytes;
-  std::string text;
-  for (std::size_t at = 2; at + 1 < bytes.size(); at += 2) {
-    const auto unit = std::rotl(field_at<std::uint16_t>(bytes, at), is_swapped ? 8 : 0);
-    text += unit < 0x80 ? std::string(1, static_cast<char>(unit)) : fmt::format("\\u{:04x}", unit);
-    limits::index.check(path.native(), text.size());
-  }
-  return text;
+/// PowerShell writes UTF-16.
+std::string read_as_utf8(const Reader& file) {
+  limits::index.check(file.path(), file.size());
+  auto text = to_utf8(file.read(0, file.size()));
+  if (!text) throw_damaged(file.path(), "it is not valid UTF-16");
+  limits::index.check(file.path(), text->size());
+  return std::move(*text);
 }
 
-[[noreturn]] void throw_no_index(const fs::path& path, std::string_view why) {
+[[noreturn]] void throw_not_an_index(const fs::path& path, std::string_view why) {
   throw FormatError(fmt::format("{} is not a shard index: {}", path.string(), why));
 }
 
 }  // namespace
 
-ShardIndex::ShardIndex(const fs::path& path) {
-  const InputFile file(path);
-  limits::index.check(path.native(), file.size());
-  const std::string text = from_utf16_if_marked(path, file.text(0, file.size()));
+ShardIndex::ShardIndex(const Reader& file) {
+  const fs::path& path = file.path();
+  const std::string text = read_as_utf8(file);
   refuse_placeholder(path, text);
-  const std::string_view bare = trim(without_byte_order_mark(text));
-  if (bare.empty()) throw_damaged(path, "it is empty");
-  if (!bare.starts_with('{')) {
+  const std::string_view trimmed = trim(without_byte_order_mark(text));
+  if (trimmed.empty()) throw_damaged(path, "it is empty");
+  if (!trimmed.starts_with('{')) {
     const std::string excerpt = excerpt_of(text);
-    throw_no_index(path, excerpt.empty() ? "it is not text" : "it says: " + excerpt);
+    throw_not_an_index(path, excerpt.empty() ? "it is not text" : "it says: " + excerpt);
   }
 
   bool has_map = false;
-  const auto take = [&](const JsonItem& item) {
+  const auto add_item = [&](const JsonItem& item) {
     using enum JsonItem::Kind;
     if (item.keys.empty() || item.keys[0] != "weight_map" || item.kind == end) return;
     if (item.kind != (item.keys.size() == 1 ? object : JsonItem::Kind::text)) {
-      throw_no_index(path, "its weight_map does not give file names");
+      throw_not_an_index(path, "its weight_map does not give file names");
     }
     has_map = true;
     if (item.keys.size() == 2) add(path, item.keys[1], item.text);
   };
-  noting_zeros(file, [&] { walk_json(path, "it", text, take); });
-  if (!has_map) throw_no_index(path, "it has no weight_map, and says: " + excerpt_of(text));
+  with_zeros_remark(file, [&] { walk_json(path, "it", text, add_item); });
+  if (!has_map) throw_not_an_index(path, "it has no weight_map, and says: " + excerpt_of(text));
 }
 
-void ShardIndex::add(const fs::path& path, const std::string& tensor,
-                     std::string_view written_shard) {
-  auto shard = tensors_in_.find(written_shard);
+void ShardIndex::add(const fs::path& path, const std::string& tensor, std::string_view shard_path) {
+  auto shard = tensors_in_.find(shard_path);
   if (shard == tensors_in_.end()) {
-    limits::name.check(path.native(), written_shard.size());
-    const auto name = path_inside(written_shard);
+    limits::name.check(path, shard_path.size());
+    const auto name = normalise_relative_path(shard_path);
     if (!name) {
-      throw FormatError(fmt::format("{} names '{}', outside its folder", path.string(),
-                                    printable(written_shard)));
+      throw FormatError(
+          fmt::format("{} names '{}', outside its folder", path.string(), printable(shard_path)));
     }
     shard = tensors_in_.try_emplace(*name).first;
-    limits::shards.check(path.native(), tensors_in_.size());
+    limits::shards.check(path, tensors_in_.size());
   }
   const auto [listed, is_new] = shard_of_.try_emplace(tensor, shard->first);
   if (listed->second != shard->first) throw_damaged(path, "it gives '{}' two shards", tensor);
   if (is_new) shard->second.emplace_back(listed->first);
-  limits::entries.check(path.native(), shard_of_.size());
+  limits::entries.check(path, shard_of_.size());
 }
 
 std::set<std::string> ShardIndex::shards() const {
@@ -103,36 +93,25 @@ std::string shard_index_text(WeightMap weight_map, Bytes total_size) {
                    json_string(tensor), json_string(shard));
   }
   text += "\n  }\n}\n";
-  limits::index.check(being_saved, text.size());
+  limits::index.check_for_save(text.size());
   return text;
 }
 
-std::optional<std::string> path_inside(std::string_view written) {
+std::optional<std::string> normalise_relative_path(std::string_view path) {
   constexpr std::string_view slashes = "/\\";
-  std::vector<std::string_view> steps = split(written, slashes);
-  std::erase(steps, ".");
-  if (steps.empty() || written.find_first_of(slashes) == 0 || steps.front().ends_with(':') ||
-      std::ranges::count(steps, "..") > 0 || written.find('\0') != std::string_view::npos) {
+  std::vector<std::string_view> components = split(path, slashes);
+  std::erase(components, ".");
+  if (components.empty() || path.find_first_of(slashes) == 0 || components.front().ends_with(':') ||
+      std::ranges::count(components, "..") > 0 || path.find('\0') != std::string_view::npos) {
     return std::nullopt;
   }
-  return fmt::format("{}", fmt::join(steps, "/"));
+  return fmt::format("{}", fmt::join(components, "/"));
 }
 
 bool is_shard_index(const fs::path& path) {
   const std::string name = lower_case(path.filename().string());
   return name.ends_with(".json") && (name.find(".safetensors.index.") != std::string::npos ||
                                      name.find(".bin.index.") != std::string::npos);
-}
-
-fs::path home_of_index(const fs::path& path) {
-  const fs::path target = follow_links(path);
-  fs::path home = path;
-  std::error_code is_no_link;
-  for (fs::path link = path; link != target && !is_no_link;) {
-    link = link.parent_path() / fs::read_symlink(link, is_no_link);
-    if (is_shard_index(link)) home = link;
-  }
-  return home;
 }
 
 }  // namespace lowtide

@@ -8,8 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "base/units.h"
-#include "platform/file.h"
+#include "checkpoint/io/reader.h"
 
 namespace lowtide {
 
@@ -17,7 +16,7 @@ namespace lowtide {
 class ShardIndex {
  public:
   /// Throws any kind of Error.
-  explicit ShardIndex(const fs::path& path);
+  explicit ShardIndex(const Reader& file);
   ShardIndex(const ShardIndex&) = delete;
   ShardIndex& operator=(const ShardIndex&) = delete;
 
@@ -30,28 +29,24 @@ class ShardIndex {
   [[nodiscard]] bool lists_elsewhere(const std::string& tensor, std::string_view shard) const;
 
  private:
-  void add(const fs::path& path, const std::string& tensor, std::string_view written_shard);
+  void add(const fs::path& path, const std::string& tensor, std::string_view shard_path);
 
-  // The views are of each other's keys.
+  // Each map's string views point at the other map's keys.
   std::map<std::string, std::string_view> shard_of_;
   std::map<std::string, std::vector<std::string_view>, std::less<>> tensors_in_;
 };
 
-/// Each tensor's name, and its shard's.
+/// Pairs of a tensor's name and its shard's name.
 using WeightMap = std::vector<std::pair<std::string_view, std::string_view>>;
 
 /// Throws UnsupportedError.
 std::string shard_index_text(WeightMap weight_map, Bytes total_size);
 
-/// A path from a file, which may have been written on Windows, in its plainest form. Nothing unless
-/// it names something inside the folder that it starts from.
-std::optional<std::string> path_inside(std::string_view written);
+/// Normalises a path that was read from a file, and may have been written on Windows. Returns
+/// nothing if the path is absolute or could lead out of its folder.
+std::optional<std::string> normalise_relative_path(std::string_view path);
 
-/// Goes by the name. A variant's index is called `NAME.safetensors.index.fp16.json`.
+/// Looks only at the name. A variant's index is called `NAME.safetensors.index.fp16.json`.
 bool is_shard_index(const fs::path& path);
-
-/// The name under which the index's shards lie beside it. A link to an index leads there; the
-/// Hugging Face cache's links lead to nameless blobs, and stay.
-fs::path home_of_index(const fs::path& path);
 
 }  // namespace lowtide

@@ -1,25 +1,37 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "checkpoint/formats/framing.h"
+#include "checkpoint/formats/archive.h"
 
-/// The container of torch.save: a zip file whose records are stored as they are, in one folder.
+/// The container of torch.save: a zip file whose records are uncompressed, and all in one folder.
 namespace lowtide {
 
 /// `records` have a name and a size, and go into the folder `root`. Throws UnsupportedError.
 std::unique_ptr<Framing> frame_zip(std::vector<Entry> records, std::string root);
 
-bool looks_like_zip(std::string_view head);
+/// The bytes before and after one tensor's data that make it a torch file of its own, which is how
+/// torch.distributed.checkpoint reads each shard.
+struct TorchFileWrapper {
+  std::string prefix;  // a multiple of 64 bytes
+  std::string suffix;
+};
 
-/// The folder of the first record, which can be told even if the file is cut short or damaged.
-std::string first_zip_root(const InputFile& file);
+/// `pickle` refers to storage "0", of `size` bytes. That storage gets no checksum, so the outer
+/// record, which holds the whole wrapped file, must have one.
+TorchFileWrapper torch_file_wrapper(std::string_view pickle, Bytes size);
+
+bool looks_like_zip(std::string_view first_bytes);
+
+/// The folder of the first record, which can be read even if the file is cut short or damaged.
+std::string first_zip_root(const Reader& file);
 
 /// Fills in the root and the entries, whose names are relative to it.
-void read_zip_directory(Archive& archive, Scrutiny scrutiny);
+void read_zip_directory(Archive& archive, OpenFor purpose);
 
 /// Names and sizes are from PKWARE's APPNOTE.TXT, section 4.3.
 namespace zip {
@@ -43,7 +55,7 @@ inline constexpr unsigned has_descriptor = 1U << 3U;
 inline constexpr unsigned zip64_tag = 1;
 
 /// In a 32-bit field this means "see the zip64 extra field".
-inline constexpr Bytes too_large = 0xffff'ffff;
+inline constexpr Bytes zip64_marker = 0xffff'ffff;
 
 /// torch starts each record's data at a multiple of this.
 inline constexpr Bytes alignment = 64;
@@ -51,7 +63,7 @@ inline constexpr Bytes alignment = 64;
 /// The length of the data descriptor that torch puts after a record.
 constexpr Bytes descriptor_size(Bytes header_offset, Bytes size) {
   if (size == 0) return 0;
-  return std::max(header_offset, size) >= too_large ? 24 : 16;
+  return std::max(header_offset, size) >= zip64_marker ? 24 : 16;
 }
 
 }  // namespace zip

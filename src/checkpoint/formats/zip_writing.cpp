@@ -1,7 +1,10 @@
+#include <array>
+#include <utility>
+
 #include "checkpoint/formats/limits.h"
 #include "checkpoint/formats/little_endian.h"
 #include "checkpoint/formats/zip.h"
-#include "checkpoint/io/io_buffer.h"
+#include "platform/file_cache.h"
 
 namespace lowtide {
 namespace {
@@ -18,29 +21,29 @@ class ZipFraming final : public Framing {
  public:
   ZipFraming(std::vector<Entry> records, std::string root) : prefix_(std::move(root) + '/') {
     entries_ = std::move(records);
-    limits::entries.check(being_saved, entries_.size());
-    headers_.reserve(entries_.size());
+    limits::entries.check_for_save(entries_.size());
+    header_offsets_.reserve(entries_.size());
     for (std::size_t n = 0; n < entries_.size(); ++n) {
       Entry& record = entries_[n];
-      limits::name.check(being_saved, name_size(n));
-      if (record.name == zip::pickle_record) limits::pickle.check(being_saved, record.size);
-      headers_.push_back(directory_offset_);
+      limits::name.check_for_save(name_size(n));
+      if (record.name == zip::pickle_record) limits::pickle.check_for_save(record.size);
+      header_offsets_.push_back(directory_offset_);
       record.offset = directory_offset_ + std::ssize(local_header(n));
       directory_offset_ = record.offset + record.size + descriptor_size(n);
       directory_size_ += std::ssize(central_header(n, 0));
     }
-    limits::directory.check(being_saved, directory_size_);
-    file_size_ = directory_offset_ + directory_size_ + std::ssize(ending());
+    limits::directory.check_for_save(directory_size_);
+    file_size_ = directory_offset_ + directory_size_ + std::ssize(end_records());
   }
 
-  void write_after(std::span<const Crc> done, const Sink& sink) const override {
-    if (!done.empty()) sink(descriptor(done.size() - 1, done.back()));
-    if (done.size() < entries_.size()) {
-      sink(local_header(done.size()));
+  void write_after(std::span<const Crc> crcs, Writer& writer) const override {
+    if (!crcs.empty()) writer.write(descriptor(crcs.size() - 1, crcs.back()));
+    if (crcs.size() < entries_.size()) {
+      writer.write(local_header(crcs.size()));
       return;
     }
-    for (std::size_t n = 0; n < done.size(); ++n) sink(central_header(n, done[n]));
-    sink(ending());
+    for (std::size_t n = 0; n < crcs.size(); ++n) writer.write(central_header(n, crcs[n]));
+    writer.write(end_records());
   }
 
  private:
@@ -48,44 +51,45 @@ class ZipFraming final : public Framing {
     return std::ssize(prefix_) + std::ssize(entries_[n].name);
   }
   [[nodiscard]] Bytes descriptor_size(std::size_t n) const {
-    return zip::descriptor_size(headers_[n], entries_[n].size);
+    return zip::descriptor_size(header_offsets_[n], entries_[n].size);
   }
-  [[nodiscard]] bool is_far(std::size_t n) const {
-    return std::max(headers_[n], entries_[n].size) >= zip::too_large;
+  [[nodiscard]] bool needs_zip64(std::size_t n) const {
+    return std::max(header_offsets_[n], entries_[n].size) >= zip::zip64_marker;
   }
 
   /// The fields that both headers have, from the version needed to the name's length.
-  void put_shared(std::string& bytes, std::size_t n, Crc crc, Bytes size) const {
-    put<uint16_t>(bytes, zip64_version);
-    put<uint16_t>(bytes, descriptor_size(n) > 0 ? zip::has_descriptor : 0);
-    put<uint16_t>(bytes, 0);  // stored
-    put<uint16_t>(bytes, 0);  // midnight
-    put<uint16_t>(bytes, first_dos_date);
-    put<uint32_t>(bytes, crc);
-    put<uint32_t>(bytes, is_far(n) ? zip::too_large : size);
-    put<uint32_t>(bytes, is_far(n) ? zip::too_large : size);
-    put<uint16_t>(bytes, name_size(n));
+  void append_common_fields(std::string& bytes, std::size_t n, Crc crc, Bytes size) const {
+    append_le<uint16_t>(bytes, zip64_version);
+    append_le<uint16_t>(bytes, descriptor_size(n) > 0 ? zip::has_descriptor : 0);
+    append_le<uint16_t>(bytes, 0);  // no compression
+    append_le<uint16_t>(bytes, 0);  // midnight
+    append_le<uint16_t>(bytes, first_dos_date);
+    append_le<uint32_t>(bytes, crc);
+    append_le<uint32_t>(bytes, needs_zip64(n) ? zip::zip64_marker : size);
+    append_le<uint32_t>(bytes, needs_zip64(n) ? zip::zip64_marker : size);
+    append_le<uint16_t>(bytes, name_size(n));
   }
 
   [[nodiscard]] std::string zip64_extra(std::size_t n, std::initializer_list<Bytes> fields) const {
     std::string extra;
-    if (!is_far(n)) return extra;
-    put<uint16_t>(extra, zip::zip64_tag);
-    put<uint16_t>(extra, fields.size() * sizeof(uint64_t));
-    for (const Bytes field : fields) put<uint64_t>(extra, field);
+    if (!needs_zip64(n)) return extra;
+    append_le<uint16_t>(extra, zip::zip64_tag);
+    append_le<uint16_t>(extra, fields.size() * sizeof(uint64_t));
+    for (const Bytes field : fields) append_le<uint64_t>(extra, field);
     return extra;
   }
 
   [[nodiscard]] std::string local_header(std::size_t n) const {
     std::string extra = zip64_extra(n, {0, 0}) + "FB";  // torch's tag for padding
-    const Bytes unpadded = headers_[n] + zip::local_size + name_size(n) + std::ssize(extra) + 2;
+    const Bytes unpadded =
+        header_offsets_[n] + zip::local_size + name_size(n) + std::ssize(extra) + 2;
     const auto padding = static_cast<std::size_t>(round_up(unpadded, zip::alignment) - unpadded);
-    put<uint16_t>(extra, padding);
+    append_le<uint16_t>(extra, padding);
     extra.append(padding, 'Z');
 
     std::string bytes(zip::local_signature);
-    put_shared(bytes, n, 0, 0);
-    put<uint16_t>(bytes, extra.size());
+    append_common_fields(bytes, n, 0, 0);
+    append_le<uint16_t>(bytes, extra.size());
     bytes.append(prefix_).append(entries_[n].name).append(extra);
     return bytes;
   }
@@ -93,62 +97,104 @@ class ZipFraming final : public Framing {
   [[nodiscard]] std::string descriptor(std::size_t n, Crc crc) const {
     if (descriptor_size(n) == 0) return {};
     std::string bytes(zip::descriptor_signature);
-    put<uint32_t>(bytes, crc);
-    const auto put_size = is_far(n) ? put<uint64_t, Bytes> : put<uint32_t, Bytes>;
-    put_size(bytes, entries_[n].size);  // packed,
-    put_size(bytes, entries_[n].size);  // and unpacked
+    append_le<uint32_t>(bytes, crc);
+    const auto append_size =
+        needs_zip64(n) ? append_le<uint64_t, Bytes> : append_le<uint32_t, Bytes>;
+    append_size(bytes, entries_[n].size);  // compressed
+    append_size(bytes, entries_[n].size);  // uncompressed
     return bytes;
   }
 
   [[nodiscard]] std::string central_header(std::size_t n, Crc crc) const {
     const Bytes size = entries_[n].size;
-    const std::string extra = zip64_extra(n, {size, size, headers_[n]});
+    const std::string extra = zip64_extra(n, {size, size, header_offsets_[n]});
     std::string bytes(zip::central_signature);
-    put<uint16_t>(bytes, zip64_version);
-    put_shared(bytes, n, crc, size);
-    put<uint16_t>(bytes, extra.size());
+    append_le<uint16_t>(bytes, zip64_version);
+    append_common_fields(bytes, n, crc, size);
+    append_le<uint16_t>(bytes, extra.size());
     bytes.append(10, '\0');  // comment length, disk, attributes
-    put<uint32_t>(bytes, is_far(n) ? zip::too_large : headers_[n]);
+    append_le<uint32_t>(bytes, needs_zip64(n) ? zip::zip64_marker : header_offsets_[n]);
     bytes.append(prefix_).append(entries_[n].name).append(extra);
     return bytes;
   }
 
-  [[nodiscard]] std::string ending() const {
+  [[nodiscard]] std::string end_records() const {
     std::string bytes(zip::end64_signature);
-    put<uint64_t>(bytes, zip::end64_size - 12);  // what follows this field
-    put<uint16_t>(bytes, zip64_version);
-    put<uint16_t>(bytes, zip64_version);
+    append_le<uint64_t>(bytes, zip::end64_size - 12);  // the size of the rest of this record
+    append_le<uint16_t>(bytes, zip64_version);
+    append_le<uint16_t>(bytes, zip64_version);
     bytes.append(8, '\0');  // disks
-    put<uint64_t>(bytes, entries_.size());
-    put<uint64_t>(bytes, entries_.size());
-    put<uint64_t>(bytes, directory_size_);
-    put<uint64_t>(bytes, directory_offset_);
+    append_le<uint64_t>(bytes, entries_.size());
+    append_le<uint64_t>(bytes, entries_.size());
+    append_le<uint64_t>(bytes, directory_size_);
+    append_le<uint64_t>(bytes, directory_offset_);
 
     bytes += zip::locator_signature;
-    put<uint32_t>(bytes, 0);  // on the first disk,
-    put<uint64_t>(bytes, directory_offset_ + directory_size_);
-    put<uint32_t>(bytes, 1);  // of one
+    append_le<uint32_t>(bytes, 0);  // the disk that holds the zip64 end record
+    append_le<uint64_t>(bytes, directory_offset_ + directory_size_);
+    append_le<uint32_t>(bytes, 1);  // the number of disks
 
     bytes += zip::end_signature;
     bytes.append(4, '\0');  // disks
-    put<uint16_t>(bytes, std::min<std::size_t>(entries_.size(), 0xffff));
-    put<uint16_t>(bytes, std::min<std::size_t>(entries_.size(), 0xffff));
-    put<uint32_t>(bytes, directory_size_);
-    put<uint32_t>(bytes, std::min(directory_offset_, zip::too_large));
-    put<uint16_t>(bytes, 0);  // comment length
+    append_le<uint16_t>(bytes, std::min<std::size_t>(entries_.size(), 0xffff));
+    append_le<uint16_t>(bytes, std::min<std::size_t>(entries_.size(), 0xffff));
+    append_le<uint32_t>(bytes, directory_size_);
+    append_le<uint32_t>(bytes, std::min(directory_offset_, zip::zip64_marker));
+    append_le<uint16_t>(bytes, 0);  // comment length
     return bytes;
   }
 
   std::string prefix_;
-  std::vector<Bytes> headers_;  // where each local header starts
+  std::vector<Bytes> header_offsets_;  // of the local headers
   Bytes directory_offset_ = 0;
   Bytes directory_size_ = 0;
+};
+
+class StringWriter final : public Writer {
+ public:
+  [[nodiscard]] Bytes position() const override { return std::ssize(bytes_); }
+  std::span<std::byte> free_space() override { return std::as_writable_bytes(std::span(buffer_)); }
+  void advance(Bytes size) override { bytes_.append(buffer_.begin(), buffer_.begin() + size); }
+  void finish(std::string_view first_bytes) override {
+    bytes_.replace(0, first_bytes.size(), first_bytes);
+  }
+
+  std::string take() { return std::exchange(bytes_, {}); }
+
+ private:
+  std::array<char, 256> buffer_{};
+  std::string bytes_;
 };
 
 }  // namespace
 
 std::unique_ptr<Framing> frame_zip(std::vector<Entry> records, std::string root) {
   return std::make_unique<ZipFraming>(std::move(records), std::move(root));
+}
+
+TorchFileWrapper torch_file_wrapper(std::string_view pickle, Bytes size) {
+  const std::vector<std::pair<std::string_view, std::string_view>> small_records{
+      {zip::pickle_record, pickle}, {"byteorder", "little"}, {"version", "3\n"}};
+  std::vector<Entry> records;
+  records.reserve(small_records.size() + 1);
+  for (const auto& [name, contents] : small_records) {
+    records.push_back({std::string(name), std::ssize(contents)});
+  }
+  records.push_back({"data/0", size});
+  const ZipFraming framing(std::move(records), "archive");
+
+  StringWriter writer;
+  std::vector<Crc> crcs;
+  framing.write_after(crcs, writer);
+  for (const auto& [name, contents] : small_records) {
+    writer.write(contents);
+    crcs.push_back(crc32(contents));
+    framing.write_after(crcs, writer);
+  }
+  std::string prefix = writer.take();
+  crcs.push_back(0);
+  framing.write_after(crcs, writer);
+  return {std::move(prefix), writer.take()};
 }
 
 }  // namespace lowtide

@@ -1,53 +1,45 @@
 #pragma once
 
 #include <array>
-#include <atomic>
 #include <future>
-#include <string_view>
 
-#include "checkpoint/io/io_buffer.h"
-#include "checkpoint/io/ticker.h"
-#include "platform/file.h"
+#include "checkpoint/io/chunk.h"
+#include "checkpoint/io/progress_meter.h"
+#include "checkpoint/io/writer.h"
+#include "platform/file_cache.h"
+#include "platform/pages.h"
 
 namespace lowtide {
 
-/// Writes a new file from start to end, leaving next to nothing in the page cache. The caller fills
-/// one chunk while the ones before it are on their way to the disk. Throws SystemError.
-class FileWriter {
+/// Writes a new file, and leaves almost nothing in the page cache. The caller fills one chunk of a
+/// ring buffer while threads write the earlier chunks to disk. Throws SystemError.
+class FileWriter final : public Writer {
  public:
-  /// Reserves `size` bytes, so that a full disk shows at once. `name` is for messages.
-  FileWriter(int fd, fs::path name, Bytes size, Ticker& ticker);
+  /// `file` must outlive the writer. `size` is its final size, and `name` is for messages.
+  FileWriter(const File& file, fs::path name, Bytes size, ProgressMeter& progress)
+      : output_(file, std::move(name), size), progress_(progress) {}
 
-  [[nodiscard]] Bytes position() const { return position_; }
-
-  /// Where the next bytes go: never empty, and it ends at a multiple of `chunk_size`.
-  [[nodiscard]] std::span<std::byte> room() const;
-
-  /// Takes `size` bytes from the start of `room()`.
-  void advance(Bytes size);
-
-  void write(std::string_view text);
-
-  /// Overwrites the file's start with `head`, and returns once everything is durable.
-  void finish(std::string_view head = {});
+  [[nodiscard]] Bytes position() const override { return position_; }
+  [[nodiscard]] std::span<std::byte> free_space() override;
+  void advance(Bytes size) override;
+  void finish(std::string_view first_bytes) override;
 
  private:
-  static constexpr std::size_t lane_count = 4;
+  static constexpr std::size_t slot_count = 4;
 
-  [[nodiscard]] std::size_t lane() const;
-  void wait_for(std::future<void>& write);
-  void write_at(Bytes offset, std::span<const std::byte> data);
-  void evict(Bytes offset, Bytes size) const;
-  bool set_direct(bool direct);
-  [[noreturn]] void fail() const;
+  [[nodiscard]] std::size_t current_slot() const;
+  [[nodiscard]] std::span<std::byte> buffer_at(Bytes file_offset, Bytes size) const;
+  void wait_for(std::future<void>& pending);
 
-  int fd_;
-  fs::path name_;
-  Ticker& ticker_;
+  UncachedOutput output_;
+  ProgressMeter& progress_;
   Bytes position_ = 0;
-  std::atomic<bool> direct_ = false;
-  IoBuffer buffer_{lane_count * chunk_size};
-  std::array<std::future<void>, lane_count> writes_;  // last, so that they end before the rest goes
+  IoBuffer buffer_{slot_count * chunk_size};
+  std::array<std::future<void>, slot_count> writes_;  // last: they must end before the buffer goes
 };
+
+/// Writes all of a new file, durably.
+void write_whole_file(const File& file, const fs::path& name, std::string_view contents,
+                      ProgressMeter& progress);
 
 }  // namespace lowtide

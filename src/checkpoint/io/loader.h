@@ -3,37 +3,40 @@
 #include <span>
 #include <vector>
 
-#include "checkpoint/io/input_file.h"
-#include "checkpoint/io/io_buffer.h"
-#include "checkpoint/io/ticker.h"
+#include "checkpoint/io/chunk.h"
+#include "checkpoint/io/progress_meter.h"
+#include "checkpoint/io/reader.h"
 #include "checkpoint/tensor/crc32.h"
 #include "checkpoint/tensor/view.h"
+#include "platform/file_cache.h"
+#include "platform/pages.h"
 
 namespace lowtide {
 
-/// A stretch of a file that holds elements of type `stored`, and where they go.
+/// A range of a file that holds elements of type `stored`, and where they go.
 struct Transfer {
   Bytes offset = 0;
   Bytes size = 0;
-  Element stored;
+  ElementType stored;
   const View* target = nullptr;  // null if only the checksum is wanted
 };
 
-/// Moves stretches of files into memory. Several threads each read a chunk, checksum it and scatter
+/// Reads ranges of files into tensors. Several threads each read a chunk, checksum it and scatter
 /// it, so that the disk always has requests waiting.
 class Loader {
  public:
-  explicit Loader(Ticker& ticker) : ticker_(ticker) {}
+  explicit Loader(ProgressMeter& progress) : progress_(progress) {}
 
   /// Returns each transfer's checksum. No thread outlives the call, even if it throws.
-  std::vector<Crc> run(const InputFile& file, std::span<const Transfer> transfers);
+  std::vector<Crc> run(const Reader& file, std::span<const Transfer> transfers);
 
  private:
-  static constexpr Bytes lane_count = 8;
-  static constexpr Bytes lane_size = chunk_size + io_alignment;  // an element may straddle the end
+  static constexpr Bytes max_threads = 8;
+  /// More than a chunk, since an element may straddle the end of one.
+  static constexpr Bytes thread_buffer_size = chunk_size + io_alignment;
 
-  Ticker& ticker_;
-  IoBuffer buffer_{lane_count * lane_size};
+  ProgressMeter& progress_;
+  IoBuffer buffer_{max_threads * thread_buffer_size};
 };
 
 }  // namespace lowtide

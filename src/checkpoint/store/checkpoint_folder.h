@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -15,8 +16,8 @@ namespace lowtide {
 
 using Step = std::int64_t;
 
-/// A folder with one torch file for each saved step, and the rules for what it keeps. Of several
-/// ranks, that file is the head of a folder of parts.
+/// A folder with one torch file for each saved step, and the rules for which steps it keeps. With
+/// several ranks, that file is a head (see part_list.h).
 class CheckpointFolder {
  public:
   /// Without `keep`, nothing is pruned.
@@ -25,42 +26,44 @@ class CheckpointFolder {
 
   [[nodiscard]] fs::path path_of(Step step) const;
 
-  /// Of every file that is named like a checkpoint, newest first.
+  /// The steps of all files that are named like checkpoints, newest first.
   [[nodiscard]] std::vector<Step> steps() const;
 
   /// Throws FormatError if lowtide did not write it.
   [[nodiscard]] Archive open(Step step) const;
 
-  /// Training goes on from here, so the later steps that exist now may be saved over.
+  /// Training continues from `step`, so later steps are abandoned and may be overwritten.
   void resumed_from(Step step);
 
-  /// Throws Error if a later step is good. The save must not outlive this object. With a list of
-  /// parts among the records, it is a head, and commits those parts.
-  std::unique_ptr<Save> save(Step step, std::vector<Entry> records, Ticker& ticker);
+  /// Throws Error if a later step is good. The save must not outlive this object. If the records
+  /// include a PartList, the file is a head, and committing it commits those parts.
+  std::unique_ptr<Save> save(Step step, std::vector<Entry> records, ProgressMeter& progress);
 
-  /// Where several ranks write, before one of them saves the head. Throws as `save` does.
-  std::unique_ptr<PartsFolder> begin_parts(Step step, Ticker& ticker);
+  /// Creates the folder that all ranks write to before one saves the head. Throws as `save` does.
+  std::unique_ptr<PartsFolder> begin_parts(Step step, ProgressMeter& progress);
 
  private:
   class StepSave;
 
-  /// Inode, size, the time of the last change, and the parts' stamp: a verdict holds while these
-  /// do.
-  using Stamp = std::tuple<std::uint64_t, Bytes, std::int64_t, std::int64_t, std::uint64_t>;
+  /// File id, size, change time and the parts' stamp. A step is verified again if any of them
+  /// changes.
+  using Stamp =
+      std::tuple<std::uint64_t, Bytes, std::chrono::system_clock::time_point, std::uint64_t>;
 
   [[nodiscard]] std::optional<Stamp> stamp_of(Step step) const;
   [[nodiscard]] bool is_ours(Step step) const;
-  bool is_good(Step step, Ticker& ticker);
-  void check_may_save(Step step, Ticker& ticker);
-  void prepare_to_save(Step step, Ticker& ticker);
-  Warnings saved(Step step, const std::vector<fs::path>& replaced_parts, Ticker& ticker);
-  void prune(Step newest, std::size_t keep, Ticker& ticker);
+  bool is_good(Step step, ProgressMeter& progress);
+  void check_may_save(Step step, ProgressMeter& progress);
+  void prepare_to_save(Step step, ProgressMeter& progress);
+  Warnings after_commit(Step step, const std::vector<fs::path>& replaced_parts,
+                        ProgressMeter& progress);
+  void prune(Step newest, std::size_t keep, ProgressMeter& progress);
 
   fs::path folder_;
   std::optional<std::size_t> keep_;
-  std::map<Step, std::pair<Stamp, bool>> verdicts_;
+  std::map<Step, std::pair<Stamp, bool>> verified_;  // whether each was good
   std::set<Step> abandoned_;
-  bool told_of_abandoned_ = false;
+  bool has_warned_of_abandoned_ = false;
 };
 
 }  // namespace lowtide

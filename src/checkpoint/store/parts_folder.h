@@ -1,65 +1,60 @@
 #pragma once
 
-#include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "checkpoint/store/part_list.h"
 #include "checkpoint/store/save.h"
 
-/// Folders of parts, from their making to their removal. Replacing the head is what commits one.
-/// While its fate is open, a folder holds a marker. Only a marked folder is ever removed, and only
-/// if its head does not list it, so a kill at any moment loses nothing and leaves nothing for good.
+/// The life cycle of a parts folder. Replacing the head commits the folder. While it is undecided
+/// whether a folder stays, the folder holds a marker file. Only a marked folder is ever removed,
+/// and only if its head does not list it, so a kill at any moment loses nothing and leaks nothing.
 namespace lowtide {
 
-/// Goes by the name. Nothing if it is not that of a folder of parts.
-std::optional<fs::path> head_of_parts(const fs::path& folder);
-
-/// The first rank's hold on a new folder. Letting go removes it, unless the head lists it by then.
+/// A new folder, owned by the first rank. The destructor removes it unless the head lists it.
 class PartsFolder {
  public:
-  PartsFolder(const fs::path& head, Ticker& ticker);
+  PartsFolder(const fs::path& head, ProgressMeter& progress);
   PartsFolder(const PartsFolder&) = delete;
   PartsFolder& operator=(const PartsFolder&) = delete;
   ~PartsFolder();
 
   [[nodiscard]] const fs::path& path() const { return path_; }
 
-  /// What the other ranks must find in the marker.
+  /// The marker's contents, by which the other ranks check that they see the same folder.
   [[nodiscard]] const std::string& token() const { return token_; }
 
   void write_metadata(std::string_view pickle) const;
 
-  /// Makes the names durable, and returns the text of the head's list.
+  /// Makes the parts' names durable, and returns the text of the PartList for the head.
   [[nodiscard]] std::string seal(const std::vector<std::string>& names) const;
 
  private:
-  Ticker& ticker_;
+  ProgressMeter& progress_;
   std::string token_ = random_token();
   fs::path path_;
-  Fd marker_;  // locked, to show that its writer lives
+  File marker_;  // locked, to show that its writer is alive
 };
 
-/// Whether this process sees the very folder that has this token.
-bool is_shared(const fs::path& folder, const std::string& token);
+/// Whether `folder`, as this process sees it, is the PartsFolder that has this token.
+bool is_same_folder(const fs::path& folder, const std::string& token);
 
 /// Writes a part in place, since nothing reads it before the head is there.
 class PartSave final : public InPlaceSave {
  public:
-  PartSave(const fs::path& path, std::vector<Entry> records, Ticker& ticker);
+  PartSave(const fs::path& path, std::vector<Entry> records, ProgressMeter& progress);
 };
 
-/// Changes whenever a file in the folders that are named after this head does.
+/// A number that changes whenever a file changes in the folders named after this head.
 std::uint64_t stamp_of_parts(const fs::path& head);
 
-/// Marks the parts of a checkpoint that is about to be replaced or removed, and returns them.
+/// Marks the parts folders of a head that is about to be replaced or removed, and returns them.
 std::vector<fs::path> mark_parts_of(const fs::path& head);
 
 /// Removes a marked folder, or only its marker if the head lists it.
-void settle_parts(const fs::path& folder);
+void remove_or_unmark_parts(const fs::path& folder);
 
-/// Settles what killed writers have left among these checkpoints.
-void sweep_parts(const fs::path& checkpoints, Ticker& ticker);
+/// Calls `remove_or_unmark_parts` on the folders that killed writers have left.
+void clean_up_abandoned_parts(const fs::path& checkpoints, ProgressMeter& progress);
 
 }  // namespace lowtide

@@ -9,7 +9,12 @@
 
 namespace lowtide {
 
+/// Failures in cleaning up after a commit. The save itself has succeeded.
 using Warnings = std::vector<std::string>;
+
+/// `file` must be new, and outlive the result. `name` is for messages.
+ArchiveWriter make_archive_writer(const File& file, const fs::path& name,
+                                  std::unique_ptr<Framing> framing, ProgressMeter& progress);
 
 /// A save in progress. Until `commit`, destroying it leaves everything as it was.
 class Save {
@@ -19,29 +24,28 @@ class Save {
   Save& operator=(const Save&) = delete;
   virtual ~Save() = default;
 
-  /// The entries, in the order in which their bytes are wanted.
+  /// The names of the entries, in the order in which they must be appended.
   [[nodiscard]] const std::vector<std::string>& order() const { return order_; }
 
-  void append(const View& piece, Element as) { writer().append(piece, as); }
+  void append(const View& piece, ElementType as) { writer().append(piece, as); }
   virtual void end_entry() { writer().end_entry(); }
 
-  /// Returns what went wrong afterwards, in tidying up.
   virtual Warnings commit() = 0;
 
  protected:
-  /// That of the current entry.
+  /// The writer of the current entry's file.
   virtual ArchiveWriter& writer() = 0;
 
-  void expect(const std::vector<Entry>& entries, Ticker& ticker);
+  void add_to_order(const std::vector<Entry>& entries, ProgressMeter& progress);
 
  private:
   std::vector<std::string> order_;
 };
 
-/// Saves one file.
+/// Saves one file, and replaces the old one atomically.
 class FileSave : public Save {
  public:
-  FileSave(const fs::path& path, std::unique_ptr<Framing> framing, Ticker& ticker);
+  FileSave(const fs::path& path, std::unique_ptr<Framing> framing, ProgressMeter& progress);
 
   Warnings commit() override;
 
@@ -55,7 +59,8 @@ class FileSave : public Save {
 /// Writes into a new file that nobody else reads yet.
 class InPlaceSave : public Save {
  public:
-  InPlaceSave(Fd file, const fs::path& name, std::unique_ptr<Framing> framing, Ticker& ticker);
+  InPlaceSave(File file, const fs::path& name, std::unique_ptr<Framing> framing,
+              ProgressMeter& progress);
 
   [[nodiscard]] const std::vector<Entry>& entries() const { return writer_.entries(); }
 
@@ -64,8 +69,20 @@ class InPlaceSave : public Save {
  protected:
   ArchiveWriter& writer() override { return writer_; }
 
-  Fd file_;
+  File file_;
   ArchiveWriter writer_;
+};
+
+/// Keeps tensors on disk for a while. The file has no name, so a kill leaves nothing behind.
+class Spill final : public InPlaceSave {
+ public:
+  Spill(const fs::path& folder, std::vector<Entry> entries, ProgressMeter& progress);
+
+  /// Call after `commit`. The file lasts as long as the returned Archive.
+  Archive reopen() &&;
+
+ private:
+  fs::path name_;  // for messages
 };
 
 }  // namespace lowtide

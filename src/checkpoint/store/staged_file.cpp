@@ -1,13 +1,9 @@
 #include "checkpoint/store/staged_file.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include <random>
 
-#include "base/error.h"
 #include "checkpoint/store/lock.h"
 #include "platform/folder.h"
 
@@ -17,19 +13,18 @@ namespace {
 constexpr std::string_view staged_prefix = ".lowtide-";
 constexpr std::string_view staged_suffix = ".partial";
 
-/// Nothing if there is no such file. A rename would replace what a write would be refused.
-std::optional<mode_t> permissions_of_replaceable(const fs::path& path) {
-  struct stat status{};
-  if (::stat(path.c_str(), &status) != 0) {
-    if (errno == ENOENT) return std::nullopt;
-    throw SystemError("cannot write", path, errno);
-  }
-  if (S_ISDIR(status.st_mode)) throw SystemError("cannot write", path, EISDIR);
-  if (!S_ISREG(status.st_mode)) throw Error(path.string() + " is not a regular file");
-  if (::access(path.c_str(), W_OK) != 0 && errno != ENOENT) {
-    throw SystemError("cannot write", path, errno);
-  }
-  return status.st_mode & 0777U;
+/// Returns the file's permissions, or nothing if it does not exist.
+std::optional<fs::perms> check_replaceable(const fs::path& path) {
+  std::error_code error;
+  const FileStatus status = status_of(path, Symlinks::follow, error);
+  if (is_missing(error)) return std::nullopt;
+  if (status.type == fs::file_type::directory) error = make_error_code(std::errc::is_a_directory);
+  throw_on_error(error, "cannot write", path);
+  if (status.type != fs::file_type::regular) throw Error(path.string() + " is not a regular file");
+  // Check permission first: a rename would replace a read-only file.
+  error = check_writable(path);
+  if (!is_missing(error)) throw_on_error(error, "cannot write", path);
+  return status.permissions & fs::perms::all;
 }
 
 void remove_leftovers(const fs::path& folder) {
@@ -37,7 +32,7 @@ void remove_leftovers(const fs::path& folder) {
     for (const std::string& name : names_in(folder)) {
       if (!name.starts_with(staged_prefix) || !name.ends_with(staged_suffix)) continue;
       const fs::path path = folder / name;
-      if (const Fd abandoned = lock_if_abandoned(path)) ::unlink(path.c_str());
+      if (const File abandoned = lock_if_abandoned(path)) try_remove_file(path);
     }
   } catch (const SystemError&) {  // NOLINT(bugprone-empty-catch): the save itself may still work
   }
@@ -49,36 +44,40 @@ std::string random_token() {
   return fmt::format("{:08x}", std::random_device()());
 }
 
-StagedFile::StagedFile(const fs::path& path) : target_(follow_links(path)) {
-  const auto permissions = permissions_of_replaceable(target_);
-  remove_leftovers(folder_of(target_));
-  // Another writer may take it for a leftover in the instant before it is locked.
-  for (auto state = Locking::busy; state == Locking::busy;) {
-    staged_ =
-        folder_of(target_) / fmt::format("{}{}{}", staged_prefix, random_token(), staged_suffix);
-    file_ = Fd(
-        ::open(staged_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, permissions.value_or(0666)));
-    if (!file_) throw SystemError("cannot write", target_, errno);
+StagedFile::StagedFile(const fs::path& target, Leftovers leftovers)
+    : target_(follow_links(target)) {
+  const auto permissions = check_replaceable(target_);
+  const fs::path folder = folder_of(target_);
+  if (leftovers == Leftovers::remove) remove_leftovers(folder);
+  // Retry if another writer takes the new file for a leftover in the instant before it is locked.
+  for (auto lock = LockResult::busy; lock == LockResult::busy;) {
+    path_ = folder / fmt::format("{}{}{}", staged_prefix, random_token(), staged_suffix);
+    file_ = File(path_, OpenMode::create, permissions.value_or(default_permissions));
+    throw_on_error(file_.open_error(), "cannot write", target_);
     try {
-      state = try_lock(file_, staged_);
+      lock = try_lock_at(file_, path_);
     } catch (const SystemError&) {
-      ::unlink(staged_.c_str());
+      try_remove_file(path_);
       throw;
     }
   }
-  if (permissions) ::fchmod(file_.get(), *permissions);  // not every file system has them
+  if (permissions) file_.set_permissions(*permissions);  // not every file system has them
 }
 
 StagedFile::~StagedFile() {
-  if (!staged_.empty()) ::unlink(staged_.c_str());
+  if (!path_.empty()) try_remove_file(path_);
 }
 
 void StagedFile::commit() {
-  if (::rename(staged_.c_str(), target_.c_str()) != 0) {
-    throw SystemError("cannot put in place", target_, errno);
-  }
-  staged_.clear();
+  commit_without_sync();
   sync_folder(folder_of(target_));
+}
+
+void StagedFile::commit_without_sync() {
+  std::error_code error;
+  fs::rename(path_, target_, error);
+  throw_on_error(error, "cannot put in place", target_);
+  path_.clear();
 }
 
 }  // namespace lowtide

@@ -1,34 +1,48 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
+#include <string_view>
 
 #include "platform/file.h"
 
 namespace lowtide {
 
-/// Eight hexadecimal digits that no other writer picks. They owe nothing to the job's seeds.
+/// Eight random hexadecimal digits, independent of the job's seeds, for a unique name.
 std::string random_token();
 
-/// A hidden file that takes the place of `path` in one step, or is removed. Throws SystemError.
+/// What to do with the staged files that killed writers have left in a folder.
+enum class Leftovers : std::uint8_t { remove, keep };
+
+/// A hidden file that atomically replaces its target, or else is removed. Throws SystemError.
 class StagedFile {
  public:
-  /// Follows links, and keeps the permissions of the file that it will replace. First it removes
-  /// what killed writers have left in the folder, since it may need the room.
-  explicit StagedFile(const fs::path& path);
+  /// Follows links, and copies the permissions of the file that it will replace. Leftovers are
+  /// removed first, since the new file may need their space.
+  explicit StagedFile(const fs::path& target, Leftovers leftovers = Leftovers::remove);
   StagedFile(const StagedFile&) = delete;
   StagedFile& operator=(const StagedFile&) = delete;
   ~StagedFile();
 
-  [[nodiscard]] int fd() const { return file_.get(); }
+  [[nodiscard]] const File& file() const { return file_; }
+  [[nodiscard]] const fs::path& path() const { return path_; }
   [[nodiscard]] const fs::path& target() const { return target_; }
 
-  /// The contents must be durable already. When this returns, so is the name.
+  void write(std::string_view text) const {
+    throw_on_error(file_.write(text), "cannot write", target_);
+  }
+  void sync_contents() const { throw_on_error(file_.sync_contents(), "cannot write", target_); }
+
+  /// Replaces the target durably. The contents must have been synced.
   void commit();
+
+  /// Replaces the target, though a power cut may undo that.
+  void commit_without_sync();
 
  private:
   fs::path target_;
-  fs::path staged_;  // empty once there is nothing to remove
-  Fd file_;          // locked, to show that its writer lives
+  fs::path path_;  // empty once committed
+  File file_;      // locked, to show that its writer is alive
 };
 
 }  // namespace lowtide

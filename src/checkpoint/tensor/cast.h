@@ -3,13 +3,13 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "checkpoint/tensor/element.h"
+#include "checkpoint/tensor/element_type.h"
 #include "checkpoint/tensor/isa.h"
 
 namespace lowtide {
 
-/// Copies `count` adjacent elements. If `from` and `to` differ, both must be real.
-void cast(const std::byte* source, Element from, std::byte* target, Element to, std::int64_t count,
-          Isa isa = best_isa());
+/// Copies `count` contiguous elements. If `from` and `to` differ, both must have a FloatType.
+void cast(const std::byte* source, ElementType from, std::byte* target, ElementType to,
+          std::int64_t count, Isa isa = best_isa());
 
 }  // namespace lowtide

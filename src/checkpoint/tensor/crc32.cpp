@@ -13,27 +13,28 @@
 namespace lowtide {
 namespace {
 
-constexpr Crc one = 0x8000'0000;
+constexpr Crc polynomial_one = 0x8000'0000;
 
 constexpr Crc times_x(Crc a) {
   return (a >> 1U) ^ ((a & 1U) * 0xedb8'8320U);
 }
 
-constexpr Crc times(Crc a, Crc b) {
+constexpr Crc multiply_mod(Crc a, Crc b) {
   Crc product = 0;
   for (; a != 0; a <<= 1U, b = times_x(b)) product ^= (a >> 31U) * b;
   return product;
 }
 
-constexpr Crc x_to_the(std::uint64_t exponent) {
-  Crc power = one;
-  for (Crc square = times_x(one); exponent != 0; exponent >>= 1U, square = times(square, square)) {
-    if ((exponent & 1U) != 0) power = times(power, square);
+constexpr Crc x_power(std::uint64_t exponent) {
+  Crc power = polynomial_one;
+  for (Crc square = times_x(polynomial_one); exponent != 0;
+       exponent >>= 1U, square = multiply_mod(square, square)) {
+    if ((exponent & 1U) != 0) power = multiply_mod(power, square);
   }
   return power;
 }
 
-/// [n][byte]: what a byte leaves in the remainder when n more follow it.
+/// The slicing-by-8 table: [n][byte] is the remainder of `byte` followed by n zero bytes.
 constexpr auto remainders = [] {
   std::array<std::array<Crc, 256>, 8> table{};
   for (Crc byte = 0; byte < 256; ++byte) {
@@ -63,10 +64,10 @@ Crc divide_by_table(Crc remainder, std::span<const std::byte> data) {
 #ifdef LOWTIDE_AVX2
 constexpr std::size_t fold_size = 128;
 
-// Carry-less multiplication by these moves 16 bytes on by a fold, where they are added in. That
-// leaves one fold with the same remainder as the whole.
-constexpr auto low_factor = static_cast<std::int64_t>(x_to_the((8 * fold_size) + 32)) * 2;
-constexpr auto high_factor = static_cast<std::int64_t>(x_to_the((8 * fold_size) - 32)) * 2;
+// Carry-less multiplication by these factors shifts a 16-byte lane forward by `fold_size` bytes,
+// where it is added to the data. In the end, one block has the same remainder as all the data.
+constexpr auto low_factor = static_cast<std::int64_t>(x_power((8 * fold_size) + 32)) * 2;
+constexpr auto high_factor = static_cast<std::int64_t>(x_power((8 * fold_size) - 32)) * 2;
 
 using Fold = std::array<std::byte, fold_size>;
 
@@ -77,23 +78,23 @@ LOWTIDE_AVX2 Fold fold_by_16(Crc remainder, std::span<const std::byte> data, std
   };
   const __m128i factors = _mm_set_epi64x(high_factor, low_factor);
   const auto* from = reinterpret_cast<const __m128i*>(data.data());
-  // NOLINTNEXTLINE(misc-const-correctness): written to if it copies
+  // NOLINTNEXTLINE(misc-const-correctness): written to if `copies`
   [[maybe_unused]] auto* to = reinterpret_cast<__m128i*>(target);
   std::array<Lane, fold_size / sizeof(Lane)> lanes{};
-  __m128i carried = _mm_cvtsi32_si128(static_cast<int>(remainder));
+  __m128i carry = _mm_cvtsi32_si128(static_cast<int>(remainder));
   for (std::size_t left = data.size(); left > 0; left -= fold_size) {
     for (auto& [bits] : lanes) {
       const __m128i next = _mm_loadu_si128(from++);
       if constexpr (copies) _mm_stream_si128(to++, next);
-      bits = next ^ carried ^ _mm_clmulepi64_si128(bits, factors, 0x00) ^
+      bits = next ^ carry ^ _mm_clmulepi64_si128(bits, factors, 0x00) ^
              _mm_clmulepi64_si128(bits, factors, 0x11);
-      carried = _mm_setzero_si128();
+      carry = _mm_setzero_si128();
     }
   }
   return std::bit_cast<Fold>(lanes);
 }
 
-/// The multiplications bound the speed, and this does two at once.
+/// Multiplication is the bottleneck, and VPCLMULQDQ does two at once.
 template <bool copies>
 [[gnu::target("avx2,vpclmulqdq")]] Fold fold_by_32(Crc remainder, std::span<const std::byte> data,
                                                    std::byte* target) {
@@ -102,67 +103,68 @@ template <bool copies>
   };
   const __m256i factors = _mm256_set_epi64x(high_factor, low_factor, high_factor, low_factor);
   const auto* from = reinterpret_cast<const __m256i*>(data.data());
-  // NOLINTNEXTLINE(misc-const-correctness): written to if it copies
+  // NOLINTNEXTLINE(misc-const-correctness): written to if `copies`
   [[maybe_unused]] auto* to = reinterpret_cast<__m256i*>(target);
   std::array<Lane, fold_size / sizeof(Lane)> lanes{};
-  __m256i carried = _mm256_set_epi64x(0, 0, 0, remainder);
+  __m256i carry = _mm256_set_epi64x(0, 0, 0, remainder);
   for (std::size_t left = data.size(); left > 0; left -= fold_size) {
     for (auto& [bits] : lanes) {
       const __m256i next = _mm256_loadu_si256(from++);
       if constexpr (copies) _mm256_stream_si256(to++, next);
-      bits = next ^ carried ^ _mm256_clmulepi64_epi128(bits, factors, 0x00) ^
+      bits = next ^ carry ^ _mm256_clmulepi64_epi128(bits, factors, 0x00) ^
              _mm256_clmulepi64_epi128(bits, factors, 0x11);
-      carried = _mm256_setzero_si256();
+      carry = _mm256_setzero_si256();
     }
   }
   return std::bit_cast<Fold>(lanes);
 }
 
-/// `data` is a multiple of a fold, and so is the address `target`, if it copies.
+/// The size of `data` must be a multiple of `fold_size`. So must the address `target`, if `copies`.
 template <bool copies>
 Crc divide_by_folding(Crc remainder, std::span<const std::byte> data, std::byte* target = nullptr) {
-  const bool is_wide = data.size() >= 4096 && __builtin_cpu_supports("vpclmulqdq");
-  const Fold left = (is_wide ? fold_by_32<copies> : fold_by_16<copies>)(remainder, data, target);
+  const bool use_32_byte_lanes = data.size() >= 4096 && __builtin_cpu_supports("vpclmulqdq");
+  const Fold last =
+      (use_32_byte_lanes ? fold_by_32<copies> : fold_by_16<copies>)(remainder, data, target);
   if constexpr (copies) _mm_sfence();
-  return divide_by_table(0, left);
+  return divide_by_table(0, last);
 }
 #endif
 
 }  // namespace
 
-Crc crc32(std::span<const std::byte> data, Crc before, [[maybe_unused]] Isa isa) {
+Crc crc32(std::span<const std::byte> data, Crc crc, [[maybe_unused]] Isa isa) {
 #ifdef LOWTIDE_AVX2
   if (isa == Isa::avx2 && data.size() >= fold_size) {
-    const std::size_t whole = data.size() / fold_size * fold_size;
-    before = ~divide_by_folding<false>(~before, data.first(whole));
-    data = data.subspan(whole);
+    const std::size_t folded_size = data.size() / fold_size * fold_size;
+    crc = ~divide_by_folding<false>(~crc, data.first(folded_size));
+    data = data.subspan(folded_size);
   }
 #endif
-  return ~divide_by_table(~before, data);
+  return ~divide_by_table(~crc, data);
 }
 
-Crc copy_with_crc32(std::span<const std::byte> data, std::byte* target, Crc before, Isa isa) {
-  const auto copy_plainly = [&](std::size_t size) {
+Crc copy_with_crc32(std::span<const std::byte> data, std::byte* target, Crc crc, Isa isa) {
+  const auto copy_unvectorised = [&](std::size_t size) {
     target = std::copy_n(data.data(), size, target);
-    before = crc32(data.first(size), before, isa);
+    crc = crc32(data.first(size), crc, isa);
     data = data.subspan(size);
   };
 #ifdef LOWTIDE_AVX2
   if (isa == Isa::avx2 && data.size() >= 2 * fold_size) {
-    copy_plainly(-reinterpret_cast<std::uintptr_t>(target) % fold_size);
-    const std::size_t whole = data.size() / fold_size * fold_size;
-    before = ~divide_by_folding<true>(~before, data.first(whole), target);
-    data = data.subspan(whole);
-    target += whole;
+    copy_unvectorised(-reinterpret_cast<std::uintptr_t>(target) % fold_size);
+    const std::size_t folded_size = data.size() / fold_size * fold_size;
+    crc = ~divide_by_folding<true>(~crc, data.first(folded_size), target);
+    data = data.subspan(folded_size);
+    target += folded_size;
   }
 #endif
-  copy_plainly(data.size());
-  return before;
+  copy_unvectorised(data.size());
+  return crc;
 }
 
-Crc join_crcs(Crc first, Crc second, Bytes second_size) {
+Crc combine_crcs(Crc first, Crc second, Bytes second_size) {
   if (first == 0) return second;
-  return times(first, x_to_the(8 * static_cast<std::uint64_t>(second_size))) ^ second;
+  return multiply_mod(first, x_power(8 * static_cast<std::uint64_t>(second_size))) ^ second;
 }
 
 }  // namespace lowtide

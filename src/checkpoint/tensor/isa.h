@@ -9,12 +9,12 @@
 
 namespace lowtide {
 
-/// Which instructions a kernel may use. Both give the same values.
+/// The instruction set that a kernel may use. Results do not depend on it.
 enum class Isa : std::uint8_t { portable, avx2 };
 
 inline Isa best_isa() {
 #ifdef __x86_64__
-  // Every processor with these has F16C too, which older compilers cannot ask about.
+  // Every processor with these also has F16C, which older compilers cannot test for.
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
       __builtin_cpu_supports("pclmul")) {
     return Isa::avx2;

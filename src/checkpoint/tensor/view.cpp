@@ -10,10 +10,10 @@
 namespace lowtide {
 namespace {
 
-/// Strided elements meet here before a cast, which then runs on whole vectors.
+/// Strided elements are packed into a tile of this size, so that casts can use vector instructions.
 constexpr Bytes tile_size = 16 * KiB;
 
-/// Calls `visitor` with `size` as a constant, which turns each memcpy into one move.
+/// Calls `visitor` with `size` as a compile-time constant, so that a memcpy becomes one move.
 template <Bytes constant = 1, typename Visitor>
 void with_constant(Bytes size, const Visitor& visitor) {
   if (size == constant) return visitor(std::integral_constant<Bytes, constant>{});
@@ -22,30 +22,31 @@ void with_constant(Bytes size, const Visitor& visitor) {
 }
 
 template <Bytes size>
-void copy_row(const std::byte* from, Bytes from_step, std::byte* to, Bytes to_step,
+void copy_row(const std::byte* from, Bytes from_stride, std::byte* to, Bytes to_stride,
               std::int64_t length) {
-  if (from_step == size && to_step == size) {
+  if (from_stride == size && to_stride == size) {
     std::memcpy(to, from, static_cast<std::size_t>(length * size));
     return;
   }
   for (std::int64_t n = 0; n < length; ++n) {
-    std::memcpy(to + (n * to_step), from + (n * from_step), size);
+    std::memcpy(to + (n * to_stride), from + (n * from_stride), size);
   }
 }
 
 }  // namespace
 
-View::View(std::byte* data, Element element, std::span<const std::int64_t> shape,
+View::View(std::byte* data, ElementType type, std::span<const std::int64_t> shape,
            std::span<const std::int64_t> strides)
-    : data_(data), element_(element), inner_{1, element.size} {
+    : data_(data), type_(type), inner_{1, type.size} {
+  // Axes that continue each other are merged, which makes the rows as long as possible.
   for (std::size_t n = shape.size(); n-- > 0;) {
-    const Axis axis{shape[n], strides[n] * element.size};
+    const Axis axis{shape[n], strides[n] * type.size};
     count_ *= axis.length;
     Axis& last = outer_.empty() ? inner_ : outer_.back();
     if (axis.length == 1) continue;
     if (last.length == 1) {
       last = axis;
-    } else if (axis.step == last.length * last.step) {
+    } else if (axis.stride == last.length * last.stride) {
       last.length *= axis.length;
     } else {
       outer_.push_back(axis);
@@ -61,53 +62,53 @@ void View::for_each_row(std::int64_t first, std::int64_t count, const Visit& vis
   Bytes row = 0;
   std::int64_t rows_before = first / inner_.length;
   for (const Axis& axis : outer_) {
-    row += position.emplace_back(rows_before % axis.length) * axis.step;
+    row += position.emplace_back(rows_before % axis.length) * axis.stride;
     rows_before /= axis.length;
   }
   for (std::int64_t done = 0, column = first % inner_.length; done < count; column = 0) {
     const std::int64_t length = std::min(inner_.length - column, count - done);
-    visit(data_ + row + (column * inner_.step), done, length);
+    visit(data_ + row + (column * inner_.stride), done, length);
     done += length;
     for (std::size_t n = 0; n < outer_.size(); ++n) {
-      row += outer_[n].step;
+      row += outer_[n].stride;
       if (++position[n] < outer_[n].length) break;
-      row -= position[n] * outer_[n].step;
+      row -= position[n] * outer_[n].stride;
       position[n] = 0;
     }
   }
 }
 
-void View::gather(std::int64_t first, std::span<std::byte> packed, Element as) const {
+void View::gather(std::int64_t first, std::span<std::byte> packed, ElementType as) const {
   const std::int64_t count = std::ssize(packed) / as.size;
-  if (is_adjacent()) {
-    cast(data_ + (first * element_.size), element_, packed.data(), as, count);
+  if (is_contiguous()) {
+    cast(data_ + (first * type_.size), type_, packed.data(), as, count);
     return;
   }
   std::array<std::byte, tile_size> tile;  // NOLINT(cppcoreguidelines-pro-type-member-init)
   for (std::int64_t done = 0, batch = 0; done < count; done += batch) {
-    batch = std::min(count - done, tile_size / element_.size);
-    with_constant(element_.size, [&](auto size) {
+    batch = std::min(count - done, tile_size / type_.size);
+    with_constant(type_.size, [&](auto size) {
       for_each_row(first + done, batch, [&](const std::byte* row, auto before, auto length) {
-        copy_row<size()>(row, inner_.step, tile.data() + (before * size), size, length);
+        copy_row<size()>(row, inner_.stride, tile.data() + (before * size), size, length);
       });
     });
-    cast(tile.data(), element_, packed.data() + (done * as.size), as, batch);
+    cast(tile.data(), type_, packed.data() + (done * as.size), as, batch);
   }
 }
 
-void View::scatter(std::int64_t first, std::span<const std::byte> packed, Element as) const {
+void View::scatter(std::int64_t first, std::span<const std::byte> packed, ElementType as) const {
   const std::int64_t count = std::ssize(packed) / as.size;
-  if (is_adjacent()) {
-    cast(packed.data(), as, data_ + (first * element_.size), element_, count);
+  if (is_contiguous()) {
+    cast(packed.data(), as, data_ + (first * type_.size), type_, count);
     return;
   }
   std::array<std::byte, tile_size> tile;  // NOLINT(cppcoreguidelines-pro-type-member-init)
   for (std::int64_t done = 0, batch = 0; done < count; done += batch) {
-    batch = std::min(count - done, tile_size / element_.size);
-    cast(packed.data() + (done * as.size), as, tile.data(), element_, batch);
-    with_constant(element_.size, [&](auto size) {
+    batch = std::min(count - done, tile_size / type_.size);
+    cast(packed.data() + (done * as.size), as, tile.data(), type_, batch);
+    with_constant(type_.size, [&](auto size) {
       for_each_row(first + done, batch, [&](std::byte* row, auto before, auto length) {
-        copy_row<size()>(tile.data() + (before * size), size, row, inner_.step, length);
+        copy_row<size()>(tile.data() + (before * size), size, row, inner_.stride, length);
       });
     });
   }

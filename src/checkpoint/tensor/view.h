@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "checkpoint/tensor/element.h"
+#include "checkpoint/tensor/element_type.h"
 
 namespace lowtide {
 
@@ -13,37 +13,37 @@ namespace lowtide {
 class View {
  public:
   /// `strides` count elements, as torch's do.
-  View(std::byte* data, Element element, std::span<const std::int64_t> shape,
+  View(std::byte* data, ElementType type, std::span<const std::int64_t> shape,
        std::span<const std::int64_t> strides);
 
-  [[nodiscard]] Element element() const { return element_; }
+  [[nodiscard]] ElementType type() const { return type_; }
   [[nodiscard]] std::int64_t count() const { return count_; }
 
-  /// Where the elements lie, if they are of type `as` and side by side in order. Else null.
-  [[nodiscard]] std::byte* packed_as(Element as) const {
-    return as == element_ && is_adjacent() ? data_ : nullptr;
+  /// The address of the elements if they are contiguous and of type `as`; otherwise null.
+  [[nodiscard]] std::byte* contiguous_data(ElementType as) const {
+    return as == type_ && is_contiguous() ? data_ : nullptr;
   }
 
   /// Fills `packed` with the elements from `first` on, cast to `as`.
-  void gather(std::int64_t first, std::span<std::byte> packed, Element as) const;
+  void gather(std::int64_t first, std::span<std::byte> packed, ElementType as) const;
 
   /// Overwrites the elements from `first` on with those in `packed`, which are of type `as`.
-  void scatter(std::int64_t first, std::span<const std::byte> packed, Element as) const;
+  void scatter(std::int64_t first, std::span<const std::byte> packed, ElementType as) const;
 
  private:
   struct Axis {
     std::int64_t length;
-    Bytes step;
+    Bytes stride;
   };
 
-  [[nodiscard]] bool is_adjacent() const { return outer_.empty() && inner_.step == element_.size; }
+  [[nodiscard]] bool is_contiguous() const { return outer_.empty() && inner_.stride == type_.size; }
 
-  /// Calls `visit(address, elements before it, length)` for each stretch of the innermost axis.
+  /// Calls `visit(address, elements visited so far, length)` for each row of the innermost axis.
   template <typename Visit>
   void for_each_row(std::int64_t first, std::int64_t count, const Visit& visit) const;
 
   std::byte* data_;
-  Element element_;
+  ElementType type_;
   std::int64_t count_ = 1;
   Axis inner_;
   std::vector<Axis> outer_;  // innermost first

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -11,11 +12,11 @@
 
 namespace lowtide {
 
-inline constexpr Element f32{4, Real::f32};
-inline constexpr Element f16{2, Real::f16};
-inline constexpr Element bf16{2, Real::bf16};
+inline constexpr ElementType f32{4, FloatType::f32};
+inline constexpr ElementType f16{2, FloatType::f16};
+inline constexpr ElementType bf16{2, FloatType::bf16};
 
-inline std::vector<std::byte> noise(std::size_t size) {
+inline std::vector<std::byte> random_bytes(std::size_t size) {
   std::mt19937_64 generator(size);
   std::vector<std::byte> bytes(size);
   for (std::size_t n = 0; n < size; n += 8) {
@@ -27,7 +28,7 @@ inline std::vector<std::byte> noise(std::size_t size) {
 
 /// Every `stride`th element of `values`.
 template <typename Value>
-View view_of(std::vector<Value>& values, Element element, std::int64_t stride = 1) {
+View view_of(std::vector<Value>& values, ElementType element, std::int64_t stride = 1) {
   const auto bytes = std::as_writable_bytes(std::span(values));
   const std::int64_t count = std::ssize(bytes) / element.size / stride;
   return {bytes.data(), element, {&count, 1}, {&stride, 1}};

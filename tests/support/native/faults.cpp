@@ -1,4 +1,4 @@
-// Preloaded into a test job, this makes its file system calls fail on request.
+// A library that a test preloads into a job, to make chosen file system calls fail.
 #include <dlfcn.h>
 #include <linux/fcntl.h>
 #include <sys/types.h>
@@ -15,31 +15,31 @@ namespace {
 
 // Any other fault is an errno.
 constexpr int short_transfer = -1;
-constexpr int sudden_death = -2;
+constexpr int kill_process = -2;
 constexpr int sigkill = 9;
 
-struct Plan {
-  long first = 0;  // the calls to spoil, counted from 0
+struct FaultPlan {
+  long first = 0;  // the range of calls that fail, counted from 0
   long last = -1;
   int fault = 0;
-  std::string only;  // count no other function
+  std::string only_function;  // if not empty, other functions are not counted
   std::string log;
   long calls = 0;
 };
 
 std::atomic<bool> is_armed = false;
 std::mutex plan_mutex;
-Plan& plan() {
-  static Plan instance;
+FaultPlan& plan() {
+  static FaultPlan instance;
   return instance;
 }
 
 int fault_for(std::string_view function) {
   if (!is_armed) return 0;
   const std::scoped_lock lock(plan_mutex);
-  auto& [first, last, fault, only, log, calls] = plan();
+  auto& [first, last, fault, only_function, log, calls] = plan();
   log.append(function).push_back(' ');
-  if (!only.empty() && only != function) return 0;
+  if (!only_function.empty() && only_function != function) return 0;
   const long call = calls++;
   return call >= first && call <= last ? fault : 0;
 }
@@ -51,7 +51,7 @@ Result call_real(const char* function, Arguments... arguments) {
 
 template <typename Result = int, typename... Arguments>
 Result call_with(int fault, const char* function, Arguments... arguments) {
-  if (fault == sudden_death) call_real<int>("raise", sigkill);
+  if (fault == kill_process) call_real<int>("raise", sigkill);
   if (fault <= 0) return call_real<Result>(function, arguments...);
   errno = fault;
   if constexpr (std::is_pointer_v<Result>) {
@@ -74,10 +74,9 @@ ssize_t transfer(const char* function, int fd, Data* data, size_t size, off_t of
                             offset);
 }
 
-/// As on a file system without direct I/O.
-bool is_refused(unsigned long flags) {
-  static const bool refuses_direct = std::getenv("REFUSE_DIRECT") != nullptr;
-  return refuses_direct && (flags & unsigned{O_DIRECT}) != 0;
+/// REFUSE_DIRECT imitates a file system without direct I/O.
+bool refuses_direct_io(unsigned long flags) {
+  return (flags & unsigned{O_DIRECT}) != 0 && std::getenv("REFUSE_DIRECT") != nullptr;
 }
 
 }  // namespace
@@ -85,8 +84,8 @@ bool is_refused(unsigned long flags) {
 // NOLINTBEGIN(misc-use-internal-linkage, readability-inconsistent-declaration-parameter-name)
 extern "C" {
 
-void faults_arm(long first, long last, int fault, const char* only) {
-  plan() = {first, last, fault, only};
+void faults_arm(long first, long last, int fault, const char* only_function) {
+  plan() = {first, last, fault, only_function};
   is_armed = true;
 }
 
@@ -97,10 +96,11 @@ const char* faults_disarm() {
 }
 
 int open(const char* path, unsigned flags, mode_t mode) {
-  return call_with(is_refused(flags) ? EINVAL : fault_for("open"), "open", path, flags, mode);
+  return call_with(refuses_direct_io(flags) ? EINVAL : fault_for("open"), "open", path, flags,
+                   mode);
 }
 int fcntl(int fd, int command, unsigned long value) {
-  const int fault = command == F_SETFL && is_refused(value) ? EINVAL : fault_for("fcntl");
+  const int fault = command == F_SETFL && refuses_direct_io(value) ? EINVAL : fault_for("fcntl");
   return call_with(fault, "fcntl", fd, command, value);
 }
 ssize_t pread(int fd, void* data, size_t size, off_t offset) {

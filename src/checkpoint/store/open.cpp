@@ -1,0 +1,154 @@
+#include "checkpoint/store/open.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <regex>
+
+#include "base/text.h"
+#include "checkpoint/formats/damage.h"
+#include "checkpoint/formats/detect_format.h"
+#include "checkpoint/formats/limits.h"
+#include "checkpoint/formats/zip.h"
+#include "checkpoint/io/file_reader.h"
+#include "checkpoint/store/checkpoint_names.h"
+#include "platform/folder.h"
+
+namespace lowtide {
+namespace {
+
+/// In the order in which transformers and diffusers look for them.
+constexpr auto usual_weight_names = std::to_array<std::string_view>({
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "diffusion_pytorch_model.safetensors.index.json",
+    "diffusion_pytorch_model.safetensors",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+    "diffusion_pytorch_model.bin",
+});
+
+bool is_newer_root(std::string_view root) {
+  return root.starts_with(checkpoint_root_prefix) && !is_known_root(root);
+}
+
+bool is_one_of_several_shards(const std::string& name) {
+  static const std::regex numbers(R"(-\d{5,9}-of-(?!\d0001\.)\d{5,9}\.)");
+  return std::regex_search(name, numbers);
+}
+
+fs::path weights_in(const fs::path& folder) {
+  const std::vector<std::string> names = names_in(folder);
+  const auto* usual = std::ranges::find_first_of(usual_weight_names, names, {}, {}, lower_case);
+  if (usual != usual_weight_names.end()) {
+    if (std::ranges::count(names, *usual) > 0) return folder / *usual;
+    return folder / *std::ranges::find(names, *usual, lower_case);
+  }
+
+  std::vector<std::string> indexes;
+  std::vector<std::string> files;
+  for (const std::string& name : names) {
+    if (name.starts_with('.')) continue;
+    if (is_shard_index(name)) indexes.push_back(name);
+    if (lower_case(name).ends_with(".safetensors")) files.push_back(name);
+  }
+  const auto& found = indexes.empty() ? files : indexes;
+  if (indexes.empty() && !files.empty() && std::ranges::all_of(files, is_one_of_several_shards)) {
+    throw FormatError(fmt::format("{} holds shards such as {}, but their index is missing",
+                                  folder.string(), files.front()));
+  }
+  if (found.size() == 1) return folder / found.front();
+  if (found.empty()) {
+    throw FormatError(folder.string() + " holds no safetensors file or shard index; name a file");
+  }
+  throw FormatError(fmt::format("{} holds several sets of weights; name one of {}", folder.string(),
+                                fmt::join(found, ", ")));
+}
+
+std::vector<Archive> open_shards(const fs::path& path) {
+  const ShardIndex index = open_shard_index(path);
+  const std::set<std::string> shards = index.shards();
+  std::vector<Archive> archives;
+  std::size_t entries = 0;
+  try {
+    for (const std::string& shard : shards) {
+      archives.push_back(open_shard(path, index, shard, OpenFor::loading));
+      entries += archives.back().entries.size();
+      limits::entries.check(path, entries);
+    }
+  } catch (const SystemError& error) {
+    if (error.code() != std::errc::too_many_files_open) throw;
+    throw SystemError(fmt::format("cannot open the {} shards of {} at once (raise `ulimit -n`)",
+                                  shards.size(), path.string()),
+                      error.code());
+  }
+  return archives;
+}
+
+}  // namespace
+
+Archive open_archive(const fs::path& path, OpenFor purpose) {
+  return read_archive(std::make_unique<FileReader>(path), purpose);
+}
+
+Archive open_unless_newer(const fs::path& path, OpenFor purpose) {
+  try {
+    Archive archive = open_archive(path, purpose);
+    if (!is_newer_root(archive.root)) return archive;
+    open_archive(path, OpenFor::verifying);  // throws if the root is merely damaged
+  } catch (const FormatError&) {
+    // A later format need not be a torch file.
+    if (!is_newer_root(first_zip_root(FileReader(path)))) throw;
+  }
+  throw UnsupportedError(path.string() + " needs a newer lowtide");
+}
+
+std::vector<Archive> open_saved(const fs::path& path) {
+  const fs::path file = is_folder(path) ? weights_in(path) : path;
+  if (is_shard_index(file)) return open_shards(file);
+  std::vector<Archive> archives;
+  archives.push_back(open_unless_newer(file, OpenFor::loading));
+  return archives;
+}
+
+ShardIndex open_shard_index(const fs::path& path) {
+  return ShardIndex(FileReader(path));
+}
+
+Archive open_shard(const fs::path& index_path, const ShardIndex& index, const std::string& shard,
+                   OpenFor purpose) {
+  const fs::path path = folder_of(resolve_index_links(index_path)) / shard;
+  if (std::error_code error; !fs::exists(path, error) && !error) {
+    throw_damaged(index_path, "its shard {} is missing{}", shard,
+                  fs::is_symlink(path, error) ? ": only a link to it is left" : "");
+  }
+  Archive archive = open_unless_newer(path, purpose);
+  if (archive.container != Container::safetensors) return archive;
+
+  std::erase_if(archive.entries,
+                [&](const Entry& tensor) { return index.lists_elsewhere(tensor.name, shard); });
+  std::vector<std::string_view> present;
+  present.reserve(archive.entries.size());
+  for (const Entry& tensor : archive.entries) present.emplace_back(tensor.name);
+  std::ranges::sort(present);
+  for (const std::string_view tensor : index.tensors_in(shard)) {
+    if (!std::ranges::binary_search(present, tensor)) {
+      throw_damaged(index_path, "its shard {} lacks tensor '{}'", shard, tensor);
+    }
+  }
+  return archive;
+}
+
+fs::path resolve_index_links(const fs::path& path) {
+  const fs::path target = follow_links(path);
+  fs::path index = path;
+  std::error_code error;
+  for (fs::path link = path; link != target && !error;) {
+    link = link.parent_path() / fs::read_symlink(link, error);
+    if (is_shard_index(link)) index = link;
+  }
+  return index;
+}
+
+}  // namespace lowtide

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <span>
+
+#include "platform/file.h"
+
+/// I/O on large files that does not fill the page cache, which counts against a job's memory limit.
+namespace lowtide {
+
+/// Direct I/O needs addresses, offsets and lengths that are multiples of this.
+inline constexpr Bytes io_alignment = 4 * KiB;
+
+constexpr Bytes round_down(Bytes size, Bytes unit) {
+  return size / unit * unit;
+}
+constexpr Bytes round_up(Bytes size, Bytes unit) {
+  return round_down(size + unit - 1, unit);
+}
+
+/// Fills a new file, by direct I/O where the file system allows it. Throws SystemError.
+class UncachedOutput {
+ public:
+  /// Reserves `size` bytes, so that a full disk shows at once. `name` is for messages.
+  UncachedOutput(const File& file, fs::path name, Bytes size);
+
+  /// `offset` and `data` are aligned. Several threads may call this at once.
+  void write_aligned(Bytes offset, std::span<const std::byte> data);
+
+  /// Only after the last `write_aligned` has returned.
+  void write_unaligned(Bytes offset, std::span<const std::byte> data);
+
+  /// Makes the file durable, and drops it from the cache.
+  void finish();
+
+ private:
+  void write_at(Bytes offset, std::span<const std::byte> data);
+  bool set_direct(bool direct);
+  [[noreturn]] void fail() const;
+
+  const File& file_;
+  fs::path name_;
+  std::atomic<bool> is_direct_ = false;
+};
+
+/// The part of the page cache that holds one open file. Thread-safe, and never throws.
+class FileCache {
+ public:
+  /// Turns off read-ahead, so that only what is read enters the cache.
+  FileCache(const File& file, Bytes file_size);
+
+  [[nodiscard]] bool contains(Bytes offset, Bytes size) const;
+
+  /// Whether `contains` has to probe with a read, which may itself bring pages into the cache.
+  [[nodiscard]] bool probes_by_reading() const { return probes_by_reading_; }
+
+  void evict(Bytes offset, Bytes size) const;
+
+  /// A second handle, whose reads bypass the cache. It is closed if direct I/O is refused.
+  [[nodiscard]] File open_direct() const;
+
+ private:
+  const File& file_;
+  bool probes_by_reading_ = false;
+};
+
+}  // namespace lowtide

@@ -1,0 +1,118 @@
+#include "platform/file_cache.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "platform/linux/file_descriptor.h"
+
+namespace lowtide {
+namespace {
+
+struct PageRange {
+  PageRange(Bytes offset, Bytes size)
+      : start(round_down(offset, page_size)), length(round_up(offset + size, page_size) - start) {}
+
+  Bytes page_size = ::sysconf(_SC_PAGESIZE);
+  Bytes start;
+  Bytes length;
+};
+
+bool are_all_resident(const File& file, const PageRange& range) {
+  const auto length = static_cast<std::size_t>(range.length);
+  std::vector<unsigned char> pages(static_cast<std::size_t>(range.length / range.page_size));
+  void* mapping = ::mmap(nullptr, length, PROT_NONE, MAP_SHARED, fd_of(file), range.start);
+  if (mapping == MAP_FAILED) return false;
+  const bool is_known = ::mincore(mapping, length, pages.data()) == 0;
+  ::munmap(mapping, length);
+  return is_known && std::ranges::all_of(pages, [](unsigned page) { return (page & 1U) != 0; });
+}
+
+}  // namespace
+
+UncachedOutput::UncachedOutput(const File& file, fs::path name, Bytes size)
+    : file_(file), name_(std::move(name)) {
+  if (size > 0 && TEMP_FAILURE_RETRY(::fallocate(fd_of(file_), 0, 0, size)) != 0) {
+    const bool cannot_reserve = errno == EOPNOTSUPP || errno == ENOSYS || errno == EINVAL;
+    if (!cannot_reserve) fail();
+  }
+  set_direct(true);
+}
+
+void UncachedOutput::write_aligned(Bytes offset, std::span<const std::byte> data) {
+  write_at(offset, data);
+  if (is_direct_) return;
+  // Dirty pages cannot be dropped, so write them back first.
+  constexpr unsigned write_and_wait =
+      SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
+  const int fd = fd_of(file_);
+  if (TEMP_FAILURE_RETRY(::sync_file_range(fd, offset, std::ssize(data), write_and_wait)) != 0) {
+    if (errno != ENOSYS || TEMP_FAILURE_RETRY(::fdatasync(fd)) != 0) fail();
+  }
+  ::posix_fadvise(fd, offset, std::ssize(data), POSIX_FADV_DONTNEED);
+}
+
+void UncachedOutput::write_unaligned(Bytes offset, std::span<const std::byte> data) {
+  if (is_direct_ && !set_direct(false)) fail();
+  write_at(offset, data);
+}
+
+void UncachedOutput::finish() {
+  throw_on_error(file_.sync(), "cannot write", name_);
+  ::posix_fadvise(fd_of(file_), 0, 0, POSIX_FADV_DONTNEED);
+}
+
+void UncachedOutput::write_at(Bytes offset, std::span<const std::byte> data) {
+  while (!data.empty()) {
+    const bool was_direct = is_direct_;
+    const auto count = TEMP_FAILURE_RETRY(::pwrite(fd_of(file_), data.data(), data.size(), offset));
+    // Some file systems accept O_DIRECT and refuse the write. The unaligned rest of a short write
+    // is refused in the same way.
+    if (count < 0 && errno == EINVAL && was_direct && set_direct(false)) continue;
+    if (count == 0) errno = ENOSPC;
+    if (count <= 0) fail();
+    data = data.subspan(static_cast<std::size_t>(count));
+    offset += count;
+  }
+}
+
+bool UncachedOutput::set_direct(bool direct) {
+  if (::fcntl(fd_of(file_), F_SETFL, direct ? O_DIRECT : 0) != 0) return false;
+  is_direct_ = direct;
+  return true;
+}
+
+void UncachedOutput::fail() const {
+  throw SystemError("cannot write", name_, last_error());
+}
+
+FileCache::FileCache(const File& file, Bytes file_size) : file_(file) {
+  ::posix_fadvise(fd_of(file_), 0, 0, POSIX_FADV_RANDOM);
+  // To a user who may not write the file, mincore() reports every page as resident, even one that
+  // is past the end.
+  probes_by_reading_ = are_all_resident(file_, {file_size + GiB, 1});
+}
+
+bool FileCache::contains(Bytes offset, Bytes size) const {
+  if (!probes_by_reading_) return are_all_resident(file_, {offset, size});
+  char sample = 0;
+  const iovec into{&sample, 1};
+  return ::preadv2(fd_of(file_), &into, 1, offset + (size / 2), RWF_NOWAIT) == 1;
+}
+
+void FileCache::evict(Bytes offset, Bytes size) const {
+  const PageRange range(offset, size);
+  ::posix_fadvise(fd_of(file_), range.start, range.length, POSIX_FADV_DONTNEED);
+}
+
+File FileCache::open_direct() const {
+  // The file's own path may name a newer file by now.
+  return {"/proc/self/fd/" + std::to_string(fd_of(file_)), OpenMode::read_direct};
+}
+
+}  // namespace lowtide

@@ -1,0 +1,47 @@
+#include "checkpoint/io/loader.h"
+
+#include <doctest/doctest.h>
+
+#include <fstream>
+
+#include "checkpoint/io/file_reader.h"
+#include "support/native/bytes.h"
+#include "support/native/fake_root.h"
+#include "unit/checkpoint/io/cancelling_meter.h"
+
+namespace lowtide {
+
+TEST_CASE("threads cast and scatter elements that straddle their chunks") {
+  const FakeRoot folder;
+  const fs::path path = folder.path() / "unaligned";
+  auto stored = random_bytes(chunk_size + 4);
+  std::ofstream(path).put('x').write(reinterpret_cast<char*>(stored.data()), std::ssize(stored));
+  std::vector<std::byte> loaded(stored.size());
+  const View target = view_of(loaded, bf16, 2);
+  const Transfer transfer{1, std::ssize(stored), f32, &target};
+  ProgressMeter progress;
+  CHECK(Loader(progress).run(FileReader(path), {&transfer, 1}) == std::vector{crc32(stored)});
+
+  std::vector<std::byte> expected(stored.size());
+  view_of(expected, bf16, 2).scatter(0, stored, f32);
+  CHECK((loaded == expected));
+}
+
+TEST_CASE("a cancelled load stops its threads, and the loader can be used again") {
+  const FakeRoot folder;
+  const fs::path path = folder.path() / "hole";
+  constexpr Bytes size = 16 * GiB;
+  std::ofstream(path) << "123456789";
+  fs::resize_file(path, size);
+  const FileReader file(path);
+  ProgressMeter progress = cancelling_meter();
+  Loader loader(progress);
+  const Transfer all{0, size};
+  CHECK_THROWS_AS(loader.run(file, {&all, 1}), Cancelled);
+
+  progress = ProgressMeter();
+  const Transfer start{0, 9};
+  CHECK(loader.run(file, {&start, 1}) == std::vector<Crc>{0xcbf43926});
+}
+
+}  // namespace lowtide

@@ -1,0 +1,37 @@
+#include "platform/file.h"
+
+#include <doctest/doctest.h>
+
+#include "support/native/fake_root.h"
+
+namespace lowtide {
+
+TEST_CASE("a lock excludes others until its last handle is closed") {
+  const FakeRoot root;
+  const fs::path path = root.path() / "locked";
+  File holder(path, OpenMode::create);
+  CHECK(File(path, OpenMode::create).open_error() == std::errc::file_exists);
+  REQUIRE_FALSE(holder.try_lock());
+
+  const File other(path, OpenMode::update);
+  holder = holder.duplicate();
+  CHECK(other.try_lock() == std::errc::operation_would_block);
+  CHECK(other.lock_state() == LockState::held);
+  holder = File();
+  CHECK(other.lock_state() == LockState::free);
+}
+
+TEST_CASE("an open file knows whether its path still names it") {
+  const FakeRoot root;
+  const fs::path path = root.path() / "file";
+  const File file(path, OpenMode::create);
+  std::error_code error;
+  CHECK(file.is_at(path, error));
+  fs::remove(path);
+  CHECK_FALSE(file.is_at(path, error));
+  CHECK_FALSE(error);
+  root.write("file", "another");
+  CHECK_FALSE(file.is_at(path, error));
+}
+
+}  // namespace lowtide
