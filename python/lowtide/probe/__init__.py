@@ -1,9 +1,16 @@
 """The part of lowtide that runs inside the job, where it is imported as `_lowtide_probe`.
 
-It needs only the standard library of Python 3.9. At start-up it imports nothing that Python has not
-loaded or built in: that would be slow, and would hide a script's own `random.py` or `token.py`.
-The census does, but only once training has begun.
-It starts no thread and keeps no descriptor open.
+Rules for all of its modules:
+- Use only the standard library of Python 3.9.
+- At start-up, import nothing that Python has not already loaded or built in. Another import would
+  be slow, and would shadow a script's own `random.py` or `token.py`. The census imports freely,
+  because it is loaded only after training has begun.
+- Start no thread, and keep no descriptor open.
+- Never let a failure of the probe reach the job: see `Tracker`.
+
+The modules beside this file import no subfolder, and a subfolder imports only those before it:
+gpu, census, hooks, rescue, fixes. This file connects them, and has the functions that the lowtide
+package calls.
 """
 
 from __future__ import annotations
@@ -11,46 +18,45 @@ from __future__ import annotations
 import atexit
 import os
 
-from . import failure
+from .gpu.allocator import read_allocator_stats
+from .gpu.oom import read_gpu_oom
+from .hooks import exceptions
+from .hooks.census_requests import CensusRequests
+from .hooks.phase_detector import PhaseDetector
+from .hooks.torch_hooks import TorchHooks
 from .link import Link
-from .passes import Passes
-from .torch_hooks import TorchHooks
-from .tracker import Span, Tracker
+from .memory_stats import MemoryStats
+from .tracker import Tracker
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from .rescue import Rescuer
+    from .rescue.rescuer import Rescuer
 
 _tracker: Tracker | None = None
-_passes: Passes | None = None
+_detector: PhaseDetector | None = None
 _rescuer: Rescuer | None = None
 
 
 def start() -> None:
-    global _tracker, _passes, _rescuer
+    global _tracker, _detector, _rescuer
     address = os.environ.get("LOWTIDE_PROBE", "").partition(":")[0]
     if _tracker is not None or not address:
         return
     rescue_folder = os.environ.get("LOWTIDE_RESCUE")
-    _tracker = tracker = Tracker(Link(address, is_vital=bool(rescue_folder)))
-    _passes = passes = Passes(tracker)
-
-    def forget_parent() -> None:
-        tracker.reset()
-        passes.reset()
-
-    tracker.before_exit.append(passes.finish_all)
-    os.register_at_fork(after_in_child=forget_parent)
-    atexit.register(tracker.exit)
-    failure.install(tracker)
+    link = Link(address, needs_replies=bool(rescue_folder))
+    _tracker = tracker = Tracker(link, MemoryStats(read_allocator_stats), read_gpu_oom)
+    _detector = PhaseDetector(tracker)
+    CensusRequests(link, tracker, _detector).install()
+    atexit.register(tracker.shut_down)
+    exceptions.install(tracker)
     if rescue_folder:
-        from .rescue import Rescuer
+        from .rescue.rescuer import Rescuer
 
         _rescuer = Rescuer(tracker, rescue_folder)
-    TorchHooks(tracker, passes).install()
-    tracker.greet()
+    TorchHooks(tracker, _detector).install()
+    tracker.send_start()
     if os.environ.get("LOWTIDE_FIX"):
         from . import fixes
 
@@ -58,31 +64,31 @@ def start() -> None:
 
 
 def begin_phase(name: str) -> Callable[[], None]:
-    """Returns what ends the phase. `lowtide.phase` of every release calls this."""
+    """Implements `lowtide.phase`. Returns the function that ends the phase."""
     tracker = _tracker
     if tracker is None:
         return lambda: None
-    if _passes is not None and name in ("save", "load") and _passes.is_watching():
-        _passes.note_file(name)
-    span = tracker.begin_explicit(name)
-    return lambda: tracker.end(span)
+    if _detector is not None and name in ("save", "load") and _detector.is_active():
+        _detector.before_save_or_load(name)
+    phase = tracker.begin_explicit(name)
+    return lambda: tracker.end(phase)
 
 
 def begin_waiting_for_a_save() -> Callable[[], None]:
-    """For another rank's, which this node's watcher may not see. Returns what ends the wait."""
+    """Reports a save by a rank that may be on another node. Returns the function that ends it."""
     tracker = _tracker
     if tracker is None:
         return lambda: None
-    span = tracker.begin(Span("save", counted=False, explicit=True))
-    return lambda: tracker.end(span)
+    phase = tracker.begin_uncounted_save()
+    return lambda: tracker.end(phase)
 
 
 def should_stop() -> bool:
-    """For this process alone. `lowtide.should_stop` of every release calls this."""
+    """This process's vote in `lowtide.should_stop`."""
     return _rescuer is not None and _rescuer.poll()
 
 
 def stop() -> None:
-    """Raises SystemExit, or returns if nobody is listening. `lowtide.stop` calls this."""
+    """Implements `lowtide.stop`. Raises SystemExit, or returns if no watcher awaits a rescue."""
     if _rescuer is not None:
         _rescuer.stop()

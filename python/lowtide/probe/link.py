@@ -1,72 +1,57 @@
-"""Messages to the watcher: one JSON datagram each, on a socket that lives only that long."""
+"""Sends messages to the watcher. Each is one JSON datagram, on a socket opened only for it."""
 
 from __future__ import annotations
 
 import _socket
 import time
 
-from .errors import reraise_if_foreign
+from .frames import reraise_if_from_job
+from .linux import send_datagram
 
-PROTOCOL = 1
-_PATIENCE = 1.0  # seconds
-_MOST_SILENCES = 2
-_PAUSE_AFTER_SILENCE = 60.0
+_REPLY_TIMEOUT = 1.0  # seconds
+_MAX_TIMEOUTS = 2  # in a row; then the probe backs off, so a stuck watcher cannot slow the job
+_BACKOFF = 60.0  # seconds in which messages are sent without waiting for replies
 
 
 class Link:
-    def __init__(self, address: str, *, is_vital: bool = False) -> None:
-        """A watcher that is slow for want of memory must still be heard, if that `is_vital`."""
-        self._pause = _PATIENCE if is_vital else _PAUSE_AFTER_SILENCE
-        self._address = "\0" + address
-        self._silences = 0
-        self._wait_again_at = 0.0
+    def __init__(self, address: str, *, needs_replies: bool) -> None:
+        """`needs_replies` shortens the backoff: low memory slows the watcher as a rescue nears."""
+        self._backoff = _REPLY_TIMEOUT if needs_replies else _BACKOFF
+        self._address = address
+        self._timeouts = 0
+        self._backoff_end = 0.0
         self.is_open = True
 
     def send(self, message: dict[str, object], *, wait: bool) -> bytes | None:
-        """With `wait`, returns the reply, which comes once the watcher has measured this moment."""
-        wait = wait and time.monotonic() >= self._wait_again_at
+        """With `wait`, returns the reply, which the watcher sends after measuring the job."""
+        wait = wait and time.monotonic() >= self._backoff_end
         try:
-            reply = self._exchange(encode({"type": "probe", "protocol": PROTOCOL, **message}), wait)
+            data = _to_json({"type": "probe", **message}).encode("ascii")
+            reply = send_datagram(self._address, data, _REPLY_TIMEOUT if wait else 0)
         except OSError as error:
-            reraise_if_foreign(error)
+            reraise_if_from_job(error)
             if isinstance(error, ConnectionRefusedError):
                 self.is_open = False
             elif isinstance(error, _socket.timeout):
-                self._note_silence()
+                self._timeouts += 1
+                if self._timeouts >= _MAX_TIMEOUTS:
+                    self._backoff_end = time.monotonic() + self._backoff
             return None
         if wait:
-            self._silences = 0
+            self._timeouts = 0
         return reply
 
-    def _exchange(self, text: str, wait: bool) -> bytes | None:
-        socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_DGRAM)
-        try:
-            socket.settimeout(_PATIENCE if wait else 0)
-            if wait:
-                socket.bind("")  # any free address, for the reply
-            socket.connect(self._address)
-            socket.send(text.encode("ascii"))
-            return socket.recv(4096) if wait else None
-        finally:
-            socket.close()
 
-    def _note_silence(self) -> None:
-        """A watcher that is stopped or stuck must not slow the job."""
-        self._silences += 1
-        if self._silences >= _MOST_SILENCES:
-            self._wait_again_at = time.monotonic() + self._pause
-
-
-def encode(value: object) -> str:
-    """JSON without the json module, which is not loaded at start-up. Leaves out None and False."""
+def _to_json(value: object) -> str:
+    """Omits fields that are None or False. The json module is not loaded at start-up."""
     if isinstance(value, dict):
         kept = (item for item in value.items() if item[1] is not None and item[1] is not False)
-        return "{" + ",".join(f"{encode(key)}:{encode(item)}" for key, item in kept) + "}"
+        return "{" + ",".join(f"{_to_json(key)}:{_to_json(item)}" for key, item in kept) + "}"
     if isinstance(value, list):
-        return "[" + ",".join(map(encode, value)) + "]"
+        return "[" + ",".join(map(_to_json, value)) + "]"
     if not isinstance(value, str):
         return str(value).lower()
     if value.isascii() and value.isprintable() and '"' not in value and "\\" not in value:
         return '"' + value + '"'
-    units = value.encode("utf-16-be", "replace").hex()
-    return '"' + "".join("\\u" + units[at : at + 4] for at in range(0, len(units), 4)) + '"'
+    digits = value.encode("utf-16-be", "replace").hex()
+    return '"' + "".join("\\u" + digits[i : i + 4] for i in range(0, len(digits), 4)) + '"'

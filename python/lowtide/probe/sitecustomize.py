@@ -1,6 +1,6 @@
-"""Starts the probe, then gives way to the environment's own sitecustomize.
+"""Starts the probe, then imports the environment's own sitecustomize, which this file shadows.
 
-Every Python that the job starts runs this file, so it keeps to syntax that all of them can parse.
+Every Python that the job starts runs this file, so it uses only syntax that any version can parse.
 """
 
 import os
@@ -11,9 +11,9 @@ try:
     if sys.version_info >= (3, 9):  # noqa: UP036
         __import__("_lowtide_probe").start()
 except Exception:
-    pass  # the watcher notices a process that stays silent
+    pass  # the watcher reports a Python process that sends no messages
 sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _folder]
 
-# If there is no other, this raises the ImportError that `site` expects.
+# If the environment has no sitecustomize, this raises the ImportError that `site` expects.
 _this_module = sys.modules.pop("sitecustomize")
 __import__("sitecustomize")

@@ -1,4 +1,9 @@
-"""The state of this process, and when to tell the watcher of it."""
+"""Tracks this process's role, phases and steps, and reports them to the watcher.
+
+A "mark" message reports a change of phase, and a "tick" is periodic. Both carry the whole state, so
+a lost message loses no count. The watcher's reply carries orders: stop, rescue, or take a census.
+A message invites a census by naming a `moment`: "step", "validation", "save", "load" or "batch".
+"""
 
 from __future__ import annotations
 
@@ -6,32 +11,29 @@ import _thread
 import sys
 import time
 
-from .allowance import Allowance
-from .errors import reraise_if_foreign
-from .gauges import Gauges, read_rank, read_versions
-from .gpu_oom import read_gpu_oom
-from .inquiry import Inquiry
-from .module_calls import ModuleCalls
-from .pulse import Pulse
+from .environment import read_rank, read_versions
+from .frames import reraise_if_from_job
+from .link import Link
+from .linux import call_in_forked_child
+from .memory_stats import MemoryStats
+from .rate_limits import TickTimer, TokenBucket
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
-    from types import TracebackType
     from typing import Any
 
-    from .link import Link
+    # Objects that a census must visit though no variable may hold them, such as the state being
+    # saved. Each has a name, or "".
+    ExtraRoots = Sequence[tuple[str, object]]
 
-    Subjects = Sequence[tuple[str, object]]  # for a census: see Scene
-
-_MARKS_AT_ONCE = 1000
-_MARKS_PER_SECOND = 4
-_MOST_NAMES = 64
-_LONGEST_LOCKOUT = 5.0  # seconds
+_MAX_PHASE_NAMES = 64
+_LOCK_TIMEOUT = 5.0  # seconds
 
 
-class Span:
-    """A phase in progress. Until it is `counted`, its name is a guess."""
+class Phase:
+    """A phase in progress. `explicit` means declared, not detected. Until a detected phase is
+    `counted`, its name is a guess."""
 
     def __init__(self, name: str, *, counted: bool, explicit: bool = False) -> None:
         self.name = name
@@ -41,256 +43,250 @@ class Span:
 
 
 class Tracker:
-    """`with tracker:` takes its lock, and turns a failure inside into the probe switching off."""
+    """`with tracker:` takes the probe's lock and guards the block: an exception from the probe's
+    own code is reported to the watcher and disables the probe, and the job never sees it."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(
+        self, link: Link, memory_stats: MemoryStats, read_gpu_oom: Callable[[], object]
+    ) -> None:
         self._link = link
-        self._gauges = Gauges()
-        self.module_calls = ModuleCalls(self)
-        self.inquiry = Inquiry(link, self.module_calls)
-        self.is_on = True
-        self.role = "other"
-        self.before_exit: list[Callable[[], None]] = []
-        self.on_chance_to_stop: Callable[[bool], None] = lambda between_steps: None
-        self.on_step: list[Callable[[], None]] = []  # called before each backward, under the lock
-        self.on_moment: Callable[[], None] = lambda: None  # likewise, at each tick and mark
-        self.reset()
+        self._memory_stats = memory_stats
+        self._read_gpu_oom = read_gpu_oom
+        self.enabled = True
+        self.role = "other"  # until the process proves to be a "trainer" or a loader's "worker"
+        self.on_stop_point: Callable[[bool], None] = lambda between_steps: None
+        # The remaining callbacks run under the lock.
+        self.on_step: list[Callable[[], None]] = []  # before each backward
+        self.on_activity: Callable[[], None] = lambda: None  # at each tick and mark, sent or not
+        self.on_census_order: Callable[[dict[str, Any], str, ExtraRoots], None] = lambda *_: None
+        self.on_exit: list[Callable[[], None]] = []
+        self._reset()
+        call_in_forked_child(self._reset)
 
-    def reset(self) -> None:
+    def _reset(self) -> None:
         self._lock = _thread.RLock()
-        self._stuck_until = 0.0
+        self._skip_lock_until = 0.0
         self._main_thread = _thread.get_ident()
-        self._spans: list[Span] = []
-        self._told: Span | None = None  # what the watcher takes for the current phase
+        self._phases: list[Phase] = []
+        self._reported_phase: Phase | None = None
         self._counts: dict[str, int] = {}
         self.steps = 0
         self._rank: int | None = None
         self._versions: dict[str, str] = {}
-        self._orders: dict[str, Any] = {}
+        self.orders: dict[str, Any] = {}  # the watcher's latest reply
         self._stopping = False
-        self.extras: dict[str, object] = {}  # fields for every message from now on
-        self.figures: dict[str, int] = {}  # of the gauges, as last sent
-        self._pulses: dict[str | None, Pulse] = {}  # by moment, so that none crowds out another
-        self._marks = Allowance(_MARKS_PER_SECOND, _MARKS_AT_ONCE, longest_debt=1)
-        self.marks_its_own_epochs = False
+        self.extra_fields: dict[str, object] = {}  # added to every message
+        self.last_stats: dict[str, int] = {}  # the `MemoryStats` in the latest message
+        # One timer per moment, so that a frequent moment does not starve a rare one.
+        self._tick_timers: dict[str | None, TickTimer] = {}
+        self._mark_budget = TokenBucket(rate=4, burst=1000, max_wait=1)
+        self.has_explicit_epochs = False
         if self.role == "trainer":
             self.role = "other"
 
     def __enter__(self) -> None:
-        # Its holder may be in a finalizer that waits for this thread. Then we go on without it.
+        # The lock's owner may be running a finalizer that waits for this thread. After a timeout,
+        # go on without the lock rather than deadlock the job.
         if not self._lock.acquire(blocking=False):
-            patience = 0 if time.monotonic() < self._stuck_until else _LONGEST_LOCKOUT
-            if not self._lock.acquire(timeout=patience):
-                self._stuck_until = time.monotonic() + _LONGEST_LOCKOUT
+            timeout = 0 if time.monotonic() < self._skip_lock_until else _LOCK_TIMEOUT
+            if not self._lock.acquire(timeout=timeout):
+                self._skip_lock_until = time.monotonic() + _LOCK_TIMEOUT
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
-    ) -> bool:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         try:
             self._lock.release()
-        except RuntimeError:
+        except RuntimeError:  # __enter__ timed out
             pass
         if not isinstance(error, Exception):
             return False
-        reraise_if_foreign(error)
-        if self.is_on:
-            self.is_on = False
+        reraise_if_from_job(error)
+        if self.enabled:
+            self.enabled = False
             self._link.send({"event": "tick", "fault": repr(error)[:200]}, wait=False)
         return True
 
-    def greet(self) -> None:
+    def send_start(self) -> None:
         self._link.send({"event": "start", "versions": read_versions()}, wait=False)
 
-    def exit(self) -> None:
+    def shut_down(self) -> None:
         with self:
-            for listener in self.before_exit:
-                listener()
-            self._spans.clear()
-            self._publish("exit", gpu_oom=read_gpu_oom())
-            self.is_on = False
+            for callback in self.on_exit:
+                callback()
+            self._phases.clear()
+            self._send("exit", gpu_oom=self._read_gpu_oom())
+            self.enabled = False
 
-    def become(self, role: str) -> None:
+    def set_role_once(self, role: str) -> None:
         if self.role != "other":
             return
         self.role = role
         # multiprocessing ends its children with os._exit, which skips atexit.
         util = sys.modules.get("multiprocessing.util")
         if role == "trainer" and util and sys.modules["multiprocessing"].parent_process():
-            util.Finalize(None, self.exit, exitpriority=-100)
-
-    def order(self, name: str) -> object:
-        """From the watcher's latest reply."""
-        return self._orders.get(name)
-
-    def has_seen(self, name: str) -> bool:
-        return name in self._counts
+            util.Finalize(None, self.shut_down, exitpriority=-100)
 
     def count_of(self, name: str) -> int:
         return self._counts.get(name, 0)
 
-    def phases_besides(self, name: str) -> int:
+    def count_of_all_except(self, name: str) -> int:
         return sum(self._counts.values()) - self.count_of(name)
 
     def is_main_thread(self) -> bool:
         return _thread.get_ident() == self._main_thread
 
     def is_training(self) -> bool:
-        return self.role == "trainer" and (self.steps > 0 or self.marks_its_own_epochs)
+        return self.role == "trainer" and (self.steps > 0 or self.has_explicit_epochs)
 
     def is_in(self, name: str, *, explicit: bool = False) -> bool:
-        """Whether this thread is in such a phase."""
+        """Whether the calling thread is in a phase of this name."""
         thread = _thread.get_ident()
         return any(
-            span.name == name and span.thread == thread and (span.explicit or not explicit)
-            for span in self._spans
+            phase.name == name and phase.thread == thread and (phase.explicit or not explicit)
+            for phase in self._phases
         )
 
     def begin(
-        self,
-        span: Span,
-        path: str | None = None,
-        subjects: Subjects = (),
-        *,
-        is_another: bool = True,
-    ) -> Span:
-        """Unless it `is_another`, it goes on with the last of its name, and adds no count."""
+        self, phase: Phase, path: str | None = None, roots: ExtraRoots = (), *, is_new: bool = True
+    ) -> Phase:
+        """A phase that is not new continues the last one of its name, and is not counted again."""
         with self:
-            if span.counted and is_another:
-                self.count(span.name)
-            self._spans.append(span)
-            self.mark(subjects, path=path, essential=span.name == "save")
-        return span
+            if phase.counted and is_new:
+                self.count(phase.name)
+            self._phases.append(phase)
+            self.mark(roots, path=path, is_save=phase.name == "save")
+        return phase
 
-    def begin_explicit(self, name: str) -> Span | None:
+    def begin_explicit(self, name: str) -> Phase | None:
         if self.role == "worker" or self.is_in(name, explicit=True):
             return None
         with self:
             if name in ("epoch", "validation"):
-                self.become("trainer")
-            if name == "epoch" and not self.marks_its_own_epochs:
-                self.marks_its_own_epochs = True
-                self._publish("tick")  # to learn which epoch is the last
+                self.set_role_once("trainer")
+            if name == "epoch" and not self.has_explicit_epochs:
+                self.has_explicit_epochs = True
+                self._send("tick")  # the reply may have a `last_epoch` order
         if name == "epoch":
-            self.stop_if_asked(before_epoch=True)
-        return self.begin(Span(name, counted=True, explicit=True))
+            self.stop_if_ordered(before_epoch=True)
+        return self.begin(Phase(name, counted=True, explicit=True))
+
+    def begin_uncounted_save(self) -> Phase:
+        """Makes the watcher hold off ending the job, as it does during the job's own saves."""
+        return self.begin(Phase("save", counted=False, explicit=True))
 
     def end(
-        self, span: Span | None, subjects: Subjects = (), *, workers_leaving: bool = False
+        self, phase: Phase | None, roots: ExtraRoots = (), *, workers_leaving: bool = False
     ) -> None:
         with self:
-            if span is None or span not in self._spans:
+            if phase is None or phase not in self._phases:
                 return
-            self._spans.remove(span)
-            self.mark(
-                subjects,
-                ended=span.name if span.counted and not self._stopping else None,
-                essential=span.name == "save",
-                workers_leaving=workers_leaving,
-            )
+            self._phases.remove(phase)
+            ended = phase.name if phase.counted and not self._stopping else None
+            is_save = phase.name == "save"
+            self.mark(roots, ended=ended, is_save=is_save, workers_leaving=workers_leaving)
 
     def count(self, name: str) -> None:
-        if name in self._counts or len(self._counts) < _MOST_NAMES:
+        if name in self._counts or len(self._counts) < _MAX_PHASE_NAMES:
             self._counts[name] = self._counts.get(name, 0) + 1
 
     def count_step(self) -> None:
         self.steps += 1
         if self.steps == 1:
-            self.become("trainer")
-        self.inquiry.note_step()
-        for listener in self.on_step:
-            listener()
+            self.set_role_once("trainer")
+        for callback in self.on_step:
+            callback()
         self.tick("step")
 
-    def tick(self, moment: str | None = None, subjects: Subjects = ()) -> None:
-        """With a `moment`, the watcher may answer by asking for a census."""
-        self.on_moment()
-        pulse = self._pulses.get(moment)
-        if pulse is None:
-            pulse = self._pulses[moment] = Pulse(in_worker=self.role == "worker")
-        if pulse.beats():
-            self._publish("tick", moment, subjects)
+    def tick(self, moment: str | None = None, roots: ExtraRoots = ()) -> None:
+        """Sends a tick if one is due."""
+        self.on_activity()
+        timer = self._tick_timers.get(moment)
+        if timer is None:
+            timer = self._tick_timers[moment] = TickTimer(in_worker=self.role == "worker")
+        if timer.is_due():
+            self._send("tick", moment, roots)
 
-    def tell(self, **details: object) -> None:
-        """Sends a message now, whatever the pulse."""
+    def send_now(self, **fields: object) -> None:
+        """Sends a tick, due or not."""
         with self:
-            self._publish("tick", **details)
+            self._send("tick", **fields)
 
-    def mark(self, subjects: Subjects = (), *, essential: bool = False, **details: object) -> None:
-        """Tells of a change of phase, unless they come too fast. The counts stay exact anyway."""
-        self.on_moment()
-        misleads = self._told is not None and self._told not in self._spans
-        if self._marks.is_open() or misleads or (essential and self._orders.get("guarded")):
-            self._marks.spend(1)
-            self._publish("mark", self._moment_of_mark(details.get("ended")), subjects, **details)
+    def mark(self, roots: ExtraRoots = (), *, is_save: bool = False, **fields: object) -> None:
+        """Reports a change of phase. Marks over the rate limit are dropped, unless the watcher
+        would be left with a phase that has ended, or might end the job in the middle of a save."""
+        self.on_activity()
+        is_stale = self._reported_phase is not None and self._reported_phase not in self._phases
+        if self._mark_budget.has_tokens() or is_stale or (is_save and self.orders.get("guarded")):
+            self._mark_budget.spend(1)
+            self._send("mark", self._moment_of_mark(fields.get("ended")), roots, **fields)
 
     def _moment_of_mark(self, ended: object) -> str | None:
-        if ended == "epoch":
-            return None if self.steps else "step"  # with no steps, these are what is alike
-        name = ended or (self._spans and self._spans[-1].counted and self._spans[-1].name)
+        if ended == "epoch":  # a job with no steps is compared from one epoch's end to the next
+            return None if self.steps else "step"
+        name = ended or (self._phases and self._phases[-1].counted and self._phases[-1].name)
         return str(name) if name in ("validation", "save") or ended == "load" else None
 
-    def stop_if_asked(self, *, before_epoch: bool = False, between_steps: bool = True) -> None:
-        """Ends a trial run with SystemExit, so that clean-up runs. Call it without the lock."""
-        self.on_chance_to_stop(between_steps)
-        orders = self._orders
-        done = before_epoch and self._counts.get("epoch", 0) >= orders.get("last_epoch", 1e18)
-        if (done or orders.get("stop")) and not self.is_in("save"):
-            self.leave(0)
+    def stop_if_ordered(self, *, before_epoch: bool = False, between_steps: bool = True) -> None:
+        """Ends a trial run with SystemExit, so that the job's clean-up runs. Call it unlocked."""
+        self.on_stop_point(between_steps)
+        orders = self.orders
+        is_done = before_epoch and self._counts.get("epoch", 0) >= orders.get("last_epoch", 1e18)
+        if (is_done or orders.get("stop")) and not self.is_in("save"):
+            self.exit_job(0)
 
-    def leave(self, code: int, **details: object) -> None:
-        """Raises SystemExit once the watcher allows it. Returns if the watcher is gone."""
+    def exit_job(self, code: int, **fields: object) -> None:
+        """Raises SystemExit as soon as the watcher allows it. Returns if the watcher is gone."""
         self._stopping = True
-        with self:  # or the watcher would wait for a save that is waiting for it
+        with self:  # drop this thread's save, or the watcher and this thread wait for each other
             thread = _thread.get_ident()
-            self._spans = [s for s in self._spans if s.name != "save" or s.thread != thread]
-        while self.is_on:
-            self.tell(**details)
-            details = {}
-            # In another thread it would end only that, and the script would go on as if training
-            # were done. That thread waits here for the watcher's SIGTERM.
-            if self.is_on and self.is_main_thread() and not self._orders.get("wait"):
+            self._phases = [p for p in self._phases if p.name != "save" or p.thread != thread]
+        while self.enabled:
+            self.send_now(**fields)
+            fields = {}
+            # Outside the main thread, SystemExit would end only that thread, and the script would
+            # go on as if training had finished. Such a thread loops until the watcher ends the job.
+            if self.enabled and self.is_main_thread() and not self.orders.get("wait"):
                 raise SystemExit(code)
             time.sleep(0.05)
 
-    def _publish(
-        self, event: str, moment: str | None = None, subjects: Subjects = (), /, **details: object
+    def _send(
+        self, event: str, moment: str | None = None, roots: ExtraRoots = (), /, **fields: object
     ) -> None:
-        if not self.is_on:
+        if not self.enabled:
             return
-        self._told = self._spans[-1] if self._spans else None
-        # The start of an epoch is nothing to measure, so only a job that may be ended waits there.
-        span = self._told
-        opens_epoch = event == "mark" and span and span.name == "epoch" and not span.explicit
-        is_unguarded = self._orders and not self._orders.get("guarded")
-        is_silent_worker = self.role == "worker" and moment is None
-        wait = not (is_silent_worker or (opens_epoch and is_unguarded and not details.get("ended")))
-        message = {"event": event, "moment": moment, **self._state(event), **details}
+        self._reported_phase = phase = self._phases[-1] if self._phases else None
+        # Waiting lets the watcher measure this exact point. The start of a detected epoch needs no
+        # measurement, so a job waits there only if it is "guarded": if the watcher may end it.
+        opens_epoch = event == "mark" and phase and phase.name == "epoch" and not phase.explicit
+        is_unguarded = self.orders and not self.orders.get("guarded")
+        is_worker_update = self.role == "worker" and moment is None
+        wait = not (is_worker_update or (opens_epoch and is_unguarded and not fields.get("ended")))
+        message = {"event": event, "moment": moment, **self._state(event), **fields}
         reply = self._link.send(message, wait=wait)
-        self.is_on = self._link.is_open
+        self.enabled = self._link.is_open
         if reply is not None and event != "exit":
             import json
 
-            self._orders = json.loads(reply)
-            if moment is not None and "census" in self._orders:
-                self.inquiry.answer(self._orders["census"], moment, self.steps, subjects)
+            self.orders = json.loads(reply)
+            if moment is not None and "census" in self.orders:
+                self.on_census_order(self.orders["census"], moment, roots)
 
     def _state(self, event: str) -> dict[str, object]:
         self._rank = read_rank(self._rank)
-        epochs = [span for span in self._spans if span.name == "epoch"]
+        epochs = [phase for phase in self._phases if phase.name == "epoch"]
         state: dict[str, object] = {
             "role": self.role,
             "rank": self._rank,
-            "phase": self._told and self._told.name,
-            "epoch_opening": bool(epochs) and not any(span.counted for span in epochs),
-            "saving": any(span.name == "save" for span in self._spans),
+            "phase": self._reported_phase and self._reported_phase.name,
+            "epoch_opening": bool(epochs) and not any(phase.counted for phase in epochs),
+            "saving": any(phase.name == "save" for phase in self._phases),
             "stopping": self._stopping,
             "steps": self.steps,
             "counts": self._counts,
-            **self.extras,
+            **self.extra_fields,
         }
         if self.role != "worker" and (versions := read_versions()) != self._versions:
             state["versions"] = self._versions = versions
         if event != "exit":
-            self.figures = self._gauges.read()
-            state.update(self.figures)
+            self.last_stats = self._memory_stats.read()
+            state.update(self.last_stats)
         return state

@@ -1,32 +1,37 @@
-"""Divides what the walk found among holders: the variables that a person would name."""
+"""Assigns the walk's nodes to holders: the expressions, like `trainer.history`, that a user knows.
+
+A holder's path follows attributes and keys while they single out a large object, and stops at a
+collection of similar items.
+"""
 
 from __future__ import annotations
 
+import gc
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from types import FunctionType
+from typing import Any
 
-from . import naming, peek
+from ..memory_stats import MiB
+from . import introspect
 from .walk import Node
 
-_MiB = 1024 * 1024
-_LEAST_SCORE = _MiB
-_DEEPEST = 32
-_MOST_FIELDS = 32
+_MIN_SCORE = MiB
+_MAX_DEPTH = 32
+_MAX_RECORD_LENGTH = 32  # a longer container is a collection, whose items are not named
+_MAX_KEY_LENGTH = 40
 
-# What makes a holder worth naming, in bytes. A count stands in for memory that cannot be seen.
-_SCORES = {
-    "bytes": 1,
-    "shared": 1,
-    "device": 1,
-    "unused": 1,
-    "tensors": _MiB / 256,
-    "segments": _MiB / 32,
-    "opaque": _MiB / 32,
-    "graphs": _MiB / 4,
-    "graph_steps": _MiB / 4,
-    "workers": _MiB,
+# A node's score is the bytes that it and its descendants hold. These are the bytes per unit of each
+# field: a count stands in for memory that the walk cannot see.
+_SCORE_PER_UNIT = {
+    **dict.fromkeys(("bytes", "shared", "device", "unused"), 1),
+    "tensors": MiB / 256,
+    "segments": MiB / 32,
+    "opaque": MiB / 32,
+    "graphs": MiB / 4,
+    "graph_steps": MiB / 4,
+    "workers": MiB,
 }
-_PARTS_OF_A_MODULE = ("._modules", "._parameters", "._buffers")
+_MODULE_DICTS = ("._modules", "._parameters", "._buffers")
 
 
 class Holder:
@@ -35,94 +40,128 @@ class Holder:
         self.root = root
         self.path = path
         self.score = score
-        self.facts: dict[str, float] = defaultdict(float)
+        self.totals: dict[str, float] = defaultdict(float)
 
 
-class Division:
-    """Follows names for as long as they tell things apart, and stops at a collection."""
-
-    def __init__(self, nodes: list[Node], is_module: Callable[[object], bool]) -> None:
+class Attribution:
+    def __init__(self, nodes: list[Node], module_ids: set[int]) -> None:
         self._nodes = nodes
-        self._is_module = is_module
-        self._heavy: dict[Node | None, list[Node]] = defaultdict(list)
+        self._module_ids = module_ids
+        self._large_children: dict[Node | None, list[Node]] = defaultdict(list)
         self._holders: dict[Node, Holder] = {}
         for node in reversed(nodes):
             node.score += node.size
-            if node.facts:
-                node.score += sum(_SCORES.get(name, 0) * n for name, n in node.facts.items())
+            if node.amounts:
+                node.score += sum(_SCORE_PER_UNIT.get(f, 0) * n for f, n in node.amounts.items())
             if node.parent is not None:
                 node.parent.score += node.score
-            if node.score >= _LEAST_SCORE:
-                self._heavy[node.parent].append(node)
+            if node.score >= _MIN_SCORE:
+                self._large_children[node.parent].append(node)
 
-    def heavy_roots(self) -> list[Node]:
-        return self._heavy[None]
+    def large_roots(self) -> list[Node]:
+        return self._large_children[None]
 
-    def divide(self, root: Node, path: str) -> None:
+    def find_holders(self, root: Node, path: str) -> None:
         self._claim(root, root, path, "value", 0)
 
-    def settle(self) -> dict[Node, Holder]:
-        """Adds up each holder's facts, and returns every node's holder."""
-        owners = dict(self._holders)
+    def assign_nodes(self) -> dict[Node, Holder]:
+        """Adds each node to the totals of its nearest holder, and returns that mapping."""
+        holder_of = dict(self._holders)
         for node in self._nodes:
-            holder = owners.get(node) or (owners.get(node.parent) if node.parent else None)
+            holder = holder_of.get(node) or (holder_of.get(node.parent) if node.parent else None)
             if holder is not None:
-                owners[node] = holder
-                holder.facts["small_objects"] += node.size
-                for name, amount in (node.facts or {}).items():
-                    holder.facts[name] += amount
-        return owners
+                holder_of[node] = holder
+                node.accumulate_into(holder.totals)
+        return holder_of
 
     def holders(self) -> list[Holder]:
         return sorted(self._holders.values(), key=lambda holder: -holder.score)
 
     def _claim(self, node: Node, root: Node, path: str, role: str, depth: int) -> float:
-        """Returns the score that holders at or below `node` account for.
+        """Creates the holders at and below `node`, and returns the score that they account for.
 
-        `role` is "attributes" for a `__dict__`, and "parts" or "part" within a module. None of
-        those is a holder itself: a model's layers and weights count for the model.
+        Only a node in the role "value" becomes a holder, so a model's layers count for the model.
+        The other roles are "attributes" (a `__dict__`), "module_dict" and "module_member".
         """
         claimed = 0.0
-        for child in self._heavy.get(node, ()) if depth < _DEEPEST else ():
-            step = self._step(node, child, role)
-            if step is None:
+        for child in self._large_children.get(node, ()) if depth < _MAX_DEPTH else ():
+            accessor = self._accessor(node, child, role)
+            if accessor is None:
                 continue
-            if step in _PARTS_OF_A_MODULE or step == "":
-                step, child_role = "", "parts" if step else "attributes"
+            if accessor in _MODULE_DICTS or accessor == "":
+                accessor, child_role = "", "module_dict" if accessor else "attributes"
             else:
-                child_role = "part" if role == "parts" else "value"
-            claimed += self._claim(child, root, path + step, child_role, depth + 1)
+                child_role = "module_member" if role == "module_dict" else "value"
+            claimed += self._claim(child, root, path + accessor, child_role, depth + 1)
         rest = node.score - claimed
-        if rest < _LEAST_SCORE or not (role == "value" or "unused" in (node.facts or ())):
+        if rest < _MIN_SCORE or not (role == "value" or "unused" in (node.amounts or ())):
             return claimed
         self._holders[node] = Holder(node, root, path, rest)
         return node.score
 
-    def _step(self, node: Node, child: Node, role: str) -> str | None:
-        if child.scale > node.scale or self._is_link_in_a_chain(node, child, role):
+    def _accessor(self, node: Node, child: Node, role: str) -> str | None:
+        """The code that leads to `child`, like `.history` or `['loss']`. None ends the path."""
+        if child.scale > node.scale or self._is_linked_list(node, child, role):
             return None
-        if role in ("attributes", "parts"):
-            return naming.entry(node.value, child.value)
-        length = peek.length_of(node.value)
+        if role in ("attributes", "module_dict"):
+            return _entry_accessor(node.value, child.value)
+        length = introspect.length_of(node.value)
         if length is None:
-            return naming.attribute(node.value, child.value)
-        if length > _MOST_FIELDS or not self._stands_out(node, child):
+            return _attribute_accessor(node.value, child.value)
+        if length > _MAX_RECORD_LENGTH or not self._is_record_field(node, child):
             return None
-        return naming.item(node.value, child.value)
+        return _item_accessor(node.value, child.value)
 
-    def _is_link_in_a_chain(self, node: Node, child: Node, role: str) -> bool:
+    def _is_linked_list(self, node: Node, child: Node, role: str) -> bool:
         owner = node.parent if role == "attributes" and node.parent else node
-        is_alike = type(owner.value) is type(child.value)
-        return is_alike and peek.length_of(child.value) is None and not self._is_module(child.value)
+        if type(owner.value) is not type(child.value) or id(child.value) in self._module_ids:
+            return False
+        return introspect.length_of(child.value) is None
 
-    def _stands_out(self, container: Node, child: Node) -> bool:
-        """Whether it is a field of a record, rather than one of many like items."""
-        siblings = self._heavy[container]
-        kinds = Counter(id(type(sibling.value)) for sibling in siblings)
-        if len(kinds) > 1 and kinds[id(type(child.value))] == 1:
+    def _is_record_field(self, container: Node, child: Node) -> bool:
+        """Whether `child` is a distinct field of `container`, and not one of many similar items."""
+        siblings = self._large_children[container]
+        type_counts = Counter(id(type(sibling.value)) for sibling in siblings)
+        if len(type_counts) > 1 and type_counts[id(type(child.value))] == 1:
             return True
-        is_collection = peek.length_of(child.value) is not None
-        if peek.container_of(container.value) is dict:
-            return child.score >= 0.6 * container.score and (is_collection or child in self._heavy)
-        is_alone = len(siblings) == 1 and child.score >= 0.6 * container.score
-        return is_alone and child in self._heavy and not is_collection
+        dominates = child.score >= 0.6 * container.score
+        is_container = introspect.length_of(child.value) is not None
+        has_large_children = child in self._large_children
+        if introspect.container_type(container.value) is dict:
+            return dominates and (is_container or has_large_children)
+        return len(siblings) == 1 and dominates and has_large_children and not is_container
+
+
+def _attribute_accessor(parent: Any, child: Any) -> str | None:
+    """Returns "" if `child` is the parent's `__dict__`."""
+    if issubclass(type(parent), type):
+        return "" if type(child) is dict else None
+    if type(parent) is FunctionType:
+        for name, cell in zip(parent.__code__.co_freevars, parent.__closure__ or ()):
+            if any(held is child for held in gc.get_referents(cell)):
+                return f".<closure>.{name}"
+        return ".__defaults__" if parent.__defaults__ is child else None
+    attributes = introspect.dict_of(parent)
+    if attributes is child:
+        return ""
+    name = _key_of([*attributes.items(), *introspect.slots_of(parent)], child)
+    return f".{name}" if type(name) is str else None
+
+
+def _entry_accessor(attributes: dict[Any, Any], child: Any) -> str | None:
+    name = _key_of(list(dict.items(attributes)), child)
+    if type(name) is not str:
+        return None
+    return f"[{name}]" if name.isdecimal() else f".{name}"  # a Sequential numbers its children
+
+
+def _item_accessor(container: Any, child: Any) -> str | None:
+    base = introspect.container_type(container)
+    items = dict.items(container) if base is dict else enumerate(base.__iter__(container))
+    key = _key_of(list(items), child)
+    is_printable = type(key) is int or (type(key) is str and len(key) <= _MAX_KEY_LENGTH)
+    return f"[{key!r}]" if is_printable and base in (list, tuple, dict) else None
+
+
+def _key_of(items: list[tuple[Any, Any]], child: Any) -> Any:
+    return next((key for key, value in items if value is child), None)

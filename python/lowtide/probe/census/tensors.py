@@ -1,115 +1,139 @@
-"""Opens torch's objects for the walk, and keeps a list of the tensors, modules and optimizers."""
+"""Visitors for torch's types, which also list the storages, modules and optimizers they meet."""
 
 from __future__ import annotations
 
 import gc
+import heapq
 import sys
 from typing import Any, NamedTuple
 
-from . import peek
-from .graphs import Graphs
-from .openers import NO_CHILDREN, Children, attributes
-from .walk import Node, Opener
+from . import introspect
+from .visitors import NO_CHILDREN, referents
+from .walk import Children, Node, Visitor
 
-_TENSOR_ITSELF = 400  # bytes: the Python object, TensorImpl and StorageImpl
+_TENSOR_OVERHEAD = 400  # bytes: the Python object, TensorImpl and StorageImpl
+_MAX_AUTOGRAD_NODES = 20_000
+_MAX_AUTOGRAD_NODES_PER_TENSOR = 3000
+_NO_SEQUENCE_NUMBER = 2**63  # AccumulateGrad nodes have the highest possible number
 
 
-class Found(NamedTuple):
-    """A storage, and the first tensor through which the walk reached it."""
-
-    node: Node
+class FoundStorage(NamedTuple):
+    node: Node  # of the first tensor through which the walk reached the storage
     storage: Any
     size: float
 
 
-class Tensors:
+class TorchObjects:
     """Use it with `__torch_function__` disabled."""
 
     def __init__(self, torch: Any, steps: int) -> None:
         self.torch = torch
-        self.base = torch.Tensor.__base__
-        self.found: dict[int, Found] = {}
+        self.tensor_base = torch.Tensor.__base__  # the C class, which the job cannot patch
+        self.storages: dict[int, FoundStorage] = {}  # by `_cdata`
         self.modules: list[Node] = []
         self.optimizers: list[Any] = []
-        self._graphs = Graphs(max(torch._C._autograd._get_sequence_nr() / max(steps, 1), 1))
+        autograd_nodes = torch._C._autograd._get_sequence_nr()
+        self._autograd_nodes_per_step = max(autograd_nodes / max(steps, 1), 1)
+        self._seen_autograd_nodes: set[int] = set()  # so the terms of one loss share a traversal
 
-    def opener_for(self, kind: type) -> Opener | None:
+    def visitor_for(self, kind: type) -> Visitor | None:
         if kind is self.torch.UntypedStorage:
             return self._bare_storage
         loaders = sys.modules["torch.utils.data.dataloader"]
-        for base, opener in (
-            (self.base, self._tensor),
+        for base, visitor in (
+            (self.tensor_base, self._tensor),
             (self.torch.nn.Module, self._module),
             (self.torch.optim.Optimizer, self._optimizer),
             (loaders._MultiProcessingDataLoaderIter, _loader_iterator),
         ):
-            if any(ancestor is base for ancestor in peek.bases_of(kind)):
-                return opener
+            if _derives_from(kind, base):
+                return visitor
         return None
 
     def is_dataset(self, value: object) -> bool:
-        dataset = self.torch.utils.data.Dataset
-        return any(base is dataset for base in peek.bases_of(type(value)))
+        return _derives_from(type(value), self.torch.utils.data.Dataset)
 
     def is_plain(self, tensor: Any) -> bool:
-        """Whether reading it runs none of a subclass's code."""
-        hook = "__torch_dispatch__"
-        return peek.inherited(type(tensor), hook) is peek.inherited(self.torch.Tensor, hook)
+        """Whether the tensor can be read without running a subclass's code."""
+        dispatch = introspect.class_attribute(type(tensor), "__torch_dispatch__")
+        return dispatch is introspect.class_attribute(self.torch.Tensor, "__torch_dispatch__")
 
     def storage_of(self, tensor: Any) -> Any:
-        """Nothing for a tensor that has no memory of its own: sparse, meta, or a wrapper."""
-        if not issubclass(type(tensor), self.base):
+        """None for a tensor that has no memory of its own: sparse, meta, or a wrapper."""
+        if not issubclass(type(tensor), self.tensor_base):
             return None
         try:
-            storage = self.base.untyped_storage(tensor)
+            storage = self.tensor_base.untyped_storage(tensor)
         except RuntimeError:
             return None
         return storage if _has_memory(storage) else None
 
     def _tensor(self, node: Node) -> Children:
-        node.size += _TENSOR_ITSELF * node.scale
-        node.note("tensors", node.scale)
-        self._note_graph(node)
+        node.size += _TENSOR_OVERHEAD * node.scale
+        node.add("tensors", node.scale)
+        self._add_graph(node)
         storage = self.storage_of(node.value)
-        if storage is not None and storage._cdata not in self.found:
-            self._note_storage(node, storage)
-        kept = [child for child in gc.get_referents(node.value) if type(child) is dict]
-        return kept, len(kept)
-
-    def _note_storage(self, node: Node, storage: Any) -> None:
-        scale = node.scale
-        if scale > 1:  # rows of one batch share a storage
-            scale = max(scale / max(self._tensors_on(storage), 1), 1)
-        self.found[storage._cdata] = Found(node, storage, _weigh(node, storage, scale))
+        if storage is not None and storage._cdata not in self.storages:
+            scale = node.scale
+            if scale > 1:  # the sampled tensors may be views of one storage, like a batch's rows
+                scale = max(scale / max(self._count_tensors(storage), 1), 1)
+            size = _add_storage(node, storage, scale)
+            self.storages[storage._cdata] = FoundStorage(node, storage, size)
+        attributes = [child for child in gc.get_referents(node.value) if type(child) is dict]
+        return attributes, len(attributes)
 
     def _bare_storage(self, node: Node) -> Children:
-        """One that has outlived its tensors, as in the cycle that `torch.save` leaves in 2.6."""
-        if _has_memory(node.value) and not self._tensors_on(node.value):
-            _weigh(node, node.value, node.scale)
+        """A storage can outlive its tensors, as in the cycle that torch 2.6's `save` leaves."""
+        if _has_memory(node.value) and not self._count_tensors(node.value):
+            _add_storage(node, node.value, node.scale)
         return NO_CHILDREN
 
-    def _tensors_on(self, storage: Any) -> int:
-        return int(self.torch._C._storage_Use_Count(storage._cdata)) - 1  # less its Python object
+    def _count_tensors(self, storage: Any) -> int:
+        return int(self.torch._C._storage_Use_Count(storage._cdata)) - 1  # less the Python object
 
-    def _note_graph(self, node: Node) -> None:
+    def _add_graph(self, node: Node) -> None:
         try:
-            function = self.base.grad_fn.__get__(node.value)
+            grad_fn = self.tensor_base.grad_fn.__get__(node.value)
         except RuntimeError:  # a view whose base was changed in a way that autograd forbids
             return
-        if function is None:
+        if grad_fn is None:
             return
-        steps = self._graphs.steps_in(function) if node.scale == 1 and _is_variable(node) else 1
-        node.note("graphs", node.scale)
-        if steps > 2:  # one step's nodes can straddle two
-            node.note("graph_steps", steps)
+        steps = self._steps_in_graph(grad_fn) if node.scale == 1 and _is_variable(node) else 1
+        node.add("graphs", node.scale)
+        if steps > 2:  # steps are estimated, so the graph of one step can seem to span two
+            node.add("graph_steps", steps)
+
+    def _steps_in_graph(self, grad_fn: Any) -> int:
+        """Counts the steps that created the graph's nodes. Going oldest first, a running sum of
+        losses costs one node per step. Saved tensors are not read: unpacking one can run a hook,
+        or recompute a checkpointed block."""
+        queue, seen = [(grad_fn._sequence_nr(), grad_fn)], self._seen_autograd_nodes
+        steps = set()
+        for _ in range(min(_MAX_AUTOGRAD_NODES_PER_TENSOR, _MAX_AUTOGRAD_NODES - len(seen))):
+            if not queue:
+                break
+            number, function = heapq.heappop(queue)
+            steps.add(number // self._autograd_nodes_per_step)
+            seen.add(number)
+            for earlier, _ in function.next_functions:
+                number = _NO_SEQUENCE_NUMBER if earlier is None else earlier._sequence_nr()
+                if number < _NO_SEQUENCE_NUMBER and number not in seen:
+                    seen.add(number)
+                    heapq.heappush(queue, (number, earlier))
+        return len(steps)
 
     def _module(self, node: Node) -> Children:
         self.modules.append(node)
-        return attributes(node)
+        return referents(node)
 
     def _optimizer(self, node: Node) -> Children:
         self.optimizers.append(node.value)
-        return attributes(node)
+        return referents(node)
+
+
+def _derives_from(kind: type, base: type) -> bool:
+    """`issubclass` could run a metaclass's code."""
+    return any(ancestor is base for ancestor in introspect.mro_of(kind))
 
 
 def _has_memory(storage: Any) -> bool:
@@ -119,31 +143,29 @@ def _has_memory(storage: Any) -> bool:
         return False
 
 
-def _weigh(node: Node, storage: Any, scale: float) -> float:
+def _add_storage(node: Node, storage: Any, scale: float) -> float:
     size: float = storage.nbytes() * scale
     if storage.device.type != "cpu":
-        node.note("device", size)
+        node.add("device", size)
     elif storage.is_shared():
-        node.note("shared", size)
-        node.note("segments", scale)
+        node.add("shared", size)
+        node.add("segments", scale)
     else:
-        node.note("bytes", size)
+        node.add("bytes", size)
     return size
 
 
 def _is_variable(node: Node) -> bool:
-    """Rather than one of many in a list, which are counted instead."""
-    return (
-        node.parent is None
-        or peek.container_of(node.parent.value) in (None, dict)
-        or ((peek.length_of(node.parent.value) or 0) <= 4)
-    )
+    """False for one of many items in a sequence, whose graphs are only counted."""
+    if node.parent is None or introspect.container_type(node.parent.value) in (None, dict):
+        return True
+    return (introspect.length_of(node.parent.value) or 0) <= 4
 
 
 def _loader_iterator(node: Node) -> Children:
-    """The batches that it holds are its queue, which is bounded."""
-    state = peek.dict_of(node.value)
+    """Skips the iterator's batches, since its prefetch queue is bounded."""
+    state = introspect.dict_of(node.value)
     if state.get("_shutdown") is True:
         return NO_CHILDREN
-    node.note("workers", (peek.length_of(state.get("_workers")) or 0) * node.scale)
+    node.add("workers", (introspect.length_of(state.get("_workers")) or 0) * node.scale)
     return [state.get("_dataset")], 1

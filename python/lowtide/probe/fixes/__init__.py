@@ -1,20 +1,12 @@
-"""What `--fix` does inside the job: the remedies that cannot change its results."""
+"""`--fix`: the remedies that lower the job's memory use and cannot change its results."""
 
-from __future__ import annotations
-
-import os
-
-from .ledger import Ledger
-from .saves import Saves
-from .upkeep import Upkeep
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ..tracker import Tracker
+from ..tracker import Tracker
+from .fix_log import FixLog
+from .reclaimer import Reclaimer
+from .streamed_saves import StreamedSaves
 
 
 def install(tracker: Tracker) -> None:
-    ledger = Ledger(tracker)
-    os.register_at_fork(after_in_child=ledger.clear)
-    Upkeep(tracker, ledger).install()
-    Saves(tracker, ledger).install()
+    log = FixLog(tracker)
+    Reclaimer(tracker, log).install()
+    StreamedSaves(tracker, log).install()

@@ -1,0 +1,73 @@
+"""Reads types and attributes through CPython's descriptors, so that no code of the job runs.
+
+`isinstance`, `getattr`, `len`, `repr` and even hashing a class can all be overridden.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator, Mapping
+from types import GetSetDescriptorType, MemberDescriptorType
+from typing import Any
+
+_TYPE_DESCRIPTORS = vars(type)
+CONTAINER_TYPES = (list, tuple, dict, deque, set, frozenset)
+
+
+def name_of(kind: type) -> str:
+    return str(_TYPE_DESCRIPTORS["__name__"].__get__(kind))
+
+
+def flags_of(kind: type) -> int:
+    return int(_TYPE_DESCRIPTORS["__flags__"].__get__(kind))
+
+
+def mro_of(kind: type) -> tuple[type, ...]:
+    return tuple(_TYPE_DESCRIPTORS["__mro__"].__get__(kind) or ())
+
+
+def members_of(kind: type) -> Mapping[str, Any]:
+    members: Mapping[str, Any] = _TYPE_DESCRIPTORS["__dict__"].__get__(kind)
+    return members
+
+
+def module_of(kind: type) -> str:
+    try:
+        module = _TYPE_DESCRIPTORS["__module__"].__get__(kind)
+    except AttributeError:
+        return ""
+    return module if type(module) is str else ""
+
+
+def class_attribute(kind: type, name: str) -> Any:
+    return next((members_of(b)[name] for b in mro_of(kind) if name in members_of(b)), None)
+
+
+def dict_of(value: object) -> dict[Any, Any]:
+    """The object's `__dict__`, or an empty dict."""
+    for base in mro_of(type(value)):
+        descriptor = members_of(base).get("__dict__")
+        if type(descriptor) is GetSetDescriptorType or type(descriptor) is MemberDescriptorType:
+            found = descriptor.__get__(value)
+            return found if type(found) is dict else {}
+    return {}
+
+
+def slots_of(value: object) -> Iterator[tuple[str, object]]:
+    for base in mro_of(type(value)):
+        for name, descriptor in list(members_of(base).items()):
+            if type(descriptor) is MemberDescriptorType:
+                try:
+                    yield name, descriptor.__get__(value)
+                except (AttributeError, TypeError):
+                    continue
+
+
+def container_type(value: object) -> Any:
+    """The built-in container type of which `value` is an instance, or None."""
+    return next((base for base in CONTAINER_TYPES if issubclass(type(value), base)), None)
+
+
+def length_of(value: object) -> int | None:
+    base = container_type(value)
+    return None if base is None else int(base.__len__(value))

@@ -1,0 +1,210 @@
+"""Takes one census: walks from the roots, assigns the memory to holders, and describes those."""
+
+from __future__ import annotations
+
+import gc
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, NamedTuple
+
+from . import garbage, introspect, visitors
+from .holders import Attribution, Holder
+from .roots import Root, Roots
+from .tensors import FoundStorage, TorchObjects
+from .walk import Node, Visitor, Walk
+from .weights import WeakStorageSet, WeightAnalysis
+
+_SAMPLES = 512  # items of each container
+_SAMPLES_IN_LIBRARY = 24
+_MAX_NODES = 250_000
+# Touching an object copies its page in a forked worker. These limits cap that cost at 12 MiB.
+_SAMPLES_IN_WORKER = 64
+_MAX_NODES_IN_WORKER = 3000
+_USER_HEAD_START = 2  # levels of the walk, so that an object gets the user's name, not a library's
+_MAX_HOLDERS = 40
+_MAX_HOLDERS_WITH_LINE = 8
+_MAX_TEXT_LENGTH = 200
+_TYPE_NAMES = {"_lru_cache_wrapper": "lru_cache", "cycle": "itertools.cycle", "Tensor": "tensor"}
+
+_initial_weights: WeakStorageSet | None = None  # the modules' weights at the first step census
+_loaded_storages = WeakStorageSet()  # returned by the job's loads
+
+
+class CensusContext(NamedTuple):
+    moment: str  # "step", "validation", "save", "load", "exit", or "batch" in a worker
+    steps: int
+    called_module_ids: set[int]
+    extra_roots: list[tuple[str, object]]  # see `ExtraRoots` in tracker.py
+
+
+def take_census(
+    context: CensusContext, *, seconds: float, deep: bool = False, room: int = 0
+) -> dict[str, Any]:
+    """Stops after `seconds`. A `deep` census also covers garbage, libraries' globals and unnamed
+    objects, and may cost `room` bytes in pages that are copied on write."""
+    started = time.monotonic()
+    with ExitStack() as stack:
+        if gc.isenabled():  # the census's own allocations would trigger a collection
+            gc.disable()
+            stack.callback(gc.enable)
+        torch = sys.modules.get("torch") if "torch.utils.data" in sys.modules else None
+        if torch is not None:
+            stack.enter_context(torch._C.DisableTorchFunction())
+        unrooted = garbage.find_unrooted(room) if deep else None
+        census = _Census(context, torch, started + seconds - time.monotonic())
+        result = census.of_worker() if context.moment == "batch" else census.of_trainer(unrooted)
+        del census, unrooted
+    return {**result, "seconds": round(time.monotonic() - started, 4)}
+
+
+class _Census:
+    def __init__(self, context: CensusContext, torch: Any, timeout: float) -> None:
+        in_worker = context.moment == "batch"
+        self._context = context
+        # A worker treats its dataset's module as user code, even if the module is installed.
+        datasets = [value for name, value in context.extra_roots if name == "dataset" and in_worker]
+        user_modules = [introspect.module_of(type(dataset)) for dataset in datasets]
+        self._roots = Roots(with_frames=not in_worker, extra_user_modules=user_modules)
+        self._torch_objects = TorchObjects(torch, context.steps) if torch else None
+        max_nodes = _MAX_NODES_IN_WORKER if in_worker else _MAX_NODES
+        self._walk = self._new_walk(self._torch_objects, timeout, max_nodes)
+        self._root_of: dict[Node, Root] = {}
+        self._deep_roots: set[Node] = set()  # those that only a deep census has
+
+    def of_worker(self) -> dict[str, object]:
+        for roots in (self._extra_roots(), self._roots.user_globals()):
+            self._walk.descend(self._add_roots(roots, _SAMPLES_IN_WORKER))
+        return self._report(None)
+
+    def of_trainer(self, unrooted: garbage.UnrootedObjects | None) -> dict[str, object]:
+        walk, roots = self._walk, self._roots
+        self._record_loaded_storages()
+        level = self._add_roots([*roots.user_globals(), *roots.frame_locals(user=True)], _SAMPLES)
+        level = walk.descend(level, _USER_HEAD_START)
+        level += self._add_roots([*roots.frame_locals(user=False), *self._extra_roots()], _SAMPLES)
+        walk.descend(level)
+        weights = self._analyse_weights()
+        deep_fields = {} if unrooted is None else self._walk_deep(unrooted)
+        return {**self._report(weights), **deep_fields, "line": _truncate(roots.call_site())}
+
+    def _new_walk(self, torch_objects: TorchObjects | None, timeout: float, max_nodes: int) -> Walk:
+        walk = Walk(partial(_choose_visitor, self._roots, torch_objects), timeout, max_nodes)
+        walk.seen.update(self._roots.namespaces)
+        return walk
+
+    def _extra_roots(self) -> list[Root]:
+        return [Root("", name, value) for name, value in self._context.extra_roots]
+
+    def _add_roots(self, roots: Iterable[Root], max_samples: int) -> list[Node]:
+        level = []
+        for root in roots:
+            if (node := self._walk.add_root(root.value, max_samples)) is not None:
+                self._root_of[node] = root
+                level.append(node)
+        return level
+
+    def _record_loaded_storages(self) -> None:
+        """Uses a separate walk, since the main walk may reach the same tensors by other paths."""
+        if self._context.moment != "load" or self._torch_objects is None:
+            return
+        found = TorchObjects(self._torch_objects.torch, self._context.steps)
+        loaded = [value for name, value in self._context.extra_roots if not name]
+        self._new_walk(found, 0.2, _MAX_NODES).descend([Node(loaded, None, 1, _MAX_NODES)])
+        _loaded_storages.add(entry.storage for entry in found.storages.values())
+
+    def _analyse_weights(self) -> WeightAnalysis | None:
+        global _initial_weights
+        if self._torch_objects is None:
+            return None
+        weights = WeightAnalysis(self._torch_objects, _initial_weights, _loaded_storages)
+        if self._context.moment == "step":
+            if _initial_weights is None:
+                _initial_weights = WeakStorageSet()
+                _initial_weights.add(weights.module_storages())
+            for node, size in weights.unused_modules(self._context.called_module_ids):
+                node.add("unused", size)
+        return weights
+
+    def _walk_deep(self, unrooted: garbage.UnrootedObjects) -> dict[str, object]:
+        walk = self._walk
+        first = len(walk.nodes)
+        live = garbage.live_referents(unrooted.garbage) - walk.seen
+        walk.seen |= live
+        walk.descend([node for x in unrooted.garbage if (node := walk.add_root(x, _SAMPLES))])
+        walk.seen -= live
+        garbage_totals: dict[str, float] = defaultdict(float)
+        for node in walk.nodes[first:]:
+            node.accumulate_into(garbage_totals)
+        del walk.nodes[first:]
+
+        unnamed = (Root("", "", value) for value in unrooted.unnamed)
+        for roots in (self._roots.library_state(), unnamed):
+            level = self._add_roots(roots, _SAMPLES_IN_LIBRARY)
+            self._deep_roots.update(level)
+            walk.descend(level)
+        walk.is_complete &= unrooted.is_complete
+        kind = _truncate(garbage.most_common_kind(unrooted.garbage))
+        return {"deep": True, "garbage": {"kind": kind, **_message_fields(garbage_totals)}}
+
+    def _report(self, weights: WeightAnalysis | None) -> dict[str, object]:
+        modules = self._torch_objects.modules if self._torch_objects else []
+        attribution = Attribution(self._walk.nodes, {id(node.value) for node in modules})
+        for node in attribution.large_roots():
+            attribution.find_holders(node, self._root_of[node].path())
+        holder_of = attribution.assign_nodes()
+        holders = attribution.holders()[:_MAX_HOLDERS]
+        if weights is not None:
+            possible_copies: dict[Holder | None, list[FoundStorage]] = defaultdict(list)
+            for found in weights.possible_copies:
+                possible_copies[holder_of.get(found.node)].append(found)
+            for holder in holders:
+                holder.totals["copies"] = weights.copied_bytes(possible_copies[holder])
+        for node in modules:
+            if node in holder_of:
+                holder_of[node].totals["modules"] += node.scale
+        return {
+            "cut_short": not self._walk.is_complete,
+            "holders": [self._describe(holder, index) for index, holder in enumerate(holders)],
+        }
+
+    def _describe(self, holder: Holder, index: int) -> dict[str, object]:
+        root, value = self._root_of[holder.root], holder.node.value
+        kind = introspect.name_of(type(value))
+        # The assignment's line matters for short-lived holders, and is slow to find.
+        wants_line = self._context.moment != "step" and index < _MAX_HOLDERS_WITH_LINE
+        return {
+            "path": _truncate(holder.path) if root.name else None,
+            "kind": _truncate(_TYPE_NAMES.get(kind, kind)),
+            "line": _truncate(root.line()) if wants_line and holder.node is holder.root else None,
+            "deep": holder.root in self._deep_roots,
+            "of_dataset": self._is_in_dataset(holder.node),
+            "items": introspect.length_of(value),
+            **_message_fields(holder.totals),
+        }
+
+    def _is_in_dataset(self, node: Node | None) -> bool:
+        torch_objects = self._torch_objects
+        while node is not None and torch_objects and not torch_objects.is_dataset(node.value):
+            node = node.parent
+        return node is not None and torch_objects is not None
+
+
+def _choose_visitor(roots: Roots, torch_objects: TorchObjects | None, kind: type) -> Visitor:
+    """Not a method of `_Census`, which would form a cycle that keeps all visited objects alive."""
+    visitor = torch_objects.visitor_for(kind) if torch_objects else None
+    return visitor or visitors.visitor_for(kind, roots.is_user_class)
+
+
+def _message_fields(totals: dict[str, float]) -> dict[str, int]:
+    totals = {**totals, "bytes": totals.get("bytes", 0) + totals.get("small_objects", 0)}
+    return {name: round(amount) for name, amount in totals.items() if amount >= 0.5}
+
+
+def _truncate(text: str | None) -> str | None:
+    if text is None or len(text) <= _MAX_TEXT_LENGTH:
+        return text
+    return "..." + text[-_MAX_TEXT_LENGTH:]

@@ -1,0 +1,43 @@
+"""Inspects stack frames and exceptions, to tell the probe's code from the job's."""
+
+from __future__ import annotations
+
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+
+PROBE_PACKAGE = __name__.partition(".")[0]
+_MAX_CHAIN_LENGTH = 8
+_STANDARD_LIBRARY = (os.path.dirname(os.__file__) + os.sep, "<frozen ")
+_CALLED_BY_PROBE = (
+    *(PROBE_PACKAGE, "collections", "contextlib", "ctypes", "dis", "importlib", "json"),
+    *("multiprocessing", "re", "torch", "typing"),
+)
+
+
+def module_name(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def is_library_file(path: str) -> bool:
+    return path.startswith(_STANDARD_LIBRARY) or "-packages" + os.sep in path
+
+
+def reraise_if_from_job(error: Exception) -> None:
+    """Call this before suppressing `error`: the job's signal handlers can raise in the probe."""
+    entry = error.__traceback__
+    while entry is not None:
+        if module_name(entry.tb_frame).partition(".")[0] not in _CALLED_BY_PROBE:
+            raise error
+        entry = entry.tb_next
+
+
+def exception_chain(error: object) -> list[BaseException]:
+    """The exception, followed by the exceptions that led to it."""
+    chain: list[BaseException] = []
+    while isinstance(error, BaseException) and len(chain) < _MAX_CHAIN_LENGTH:
+        chain.append(error)
+        error = error.__cause__ or error.__context__
+    return chain

@@ -1,0 +1,29 @@
+"""The state of torch's GPU allocator."""
+
+from __future__ import annotations
+
+import sys
+
+_STATS = (  # the message's field, and its two keys in torch's statistics
+    ("gpu_allocated", "allocated_bytes", "current"),
+    ("gpu_reserved", "reserved_bytes", "current"),
+    ("gpu_peak_reserved", "reserved_bytes", "peak"),
+)
+
+
+def read_allocator_stats() -> dict[str, int]:
+    """Totals over all devices. Empty until the job itself has initialised the devices."""
+    for name in ("torch.cuda", "torch.xpu"):
+        backend = sys.modules.get(name)
+        if backend is not None and backend.is_initialized():
+            stats = [backend.memory_stats_as_nested_dict(i) for i in range(backend.device_count())]
+            return {
+                field: sum(device[kind]["all"][metric] for device in stats)
+                for field, kind, metric in _STATS
+            }
+    return {}
+
+
+def is_capturing_cuda_graph() -> bool:
+    cuda = sys.modules.get("torch.cuda")
+    return bool(cuda and cuda.is_initialized() and cuda.is_current_stream_capturing())

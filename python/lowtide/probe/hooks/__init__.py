@@ -1,0 +1,1 @@
+"""Observes the job: its steps, loaders, saves, loads and exceptions."""

@@ -1,0 +1,129 @@
+"""Everything in the probe that depends on Linux or glibc. A port replaces only this module."""
+
+from __future__ import annotations
+
+import _socket
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+_PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")
+_EMFILE = 24
+_MIN_HEAP_IN_USE = 256 * 1024  # a smaller heap means that another allocator has replaced glibc's
+
+_libc: Any = None
+
+
+def send_datagram(address: str, data: bytes, reply_timeout: float) -> bytes | None:
+    """Sends to an abstract Unix socket. With a timeout of 0, neither blocks nor reads a reply."""
+    socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_DGRAM)
+    try:
+        socket.settimeout(reply_timeout)
+        if reply_timeout:
+            socket.bind("")  # any free address, for the reply
+        socket.connect("\0" + address)
+        socket.send(data)
+        return socket.recv(4096) if reply_timeout else None
+    finally:
+        socket.close()
+
+
+def ensure_free_descriptor() -> None:
+    """Closes stdin if the process is out of descriptors. Only for a process that is exiting."""
+    try:
+        os.close(os.open(os.devnull, os.O_RDONLY))
+    except OSError as error:
+        if error.errno == _EMFILE:
+            os.close(0)
+
+
+def call_in_forked_child(callback: Callable[[], None]) -> None:
+    os.register_at_fork(after_in_child=callback)
+
+
+def call_before_fork(callback: Callable[[], None]) -> None:
+    """Replaces `os.fork`, because Python would swallow a Ctrl-C raised in an at-fork handler."""
+    original = os.fork
+
+    def fork() -> int:
+        callback()
+        return original()
+
+    fork.__module__, fork.__qualname__, fork.__doc__ = "os", "fork", original.__doc__
+    os.fork = fork
+
+
+def anonymous_bytes() -> int:
+    """The resident memory that no file backs. Cheaper to read than `ProcessMemory`."""
+    _, resident, file_backed, *_ = _read("/proc/self/statm", 128).split()
+    return (int(resident) - int(file_backed)) * _PAGE_SIZE
+
+
+class ProcessMemory:
+    """A snapshot of the kernel's figures, in bytes. Taking one costs about 30 microseconds."""
+
+    def __init__(self) -> None:
+        status = _read("/proc/self/status", 16384)
+
+        def size_of(field: bytes) -> int:
+            return 1024 * int(status.partition(field)[2].partition(b"kB")[0] or 0)
+
+        self.private = size_of(b"RssAnon:") + size_of(b"VmSwap:")
+        self.shared = size_of(b"RssShmem:")
+        self.mapped = size_of(b"VmData:")  # all private mappings, resident or not
+
+
+def read_heap_stats() -> dict[str, int]:
+    """malloc's used and free bytes. Raises AttributeError if the C library is not glibc."""
+    import ctypes
+
+    libc, text, size = _load_libc(), ctypes.c_char_p(), ctypes.c_size_t()
+    malloc_info = libc.malloc_info  # mallinfo overflows at 4 GiB, and mallinfo2 needs glibc 2.33
+    libc.open_memstream.restype = ctypes.c_void_p
+    stream = ctypes.c_void_p(libc.open_memstream(ctypes.byref(text), ctypes.byref(size)))
+    if not stream:
+        return {}
+    malloc_info(0, stream)
+    libc.fclose(stream)
+    totals = (text.value or b"").rpartition(b"</heap>")[2]
+    libc.free(text)
+
+    def size_of(kind: bytes) -> int:
+        element = totals.partition(b'type="' + kind + b'"')[2]
+        return int(element.partition(b'size="')[2].partition(b'"')[0] or 0)
+
+    held = size_of(b"current") + size_of(b"mmap")
+    free = size_of(b"fast") + size_of(b"rest")
+    return {"heap_used": max(held - free, 0), "heap_free": free} if held > _MIN_HEAP_IN_USE else {}
+
+
+def trim_heap() -> int | None:
+    """Returns the bytes released to the kernel, or None if the C library cannot trim."""
+    import ctypes
+
+    malloc_trim = getattr(_load_libc(), "malloc_trim", None)
+    if malloc_trim is None:
+        return None
+    before = ProcessMemory().private
+    malloc_trim(ctypes.c_size_t(0))
+    return max(before - ProcessMemory().private, 0)
+
+
+def _load_libc() -> Any:
+    global _libc
+    if _libc is None:
+        import ctypes
+
+        _libc = ctypes.CDLL(None)
+    return _libc
+
+
+def _read(path: str, max_bytes: int) -> bytes:
+    file = os.open(path, os.O_RDONLY | os.O_CLOEXEC)
+    try:
+        return os.read(file, max_bytes)
+    finally:
+        os.close(file)

@@ -1,0 +1,96 @@
+"""How the probe attaches to a library: it waits for the job to import it, then wraps functions."""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from contextlib import AbstractContextManager
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+    Function = Callable[..., Any]
+    ModulePatch = Callable[[Any], None]
+
+
+def wrap(owner: Any, name: str, around: Function) -> Callable[[], None]:
+    """Makes `owner.name(...)` call `around(original, ...)`. Returns a function that undoes this.
+
+    Does nothing if the installed version of the library has no such function.
+    """
+    original = getattr(owner, name, None)
+    if original is None:
+        return lambda: None
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return around(original, *args, **kwargs)
+
+    def unwrap() -> None:
+        if getattr(owner, name) is wrapper:
+            setattr(owner, name, original)
+
+    import functools
+    import inspect
+
+    functools.update_wrapper(wrapper, original)
+    vars(wrapper)["__signature__"] = inspect.signature(original)  # getfullargspec does not unwrap
+    setattr(owner, name, wrapper)
+    return unwrap
+
+
+class ImportHook:
+    """Applies a patch to each named module right after the job imports it, inside `with guard:`.
+
+    As a finder on `sys.meta_path`, it lets the other finders find the module and wraps its loader.
+    """
+
+    def __init__(
+        self, guard: AbstractContextManager[None], patches: dict[str, ModulePatch]
+    ) -> None:
+        self._guard = guard
+        self._patches = patches
+        self._searching: set[str] = set()
+
+    def install(self) -> None:
+        sys.meta_path.insert(0, self)
+        for name in self._patches:
+            if name in sys.modules:
+                self._patch(name, sys.modules[name])
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in self._patches or name in self._searching:
+            return None
+        self._searching.add(name)  # other import hooks delegate too, which would recurse forever
+        try:
+            finders = (finder for finder in sys.meta_path if hasattr(finder, "find_spec"))
+            spec = next(filter(None, (f.find_spec(name, path, target) for f in finders)), None)
+        finally:
+            self._searching.discard(name)
+        if spec is not None and hasattr(spec.loader, "exec_module"):
+            loader: Any = _PatchingLoader(spec, lambda module: self._patch(name, module))
+            spec.loader = loader
+        return spec
+
+    def _patch(self, name: str, module: ModuleType) -> None:
+        with self._guard:
+            self._patches[name](module)
+
+
+class _PatchingLoader:
+    def __init__(self, spec: ModuleSpec, patch: ModulePatch) -> None:
+        self._spec = spec
+        self._loader: Any = spec.loader
+        self._patch = patch
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        module.__loader__ = self._spec.loader = self._loader
+        self._loader.exec_module(module)
+        self._patch(module)

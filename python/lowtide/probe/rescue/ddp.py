@@ -1,0 +1,149 @@
+"""Halts all ranks of a DistributedDataParallel job on the same step.
+
+The ranks agree through torch.distributed's key-value store, because an extra collective could be
+matched with one of the job's. They count syncs: the backwards that average gradients. No rank can
+finish a sync that another has not begun, so every rank learns in time of a halt that is announced
+for after the next sync.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+
+from ..patching import wrap
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, MutableMapping
+    from typing import Any
+
+    from ..patching import Function
+
+_RANK_TIMEOUT = 15.0  # seconds
+_SAVE_TIMEOUT = 600.0
+_STORE_POLL_INTERVAL = 0.02
+
+
+class DdpCoordinator:
+    """The store raises RuntimeError once the process that hosts it has exited."""
+
+    def __init__(self) -> None:
+        self._models: MutableMapping[int, Any] = {}  # the DDP wrappers by id, held weakly
+        self.reset()
+
+    def reset(self) -> None:
+        self._models.clear()
+        self._store: Any = None
+        self._world_size = 0
+        self._rank = 0
+        self.backwards_per_sync = 1
+        self._backwards_since_sync = 0
+        self._syncs = 0
+        self._last_checked_sync = 0
+        self._halt_at_sync: int | None = None
+        self.all_have_loaders = True  # accurate only once a halt is announced
+
+    def hook_torch(self, torch: Any) -> None:
+        from weakref import WeakValueDictionary
+
+        self._models = WeakValueDictionary()
+
+        def init_model(original: Function, model: Any, /, *args: Any, **kwargs: Any) -> None:
+            original(model, *args, **kwargs)
+            self._models[id(model)] = model
+
+        def destroy_group(original: Function, /, *args: Any, **kwargs: Any) -> None:
+            original(*args, **kwargs)
+            if self._halt_at_sync is None and not torch.distributed.is_initialized():
+                self.reset()  # release the store, or the job's next group would connect to it
+
+        wrap(torch.nn.parallel.DistributedDataParallel, "__init__", init_model)
+        wrap(torch.distributed, "destroy_process_group", destroy_group)
+
+    def on_step(self, *, has_loader: bool) -> None:
+        if not self._models:
+            return
+        self._backwards_since_sync += 1
+        if any(
+            model.require_backward_grad_sync and model.require_forward_param_sync
+            for model in self._models.values()
+        ):
+            self.backwards_per_sync, self._backwards_since_sync = self._backwards_since_sync, 0
+            self._syncs += 1
+            if self._syncs == 1:
+                self._connect(has_loader)
+
+    def _connect(self, has_loader: bool) -> None:
+        """Connects to the store only if every rank holds the whole model."""
+        distributed = sys.modules["torch.distributed"]
+        world_size = distributed.get_world_size() if distributed.is_initialized() else 1
+        if world_size > 1 and all(
+            model.process_group.size() == world_size and not model.parameters_to_ignore
+            for model in self._models.values()
+        ):
+            # torchrun keeps its store when it restarts the ranks.
+            prefix = "lowtide/" + os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+            store = distributed.distributed_c10d._get_default_store()
+            self._store = distributed.PrefixStore(prefix, store)
+            self._world_size, self._rank = world_size, distributed.get_rank()
+            self._store.add("loaders", int(has_loader))
+
+    def is_connected(self) -> bool:
+        return self._store is not None and bool(self._models)
+
+    def is_halt_due(self, *, request_halt: bool) -> bool:
+        """Announces a halt if requested. Otherwise checks the store for one, once per sync."""
+        if self._halt_at_sync is None and (request_halt or self._last_checked_sync < self._syncs):
+            self._last_checked_sync = self._syncs
+            try:
+                if request_halt or self._store.check(["halt"]):
+                    announced = self._store.compare_set("halt", "", str(self._syncs + 1))
+                    self._halt_at_sync = int(announced)
+                    self.all_have_loaders = self._store.add("loaders", 0) == self._world_size
+            except RuntimeError:
+                self._store = None
+        return self._halt_at_sync is not None and self._syncs >= self._halt_at_sync
+
+    def have_all_halted(self, *, wait: bool) -> bool:
+        """Every rank gets the same answer: that of the first rank to decide."""
+        try:
+            plan = "together" if self._barrier("halted", _RANK_TIMEOUT if wait else 0) else "alone"
+            return bool(self._store.compare_set("plan", "", plan) == b"together")
+        except RuntimeError:
+            return False
+
+    def must_write(self, weight_ids: Iterable[int]) -> bool:
+        """Rank 0 writes, as does a rank with weights outside DDP, like a slice of a classifier."""
+        replicated = {id(w) for model in self._models.values() for w in model.parameters()}
+        return self._rank == 0 or not replicated.issuperset(weight_ids)
+
+    def have_all_saved(self, *, succeeded: bool) -> bool:
+        """Waits for the writers, because a launcher ends all ranks as soon as one exits."""
+        try:
+            self._store.add("failed", int(not succeeded))
+            return self._barrier("finished", _SAVE_TIMEOUT) and not self._store.add("failed", 0)
+        except RuntimeError:
+            return False
+
+    def wait_for_all_to_exit(self) -> None:
+        """Keeps the launcher from ending the ranks that are still cleaning up."""
+        try:
+            self._barrier("cleaned up", _RANK_TIMEOUT)
+            if self._rank == 0:  # this process may host the store, so it exits last
+                self._barrier("gone", 1)
+            else:
+                self._store.add("gone", 1)
+        except RuntimeError:
+            pass
+
+    def _barrier(self, key: str, timeout: float) -> bool:
+        """Returns whether all ranks arrived in time."""
+        self._store.add(key, 1)
+        deadline = time.monotonic() + timeout
+        while self._store.add(key, 0) < self._world_size:
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(_STORE_POLL_INTERVAL)
+        return True
