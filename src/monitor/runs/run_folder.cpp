@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <ranges>
+#include <tuple>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -78,7 +79,8 @@ OtherNodes RunFolder::rendezvous(int attempts) const {
   const auto run = shared_with_others();
   if (!run || failure_) return others;
   if (!has_ended(path_)) {
-    File(path_ / count_file_name, OpenMode::overwrite).write(std::to_string(attempts));
+    std::ignore =
+        File(path_ / count_file_name, OpenMode::overwrite).write(std::to_string(attempts));
   }
   for (const fs::path& recording : recordings_in(*run)) {
     const fs::path folder = recording.parent_path();

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <tuple>
+
 #include "base/error.h"
 #include "base/text.h"
 #include "platform/child_process.h"
@@ -27,7 +29,9 @@ void write_probe(const fs::path& folder) {
 /// The text is written only under the lock, and a folder without the text never looks abandoned.
 File write_claim(const fs::path& folder, const std::string& boot_id) {
   File claim(folder / claim_name, OpenMode::create, private_permissions);
-  if (claim && !claim.lock()) claim.write(fmt::format("{} {}", boot_id, current_process_group()));
+  if (claim && !claim.lock()) {
+    std::ignore = claim.write(fmt::format("{} {}", boot_id, current_process_group()));
+  }
   return claim;
 }
 

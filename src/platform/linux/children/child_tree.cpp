@@ -14,6 +14,7 @@
 #include <cstdlib>
 #include <set>
 #include <thread>
+#include <tuple>
 
 #include "base/error.h"
 #include "platform/clock.h"
@@ -30,7 +31,8 @@ constexpr Seconds grace_for_instance = 10;  // it finishes its recording once it
 constexpr Seconds cleanup_timeout = 60;     // for another user's process, or one stuck in a driver
 
 [[noreturn]] void exit_with_error(const char* action, const File& log) {
-  log.write(std::string("lowtide: ") + SystemError(action, last_error()).what() + '\n');
+  std::ignore =
+      log.write(std::string("lowtide: ") + SystemError(action, last_error()).what() + '\n');
   ::_exit(failed_to_start);
 }
 
