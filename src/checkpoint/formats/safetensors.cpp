@@ -169,7 +169,7 @@ std::string read_header_text(const Reader& file) {
   if (std::cmp_greater(length, file.size() - length_field_size)) {
     throw_damaged(file.path(), "it is cut short in its header, which claims {} bytes", length);
   }
-  limits::header.check(file.path().native(), length);
+  limits::header.check(file.path(), length);
   return file.read(length_field_size, static_cast<Bytes>(length));
 }
 

@@ -39,7 +39,7 @@ class ShardIndex {
 /// Pairs of a tensor's name and its shard's name.
 using WeightMap = std::vector<std::pair<std::string_view, std::string_view>>;
 
-/// Throws UnsupportedError.
+/// The JSON text of an index. Throws UnsupportedError if it is too large.
 std::string shard_index_text(WeightMap weight_map, Bytes total_size);
 
 /// Normalises a path that was read from a file, and may have been written on Windows. Returns

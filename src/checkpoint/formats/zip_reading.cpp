@@ -67,8 +67,8 @@ ZipDirectory find_directory(const Reader& file) {
   if (directory.count == 0 || directory.count > directory.size / zip::central_size) {
     throw_damaged(file.path(), "its directory is garbled");
   }
-  limits::directory.check(file.path().native(), directory.size);
-  limits::entries.check(file.path().native(), directory.count);
+  limits::directory.check(file.path(), directory.size);
+  limits::entries.check(file.path(), directory.count);
   return directory;
 }
 
@@ -217,7 +217,7 @@ void read_zip_directory(Archive& archive, OpenFor purpose) {
   if (pickle == archive.entries.end()) {
     throw FormatError(file.path().string() + " is a zip file, but not one from torch.save");
   }
-  limits::pickle.check(file.path().native(), pickle->size);
+  limits::pickle.check(file.path(), pickle->size);
 }
 
 }  // namespace lowtide

@@ -22,8 +22,7 @@ class ProgressMeter {
   void add_total(Bytes size) { total_ += size; }
   void restart() { done_ = total_ = 0; }
 
-  /// Calls the listener at most once per `interval`. Call it while waiting too, to allow
-  /// cancelling.
+  /// Calls the listener at most once per `interval`. Call it while waiting too, so it can cancel.
   void advance(Bytes size = 0) {
     done_ += size;
     const auto now = std::chrono::steady_clock::now();

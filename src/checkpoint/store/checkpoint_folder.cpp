@@ -118,10 +118,11 @@ void CheckpointFolder::prepare_to_save(Step step, ProgressMeter& progress) {
 }
 
 std::optional<CheckpointFolder::Stamp> CheckpointFolder::stamp_of(Step step) const {
+  const fs::path path = path_of(step);
   std::error_code error;
-  const FileStatus status = status_of(path_of(step), Symlinks::follow, error);
+  const FileStatus status = status_of(path, Symlinks::follow, error);
   if (is_missing(error)) return std::nullopt;
-  throw_on_error(error, "cannot look at", path_of(step));
+  throw_on_error(error, "cannot look at", path);
   return Stamp{status.id, status.size, status.changed, stamp_of_parts(path_of(step))};
 }
 

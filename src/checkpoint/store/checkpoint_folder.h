@@ -45,8 +45,7 @@ class CheckpointFolder {
  private:
   class StepSave;
 
-  /// File id, size, change time and the parts' stamp. A step is verified again if any of them
-  /// changes.
+  /// File id, size, change time and the parts' stamp. A step is verified again if one changes.
   using Stamp =
       std::tuple<std::uint64_t, Bytes, std::chrono::system_clock::time_point, std::uint64_t>;
 

@@ -1,6 +1,7 @@
 #include "checkpoint/store/lock.h"
 
 #include <thread>
+#include <tuple>
 
 #include "platform/folder.h"
 
@@ -49,7 +50,8 @@ FolderLock::FolderLock(const fs::path& folder, ProgressMeter& progress)
 FolderLock::~FolderLock() {
   if (!file_) return;
   innermost_lock = outer_;
-  try_remove_file(path_);  // closing is not enough: a child forked meanwhile shares the lock
+  std::ignore =
+      try_remove_file(path_);  // closing is not enough: a child forked meanwhile shares the lock
 }
 
 }  // namespace lowtide

@@ -24,8 +24,7 @@ File lock_if_abandoned(const fs::path& path, OpenMode mode = OpenMode::update);
 
 inline constexpr std::string_view lock_name = ".lowtide.lock";
 
-/// Makes lowtide's writers in one folder take turns. It uses a file, since NFS cannot lock a
-/// folder.
+/// Makes lowtide's writers in one folder take turns. It locks a file: NFS cannot lock a folder.
 class FolderLock {
  public:
   /// Waits for the lock.

@@ -24,8 +24,7 @@ Archive open_shard(const fs::path& index_path, const ShardIndex& index, const st
                    OpenFor purpose);
 
 /// The path of the index that has the shards beside it. Links are followed as long as they lead to
-/// an index by name: those in the Hugging Face cache lead to blobs, which have no shards beside
-/// them.
+/// an index by name: those in the Hugging Face cache lead to blobs, with no shards beside them.
 fs::path resolve_index_links(const fs::path& path);
 
 }  // namespace lowtide

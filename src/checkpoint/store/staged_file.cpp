@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <random>
+#include <tuple>
 
 #include "checkpoint/store/lock.h"
 #include "platform/folder.h"
@@ -32,7 +33,7 @@ void remove_leftovers(const fs::path& folder) {
     for (const std::string& name : names_in(folder)) {
       if (!name.starts_with(staged_prefix) || !name.ends_with(staged_suffix)) continue;
       const fs::path path = folder / name;
-      if (const File abandoned = lock_if_abandoned(path)) try_remove_file(path);
+      if (const File abandoned = lock_if_abandoned(path)) std::ignore = try_remove_file(path);
     }
   } catch (const SystemError&) {  // NOLINT(bugprone-empty-catch): the save itself may still work
   }
@@ -57,15 +58,16 @@ StagedFile::StagedFile(const fs::path& target, Leftovers leftovers)
     try {
       lock = try_lock_at(file_, path_);
     } catch (const SystemError&) {
-      try_remove_file(path_);
+      std::ignore = try_remove_file(path_);
       throw;
     }
   }
-  if (permissions) file_.set_permissions(*permissions);  // not every file system has them
+  // Not every file system has permissions.
+  if (permissions) std::ignore = file_.set_permissions(*permissions);
 }
 
 StagedFile::~StagedFile() {
-  if (!path_.empty()) try_remove_file(path_);
+  if (!path_.empty()) std::ignore = try_remove_file(path_);
 }
 
 void StagedFile::commit() {

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <tuple>
+
 #include "checkpoint/store/folder_merge.h"
 #include "platform/folder.h"
 
@@ -29,8 +31,7 @@ fs::path choose_staging_parent(const fs::path& target, const std::optional<fs::p
   return !exists || can_rename_between(parent, target) ? parent : target;
 }
 
-/// Keeps the files of an interrupted merge, which the target lacks, until a later save replaces
-/// them.
+/// Keeps the files of an interrupted merge, which the target lacks, until a later save succeeds.
 void remove_scratch(const fs::path& scratch, bool is_superseded) {
   std::error_code ignored;
   if (is_superseded || !has_unfinished_merge(scratch)) fs::remove_all(scratch, ignored);
@@ -53,7 +54,7 @@ void remove_abandoned_staging_areas(const fs::path& staging_parent) {
       const File abandoned = lock_if_abandoned(lock, OpenMode::update_or_create);
       if (!abandoned) continue;
       clear_staging_area(staging_area, false);
-      try_remove_file(lock);
+      std::ignore = try_remove_file(lock);
       remove_folder_if_empty(staging_area);
     }
   } catch (const SystemError&) {  // NOLINT(bugprone-empty-catch): the save itself may still work

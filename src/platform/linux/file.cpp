@@ -11,7 +11,7 @@
 namespace lowtide {
 namespace {
 
-int open_flags(OpenMode mode) {
+unsigned open_flags(OpenMode mode) {
   switch (mode) {
     case OpenMode::read:
       return O_RDONLY | O_NONBLOCK | O_NOCTTY;
@@ -74,7 +74,8 @@ FileStatus status_of(const fs::path& path, Symlinks symlinks, std::error_code& e
 }
 
 File::File(const fs::path& path, OpenMode mode, fs::perms permissions)
-    : handle_(::open(path.c_str(), open_flags(mode) | O_CLOEXEC, static_cast<mode_t>(permissions))),
+    : handle_(::open(path.c_str(), static_cast<int>(open_flags(mode) | unsigned{O_CLOEXEC}),
+                     static_cast<mode_t>(permissions))),
       open_error_(error_from(handle_)) {}
 
 File::~File() {
