@@ -1,6 +1,6 @@
 """Gets and sets the state of modules, loaders and other objects with a `state_dict()`."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,7 +13,7 @@ from lowtide._state import rng_state
 _GENERATOR_KEY = "_lowtide_generator"
 
 
-class WeightAverage(ABC):
+class WeightAverage:  # no ABC, whose `isinstance` would slow down every tensor of a load
     """What `load` needs of an EMA, which it can also fill from a model's plain weights."""
 
     @abstractmethod
