@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <functional>
 #include <limits>
 #include <memory>
 
@@ -110,9 +111,9 @@ Bytes parse_limit(const std::string& text) {
 
 /// Adds an option whose text is read by `parse`, which throws Error.
 template <typename Value, typename Parse>
-CLI::Option* add_option(CLI::App& app, const std::string& name, Value& value, Parse parse,
+CLI::Option* add_option(CLI::App& app, const std::string& name, Value& value, const Parse& parse,
                         const std::string& value_name, const std::string& description) {
-  const auto store = [&value, parse, name](const std::string& text) {
+  const auto store = [&value, parse = std::function(parse), name](const std::string& text) {
     try {
       value = parse(text);
     } catch (const Error& error) {

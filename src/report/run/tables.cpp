@@ -150,17 +150,17 @@ Table validation_table(const RunSummary& summary, std::size_t max_rows) {
 }
 
 Table process_table(const RunSummary& summary, std::size_t max_rows) {
-  using Process = const ProcessSample*;
-  std::vector<Process> processes;
+  using Row = const ProcessSample*;
+  std::vector<Row> processes;
   for (const auto& process : std::views::values(summary.processes)) processes.push_back(&process);
-  std::ranges::sort(processes, {}, [](Process process) {
+  std::ranges::sort(processes, {}, [](Row process) {
     return std::tuple(process->role != Role::trainer, -process->rss.total(), process->pid);
   });
   processes.resize(std::min(processes.size(), max_rows));
   const bool has_ranks =
-      std::ranges::any_of(processes, [](Process one) { return one->rank.has_value(); });
+      std::ranges::any_of(processes, [](Row one) { return one->rank.has_value(); });
   if (has_ranks) {
-    std::ranges::sort(processes, {}, [](Process process) {
+    std::ranges::sort(processes, {}, [](Row process) {
       return std::tuple(!process->rank, process->rank, process->role != Role::trainer,
                         process->pid);
     });
@@ -168,22 +168,22 @@ Table process_table(const RunSummary& summary, std::size_t max_rows) {
   const auto caption =
       "MiB when each was last read" + rows_shown(processes.size(), std::ssize(summary.processes));
 
-  TableBuilder<Process> out{processes, {"Processes", caption}};
-  out.add("pid", [](Process process) { return std::to_string(process->pid); });
-  out.add("parent", [](Process process) { return std::to_string(process->parent); });
+  TableBuilder<Row> out{processes, {"Processes", caption}};
+  out.add("pid", [](Row process) { return std::to_string(process->pid); });
+  out.add("parent", [](Row process) { return std::to_string(process->parent); });
   out.add("name", &ProcessSample::name, TextStyle::code);
-  out.add("role", [](Process process) { return std::string(name_of(process->role)); });
-  if (has_ranks) out.add("rank", [](Process process) { return number_or_dash(process->rank); });
-  out.add("read at", [](Process process) { return format_duration(process->time); });
-  out.add_size("RSS", [](Process process) { return process->rss.total(); });
-  out.add_size("anonymous", [](Process process) { return process->rss.anonymous; });
-  out.add_size("shared", [](Process process) { return process->rss.shared; });
-  out.add_size("PSS", [](Process process) { return total_of(process->pss); });
-  out.add_size("USS", [](Process process) { return total_of(process->uss); });
+  out.add("role", [](Row process) { return std::string(name_of(process->role)); });
+  if (has_ranks) out.add("rank", [](Row process) { return number_or_dash(process->rank); });
+  out.add("read at", [](Row process) { return format_duration(process->time); });
+  out.add_size("RSS", [](Row process) { return process->rss.total(); });
+  out.add_size("anonymous", [](Row process) { return process->rss.anonymous; });
+  out.add_size("shared", [](Row process) { return process->rss.shared; });
+  out.add_size("PSS", [](Row process) { return total_of(process->pss); });
+  out.add_size("USS", [](Row process) { return total_of(process->uss); });
   out.add_size("peak RSS", &ProcessSample::high_water);
   out.add_size("swap", &ProcessSample::swap, MiB);
   out.add_size("GPU", &ProcessSample::gpu, MiB);
-  out.add("descriptors", [](Process process) { return number_or_dash(process->descriptors); });
+  out.add("descriptors", [](Row process) { return number_or_dash(process->descriptors); });
   return std::move(out.table);
 }
 

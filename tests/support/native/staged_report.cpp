@@ -10,13 +10,12 @@
 namespace lowtide {
 namespace {
 
-/// `name` is also the holder's type, which the report shows without quoting it as code.
 Finding growth_problem(const RunSummary& summary, const std::string& name) {
   const Seconds end = summary.duration();
   const Bytes bytes = summary.peak.value_or(Peak{}).bytes / 3;
   Holder holder;
-  holder.path = holder.kind = name;
-  holder.items = holder.graphs = 4812;
+  holder.path = name;
+  holder.graphs = 4812;
   return {.cause = Cause::retained_graph,
           .severity = Severity::problem,
           .confidence = Confidence::confirmed,
@@ -27,7 +26,8 @@ Finding growth_problem(const RunSummary& summary, const std::string& name) {
           .from = end / 2,
           .to = end,
           .evidence = evidence::RetainedGraph{},
-          .seen = SeenHolder{holder}};
+          .seen = SeenHolder{holder, {.epoch = 8}},
+          .census_growth = CensusGrowth{.from = {.epoch = 4}, .to = {.epoch = 8}}};
 }
 
 Finding spike_problem(const RunSummary& summary) {
@@ -41,11 +41,15 @@ Finding spike_problem(const RunSummary& summary) {
           .evidence = evidence::TransientInSave{.peak = peak.bytes}};
 }
 
-Finding idle_note(const RunSummary& summary) {
+/// `name` is the holder's type here, which the report shows without quoting it as code.
+Finding idle_note(const RunSummary& summary, const std::string& name) {
   Holder holder;
   holder.path = "text_encoder";
+  holder.kind = name;
+  holder.items = 12;
+  holder.unused = 300 * MiB;
   return {.cause = Cause::idle_weights,
-          .bytes = 300 * MiB,
+          .bytes = holder.unused,
           .on_gpu = summary.gpu_peak.has_value(),
           .to = summary.duration(),
           .evidence = evidence::IdleWeights{.steps_traced = 20},
@@ -63,7 +67,7 @@ void print_staged_report(const std::vector<std::string>& arguments) {
     diagnosis.findings.push_back(growth_problem(summary, arguments.at(4)));
     diagnosis.findings.push_back(spike_problem(summary));
   }
-  diagnosis.findings.push_back(idle_note(summary));
+  diagnosis.findings.push_back(idle_note(summary, arguments.at(4)));
   if (findings == "drift") diagnosis.findings.back().bytes_per_epoch = MiB;
 
   if (format == "text") {

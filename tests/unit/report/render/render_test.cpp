@@ -16,7 +16,7 @@ Table table_of_names(const std::string& name, int rows) {
 }
 
 Document sample_document() {
-  Document document{.title = "Title", .conclusion = "Use `x`."};
+  Document document{.title = "Title", .conclusion = "Use `x` here."};
   document.add(Overview{.commands = {"train <a>"}});
   document.add(Chart{[](const TextSink& write) { write("[42]"); }});
   document.add(table_of_names("a|b", 1));
@@ -33,12 +33,12 @@ TEST_CASE("text aligns tables, skips empty blocks and ends with the conclusion")
         "$ train <a>\n\n"
         "Each name:\nname  size\na|b      1\n\n"
         "Advice:\n  Ask @me about <b>.\n    x = \\x1b\n\n"
-        "Use `x`.\n");
+        "Use `x` here.\n");
 }
 
 TEST_CASE("Markdown starts with the conclusion, and escapes the job's text") {
   CHECK(render_markdown(sample_document()) ==
-        "## Title\n\nUse `x`.\n\n```text\ntrain <a>\n```\n"
+        "## Title\n\nUse `x` here.\n\n```text\ntrain <a>\n```\n"
         "\n### Names\n\nEach name.\n\n| name | size |\n| --- | ---: |\n| `a\\|b` | 1 |\n"
         "\n### Advice\n\nAsk `@me` about \\<b\\>.\n\n```text\nx = \\x1b\n```\n");
 }
