@@ -5,8 +5,7 @@
 #include "monitor/diagnose/diagnosis.h"
 #include "monitor/summary/run_summary.h"
 #include "report/document/document.h"
-#include "report/trials/comparison.h"
-#include "report/trials/experiment.h"
+#include "report/trials/documents.h"
 
 namespace lowtide {
 

@@ -1,5 +1,3 @@
-#include "report/run/actions.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -8,6 +6,7 @@
 
 #include "base/json.h"
 #include "report/findings/phrases.h"
+#include "report/run/blocks.h"
 #include "report/run/sentences.h"
 
 namespace lowtide {

@@ -1,11 +1,10 @@
-#include "report/run/chart_data.h"
-
 #include <fmt/format.h>
 
 #include <ranges>
 #include <utility>
 
 #include "report/document/prose.h"
+#include "report/run/blocks.h"
 
 namespace lowtide {
 namespace {

@@ -9,9 +9,7 @@
 #include "report/document/prose.h"
 #include "report/endings/ending_text.h"
 #include "report/render/text.h"
-#include "report/run/actions.h"
 #include "report/run/blocks.h"
-#include "report/run/chart_data.h"
 #include "report/run/sentences.h"
 #include "report/run/tables.h"
 

@@ -1,5 +1,3 @@
-#include "report/trials/comparison.h"
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -11,6 +9,7 @@
 #include "monitor/trials/comparison.h"
 #include "platform/folder.h"
 #include "report/findings/phrases.h"
+#include "report/trials/documents.h"
 #include "report/trials/sentences.h"
 
 namespace lowtide {

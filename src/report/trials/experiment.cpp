@@ -1,5 +1,3 @@
-#include "report/trials/experiment.h"
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -7,6 +5,7 @@
 
 #include "base/text.h"
 #include "monitor/trials/experiment_folder.h"
+#include "report/trials/documents.h"
 #include "report/trials/sentences.h"
 
 namespace lowtide {

@@ -5,10 +5,19 @@
 #include <string>
 #include <vector>
 
+#include "monitor/trials/experiment.h"
 #include "monitor/trials/run_metrics.h"
+#include "monitor/trials/search.h"
 #include "report/document/document.h"
 
+/// The results of `isolate` and `compare`.
 namespace lowtide {
+
+struct FinishedExperiment {
+  trials::Experiment experiment;  // without its secrets
+  std::filesystem::path folder;
+  trials::SearchResult result;
+};
 
 struct ComparedRun {
   std::filesystem::path recording;
@@ -16,6 +25,7 @@ struct ComparedRun {
   trials::RunMetrics metrics;
 };
 
+Document experiment_document(const FinishedExperiment& finished);
 Document comparison_document(const ComparedRun& before, const ComparedRun& after);
 
 /// One sentence.
