@@ -11,7 +11,8 @@ namespace {
 /// Turns the events of nlohmann's SAX parser into JsonItems.
 class SaxAdapter {
  public:
-  explicit SaxAdapter(const std::function<void(const JsonItem&)>& visit) : visit_(visit) {}
+  SaxAdapter(const JsonVisitor& visit, const JsonKeyCheck& check_key)
+      : visit_(visit), check_key_(check_key) {}
 
   [[nodiscard]] std::optional<std::size_t> error_position() const { return error_position_; }
 
@@ -30,6 +31,7 @@ class SaxAdapter {
   static bool binary(const nlohmann::json::binary_t& /*bytes*/) { return false; }
 
   bool key(std::string& name) {
+    if (check_key_) check_key_(name);
     keys_.back().swap(name);  // a copy of an oversized key would double its memory
     return true;
   }
@@ -63,16 +65,17 @@ class SaxAdapter {
     return emit({Kind::end, keys_});
   }
 
-  const std::function<void(const JsonItem&)>& visit_;
+  const JsonVisitor& visit_;
+  const JsonKeyCheck& check_key_;
   std::vector<std::string> keys_;
   std::optional<std::size_t> error_position_;
 };
 
 }  // namespace
 
-std::optional<std::size_t> parse_json(std::string_view text,
-                                      const std::function<void(const JsonItem&)>& visit) {
-  SaxAdapter adapter(visit);
+std::optional<std::size_t> parse_json(std::string_view text, const JsonVisitor& visit,
+                                      const JsonKeyCheck& check_key) {
+  SaxAdapter adapter(visit, check_key);
   nlohmann::json::sax_parse(text, &adapter);
   return adapter.error_position();
 }

@@ -24,10 +24,13 @@ struct JsonItem {
   double number = 0;                  // of a `count` or a `number`; 1 for true
 };
 
-/// Visits each item in order; `visit` may throw to enforce limits. Returns the position of the
-/// first syntax error, counted from 1, or nothing if the text is valid.
-std::optional<std::size_t> parse_json(std::string_view text,
-                                      const std::function<void(const JsonItem&)>& visit);
+using JsonVisitor = std::function<void(const JsonItem&)>;
+using JsonKeyCheck = std::function<void(std::string_view key)>;
+
+/// Visits each item in order, and passes each key to `check_key` as soon as it is read. Both may
+/// throw to enforce limits. Returns the position of the first syntax error, if any, counted from 1.
+std::optional<std::size_t> parse_json(std::string_view text, const JsonVisitor& visit,
+                                      const JsonKeyCheck& check_key = {});
 
 /// `text` as a JSON string, in quotes. Throws if `text` is not UTF-8.
 std::string json_string(std::string_view text);

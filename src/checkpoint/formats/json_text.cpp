@@ -23,19 +23,20 @@ std::size_t max_controls_between_strings(std::string_view text) {
 }  // namespace
 
 void walk_json(const std::filesystem::path& path, std::string_view part, std::string_view text,
-               const std::function<void(const JsonItem&)>& visit) {
+               const JsonVisitor& visit) {
   // The parser would take a zero byte for the end of the text.
   if (const auto zero = text.find('\0'); zero != std::string_view::npos) {
     throw_damaged(path, "{} is not JSON, near byte {}", part, zero + 1);
   }
   limits::blanks.check(path, max_controls_between_strings(text));
-  const auto error_position = parse_json(text, [&](const JsonItem& item) {
-    if (!item.keys.empty()) limits::name.check(path, item.keys.back().size());
+  const auto check_key = [&](std::string_view key) { limits::name.check(path, key.size()); };
+  const auto visit_and_check_depth = [&](const JsonItem& item) {
     visit(item);
     if (item.kind == JsonItem::Kind::object || item.kind == JsonItem::Kind::array) {
       limits::nesting.check(path, item.keys.size() + 1);
     }
-  });
+  };
+  const auto error_position = parse_json(text, visit_and_check_depth, check_key);
   if (error_position > text.size()) throw_damaged(path, "{} is cut short", part);
   if (error_position) throw_damaged(path, "{} is not JSON, near byte {}", part, *error_position);
 }

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <filesystem>
-#include <functional>
 #include <string_view>
 
 #include "base/json.h"
@@ -11,6 +10,6 @@ namespace lowtide {
 /// Runs parse_json() on text from the file at `path`, within the limits of limits.h. `part` names
 /// the text in messages, such as "its header". Throws CorruptError or UnsupportedError.
 void walk_json(const std::filesystem::path& path, std::string_view part, std::string_view text,
-               const std::function<void(const JsonItem&)>& visit);
+               const JsonVisitor& visit);
 
 }  // namespace lowtide
