@@ -18,20 +18,18 @@ from __future__ import annotations
 import atexit
 import os
 
+from .environment import read_versions
 from .gpu.allocator import read_allocator_stats
 from .gpu.oom import read_gpu_oom
-from .hooks import exceptions
-from .hooks.census_requests import CensusRequests
+from .hooks import census_requests, exceptions
 from .hooks.phase_detector import PhaseDetector
 from .hooks.torch_hooks import TorchHooks
 from .link import Link
 from .memory_stats import MemoryStats
 from .tracker import Tracker
+from .typedefs import TYPE_CHECKING, Callable
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from .rescue.rescuer import Rescuer
 
 _tracker: Tracker | None = None
@@ -48,7 +46,7 @@ def start() -> None:
     link = Link(address, needs_replies=bool(rescue_folder))
     _tracker = tracker = Tracker(link, MemoryStats(read_allocator_stats), read_gpu_oom)
     _detector = PhaseDetector(tracker)
-    CensusRequests(link, tracker, _detector).install()
+    census_requests.install(link, tracker, _detector)
     atexit.register(tracker.shut_down)
     exceptions.install(tracker)
     if rescue_folder:
@@ -56,7 +54,7 @@ def start() -> None:
 
         _rescuer = Rescuer(tracker, rescue_folder)
     TorchHooks(tracker, _detector).install()
-    tracker.send_start()
+    link.send({"event": "start", "versions": read_versions()}, wait=False)
     if os.environ.get("LOWTIDE_FIX"):
         from . import fixes
 

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import os
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from types import FrameType
+from .typedefs import FrameType
 
 PROBE_PACKAGE = __name__.partition(".")[0]
 _MAX_CHAIN_LENGTH = 8

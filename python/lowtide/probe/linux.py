@@ -5,10 +5,7 @@ from __future__ import annotations
 import _socket
 import os
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
+from .typedefs import Any, Callable
 
 _PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")
 _EMFILE = 24

@@ -7,10 +7,7 @@ import time
 from .frames import reraise_if_from_job
 from .linux import read_heap_stats
 from .rate_limits import TokenBucket
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
+from .typedefs import Callable
 
 MiB = 1024 * 1024
 

@@ -4,16 +4,11 @@ from __future__ import annotations
 
 import sys
 
-TYPE_CHECKING = False
+from .typedefs import TYPE_CHECKING, Any, Callable, Function, ModulePatch, ModuleType, Sequence
+
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
     from contextlib import AbstractContextManager
     from importlib.machinery import ModuleSpec
-    from types import ModuleType
-    from typing import Any
-
-    Function = Callable[..., Any]
-    ModulePatch = Callable[[Any], None]
 
 
 def wrap(owner: Any, name: str, around: Function) -> Callable[[], None]:

@@ -17,15 +17,7 @@ from .link import Link
 from .linux import call_in_forked_child
 from .memory_stats import MemoryStats
 from .rate_limits import TickTimer, TokenBucket
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-    from typing import Any
-
-    # Objects that a census must visit though no variable may hold them, such as the state being
-    # saved. Each has a name, or "".
-    ExtraRoots = Sequence[tuple[str, object]]
+from .typedefs import Any, Callable, ExtraRoots
 
 _MAX_PHASE_NAMES = 64
 _LOCK_TIMEOUT = 5.0  # seconds
@@ -54,6 +46,7 @@ class Tracker:
         self._read_gpu_oom = read_gpu_oom
         self.enabled = True
         self.role = "other"  # until the process proves to be a "trainer" or a loader's "worker"
+        # Called wherever the job may be stopped: before a fetch, a backward or an explicit epoch.
         self.on_stop_point: Callable[[bool], None] = lambda between_steps: None
         # The remaining callbacks run under the lock.
         self.on_step: list[Callable[[], None]] = []  # before each backward
@@ -104,9 +97,6 @@ class Tracker:
             self.enabled = False
             self._link.send({"event": "tick", "fault": repr(error)[:200]}, wait=False)
         return True
-
-    def send_start(self) -> None:
-        self._link.send({"event": "start", "versions": read_versions()}, wait=False)
 
     def shut_down(self) -> None:
         with self:
@@ -229,7 +219,7 @@ class Tracker:
         """Ends a trial run with SystemExit, so that the job's clean-up runs. Call it unlocked."""
         self.on_stop_point(between_steps)
         orders = self.orders
-        is_done = before_epoch and self._counts.get("epoch", 0) >= orders.get("last_epoch", 1e18)
+        is_done = before_epoch and self.count_of("epoch") >= orders.get("last_epoch", 1e18)
         if (is_done or orders.get("stop")) and not self.is_in("save"):
             self.exit_job(0)
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from ..memory_stats import MiB
 from . import introspect
+from .roots import Root
 from .walk import Node
 
 _MIN_SCORE = MiB
@@ -44,11 +45,22 @@ class Holder:
 
 
 class Attribution:
-    def __init__(self, nodes: list[Node], module_ids: set[int]) -> None:
-        self._nodes = nodes
+    """Computes `holders`, the largest first, and `holder_of`, each node's nearest holder."""
+
+    def __init__(self, nodes: list[Node], root_of: dict[Node, Root], module_ids: set[int]) -> None:
         self._module_ids = module_ids
         self._large_children: dict[Node | None, list[Node]] = defaultdict(list)
-        self._holders: dict[Node, Holder] = {}
+        self.holder_of: dict[Node | None, Holder] = {}
+        self._score(nodes)
+        for root in self._large_children[None]:
+            self._claim(root, root, root_of[root].path(), "value", 0)
+        self.holders = sorted(self.holder_of.values(), key=lambda holder: -holder.score)
+        for node in nodes:
+            if holder := self.holder_of.get(node) or self.holder_of.get(node.parent):
+                self.holder_of[node] = holder
+                node.accumulate_into(holder.totals)
+
+    def _score(self, nodes: list[Node]) -> None:
         for node in reversed(nodes):
             node.score += node.size
             if node.amounts:
@@ -57,25 +69,6 @@ class Attribution:
                 node.parent.score += node.score
             if node.score >= _MIN_SCORE:
                 self._large_children[node.parent].append(node)
-
-    def large_roots(self) -> list[Node]:
-        return self._large_children[None]
-
-    def find_holders(self, root: Node, path: str) -> None:
-        self._claim(root, root, path, "value", 0)
-
-    def assign_nodes(self) -> dict[Node, Holder]:
-        """Adds each node to the totals of its nearest holder, and returns that mapping."""
-        holder_of = dict(self._holders)
-        for node in self._nodes:
-            holder = holder_of.get(node) or (holder_of.get(node.parent) if node.parent else None)
-            if holder is not None:
-                holder_of[node] = holder
-                node.accumulate_into(holder.totals)
-        return holder_of
-
-    def holders(self) -> list[Holder]:
-        return sorted(self._holders.values(), key=lambda holder: -holder.score)
 
     def _claim(self, node: Node, root: Node, path: str, role: str, depth: int) -> float:
         """Creates the holders at and below `node`, and returns the score that they account for.
@@ -96,7 +89,7 @@ class Attribution:
         rest = node.score - claimed
         if rest < _MIN_SCORE or not (role == "value" or "unused" in (node.amounts or ())):
             return claimed
-        self._holders[node] = Holder(node, root, path, rest)
+        self.holder_of[node] = Holder(node, root, path, rest)
         return node.score
 
     def _accessor(self, node: Node, child: Node, role: str) -> str | None:

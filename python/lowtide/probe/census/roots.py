@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 from ..frames import PROBE_PACKAGE, is_library_file
 from . import introspect
 
-# Their frames are skipped: the locals there are only temporary names for their callers' objects.
+# Packages whose frames are skipped: their locals are only temporary names for the job's objects.
 _INFRASTRUCTURE = ("torch", "safetensors", "lowtide", "contextlib", PROBE_PACKAGE)
-# Their globals are skipped: mostly tables of operators, which would take most of a deep census.
+# Packages whose globals are skipped: their tables of operators would take most of a deep census.
 _SKIPPED_PACKAGES = (*_INFRASTRUCTURE, "cuda", "mpmath", "sympy", "torchgen", "triton", "typing")
 _NOT_SKIPPED = ("torch.autograd", "torch.multiprocessing", "torch.nn.modules", "torch.profiler")
 _DATALESS_TYPE_IDS = frozenset(

@@ -11,11 +11,11 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
 
-from . import garbage, introspect, visitors
+from . import garbage, introspect
 from .holders import Attribution, Holder
 from .roots import Root, Roots
 from .tensors import FoundStorage, TorchObjects
-from .walk import Node, Visitor, Walk
+from .walk import Node, Visitor, Walk, visitor_for
 from .weights import WeakStorageSet, WeightAnalysis
 
 _SAMPLES = 512  # items of each container
@@ -38,7 +38,7 @@ class CensusContext(NamedTuple):
     moment: str  # "step", "validation", "save", "load", "exit", or "batch" in a worker
     steps: int
     called_module_ids: set[int]
-    extra_roots: list[tuple[str, object]]  # see `ExtraRoots` in tracker.py
+    extra_roots: list[tuple[str, object]]  # see `ExtraRoots` in typedefs.py
 
 
 def take_census(
@@ -123,8 +123,7 @@ class _Census:
         weights = WeightAnalysis(self._torch_objects, _initial_weights, _loaded_storages)
         if self._context.moment == "step":
             if _initial_weights is None:
-                _initial_weights = WeakStorageSet()
-                _initial_weights.add(weights.module_storages())
+                _initial_weights = WeakStorageSet(weights.module_storages())
             for node, size in weights.unused_modules(self._context.called_module_ids):
                 node.add("unused", size)
         return weights
@@ -152,11 +151,8 @@ class _Census:
 
     def _report(self, weights: WeightAnalysis | None) -> dict[str, object]:
         modules = self._torch_objects.modules if self._torch_objects else []
-        attribution = Attribution(self._walk.nodes, {id(node.value) for node in modules})
-        for node in attribution.large_roots():
-            attribution.find_holders(node, self._root_of[node].path())
-        holder_of = attribution.assign_nodes()
-        holders = attribution.holders()[:_MAX_HOLDERS]
+        attribution = Attribution(self._walk.nodes, self._root_of, {id(m.value) for m in modules})
+        holders, holder_of = attribution.holders[:_MAX_HOLDERS], attribution.holder_of
         if weights is not None:
             possible_copies: dict[Holder | None, list[FoundStorage]] = defaultdict(list)
             for found in weights.possible_copies:
@@ -181,22 +177,16 @@ class _Census:
             "kind": _truncate(_TYPE_NAMES.get(kind, kind)),
             "line": _truncate(root.line()) if wants_line and holder.node is holder.root else None,
             "deep": holder.root in self._deep_roots,
-            "of_dataset": self._is_in_dataset(holder.node),
+            "of_dataset": bool(self._torch_objects and self._torch_objects.in_dataset(holder.node)),
             "items": introspect.length_of(value),
             **_message_fields(holder.totals),
         }
-
-    def _is_in_dataset(self, node: Node | None) -> bool:
-        torch_objects = self._torch_objects
-        while node is not None and torch_objects and not torch_objects.is_dataset(node.value):
-            node = node.parent
-        return node is not None and torch_objects is not None
 
 
 def _choose_visitor(roots: Roots, torch_objects: TorchObjects | None, kind: type) -> Visitor:
     """Not a method of `_Census`, which would form a cycle that keeps all visited objects alive."""
     visitor = torch_objects.visitor_for(kind) if torch_objects else None
-    return visitor or visitors.visitor_for(kind, roots.is_user_class)
+    return visitor or visitor_for(kind, roots.is_user_class)
 
 
 def _message_fields(totals: dict[str, float]) -> dict[str, int]:

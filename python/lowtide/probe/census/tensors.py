@@ -8,8 +8,7 @@ import sys
 from typing import Any, NamedTuple
 
 from . import introspect
-from .visitors import NO_CHILDREN, referents
-from .walk import Children, Node, Visitor
+from .walk import NO_CHILDREN, Children, Node, Visitor, referents
 
 _TENSOR_OVERHEAD = 400  # bytes: the Python object, TensorImpl and StorageImpl
 _MAX_AUTOGRAD_NODES = 20_000
@@ -50,8 +49,10 @@ class TorchObjects:
                 return visitor
         return None
 
-    def is_dataset(self, value: object) -> bool:
-        return _derives_from(type(value), self.torch.utils.data.Dataset)
+    def in_dataset(self, node: Node | None) -> bool:
+        while node and not _derives_from(type(node.value), self.torch.utils.data.Dataset):
+            node = node.parent
+        return node is not None
 
     def is_plain(self, tensor: Any) -> bool:
         """Whether the tensor can be read without running a subclass's code."""
@@ -98,7 +99,7 @@ class TorchObjects:
             return
         if grad_fn is None:
             return
-        steps = self._steps_in_graph(grad_fn) if node.scale == 1 and _is_variable(node) else 1
+        steps = self._steps_in_graph(grad_fn) if node.scale == 1 and _stands_alone(node) else 1
         node.add("graphs", node.scale)
         if steps > 2:  # steps are estimated, so the graph of one step can seem to span two
             node.add("graph_steps", steps)
@@ -155,7 +156,7 @@ def _add_storage(node: Node, storage: Any, scale: float) -> float:
     return size
 
 
-def _is_variable(node: Node) -> bool:
+def _stands_alone(node: Node) -> bool:
     """False for one of many items in a sequence, whose graphs are only counted."""
     if node.parent is None or introspect.container_type(node.parent.value) in (None, dict):
         return True

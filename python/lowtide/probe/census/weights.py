@@ -23,8 +23,8 @@ _MAX_MODULE_DEPTH = 64
 class WeakStorageSet:
     """Looked up by `_cdata`. Not tensors: `swap_tensors` refuses a weakly referenced tensor."""
 
-    def __init__(self) -> None:
-        self._references: dict[int, weakref.ref[Any]] = {}
+    def __init__(self, storages: Iterable[Any] = ()) -> None:
+        self._references = {storage._cdata: weakref.ref(storage) for storage in storages}
 
     def add(self, storages: Iterable[Any]) -> None:
         self._references = {k: ref for k, ref in self._references.items() if ref() is not None}

@@ -6,10 +6,7 @@ import time
 
 from ..linux import call_in_forked_child
 from ..tracker import Tracker
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from ..typedefs import Any
 
 
 class FixLog:

@@ -10,13 +10,8 @@ from ..frames import PROBE_PACKAGE, module_name
 from ..linux import call_in_forked_child
 from ..patching import ImportHook, wrap
 from ..tracker import Tracker
+from ..typedefs import Any, Function, ModulePatch
 from .fix_log import FixLog
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from ..patching import Function, ModulePatch
 
 _MAX_FALLBACK_REASONS = 8
 

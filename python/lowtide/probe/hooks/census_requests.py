@@ -8,33 +8,21 @@ from ..frames import reraise_if_from_job
 from ..gpu.allocator import is_capturing_cuda_graph
 from ..link import Link
 from ..tracker import Tracker
+from ..typedefs import Any, ExtraRoots
 from .phase_detector import PhaseDetector
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
-    from ..tracker import ExtraRoots
+def install(link: Link, tracker: Tracker, detector: PhaseDetector) -> None:
+    autograd_nodes_at_step = 0
 
+    def on_step() -> None:
+        nonlocal autograd_nodes_at_step
+        autograd_nodes_at_step = _autograd_nodes_created()
 
-class CensusRequests:
-    def __init__(self, link: Link, tracker: Tracker, detector: PhaseDetector) -> None:
-        self._link = link
-        self._tracker = tracker
-        self._detector = detector
-        self._autograd_nodes_at_step = 0
-
-    def install(self) -> None:
-        self._tracker.on_step.append(self._on_step)
-        self._tracker.on_census_order = self._take_census
-
-    def _on_step(self) -> None:
-        self._autograd_nodes_at_step = _autograd_nodes_created()
-
-    def _take_census(self, order: dict[str, Any], moment: str, roots: ExtraRoots) -> None:
+    def on_order(order: dict[str, Any], moment: str, roots: ExtraRoots) -> None:
         """A failure in the census is reported, and does not disable the rest of the probe."""
-        calls, steps, roots = self._detector.module_calls, self._tracker.steps, [*roots]
-        if moment == "step" and (dataset := self._detector.training_dataset()) is not None:
+        calls, steps, roots = detector.module_calls, tracker.steps, [*roots]
+        if moment == "step" and (dataset := detector.training_dataset()) is not None:
             roots.append(("dataset", dataset))
         try:
             if _is_tracing():
@@ -51,10 +39,13 @@ class CensusRequests:
             moment=moment,
             steps=steps,
             steps_heard=calls.steps_observed,
-            makes_graphs=_autograd_nodes_created() > self._autograd_nodes_at_step
+            makes_graphs=_autograd_nodes_created() > autograd_nodes_at_step
             and sys.modules["torch"].is_grad_enabled(),
         )
-        self._link.send({"event": "census", "census": result}, wait=False)
+        link.send({"event": "census", "census": result}, wait=False)
+
+    tracker.on_step.append(on_step)
+    tracker.on_census_order = on_order
 
 
 def _autograd_nodes_created() -> int:

@@ -5,14 +5,19 @@ from __future__ import annotations
 import atexit
 import sys
 
+from ..frames import PROBE_PACKAGE, exception_chain, is_library_file, module_name
 from ..gpu.oom import read_gpu_oom
 from ..linux import ensure_free_descriptor
 from ..patching import ImportHook
 from ..tracker import Tracker
+from ..typedefs import Any, TracebackType
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+_MAX_MESSAGE_LENGTH = 1500
+_MAX_CAUSE_LENGTH = 400
+_MAX_NAME_LENGTH = 200
+_MAX_CAUSES = 3
+_MAX_HOLDERS = 8
+_CENSUS_TIMEOUT = 1.0  # seconds
 
 
 def install(tracker: Tracker) -> None:
@@ -51,12 +56,83 @@ def _report(tracker: Tracker, error: object) -> None:
     if not isinstance(error, Exception) or not tracker.enabled:
         return
     try:
-        ensure_free_descriptor()  # for the import and the socket
-        from .exception_info import describe_exception, gpu_holders
-
-        failure, gpu_oom = describe_exception(error), read_gpu_oom(error)
+        ensure_free_descriptor()  # for the socket, and for the census's imports
+        failure, gpu_oom = _describe_exception(error), read_gpu_oom(error)
         if gpu_oom:
-            failure["holders"] = gpu_holders(error)
+            failure["holders"] = _gpu_holders(error)
         tracker.send_now(failure=failure, gpu_oom=gpu_oom)
     except Exception:
         pass  # a second traceback would only obscure the job's own
+
+
+def _describe_exception(error: BaseException) -> dict[str, object]:
+    failure: dict[str, object] = {
+        "class": _type_name(error),
+        "message": _shortened_message(error, _MAX_MESSAGE_LENGTH),
+        "causes": [
+            f"{_type_name(cause)}: {_shortened_message(cause, _MAX_CAUSE_LENGTH)}"
+            for cause in exception_chain(error)[1:][-_MAX_CAUSES:]
+        ],
+    }
+    entries = _traceback_entries(error)
+    if entries := [entry for entry in entries if not _is_in_library(entry)] or entries:
+        code = entries[-1].tb_frame.f_code
+        file, function = code.co_filename, code.co_name
+        failure["line"] = f"{file[-_MAX_NAME_LENGTH:]}:{entries[-1].tb_lineno}"
+        failure["function"] = None if function == "<module>" else function[:_MAX_NAME_LENGTH]
+    return failure
+
+
+def _gpu_holders(error: BaseException) -> list[dict[str, Any]]:
+    """Takes a census that includes the failed step's locals, which the traceback keeps alive."""
+    roots: list[tuple[str, object]] = []
+    try:
+        entries = [entry for cause in exception_chain(error) for entry in _traceback_entries(cause)]
+        for entry in sorted(entries, key=_is_in_library):
+            frame = entry.tb_frame
+            if frame.f_locals is not frame.f_globals:
+                function = getattr(frame.f_code, "co_qualname", frame.f_code.co_name)
+                scope = f"{module_name(frame).replace('__mp_main__', '__main__')}.{function}"
+                roots += [(f"{scope}.<locals>.{n}", value) for n, value in frame.f_locals.items()]
+
+        from ..census.runner import CensusContext, take_census
+
+        context = CensusContext("exit", 0, set(), roots)
+        holders = take_census(context, seconds=_CENSUS_TIMEOUT)["holders"]
+    except Exception:
+        return []  # the error is still worth reporting without holders
+    on_gpu = [holder for holder in holders if holder.get("device")]
+    return sorted(on_gpu, key=lambda holder: -holder["device"])[:_MAX_HOLDERS]
+
+
+def _type_name(error: BaseException) -> str:
+    kind = type(error)
+    module = "" if kind.__module__ in ("builtins", "__main__") else f"{kind.__module__}."
+    return (module + kind.__qualname__)[-_MAX_NAME_LENGTH:]
+
+
+def _shortened_message(error: BaseException, max_length: int) -> str:
+    """Cuts only between words, because the watcher cannot recognise and mask half a secret."""
+    try:
+        text = str(error).strip()
+    except Exception:
+        return ""
+    if len(text) <= max_length:
+        return text
+    head, tail = text[: max_length // 2].rpartition(" ")[0], text[-max_length // 2 :]
+    tail = tail.partition("\n" if "\n" in tail else " ")[2]
+    return f"{head} ...\n{tail}".strip()
+
+
+def _traceback_entries(error: BaseException) -> list[TracebackType]:
+    """Outermost first, without the probe's frames."""
+    entries, entry = [], error.__traceback__
+    while entry is not None:
+        if not module_name(entry.tb_frame).startswith(PROBE_PACKAGE):
+            entries.append(entry)
+        entry = entry.tb_next
+    return entries
+
+
+def _is_in_library(entry: TracebackType) -> bool:
+    return is_library_file(entry.tb_frame.f_code.co_filename)

@@ -11,13 +11,7 @@ import sys
 from ..patching import wrap
 from ..rate_limits import TokenBucket
 from ..tracker import Tracker
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-    from ..patching import Function
+from ..typedefs import Any, Callable, Function
 
 _MAX_CALLED_IDS = 50_000
 _CALLS_PER_BUDGET_CHECK = 100

@@ -8,12 +8,8 @@ import sys
 
 from ..linux import call_in_forked_child
 from ..tracker import Phase, Tracker
-from .loaderless_validation import LoaderlessValidation
+from ..typedefs import Callable
 from .module_calls import ModuleCalls
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 _MAX_PREFETCH = 2  # batches that frameworks fetch before their first backward
 _MAX_READ_AHEAD = 256  # batches that gradient accumulation may fetch before any module runs
@@ -67,13 +63,12 @@ class PhaseDetector:
     def _reset(self) -> None:
         self._open: set[LoaderLoop] = set()
         self._recent: list[LoaderLoop] = []  # fetched from since the last backward, in order
-        self._steps = 0
         self._epoch: LoaderLoop | None = None
         self._training_dataset_id: int | None = None
         self._training_dataset_varies = False
         self._unused_dataset_id: int | None = None  # of a loop that fed no module
         self._steps_pending = 0  # for batches that had been read ahead when the loader ran out
-        self._loaderless = LoaderlessValidation(self._tracker, self.module_calls)
+        self._loaderless = _LoaderlessValidation(self._tracker, self.module_calls)
 
     def is_active(self) -> bool:
         """Whether what the calling thread does now can be a step or a phase of the job."""
@@ -116,14 +111,13 @@ class PhaseDetector:
             new_epoch = self._find_new_epoch()
         tracker.stop_if_ordered(before_epoch=new_epoch is not None, between_steps=False)
         with tracker:
-            self._steps += 1
             for loop in self._recent.copy():
                 if loop is new_epoch:
                     self._begin_epoch(loop)
                 elif not loop.trains:
                     tracker.end(loop.phase)
                 loop.trains, loop.evaluates = True, False
-                loop.fetches_since_step, loop.last_step = 0, self._steps
+                loop.fetches_since_step, loop.last_step = 0, tracker.steps + 1
                 loop.steps += 1
                 if loop.awaits_step:
                     loop.awaits_step, self._steps_pending = False, loop.fetches - 1
@@ -279,5 +273,52 @@ class PhaseDetector:
         # A second loader that restarts during the first loader's epoch does not begin another.
         max_gap = _MAX_INTERLEAVED_STEPS if epoch.fetches > 1 else 2
         is_other_data = candidate.dataset_id != epoch.dataset_id
-        is_interleaved = is_other_data and self._steps - epoch.last_step < max_gap
+        is_interleaved = is_other_data and self._tracker.steps - epoch.last_step < max_gap
         return None if epoch in self._recent or is_interleaved else candidate
+
+
+class _LoaderlessValidation:
+    """Detects a validation that has no loader, such as a diffusion pipeline run between two steps.
+
+    The sign is a layer that runs more than once without gradients, after one step and before the
+    next fetch. A frozen encoder or a teacher runs after that fetch, so it does not match.
+    """
+
+    def __init__(self, tracker: Tracker, module_calls: ModuleCalls) -> None:
+        self._tracker = tracker
+        self._module_calls = module_calls
+        self._layer_ids: set[int] = set()
+        self._phase: Phase | None = None
+        self._count_at_rearm = 0
+
+    def on_forward(self, module: object) -> bool:
+        """Returns whether it needs to see further calls."""
+        if self._phase is not None or self._is_already_counted():
+            return False
+        has_weights = object.__getattribute__(module, "__dict__").get("_parameters")
+        if not has_weights or sys.modules["torch"].is_grad_enabled():
+            return True
+        if id(module) not in self._layer_ids:
+            self._layer_ids.add(id(module))
+            return True
+        self._phase = self._tracker.begin(Phase("validation", counted=False))
+        self._module_calls.expect_validation()
+        return False
+
+    def end(self, *, confirmed: bool) -> None:
+        self._layer_ids.clear()
+        phase, self._phase = self._phase, None
+        if phase is None:
+            return
+        if confirmed and not self._is_already_counted():
+            phase.counted = True
+            self._tracker.count("validation")
+        self._tracker.end(phase)
+
+    def rearm(self) -> None:
+        """Called at each step and save. Between two calls, inference adds no second validation."""
+        self._count_at_rearm = self._tracker.count_of("validation")
+
+    def _is_already_counted(self) -> bool:
+        was_counted = self._tracker.count_of("validation") > self._count_at_rearm
+        return was_counted or self._tracker.is_in("validation", explicit=True)

@@ -9,14 +9,8 @@ import sys
 from ..frames import module_name
 from ..patching import wrap
 from ..tracker import Phase, Tracker
+from ..typedefs import Any, ExtraRoots, Function, ModulePatch
 from .phase_detector import PhaseDetector
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from ..patching import Function, ModulePatch
-    from ..tracker import ExtraRoots
 
 _PATH_KEYWORDS = ("f", "filename", "checkpoint_id")
 _FILE_TYPES = (_io.BufferedReader, _io.BufferedWriter, _io.BufferedRandom, _io.FileIO)
@@ -39,20 +33,18 @@ class SaveLoadHooks:
 
     def patches(self) -> dict[str, ModulePatch]:
         return {
-            "torch.serialization": self._patch(save="save", load="load"),
-            "torch.jit._serialization": self._patch(save="save", load="load"),
+            "torch.serialization": self._patch("save", "load"),
+            "torch.jit._serialization": self._patch("save", "load"),
             "safetensors": self._hook_safe_open,
-            "safetensors.torch": self._patch(
-                save_file="save", save="save", load_file="load", load="load"
-            ),
-            "torch.distributed.checkpoint.state_dict_saver": self._patch(save="save"),
-            "torch.distributed.checkpoint.state_dict_loader": self._patch(load="load"),
+            "safetensors.torch": self._patch("save_file", "save", "load_file", "load"),
+            "torch.distributed.checkpoint.state_dict_saver": self._patch("save"),
+            "torch.distributed.checkpoint.state_dict_loader": self._patch("load"),
         }
 
-    def _patch(self, **phase_by_function: str) -> ModulePatch:
+    def _patch(self, *functions: str) -> ModulePatch:
         def patch(module: Any) -> None:
-            for function, name in phase_by_function.items():
-                wrap(module, function, self._as_phase(name))
+            for function in functions:
+                wrap(module, function, self._as_phase(function.removesuffix("_file")))
 
         return patch
 

@@ -7,15 +7,9 @@ import sys
 from ..frames import PROBE_PACKAGE
 from ..patching import ImportHook, wrap
 from ..tracker import Tracker
+from ..typedefs import Any, Function, Iterator, ModulePatch
 from .phase_detector import LoaderLoop, PhaseDetector
 from .save_load_hooks import SaveLoadHooks
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import Any
-
-    from ..patching import Function, ModulePatch
 
 _HANDLE_ATTRIBUTE = "_lowtide_loop"
 _WORKER_ROOTS = ("dataset", "collate_fn", "dataset_iter")  # attributes of a worker's fetcher

@@ -13,13 +13,7 @@ import sys
 import time
 
 from ..patching import wrap
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable, MutableMapping
-    from typing import Any
-
-    from ..patching import Function
+from ..typedefs import Any, Function, Iterable, MutableMapping
 
 _RANK_TIMEOUT = 15.0  # seconds
 _SAVE_TIMEOUT = 600.0

@@ -8,22 +8,22 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 
 from ..environment import has_lowtide_package, read_rank
 from ..linux import call_in_forked_child
 from ..patching import ImportHook
 from ..rate_limits import TickTimer
 from ..tracker import Tracker
+from ..typedefs import Any
 from .ddp import DdpCoordinator
-from .state_files import write_state
-from .timing import GracePeriod, IntervalMeter, StepBoundaries
 from .training_state import TrainingState
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
 _EXIT_RESCUED = 75  # EX_TEMPFAIL
+_MAX_GRACE_PERIOD = 1.0  # seconds
+_MAX_BACKWARDS_PER_BATCH = 8  # more without a new batch or epoch mean that no loader is in use
+_MAX_BACKWARDS_WAITED = 64
+_MAX_BACKWARDS_WAITED_IF_URGENT = 2
 _SHARDED = "the weights are sharded, so only a job that polls lowtide.should_stop() can be rescued"
 
 
@@ -40,9 +40,9 @@ class Rescuer:
         ImportHook(tracker, {"torch": self._hook_torch}).install()
 
     def _reset(self) -> None:
-        self._steps = IntervalMeter()
-        self._polls = IntervalMeter()
-        self._boundaries = StepBoundaries()
+        self._steps = _IntervalMeter()
+        self._polls = _IntervalMeter()
+        self._boundaries = _StepBoundaries()
         self._ddp.reset()
         self._tick_timer = TickTimer(in_worker=False)
         self._state_bytes = 0
@@ -51,7 +51,7 @@ class Rescuer:
         self._job_was_told = False  # `poll` has returned True
         self._job_wrote_file = False  # since it was told
         self._save_attempted = False
-        self._grace_period: GracePeriod | None = None
+        self._grace_period: _GracePeriod | None = None
 
     def _hook_torch(self, torch: Any) -> None:
         self._state.hook_torch(torch, self._tracker)
@@ -145,8 +145,8 @@ class Rescuer:
     def _is_between_steps(self) -> bool:
         return self._boundaries.is_at_boundary(urgent=self._tracker.orders.get("rescue") == "now")
 
-    def _start_grace_period(self) -> GracePeriod:
-        self._grace_period = self._grace_period or GracePeriod(self._steps.count)
+    def _start_grace_period(self) -> _GracePeriod:
+        self._grace_period = self._grace_period or _GracePeriod(self._steps.count)
         return self._grace_period
 
     def _halt_with_other_ranks(self, order: object, between_steps: bool) -> None:
@@ -193,8 +193,7 @@ class Rescuer:
         try:
             if self._state.is_sharded():
                 raise NotImplementedError(_SHARDED)
-            parts = self._state.parts()
-            write_state(parts, self._folder, "" if rank is None else f"rank-{rank}", files)
+            self._state.write(self._folder, "" if rank is None else f"rank-{rank}", files)
         except Exception as error:
             fault = f"{type(error).__name__}: {error}"[:300]
             tracker.send_now(rescue={"files": files, "fault": fault})
@@ -202,3 +201,75 @@ class Rescuer:
         finally:
             tracker.end(phase)
         return files
+
+
+class _IntervalMeter:
+    """Counts a repeated event, and measures the time between two of its occurrences."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.interval = 0.0  # the shorter of the last two, which ignores a pause for validation
+        self.first_time: float | None = None
+        self._last_time: float | None = None
+        self._last_interval: float | None = None
+
+    def record(self, since: float | None = None) -> None:
+        """`since`, if given, is the start of the first interval."""
+        now = time.monotonic()
+        self.count += 1
+        self.first_time = self.first_time or now
+        previous, self._last_time = self._last_time or since, now
+        if previous is not None:
+            elapsed = now - previous
+            self.interval = min(elapsed, self._last_interval or elapsed)
+            self._last_interval = elapsed
+
+
+class _GracePeriod:
+    """The wait for the job's next poll, or for the other ranks, after the order "now"."""
+
+    def __init__(self, first_step: int) -> None:
+        self.first_step = first_step
+        self._started = time.monotonic()
+
+    def is_over(self, seconds: float = _MAX_GRACE_PERIOD) -> bool:
+        return time.monotonic() > self._started + min(seconds, _MAX_GRACE_PERIOD)
+
+
+class _StepBoundaries:
+    """Finds a point between two steps. One step may have several backwards, as in a GAN or SAM.
+
+    A new batch or epoch is always such a point. With no loader, an optimizer update has to do.
+    """
+
+    def __init__(self) -> None:
+        self._backwards: int | None = None  # since the last batch or epoch began, if one has
+        self._backwards_waited = 0
+        self._optimizer_stepped = False
+
+    def record(self, *, between_steps: bool) -> None:
+        if between_steps:
+            self._backwards = 0
+        elif self._backwards is not None:
+            self._backwards += 1
+
+    def has_seen_a_loader(self) -> bool:
+        return self._backwards is not None
+
+    def ignore_loaders(self) -> None:
+        self._backwards = None
+
+    def is_at_boundary(self, *, urgent: bool) -> bool:
+        """Call after each `record`, once a save is wanted. Gives up and says True at a limit."""
+        if self._backwards == 0:
+            return True
+        if self._backwards_waited == 0:  # no sooner: a hook breaks a compiled optimizer's graph
+            optimizers = sys.modules["torch.optim.optimizer"]
+            optimizers.register_optimizer_step_post_hook(self._on_optimizer_step)
+        self._backwards_waited += 1
+        has_loader = self._backwards is not None and self._backwards <= _MAX_BACKWARDS_PER_BATCH
+        limit = _MAX_BACKWARDS_WAITED_IF_URGENT if urgent else _MAX_BACKWARDS_WAITED
+        return (self._optimizer_stepped and not has_loader) or self._backwards_waited > limit
+
+    def _on_optimizer_step(self, *_: object) -> None:
+        self._optimizer_stepped = True

@@ -1,4 +1,4 @@
-"""Finds the models, optimizers and schedulers that a job trains with.
+"""Finds the models, optimizers and schedulers that a job trains with, and saves them.
 
 Modules are found by searching all of Python's objects, because a hook on their construction would
 break the graph of a compiled `forward` that constructs one. The search dirties pages that forked
@@ -7,22 +7,19 @@ workers share, so it runs when an optimizer is built, and again only for new wei
 
 from __future__ import annotations
 
+import os
 import sys
 import time
 
+from ..environment import has_lowtide_package
 from ..patching import wrap
 from ..rate_limits import TokenBucket
 from ..tracker import Tracker
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import MutableMapping
-    from typing import Any
-
-    from ..patching import Function
+from ..typedefs import Any, Function, MutableMapping
 
 _SEARCH_TIME_SHARE = 0.005  # limited, since a job may build an optimizer for each batch
 _SEARCH_TIME_BURST = 5.0  # seconds
+_MAX_FILES = 200  # so that the list of files fits in one message
 _DIGEST_TENSORS = 16
 _DIGEST_VALUES_PER_TENSOR = 64
 _FSDP_ATTRIBUTES = {"_is_flat_param", "_fsdp_flattened"}
@@ -67,7 +64,27 @@ class TrainingState:
         for owner in (torch.nn.Module, torch.optim.Optimizer):
             wrap(owner, "load_state_dict", load_state_dict)
 
-    def parts(self) -> list[tuple[str, Any]]:
+    def write(self, folder: str, subfolder: str, written: list[dict[str, object]]) -> None:
+        """Appends each finished file to `written`, so that the list is accurate after a failure."""
+        parts = self._parts()
+        if not parts:
+            raise LookupError("no module or optimizer holds the trained weights")
+        try:
+            os.makedirs(os.path.join(folder, subfolder))
+        except FileExistsError:  # another trainer has it, as in a hyperparameter search
+            subfolder = f"process-{os.getpid()}"
+            os.makedirs(os.path.join(folder, subfolder))
+        for role, part in parts[:_MAX_FILES]:
+            number = 1 + sum(file["role"] == role for file in written)
+            name = os.path.join(subfolder, f"{role}.pt" if number == 1 else f"{role}-{number}.pt")
+            path = os.path.join(folder, name)
+            _save([w.detach() for w in part] if role == "parameters" else part.state_dict(), path)
+            size = os.path.getsize(path)
+            written.append(
+                {"name": name, "role": role, "class": type(part).__name__[:80], "bytes": size}
+            )
+
+    def _parts(self) -> list[tuple[str, Any]]:
         """The objects that a rescue saves, each with its role, the most valuable first."""
         self._search_budget = TokenBucket(_SEARCH_TIME_SHARE, _SEARCH_TIME_BURST)  # allow a search
         weights = self.weights()
@@ -183,3 +200,25 @@ def _is_plain_tensor(value: Any) -> bool:
     torch = sys.modules["torch"]
     is_tensor = type(value) in (torch.Tensor, torch.nn.Parameter)
     return is_tensor and value.layout is torch.strided and not value.is_meta
+
+
+def _save(state: object, path: str) -> None:
+    """Prefers `lowtide.save`, whose memory use is bounded. Either way the write is atomic."""
+    if has_lowtide_package():
+        lowtide: Any = __import__("lowtide")
+        try:
+            lowtide.save(state, path)
+        except lowtide.UnsupportedError:
+            pass
+        else:
+            return
+    temporary = path + ".part"
+    try:
+        with open(temporary, "wb") as file:
+            sys.modules["torch"].save(state, file)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, path)
+    finally:
+        if os.path.exists(temporary):
+            os.remove(temporary)
