@@ -9,7 +9,7 @@ foreach(name IN LISTS names)
   string(APPEND entries "    {\"${name}\", R\"python(${text})python\"},\n")
 endforeach()
 
-file(WRITE ${OUTPUT} "#include \"monitor/supervise/probe_folder.h\"
+file(WRITE ${OUTPUT} "#include \"monitor/supervise/probe_link.h\"
 
 std::span<const lowtide::ProbeFile> lowtide::probe_files() {
   static constexpr ProbeFile files[] = {
