@@ -16,10 +16,8 @@ namespace nb = nanobind;
 
 using ReleaseGil = nb::call_guard<nb::gil_scoped_release>;
 
-void bind_tensors(nb::module_& module);
 void bind_loading(nb::module_& module);
 void bind_saving(nb::module_& module);
-void bind_ranks(nb::module_& module);
 
 /// Escapes invalid UTF-8, which a message may quote from a path or a tensor's name.
 nb::str to_python_str(const std::string& text);

@@ -5,12 +5,12 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.h"
-#include "checkpoint/formats/archive_reader.h"
+#include "checkpoint/formats/archive_io.h"
 #include "checkpoint/formats/damage.h"
 #include "checkpoint/store/checkpoint_folder.h"
 #include "checkpoint/store/checkpoint_names.h"
 #include "checkpoint/store/open.h"
-#include "checkpoint/store/part_list.h"
+#include "checkpoint/store/parts.h"
 
 namespace lowtide::bindings {
 namespace {
@@ -22,8 +22,10 @@ class OpenFiles {
       : loader_(std::make_unique<Loader>(progress)) {
     for (Archive& archive : archives) readers_.emplace_back(std::move(archive), *loader_);
   }
-  OpenFiles(const OpenFiles&) = delete;
-  OpenFiles& operator=(const OpenFiles&) = delete;
+  OpenFiles(Archive archive, ProgressMeter& progress)
+      : loader_(std::make_unique<Loader>(progress)) {
+    readers_.emplace_back(std::move(archive), *loader_);
+  }
 
   /// Opens a part of the checkpoint whose head is the first file, and returns its index.
   std::size_t add_part(const std::string& name) {
@@ -80,10 +82,16 @@ class OpenFiles {
   std::vector<ArchiveReader> readers_;
 };
 
-OpenFiles* open_single_file(Archive archive, ProgressMeter& progress) {
-  std::vector<Archive> archives;
-  archives.push_back(std::move(archive));
-  return new OpenFiles(std::move(archives), progress);
+OpenFiles* open_path(ProgressMeter& progress, const fs::path& path) {
+  return new OpenFiles(open_saved(path), progress);
+}
+
+OpenFiles* open_step(ProgressMeter& progress, const CheckpointFolder& folder, Step step) {
+  return new OpenFiles(folder.open(step), progress);
+}
+
+OpenFiles* open_spill(ProgressMeter& progress, const SaveHandle& save) {
+  return new OpenFiles(std::move(dynamic_cast<Spill&>(save.get())).reopen(), progress);
 }
 
 }  // namespace
@@ -103,24 +111,10 @@ void bind_loading(nb::module_& module) {
       .def("contents", &OpenFiles::contents)
       .def("close", &OpenFiles::close);
 
-  module.def(
-      "open_saved",
-      [](ProgressMeter& progress, const fs::path& path) {
-        return new OpenFiles(open_saved(path), progress);
-      },
-      ReleaseGil(), nb::keep_alive<0, 1>());
-  module.def(
-      "open_step",
-      [](ProgressMeter& progress, const CheckpointFolder& folder, Step step) {
-        return open_single_file(folder.open(step), progress);
-      },
-      ReleaseGil(), nb::keep_alive<0, 1>());
-  module.def(
-      "open_spill",
-      [](ProgressMeter& progress, const SaveHandle& save) {
-        return open_single_file(std::move(dynamic_cast<Spill&>(save.get())).reopen(), progress);
-      },
-      nb::keep_alive<0, 1>());
+  const nb::keep_alive<0, 1> keep_progress_alive;
+  module.def("open_saved", open_path, ReleaseGil(), keep_progress_alive);
+  module.def("open_step", open_step, ReleaseGil(), keep_progress_alive);
+  module.def("open_spill", open_spill, keep_progress_alive);
 }
 
 }  // namespace lowtide::bindings

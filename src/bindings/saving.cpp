@@ -1,6 +1,7 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -8,8 +9,7 @@
 #include "bindings/bindings.h"
 #include "checkpoint/formats/zip.h"
 #include "checkpoint/store/checkpoint_folder.h"
-#include "checkpoint/store/parts_folder.h"
-#include "checkpoint/store/sharded_save.h"
+#include "checkpoint/store/parts.h"
 #include "checkpoint/store/staged_folder.h"
 #include "platform/folder.h"
 
@@ -48,9 +48,7 @@ nb::list run_commit(const std::function<Warnings()>& commit) {
 
 SaveHandle begin_safetensors(ProgressMeter& progress, const fs::path& path, const Listing& listing,
                              const Metadata& metadata) {
-  std::vector<Entry> tensors = entries_from(listing);
-  sort_for_safetensors(tensors);
-  auto framing = frame_safetensors(std::move(tensors), metadata);
+  auto framing = frame_safetensors(entries_from(listing), metadata);
   return SaveHandle(std::make_unique<FileSave>(path, std::move(framing), progress));
 }
 
@@ -71,7 +69,7 @@ SaveHandle begin_step(ProgressMeter& progress, CheckpointFolder& folder, Step st
 }
 
 SaveHandle begin_part(ProgressMeter& progress, const fs::path& path, const Listing& listing) {
-  return SaveHandle(std::make_unique<PartSave>(path, entries_from(listing), progress));
+  return SaveHandle(begin_part_save(path, entries_from(listing), progress));
 }
 
 SaveHandle begin_spill(ProgressMeter& progress, const fs::path& folder, const Listing& listing) {
@@ -94,13 +92,56 @@ struct StagedFileHandle : Closable<StagedFile> {
 
 struct StagedFolderHandle : Closable<StagedFolder> {
   StagedFolderHandle(ProgressMeter& progress, const fs::path& target,
-                     const std::optional<fs::path>& home)
-      : Closable(std::make_unique<StagedFolder>(target, home, progress)) {}
+                     const std::optional<fs::path>& staging_parent)
+      : Closable(std::make_unique<StagedFolder>(target, staging_parent, progress)) {}
 
   [[nodiscard]] nb::list commit(const std::vector<fs::path>& stale) const {
     return run_commit([&] { return get().commit(stale); });
   }
 };
+
+using PartsHandle = Closable<PartsFolder>;
+
+std::string_view as_string_view(const nb::bytes& bytes) {
+  return {bytes.c_str(), bytes.size()};
+}
+
+PartsHandle begin_parts(ProgressMeter& progress, CheckpointFolder& folder, Step step) {
+  return PartsHandle(folder.begin_parts(step, progress));
+}
+
+std::vector<Bytes> offsets_in_part(const SaveHandle& save) {
+  std::vector<Bytes> offsets;
+  for (const Entry& entry : dynamic_cast<InPlaceSave&>(save.get()).entries()) {
+    offsets.push_back(entry.offset);
+  }
+  return offsets;
+}
+
+void bind_parts(nb::module_& module) {
+  nb::class_<PartsHandle>(module, "PartsFolder")
+      .def("name", [](const PartsHandle& parts) { return parts.get().path().filename().string(); })
+      .def("token", [](const PartsHandle& parts) { return parts.get().token(); })
+      .def("write_metadata",
+           [](const PartsHandle& parts, const nb::bytes& pickle) {
+             parts.get().write_metadata(as_string_view(pickle));
+           })
+      .def(
+          "seal",
+          [](const PartsHandle& parts, const std::vector<std::string>& names) {
+            return parts.get().seal(names);
+          },
+          ReleaseGil())
+      .def("close", &PartsHandle::close, ReleaseGil());
+
+  module.def("begin_parts", begin_parts, ReleaseGil(), nb::keep_alive<0, 1>());
+  module.def("is_same_folder", is_same_folder, ReleaseGil());
+  module.def("offsets_in_part", offsets_in_part);
+  module.def("torch_file_wrapper", [](const nb::bytes& pickle, Bytes size) {
+    const auto [prefix, suffix] = torch_file_wrapper(as_string_view(pickle), size);
+    return std::pair(to_python_bytes(prefix), to_python_bytes(suffix));
+  });
+}
 
 }  // namespace
 
@@ -148,6 +189,7 @@ void bind_saving(nb::module_& module) {
   module.def("begin_spill", begin_spill, ReleaseGil(), keep_progress_alive);
   module.def("is_in_memory", is_in_memory);
   module.def("begin_step", begin_step, ReleaseGil(), keep_progress_alive, nb::keep_alive<0, 2>());
+  bind_parts(module);
 }
 
 }  // namespace lowtide::bindings

@@ -16,19 +16,18 @@ std::string format_now(const char* format, TimeZone zone = TimeZone::local);
 class Stopwatch {
  public:
   /// Real time, which setting the system's clock does not disturb.
-  static Stopwatch wall() { return Stopwatch(monotonic_time); }
+  static Stopwatch wall() { return Stopwatch(Clock::monotonic); }
   /// The calling thread's processor time.
-  static Stopwatch cpu() { return Stopwatch(thread_cpu_time); }
+  static Stopwatch cpu() { return Stopwatch(Clock::thread_cpu); }
 
-  [[nodiscard]] Seconds elapsed() const { return clock_() - start_; }
+  [[nodiscard]] Seconds elapsed() const { return now(clock_) - start_; }
 
  private:
-  using Clock = Seconds (*)();
+  enum class Clock : std::uint8_t { monotonic, thread_cpu };
 
-  explicit Stopwatch(Clock clock) : clock_(clock), start_(clock()) {}
+  explicit Stopwatch(Clock clock) : clock_(clock), start_(now(clock)) {}
 
-  static Seconds monotonic_time();
-  static Seconds thread_cpu_time();
+  static Seconds now(Clock clock);
 
   Clock clock_;
   Seconds start_;

@@ -56,7 +56,7 @@ enum class OpenMode : std::uint8_t {
 
 enum class LockState : std::uint8_t { free, held, unknown };
 
-/// An open file, which programs that we start do not inherit. No member throws.
+/// Owns an open file. Programs that this process starts do not inherit it. No member throws.
 class File {
  public:
   using Handle = std::intptr_t;
@@ -70,8 +70,6 @@ class File {
     std::swap(open_error_, other.open_error_);
     return *this;
   }
-  File(const File&) = delete;
-  File& operator=(const File&) = delete;
   ~File();
 
   explicit operator bool() const { return handle_ != closed; }

@@ -15,12 +15,16 @@ std::string_view describe_file_type(fs::file_type type) {
 
 }  // namespace
 
-bool path_exists(const fs::path& path) {
+std::optional<FileStatus> status_if_exists(const fs::path& path, Symlinks symlinks) {
   std::error_code error;
-  status_of(path, Symlinks::no_follow, error);
-  if (is_missing(error)) return false;
+  const FileStatus status = status_of(path, symlinks, error);
+  if (is_missing(error)) return std::nullopt;
   throw_on_error(error, "cannot look at", path);
-  return true;
+  return status;
+}
+
+bool path_exists(const fs::path& path) {
+  return status_if_exists(path, Symlinks::no_follow).has_value();
 }
 
 bool is_folder(const fs::path& path, Symlinks symlinks) {

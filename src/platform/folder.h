@@ -13,6 +13,7 @@ namespace lowtide {
 enum class Symlinks : std::uint8_t { follow, no_follow };
 
 FileStatus status_of(const fs::path& path, Symlinks symlinks, std::error_code& error);
+std::optional<FileStatus> status_if_exists(const fs::path& path, Symlinks symlinks);
 
 /// Whether anything has this name, even a broken symbolic link.
 bool path_exists(const fs::path& path);

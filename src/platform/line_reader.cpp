@@ -2,8 +2,6 @@
 
 #include <array>
 
-#include "base/error.h"
-
 namespace lowtide {
 
 std::optional<LineReader::Line> LineReader::next() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -47,9 +48,6 @@ enum class OpenFor : std::uint8_t { loading, verifying };
 /// The bytes that a format writes around its entries. All sizes are known before writing starts.
 class Framing {
  public:
-  Framing() = default;
-  Framing(const Framing&) = delete;
-  Framing& operator=(const Framing&) = delete;
   virtual ~Framing() = default;
 
   [[nodiscard]] Bytes file_size() const { return file_size_; }
@@ -66,5 +64,20 @@ class Framing {
   std::vector<Entry> entries_;
   Bytes file_size_ = 0;
 };
+
+/// Appends `value` as a little-endian `Field`.
+template <std::unsigned_integral Field>
+void append_le(std::string& bytes, std::integral auto value) {
+  const auto field = static_cast<Field>(value);
+  bytes.append(reinterpret_cast<const char*>(&field), sizeof field);
+}
+
+/// Reads a little-endian `Field`. The caller has checked that `bytes` is long enough.
+template <std::unsigned_integral Field>
+Field read_le(std::string_view bytes, std::size_t offset) {
+  Field field = 0;
+  bytes.substr(offset).copy(reinterpret_cast<char*>(&field), sizeof field);
+  return field;
+}
 
 }  // namespace lowtide

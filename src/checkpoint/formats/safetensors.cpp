@@ -10,13 +10,13 @@
 #include "checkpoint/formats/damage.h"
 #include "checkpoint/formats/json_text.h"
 #include "checkpoint/formats/limits.h"
-#include "checkpoint/formats/little_endian.h"
 #include "platform/file_cache.h"
 
 namespace lowtide {
 namespace {
 
 constexpr Bytes length_field_size = 8;
+constexpr std::size_t min_header_bytes_per_tensor = 50;
 constexpr std::string_view metadata_key = "__metadata__";
 
 /// lowtide's headers start with this prefix, a version and a colon. Then come, in hexadecimal, the
@@ -60,8 +60,6 @@ bool shape_matches_size(const Entry& tensor) {
   }
   return 8 * tensor.size == (std::ranges::count(tensor.shape, 0) > 0 ? 0 : bits);
 }
-
-constexpr std::size_t min_header_bytes_per_tensor = 50;
 
 std::optional<Crc> crc_at(std::string_view header, std::size_t offset) {
   if (header.size() < offset + crc_digits) return std::nullopt;
@@ -200,6 +198,16 @@ void check_layout(const Archive& archive, Bytes data_start) {
   }
 }
 
+/// The format allows no padding, so only this order aligns every tensor.
+void sort_widest_first(std::span<Entry> tensors) {
+  // A stable sort without a temporary buffer: the offsets, unused until framing, hold the keys.
+  Bytes position = 0;
+  for (Entry& tensor : tensors) {
+    tensor.offset = position++ - (bits_of(tensor.dtype) * std::ssize(tensors));
+  }
+  std::ranges::sort(tensors, {}, &Entry::offset);
+}
+
 void check_storable(const Entry& tensor) {
   limits::name.check_for_save(tensor.name.size());
   limits::dimensions.check_for_save(tensor.shape.size());
@@ -215,6 +223,7 @@ class SafetensorsFraming final : public Framing {
  public:
   SafetensorsFraming(std::vector<Entry> tensors, Metadata metadata) {
     entries_ = std::move(tensors);
+    sort_widest_first(entries_);
     limits::entries.check_for_save(entries_.size());
     append_metadata(std::move(metadata));
     Bytes end = 0;
@@ -292,19 +301,10 @@ void read_safetensors_header(Archive& archive) {
   }
   check_layout(archive, data_start);
   if (!has_checksums) {
-    const bool was_ours = header.find(checksum_key) != std::string::npos;
+    const bool has_stale_checksums = header.find(checksum_key) != std::string::npos;
     archive.why_no_checksum =
-        was_ours ? "another tool has saved it again" : "another tool wrote it";
+        has_stale_checksums ? "another tool has saved it again" : "another tool wrote it";
   }
-}
-
-void sort_for_safetensors(std::span<Entry> tensors) {
-  // A stable sort without a temporary buffer: the offsets, unused until framing, hold the keys.
-  Bytes position = 0;
-  for (Entry& tensor : tensors) {
-    tensor.offset = position++ - (bits_of(tensor.dtype) * std::ssize(tensors));
-  }
-  std::ranges::sort(tensors, {}, &Entry::offset);
 }
 
 std::unique_ptr<Framing> frame_safetensors(std::vector<Entry> tensors, Metadata metadata) {

@@ -12,10 +12,7 @@ namespace lowtide {
 
 using Metadata = std::map<std::string, std::string>;
 
-/// Puts the widest dtypes first. The format allows no padding, so only that aligns every tensor.
-void sort_for_safetensors(std::span<Entry> tensors);
-
-/// `tensors` have a name, dtype, shape and size. Throws UnsupportedError.
+/// `tensors` have a name, dtype, shape and size, and may be reordered. Throws UnsupportedError.
 std::unique_ptr<Framing> frame_safetensors(std::vector<Entry> tensors, Metadata metadata);
 
 bool looks_like_safetensors(std::string_view first_bytes);

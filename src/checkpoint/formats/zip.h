@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "checkpoint/formats/archive.h"
@@ -15,17 +16,10 @@ namespace lowtide {
 std::unique_ptr<Framing> frame_zip(std::vector<Entry> records, std::string root);
 
 /// The bytes before and after one tensor's data that make it a torch file of its own, which is how
-/// torch.distributed.checkpoint reads each shard.
-struct TorchFileWrapper {
-  std::string prefix;  // a multiple of 64 bytes
-  std::string suffix;
-};
-
+/// torch.distributed.checkpoint reads each shard. The length of the first is a multiple of 64.
 /// `pickle` refers to storage "0", of `size` bytes. That storage gets no checksum, so the outer
 /// record, which holds the whole wrapped file, must have one.
-TorchFileWrapper torch_file_wrapper(std::string_view pickle, Bytes size);
-
-bool looks_like_zip(std::string_view first_bytes);
+std::pair<std::string, std::string> torch_file_wrapper(std::string_view pickle, Bytes size);
 
 /// The folder of the first record, which can be read even if the file is cut short or damaged.
 std::string first_zip_root(const Reader& file);

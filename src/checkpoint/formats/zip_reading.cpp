@@ -2,7 +2,6 @@
 
 #include "checkpoint/formats/damage.h"
 #include "checkpoint/formats/limits.h"
-#include "checkpoint/formats/little_endian.h"
 #include "checkpoint/formats/zip.h"
 
 namespace lowtide {
@@ -13,7 +12,7 @@ using std::uint32_t;
 using std::uint64_t;
 
 constexpr Bytes max_zip_comment_size = 0xffff;
-constexpr Bytes read_ahead_size = 64 * KiB;  // cheaper than a second trip to the disk
+constexpr Bytes read_ahead_size = 64 * KiB;  // cheaper than a second disk request
 
 /// A record as the central directory lists it.
 struct DirectoryRecord {
@@ -127,7 +126,7 @@ std::vector<DirectoryRecord> list_records(const fs::path& path, std::string_view
   return records;
 }
 
-/// Reading each local header would cost a trip to the disk. In torch's layout, a record's data ends
+/// Reading each local header would cost a disk request. In torch's layout, a record's data ends
 /// where the next record starts, and the checksum would reveal a wrong guess. Returns false for any
 /// other layout.
 bool locate_by_neighbours(std::span<DirectoryRecord> records, Bytes end) {
@@ -176,10 +175,6 @@ void locate_by_headers(const Reader& file, std::span<DirectoryRecord> records, B
 }
 
 }  // namespace
-
-bool looks_like_zip(std::string_view first_bytes) {
-  return first_bytes.starts_with(zip::local_signature);
-}
 
 std::string first_zip_root(const Reader& file) {
   constexpr Bytes max_root_size = 256;

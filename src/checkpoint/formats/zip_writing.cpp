@@ -2,7 +2,6 @@
 #include <utility>
 
 #include "checkpoint/formats/limits.h"
-#include "checkpoint/formats/little_endian.h"
 #include "checkpoint/formats/zip.h"
 #include "platform/file_cache.h"
 
@@ -172,7 +171,7 @@ std::unique_ptr<Framing> frame_zip(std::vector<Entry> records, std::string root)
   return std::make_unique<ZipFraming>(std::move(records), std::move(root));
 }
 
-TorchFileWrapper torch_file_wrapper(std::string_view pickle, Bytes size) {
+std::pair<std::string, std::string> torch_file_wrapper(std::string_view pickle, Bytes size) {
   const std::vector<std::pair<std::string_view, std::string_view>> small_records{
       {zip::pickle_record, pickle}, {"byteorder", "little"}, {"version", "3\n"}};
   std::vector<Entry> records;

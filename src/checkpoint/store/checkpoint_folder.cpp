@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "checkpoint/formats/damage.h"
 #include "checkpoint/formats/zip.h"
-#include "checkpoint/io/file_reader.h"
+#include "checkpoint/io/file_io.h"
 #include "checkpoint/store/checkpoint_names.h"
 #include "checkpoint/store/lock.h"
 #include "checkpoint/store/open.h"
@@ -118,12 +118,9 @@ void CheckpointFolder::prepare_to_save(Step step, ProgressMeter& progress) {
 }
 
 std::optional<CheckpointFolder::Stamp> CheckpointFolder::stamp_of(Step step) const {
-  const fs::path path = path_of(step);
-  std::error_code error;
-  const FileStatus status = status_of(path, Symlinks::follow, error);
-  if (is_missing(error)) return std::nullopt;
-  throw_on_error(error, "cannot look at", path);
-  return Stamp{status.id, status.size, status.changed, stamp_of_parts(path_of(step))};
+  const auto status = status_if_exists(path_of(step), Symlinks::follow);
+  if (!status) return std::nullopt;
+  return Stamp{status->id, status->size, status->changed, stamp_of_parts(path_of(step))};
 }
 
 bool CheckpointFolder::is_ours(Step step) const {

@@ -9,7 +9,7 @@
 #include <tuple>
 #include <vector>
 
-#include "checkpoint/store/parts_folder.h"
+#include "checkpoint/store/parts.h"
 #include "checkpoint/store/save.h"
 
 namespace lowtide {
@@ -17,7 +17,7 @@ namespace lowtide {
 using Step = std::int64_t;
 
 /// A folder with one torch file for each saved step, and the rules for which steps it keeps. With
-/// several ranks, that file is a head (see part_list.h).
+/// several ranks, that file is a head (see parts.h).
 class CheckpointFolder {
  public:
   /// Without `keep`, nothing is pruned.

@@ -15,7 +15,7 @@ inline constexpr std::string_view parts_suffix = ".parts";
 
 inline constexpr std::string_view checkpoint_root_prefix = "lowtide-checkpoint-";
 inline constexpr std::string_view single_file_root = "lowtide-checkpoint-1";
-inline constexpr std::string_view head_root = "lowtide-checkpoint-2";  // see part_list.h
+inline constexpr std::string_view head_root = "lowtide-checkpoint-2";  // see parts.h
 
 inline bool is_known_root(std::string_view root) {
   return root == single_file_root || root == head_root;

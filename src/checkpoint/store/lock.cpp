@@ -50,8 +50,8 @@ FolderLock::FolderLock(const fs::path& folder, ProgressMeter& progress)
 FolderLock::~FolderLock() {
   if (!file_) return;
   innermost_lock = outer_;
-  std::ignore =
-      try_remove_file(path_);  // closing is not enough: a child forked meanwhile shares the lock
+  // Closing the file is not enough: a child that was forked meanwhile shares the lock.
+  std::ignore = try_remove_file(path_);
 }
 
 }  // namespace lowtide

@@ -6,17 +6,46 @@
 #include <array>
 #include <regex>
 
+#include "base/file_sniffing.h"
 #include "base/text.h"
 #include "checkpoint/formats/damage.h"
-#include "checkpoint/formats/detect_format.h"
 #include "checkpoint/formats/limits.h"
+#include "checkpoint/formats/safetensors.h"
 #include "checkpoint/formats/zip.h"
-#include "checkpoint/io/file_reader.h"
+#include "checkpoint/io/file_io.h"
 #include "checkpoint/store/checkpoint_names.h"
 #include "platform/folder.h"
 
 namespace lowtide {
 namespace {
+
+constexpr Bytes sniffed_size = 128;
+constexpr std::string_view legacy_start =
+    "\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
+constexpr std::string_view legacy_magic = legacy_start.substr(2);  // after the pickle's protocol
+
+/// Whether the file was cut off so early that its format cannot be detected.
+bool ends_within_signature(const fs::path& path, std::string_view first_bytes) {
+  const std::string_view written = first_bytes.substr(0, first_bytes.find_last_not_of('\0') + 1);
+  if (written.empty()) return false;
+  const bool is_safetensors = lower_case(path.extension().string()) == ".safetensors";
+  return zip::local_signature.starts_with(written) || legacy_start.starts_with(written) ||
+         (is_safetensors && written.size() <= 4);  // the header's length
+}
+
+[[noreturn]] void throw_unknown_format(const Reader& file, std::string_view first_bytes) {
+  const fs::path& path = file.path();
+  const auto has = [&](std::string_view text) {
+    return first_bytes.find(text) != std::string_view::npos;
+  };
+  if (ends_within_signature(path, first_bytes))
+    with_zeros_remark(file, [&] { throw_damaged(path, "it is cut short"); });
+  if (has("__metadata__") || has("/data.pkl")) throw_damaged(path, "its first bytes are wrong");
+  refuse_placeholder(path, first_bytes);
+  const std::string text = excerpt_of(first_bytes);
+  throw FormatError(fmt::format("{} is neither a safetensors nor a torch.save file{}{}",
+                                path.string(), text.empty() ? "" : ", but text: ", text));
+}
 
 /// In the order in which transformers and diffusers look for them.
 constexpr auto usual_weight_names = std::to_array<std::string_view>({
@@ -67,7 +96,7 @@ fs::path weights_in(const fs::path& folder) {
 }
 
 std::vector<Archive> open_shards(const fs::path& path) {
-  const ShardIndex index = open_shard_index(path);
+  const ShardIndex index{FileReader(path)};
   const std::set<std::string> shards = index.shards();
   std::vector<Archive> archives;
   std::size_t entries = 0;
@@ -89,7 +118,21 @@ std::vector<Archive> open_shards(const fs::path& path) {
 }  // namespace
 
 Archive open_archive(const fs::path& path, OpenFor purpose) {
-  return read_archive(std::make_unique<FileReader>(path), purpose);
+  Archive archive{std::make_unique<FileReader>(path)};
+  const std::string first_bytes =
+      archive.file->read(0, std::min(sniffed_size, archive.file->size()));
+  if (looks_like_safetensors(first_bytes)) {
+    with_zeros_remark(*archive.file, [&] { read_safetensors_header(archive); });
+  } else if (first_bytes.starts_with(zip::local_signature)) {
+    archive.container = Container::zip;
+    with_zeros_remark(*archive.file, [&] { read_zip_directory(archive, purpose); });
+  } else if (first_bytes.find(legacy_magic) != std::string::npos) {
+    archive.container = Container::legacy;
+    archive.why_no_checksum = "torch.save's old format has none";
+  } else {
+    throw_unknown_format(*archive.file, first_bytes);
+  }
+  return archive;
 }
 
 Archive open_unless_newer(const fs::path& path, OpenFor purpose) {
@@ -110,10 +153,6 @@ std::vector<Archive> open_saved(const fs::path& path) {
   std::vector<Archive> archives;
   archives.push_back(open_unless_newer(file, OpenFor::loading));
   return archives;
-}
-
-ShardIndex open_shard_index(const fs::path& path) {
-  return ShardIndex(FileReader(path));
 }
 
 Archive open_shard(const fs::path& index_path, const ShardIndex& index, const std::string& shard,

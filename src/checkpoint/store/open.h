@@ -9,6 +9,7 @@
 /// Finds and opens saved files. These functions throw any kind of Error.
 namespace lowtide {
 
+/// Detects the file's format from its first bytes, and reads its header.
 Archive open_archive(const fs::path& path, OpenFor purpose = OpenFor::loading);
 
 /// As `open_archive`, but throws UnsupportedError for a checkpoint of a later format.
@@ -16,8 +17,6 @@ Archive open_unless_newer(const fs::path& path, OpenFor purpose);
 
 /// Opens a file, the shards of an index, or the weights in a model's folder.
 std::vector<Archive> open_saved(const fs::path& path);
-
-ShardIndex open_shard_index(const fs::path& path);
 
 /// Opens one of an index's shards, which must hold the tensors that the index lists for it.
 Archive open_shard(const fs::path& index_path, const ShardIndex& index, const std::string& shard,

@@ -1,8 +1,7 @@
 #include "checkpoint/store/save.h"
 
 #include "checkpoint/formats/zip.h"
-#include "checkpoint/io/file_reader.h"
-#include "checkpoint/io/file_writer.h"
+#include "checkpoint/io/file_io.h"
 #include "platform/folder.h"
 
 namespace lowtide {

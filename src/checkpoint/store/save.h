@@ -4,7 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "checkpoint/formats/archive_writer.h"
+#include "checkpoint/formats/archive_io.h"
+#include "checkpoint/formats/safetensors.h"
 #include "checkpoint/store/staged_file.h"
 
 namespace lowtide {
@@ -73,7 +74,7 @@ class InPlaceSave : public Save {
   ArchiveWriter writer_;
 };
 
-/// Keeps tensors on disk for a while. The file has no name, so a kill leaves nothing behind.
+/// Keeps parked tensors on disk. The file has no name, so a kill leaves nothing behind.
 class Spill final : public InPlaceSave {
  public:
   Spill(const fs::path& folder, std::vector<Entry> entries, ProgressMeter& progress);
@@ -84,5 +85,11 @@ class Spill final : public InPlaceSave {
  private:
   fs::path name_;  // for messages
 };
+
+/// Saves safetensors shards under unused names, and commits by replacing their index. A tensor
+/// larger than `max_shard_size` gets a shard of its own.
+std::unique_ptr<Save> begin_sharded_save(const fs::path& index, std::vector<Entry> tensors,
+                                         const Metadata& metadata, Bytes max_shard_size,
+                                         ProgressMeter& progress);
 
 }  // namespace lowtide

@@ -1,5 +1,3 @@
-#include "checkpoint/store/sharded_save.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -9,9 +7,10 @@
 
 #include "base/text.h"
 #include "checkpoint/formats/limits.h"
-#include "checkpoint/io/file_writer.h"
+#include "checkpoint/io/file_io.h"
 #include "checkpoint/store/lock.h"
 #include "checkpoint/store/open.h"
+#include "checkpoint/store/save.h"
 #include "platform/folder.h"
 
 namespace lowtide {
@@ -20,7 +19,7 @@ namespace {
 /// Empty if the index is missing; nothing if it is damaged.
 std::optional<std::set<std::string>> shards_listed_in(const fs::path& index) {
   try {
-    return open_shard_index(index).shards();
+    return ShardIndex(FileReader(index)).shards();
   } catch (const SystemError& error) {
     if (!is_missing(error.code())) throw;
     return std::set<std::string>{};
@@ -142,10 +141,8 @@ std::vector<std::unique_ptr<Framing>> frame_shards(std::vector<Entry> tensors,
   tensors = std::vector<Entry>();
   limits::shards.check_for_save(shards.size(), "with this max_shard_size, the state");
   std::vector<std::unique_ptr<Framing>> framings;
-  for (auto& shard : shards) {
-    sort_for_safetensors(shard);
-    framings.push_back(frame_safetensors(std::move(shard), metadata));
-  }
+  framings.reserve(shards.size());
+  for (auto& shard : shards) framings.push_back(frame_safetensors(std::move(shard), metadata));
   return framings;
 }
 
@@ -172,9 +169,6 @@ class ShardedSave final : public Save {
     }
     index_text_ = shard_index_text(std::move(weight_map), total_size);
   }
-
-  ShardedSave(const ShardedSave&) = delete;
-  ShardedSave& operator=(const ShardedSave&) = delete;
 
   ~ShardedSave() override {
     if (is_committed_) return;

@@ -6,11 +6,12 @@
 #include <array>
 
 #include "base/text.h"
-#include "checkpoint/formats/archive_reader.h"
+#include "checkpoint/formats/archive_io.h"
 #include "checkpoint/formats/damage.h"
+#include "checkpoint/io/file_io.h"
 #include "checkpoint/store/checkpoint_names.h"
 #include "checkpoint/store/open.h"
-#include "checkpoint/store/part_list.h"
+#include "checkpoint/store/parts.h"
 #include "platform/folder.h"
 
 namespace lowtide {
@@ -83,7 +84,7 @@ class Verifier {
   }
 
   void check_index(const fs::path& path) {
-    const ShardIndex index = open_shard_index(path);
+    const ShardIndex index{FileReader(path)};
     const std::set<std::string> shards = index.shards();
     if (shards.empty()) report({Health::good, path.string() + " is good: it lists nothing"});
     for (const std::string& shard : shards) {
@@ -120,32 +121,32 @@ class Verifier {
 VerifyResult verify_archive(Archive archive, ProgressMeter& progress) {
   Loader loader(progress);
   ArchiveReader reader(std::move(archive), loader);
-  const Archive& read = reader.archive();
-  const std::string path = read.file->path().string();
-  for (const Entry& entry : read.entries) progress.add_total(entry.crc ? entry.size : 0);
+  const Archive& opened = reader.archive();
+  const std::string path = opened.file->path().string();
+  for (const Entry& entry : opened.entries) progress.add_total(entry.crc ? entry.size : 0);
 
   if (const auto damaged = reader.damaged(); !damaged.empty()) {
     std::vector<std::string> names;
     for (const std::size_t n :
          std::span(damaged).first(std::min(damaged.size(), max_names_shown))) {
-      names.push_back('\'' + read.entries[n].name + '\'');
+      names.push_back('\'' + opened.entries[n].name + '\'');
     }
     if (damaged.size() > max_names_shown) names.emplace_back("...");
     return {Health::damaged,
             fmt::format("{} is damaged: the checksum fails for {}: {}", path,
-                        count_with_noun(damaged.size(), read), fmt::join(names, ", "))};
+                        count_with_noun(damaged.size(), opened), fmt::join(names, ", "))};
   }
   const auto unchecked = static_cast<std::size_t>(
-      std::ranges::count_if(read.entries, [](const Entry& entry) { return !entry.crc; }));
-  if (read.why_no_checksum.empty()) {
+      std::ranges::count_if(opened.entries, [](const Entry& entry) { return !entry.crc; }));
+  if (opened.why_no_checksum.empty()) {
     return {Health::good,
-            fmt::format("{} is good: {}, {}", path, count_with_noun(read.entries.size(), read),
-                        format_size(read.file->size()))};
+            fmt::format("{} is good: {}, {}", path, count_with_noun(opened.entries.size(), opened),
+                        format_size(opened.file->size()))};
   }
   const std::string part =
-      unchecked < read.entries.size() ? " for " + count_with_noun(unchecked, read) : "";
-  std::string summary = fmt::format("{} has no checksum{}: {}", path, part, read.why_no_checksum);
-  if (ends_in_zeros(*read.file, min_suspicious_zeros)) summary.append("; ").append(zeros_remark);
+      unchecked < opened.entries.size() ? " for " + count_with_noun(unchecked, opened) : "";
+  std::string summary = fmt::format("{} has no checksum{}: {}", path, part, opened.why_no_checksum);
+  if (ends_in_zeros(*opened.file, min_suspicious_zeros)) summary.append("; ").append(zeros_remark);
   return {Health::unchecked, summary};
 }
 

@@ -4,15 +4,6 @@
 #include <ctime>
 
 namespace lowtide {
-namespace {
-
-Seconds read_clock(clockid_t clock) {
-  timespec time{};
-  ::clock_gettime(clock, &time);
-  return static_cast<Seconds>(time.tv_sec) + (static_cast<Seconds>(time.tv_nsec) * 1e-9);
-}
-
-}  // namespace
 
 std::string format_now(const char* format, TimeZone zone) {
   const std::time_t now = std::time(nullptr);
@@ -22,12 +13,10 @@ std::string format_now(const char* format, TimeZone zone) {
   return {text.data(), std::strftime(text.data(), text.size(), format, &parts)};
 }
 
-Seconds Stopwatch::monotonic_time() {
-  return read_clock(CLOCK_MONOTONIC);
-}
-
-Seconds Stopwatch::thread_cpu_time() {
-  return read_clock(CLOCK_THREAD_CPUTIME_ID);
+Seconds Stopwatch::now(Clock clock) {
+  timespec time{};
+  ::clock_gettime(clock == Clock::monotonic ? CLOCK_MONOTONIC : CLOCK_THREAD_CPUTIME_ID, &time);
+  return static_cast<Seconds>(time.tv_sec) + (static_cast<Seconds>(time.tv_nsec) * 1e-9);
 }
 
 }  // namespace lowtide

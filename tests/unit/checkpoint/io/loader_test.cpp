@@ -4,7 +4,7 @@
 
 #include <fstream>
 
-#include "checkpoint/io/file_reader.h"
+#include "checkpoint/io/file_io.h"
 #include "support/native/bytes.h"
 #include "support/native/fake_root.h"
 #include "unit/checkpoint/io/cancelling_meter.h"

@@ -6,10 +6,10 @@
 #include <future>
 #include <map>
 
-#include "checkpoint/formats/archive_reader.h"
+#include "checkpoint/formats/archive_io.h"
 #include "checkpoint/formats/zip.h"
+#include "checkpoint/io/file_io.h"
 #include "checkpoint/store/open.h"
-#include "checkpoint/store/sharded_save.h"
 #include "checkpoint/store/verify.h"
 #include "platform/folder.h"
 #include "support/native/bytes.h"
@@ -94,7 +94,7 @@ TEST_CASE("shards and spilled tensors come back") {
   const fs::path index = folder.path() / "model.safetensors.index.json";
   ProgressMeter progress;
   fill_and_commit(*begin_sharded_save(index, entries(), {}, 2 * chunk_size, progress));
-  const auto shards = open_shard_index(index).shards();
+  const auto shards = ShardIndex(FileReader(index)).shards();
   CHECK(shards.size() > 1);
   for (const std::string& shard : shards) CHECK(holds_model(open_archive(folder.path() / shard)));
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "checkpoint/tensor/cast.h"
+#include "checkpoint/tensor/view.h"
 
 namespace lowtide {
 

@@ -1,15 +1,40 @@
 #pragma once
 
+#include <map>
+#include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "checkpoint/store/part_list.h"
+#include "checkpoint/formats/archive.h"
 #include "checkpoint/store/save.h"
 
-/// The life cycle of a parts folder. Replacing the head commits the folder. While it is undecided
+/// A checkpoint of several ranks is a torch file, called the head, and a folder of parts beside it.
+/// The head lists the parts, so replacing the head commits the folder. While it is undecided
 /// whether a folder stays, the folder holds a marker file. Only a marked folder is ever removed,
 /// and only if its head does not list it, so a kill at any moment loses nothing and leaks nothing.
 namespace lowtide {
+
+/// The name of the head's record that holds the list.
+inline constexpr std::string_view part_list_record = "parts";
+
+/// torch.distributed.checkpoint's pickle: the only part that is not a zip file.
+inline constexpr std::string_view metadata_part = ".metadata";
+
+struct PartList {
+  std::string folder;
+  std::map<std::string, Crc> fingerprints;  // a checksum for each part, by name
+
+  /// Nothing if the archive is not a head. Throws CorruptError.
+  static std::optional<PartList> of(const Archive& archive);
+
+  [[nodiscard]] std::string text() const;
+
+  /// These throw CorruptError if the part is missing, or not the one that was saved with `head`.
+  [[nodiscard]] Archive open(const fs::path& head, const std::string& name, OpenFor purpose) const;
+  void check_metadata(const fs::path& head) const;
+};
 
 /// A new folder, owned by the first rank. The destructor removes it unless the head lists it.
 class PartsFolder {
@@ -40,10 +65,8 @@ class PartsFolder {
 bool is_same_folder(const fs::path& folder, const std::string& token);
 
 /// Writes a part in place, since nothing reads it before the head is there.
-class PartSave final : public InPlaceSave {
- public:
-  PartSave(const fs::path& path, std::vector<Entry> records, ProgressMeter& progress);
-};
+std::unique_ptr<Save> begin_part_save(const fs::path& path, std::vector<Entry> records,
+                                      ProgressMeter& progress);
 
 /// A number that changes whenever a file changes in the folders named after this head.
 std::uint64_t stamp_of_parts(const fs::path& head);

@@ -1,7 +1,13 @@
-#include "checkpoint/store/parts_folder.h"
+#include "checkpoint/store/parts.h"
 
+#include <algorithm>
+#include <sstream>
+
+#include "checkpoint/formats/damage.h"
+#include "checkpoint/formats/limits.h"
 #include "checkpoint/formats/zip.h"
-#include "checkpoint/io/file_writer.h"
+#include "checkpoint/io/chunk.h"
+#include "checkpoint/io/file_io.h"
 #include "checkpoint/store/checkpoint_names.h"
 #include "checkpoint/store/lock.h"
 #include "checkpoint/store/open.h"
@@ -9,6 +15,43 @@
 
 namespace lowtide {
 namespace {
+
+bool is_plain_file_name(const std::string& name) {
+  constexpr std::size_t max_name_length = 255;
+  return name.size() <= max_name_length && normalise_relative_path(name) == name &&
+         name.find('/') == std::string::npos;
+}
+
+Crc crc_of_directory(const Archive& archive) {
+  Crc crc = 0;
+  for (const Entry& entry : archive.entries) {
+    crc = combine_crcs(crc, entry.crc.value_or(0), entry.size);
+  }
+  return crc;
+}
+
+Crc crc_of_contents(const Reader& file) {
+  Crc crc = 0;
+  for (Bytes offset = 0; offset < file.size(); offset += chunk_size) {
+    const Bytes size = std::min(chunk_size, file.size() - offset);
+    crc = combine_crcs(crc, crc32(file.read(offset, size)), size);
+  }
+  return crc;
+}
+
+/// A checksum that distinguishes a part from any other, even one of the same name and size.
+Crc fingerprint_of(const fs::path& part) {
+  return part.filename() == metadata_part ? crc_of_contents(FileReader(part))
+                                          : crc_of_directory(open_archive(part));
+}
+
+fs::path existing_part(const fs::path& head, const PartList& list, const std::string& name) {
+  fs::path path = folder_of(follow_links(head)) / list.folder / name;
+  if (!list.fingerprints.contains(name) || !path_exists(path)) {
+    throw_damaged(head, "its part {}/{} is missing", list.folder, name);
+  }
+  return path;
+}
 
 constexpr std::string_view marker_name = ".lowtide.unsettled";
 
@@ -38,6 +81,48 @@ bool is_listed(const fs::path& folder) {
 }
 
 }  // namespace
+
+std::optional<PartList> PartList::of(const Archive& archive) {
+  if (archive.root != head_root) return std::nullopt;
+  const fs::path& path = archive.file->path();
+  const auto record = std::ranges::find(archive.entries, part_list_record, &Entry::name);
+  if (record == archive.entries.end()) throw_damaged(path, "its list of parts is missing");
+  limits::index.check(path, record->size);
+  const std::string text = archive.file->read(record->offset, record->size);
+
+  PartList list;
+  std::istringstream lines(text);
+  lines >> list.folder >> std::hex;
+  bool is_valid = record->crc == crc32(text) && is_plain_file_name(list.folder);
+  for (std::string name; is_valid && lines >> name;) {
+    is_valid = is_plain_file_name(name) && lines >> list.fingerprints[name];
+    limits::entries.check(path, list.fingerprints.size());
+  }
+  if (!is_valid) throw_damaged(path, "its list of parts is garbled");
+  return list;
+}
+
+std::string PartList::text() const {
+  std::string lines = folder + '\n';
+  for (const auto& [name, crc] : fingerprints) lines += fmt::format("{} {:08x}\n", name, crc);
+  return lines;
+}
+
+Archive PartList::open(const fs::path& head, const std::string& name, OpenFor purpose) const {
+  const fs::path path = existing_part(head, *this, name);
+  try {
+    Archive part = open_archive(path, purpose);
+    if (crc_of_directory(part) == fingerprints.at(name)) return part;
+  } catch (const FormatError&) {  // NOLINT(bugprone-empty-catch): reported as damage below
+  }
+  throw_damaged(path, "it is not the file that was saved with {}", head.filename().string());
+}
+
+void PartList::check_metadata(const fs::path& head) const {
+  const std::string name(metadata_part);
+  const fs::path path = existing_part(head, *this, name);
+  if (fingerprint_of(path) != fingerprints.at(name)) throw_damaged(path, "its checksum fails");
+}
 
 PartsFolder::PartsFolder(const fs::path& head, ProgressMeter& progress) : progress_(progress) {
   const FolderLock lock(folder_of(head), progress);  // or the new folder could pass for a leftover
@@ -89,9 +174,11 @@ bool is_same_folder(const fs::path& folder, const std::string& token) {
   return read_file(folder / marker_name) == token;
 }
 
-PartSave::PartSave(const fs::path& path, std::vector<Entry> records, ProgressMeter& progress)
-    : InPlaceSave(open_for_writing(path), path, frame_zip(std::move(records), "archive"),
-                  progress) {}
+std::unique_ptr<Save> begin_part_save(const fs::path& path, std::vector<Entry> records,
+                                      ProgressMeter& progress) {
+  return std::make_unique<InPlaceSave>(open_for_writing(path), path,
+                                       frame_zip(std::move(records), "archive"), progress);
+}
 
 std::uint64_t stamp_of_parts(const fs::path& head) {
   std::uint64_t stamp = 0;

@@ -1,4 +1,4 @@
-#include "checkpoint/io/file_writer.h"
+#include "checkpoint/io/file_io.h"
 
 #include <doctest/doctest.h>
 
