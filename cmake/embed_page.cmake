@@ -1,5 +1,5 @@
 # Embeds the HTML report's files from FOLDER in the C++ source OUTPUT. They are declared in
-# src/report/render/html.h.
+# src/report/render/render.h.
 
 # A content security policy needs its hashes in base 64, and CMake has only hexadecimal.
 function(policy_hash text result)
@@ -28,7 +28,7 @@ endforeach()
 policy_hash("${style}" style_hash)
 policy_hash("${script}" script_hash)
 
-set(source "#include \"report/render/html.h\"\n")
+set(source "#include \"report/render/render.h\"\n")
 foreach(name markup style script style_hash script_hash)
   string(APPEND source "\nconst std::string_view lowtide::page::${name} = R\"page(${${name}})page\";\n")
 endforeach()

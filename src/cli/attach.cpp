@@ -1,8 +1,7 @@
-#include "cli/closing_report.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "monitor/runs/run_folder.h"
-#include "monitor/supervise/attachment.h"
+#include "monitor/supervise/run.h"
 #include "report/messages.h"
 
 namespace lowtide::cli {

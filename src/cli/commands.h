@@ -3,7 +3,6 @@
 #include <filesystem>
 #include <optional>
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "base/pid.h"
@@ -55,9 +54,6 @@ struct IsolateCommand {
 struct VerifyCommand {
   std::vector<std::string> paths;
 };
-
-using Command = std::variant<RunCommand, AttachCommand, ReportCommand, CompareCommand,
-                             IsolateCommand, VerifyCommand>;
 
 /// Each returns the exit code, or throws Error.
 int execute(const RunCommand& command);

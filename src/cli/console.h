@@ -3,12 +3,14 @@
 #include <string>
 #include <string_view>
 
-#include "monitor/runs/replay.h"
+#include "monitor/diagnose/diagnosis.h"
+#include "monitor/runs/recorded_run.h"
+#include "monitor/runs/run_folder.h"
 
 /// lowtide's own messages go to stderr: stdout belongs to the job, or to a command's result.
 namespace lowtide::cli {
 
-/// One line after "lowtide: ", whatever the text holds.
+/// Prints "lowtide: " and the text, with control characters escaped so that it stays one line.
 void print_message(const std::string& text);
 
 void print_read_problem(const ReadProblem& problem);
@@ -18,5 +20,9 @@ void print_result(std::string_view text, const char* failure = "cannot write the
 
 /// Replaces the last line, if stderr is a terminal. An empty text clears the line.
 void show_status(std::string_view text);
+
+/// Ends `run` and `attach`: saves the HTML page in the run's folder, and prints the text report. A
+/// page that cannot be saved costs only a message.
+void print_closing_report(const RunHistory& history, const RunFolder& folder);
 
 }  // namespace lowtide::cli

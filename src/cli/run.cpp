@@ -1,4 +1,3 @@
-#include "cli/closing_report.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "monitor/runs/run_folder.h"

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "monitor/runs/replay.h"
+#include "monitor/runs/recorded_run.h"
 #include "monitor/runs/run_folder.h"
 #include "monitor/supervise/job_events.h"
 #include "monitor/trials/experiment.h"

@@ -1,9 +1,7 @@
 #include "report/report.h"
 
 #include "report/json/json.h"
-#include "report/render/html.h"
-#include "report/render/markdown.h"
-#include "report/render/text.h"
+#include "report/render/render.h"
 #include "report/run/documents.h"
 
 namespace lowtide {

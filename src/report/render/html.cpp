@@ -1,5 +1,3 @@
-#include "report/render/html.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -7,6 +5,7 @@
 #include <span>
 
 #include "report/document/prose.h"
+#include "report/render/render.h"
 
 namespace lowtide::html {
 namespace {

@@ -1,16 +1,15 @@
-#include "report/render/markdown.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
 
 #include "base/text.h"
 #include "report/document/prose.h"
+#include "report/render/render.h"
 
 namespace lowtide::markdown {
 namespace {
 
-// A GitHub issue holds 65,536 characters, and its author needs some. So each part has a limit.
+// A GitHub issue holds 65,536 characters. These limits leave room for its author's own text.
 constexpr std::size_t max_findings_size = 18'000;
 constexpr std::size_t max_table_size = 7'500;
 constexpr std::size_t max_section_size = 3'500;

@@ -1,5 +1,3 @@
-#include "report/render/text.h"
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -7,6 +5,7 @@
 
 #include "base/text.h"
 #include "report/document/prose.h"
+#include "report/render/render.h"
 
 namespace lowtide::plain_text {
 namespace {

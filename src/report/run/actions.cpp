@@ -47,7 +47,8 @@ void add_saved_files(Section& section, const ProbeMessage& message, const std::s
 
 void add_files_of_all_ranks(Section& section, const Attempt& attempt) {
   const auto& rescues = attempt.actions.rescues;
-  // Ranks build the same objects, so the lines that load one rank's files serve for all.
+  // Ranks build the same objects, so the lines that load one rank's files serve for all. Prefer a
+  // rank that wrote files, then one that failed to, then the lowest.
   const auto shown = std::ranges::min_element(rescues, {}, [](const ProbeMessage& one) {
     return std::tuple(!one.rank, !has_files(one), !(one.rescue && one.rescue->fault), one.rank);
   });

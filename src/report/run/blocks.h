@@ -6,15 +6,25 @@
 #include "monitor/summary/run_summary.h"
 #include "report/document/document.h"
 
-/// The parts of a run's report other than its tables. A section that does not apply is empty.
+/// The larger parts of a run's report. A table or section that does not apply to the run is empty.
 namespace lowtide {
 
-Headline diagnosis_headline(const RunSummary& summary, const Diagnosis& diagnosis);
+/// Memory by epoch or, with no epochs, over time. The rows are evenly spaced.
+Table memory_table(const RunSummary& summary, std::size_t max_rows);
 
-FindingList finding_list(const Diagnosis& diagnosis);
+/// The last samples of a run that was lost.
+Table last_seconds_table(const RunSummary& summary, std::size_t max_rows);
 
-/// Why the job ended, or what it survived.
-Section ending_section(const RunSummary& summary);
+Table validation_table(const RunSummary& summary, std::size_t max_rows);
+
+/// The trainers and the largest other processes, each rank with its workers.
+Table process_table(const RunSummary& summary, std::size_t max_rows);
+
+/// Ranks that differ are the last to be left out.
+Table rank_table(const Diagnosis& diagnosis, std::size_t max_rows);
+
+/// A recording's path holds the host's name, so a report for the public leaves the paths out.
+Table node_table(const Diagnosis& diagnosis, std::size_t max_rows, bool with_paths);
 
 /// What lowtide did to the job under --rescue, --restart and --fix.
 Section rescue_section(const Attempt& attempt);
@@ -23,14 +33,5 @@ Section fixes_section(const std::vector<Fix>& fixes);
 
 /// The JSON that page/data.js reads. It is safe inside a script element.
 void write_chart_data(const TextSink& write, const RunSummary& summary, const Diagnosis& diagnosis);
-
-/// Which node the rest of the report covers, and why other nodes ended.
-Section nodes_section(const Diagnosis& diagnosis);
-
-Section differing_ranks_section(const Diagnosis& diagnosis);
-
-/// What a maintainer would ask about the machine, the versions and the settings. It leaves out the
-/// host's name, since the report may be published.
-EnvironmentInfo environment_info(const RunSummary& summary);
 
 }  // namespace lowtide

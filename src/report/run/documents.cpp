@@ -4,14 +4,17 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/text.h"
+#include "monitor/recording/codec.h"
 #include "report/document/prose.h"
 #include "report/endings/ending_text.h"
-#include "report/render/text.h"
+#include "report/findings/finding_text.h"
+#include "report/findings/phrases.h"
+#include "report/render/render.h"
 #include "report/run/blocks.h"
 #include "report/run/sentences.h"
-#include "report/run/tables.h"
 
 namespace lowtide {
 namespace {
@@ -21,6 +24,169 @@ constexpr const char* column_legend =
     "File cache is the machine's or the cgroup's, and the kernel can drop it. Summed RSS counts a "
     "shared page once for each process; PSS divides it among them; USS leaves it out. A dash is "
     "unknown.";
+
+/// ", on rank 3 of node 1". Empty unless the finding is of one rank or node alone.
+std::string rank_and_node(const Finding& finding) {
+  const auto node = finding.node ? fmt::format("node {}", *finding.node) : "";
+  if (!finding.rank) return node.empty() ? "" : ", on " + node;
+  return fmt::format(", on rank {}{}{}", *finding.rank, node.empty() ? "" : " of ", node);
+}
+
+/// Adds the first few `sentences` as paragraphs, and counts the rest.
+void add_first_few(Section& section, std::vector<std::string> sentences) {
+  constexpr std::size_t max_shown = 4;
+  if (sentences.size() > max_shown) {
+    sentences[max_shown] = omission_note(sentences.size() - max_shown);
+    sentences.resize(max_shown + 1);
+  }
+  section.paragraphs.insert(section.paragraphs.end(), sentences.begin(), sentences.end());
+}
+
+const char* watching_mode(const Header& header) {
+  if (header.attached) return "attached, from outside";
+  return header.probe ? "with the probe" : "with no probe";
+}
+
+EnvironmentInfo::Group machine_group(const RunSummary& summary) {
+  const Header& header = summary.header;
+  const auto& limit = summary.limit;
+  EnvironmentInfo::Group group{
+      "Machine",
+      {{"limit", limit ? fmt::format("{} ({})", format_size(limit->bytes), name_of(limit->source))
+                       : "unknown"},
+       {"memory", size_or_unknown(header.memory)},
+       {"swap", size_or_unknown(header.swap)},
+       {"/dev/shm", size_or_unknown(header.dev_shm)},
+       {"CPUs", header.cpus > 0 ? std::to_string(header.cpus) : "unknown"}}};
+  for (const auto& gpu : std::views::values(summary.gpus)) {
+    group.entries.emplace_back("GPU", fmt::format("{}, {}", gpu.name, size_or_unknown(gpu.total)));
+  }
+  if (!header.started.empty()) group.entries.emplace_back("started", header.started);
+  group.entries.emplace_back("watched", watching_mode(header));
+  return group;
+}
+
+EnvironmentInfo::Group versions_group(const RunSummary& summary) {
+  EnvironmentInfo::Group group{"Versions", {summary.versions.begin(), summary.versions.end()}};
+  const auto& system = summary.header.system;
+  for (const char* name : {"kernel", "glibc"}) {
+    if (system.contains(name)) group.entries.emplace_back(name, system.at(name));
+  }
+  if (!summary.versions.contains("lowtide")) {
+    group.entries.emplace_back("lowtide", summary.header.lowtide);
+  }
+  return group;
+}
+
+std::string diagnosis_title(const Diagnosis& diagnosis) {
+  if (!diagnosis.window && diagnosis.findings.empty()) return "Too short to judge";
+  const auto problems =
+      std::ranges::count(diagnosis.findings, Severity::problem, &Finding::severity);
+  const auto notes = std::ssize(diagnosis.findings) - problems;
+  if (problems == 0) return "No problem found";
+  return format_count(problems, "problem") +
+         (notes > 0 ? " and " + format_count(notes, "note") : " found");
+}
+
+/// Says that nothing grows, or that it is too early to tell. Empty if there is a problem or growth.
+std::string no_growth_remark(const RunSummary& summary, const Diagnosis& diagnosis) {
+  if (diagnosis.has_problem()) return {};
+  const bool something_grows = std::ranges::any_of(diagnosis.findings, [](const Finding& note) {
+    return note.bytes_per_epoch || note.bytes_per_second;
+  });
+  if (something_grows) return {};
+  if (!diagnosis.window) return "The run is too short to tell whether memory grows.";
+  const Window& window = *diagnosis.window;
+  const bool few_epochs = !window.by_epoch && summary.count_of("epoch") > 1;
+  return fmt::format("{}No steady growth: the total went from {} to {} over {}.",
+                     few_epochs ? "There are too few epochs to compare. " : "",
+                     format_size(window.samples.front().usage.total()),
+                     format_size(window.samples.back().usage.total()),
+                     format_window(window.bounds()));
+}
+
+Headline diagnosis_headline(const RunSummary& summary, const Diagnosis& diagnosis) {
+  const auto tone = diagnosis.window ? Headline::Tone::good : Headline::Tone::unknown;
+  return {diagnosis_title(diagnosis), no_growth_remark(summary, diagnosis),
+          diagnosis.has_problem() ? Headline::Tone::problem : tone};
+}
+
+FindingList finding_list(const Diagnosis& diagnosis) {
+  FindingList list;
+  for (const Finding& finding : diagnosis.findings) {
+    auto text = text_of(finding);
+    list.items.push_back(
+        {.cause = name_of(finding.cause),
+         .severity = name_of(finding.severity),
+         .confidence = name_of(finding.confidence),
+         .is_problem = finding.severity == Severity::problem,
+         .where = rank_and_node(finding),
+         .size = format_size(finding.bytes) + (finding.on_gpu ? " on the GPU" : ""),
+         .holder = finding.holder,
+         .summary = std::move(text.summary),
+         .evidence = std::move(text.evidence),
+         .remedy = std::move(text.remedy)});
+  }
+  return list;
+}
+
+/// Why the job ended, or what it survived.
+Section ending_section(const RunSummary& summary) {
+  constexpr std::size_t max_quote_size = 280;
+  const auto found = explain_ending(summary);
+  if (!found) return {};
+  const auto text = text_of(*found);
+  Section section{
+      .title = fmt::format("{} ({})", found->fatal ? "Why it ended" : "What it went through",
+                           name_of(found->cause)),
+      .paragraphs = {text.summary},
+      .lines_are_log = true};
+  if (!text.evidence.empty()) {
+    section.paragraphs.push_back(fmt::format("{}", fmt::join(text.evidence, " ")));
+  }
+  if (!text.remedy.empty()) section.paragraphs.push_back(text.remedy);
+  for (const auto& line : text.quotes) section.lines.push_back(excerpt(line, max_quote_size));
+  return section;
+}
+
+/// Which node the rest of the report covers, and why other nodes ended.
+Section nodes_section(const Diagnosis& diagnosis) {
+  const auto& nodes = diagnosis.nodes;
+  Section section{.title = "Several nodes"};
+  std::vector<std::string> endings;
+  for (std::size_t at = 0; at < nodes.size(); ++at) {
+    if (nodes[at].is_shown) {
+      section.paragraphs.push_back(
+          fmt::format("The findings and ranks are those of all {} nodes. The rest is of node {}, "
+                      "which came nearest its limit.",
+                      nodes.size(), at));
+    } else if (const auto& why = nodes[at].explanation) {
+      endings.push_back(
+          fmt::format("Node {} ({}): {}", at, name_of(why->cause), text_of(*why).summary));
+    }
+  }
+  add_first_few(section, endings);
+  return section;
+}
+
+Section differing_ranks_section(const Diagnosis& diagnosis) {
+  std::vector<std::string> differences;
+  for (const Rank& rank : diagnosis.ranks) {
+    if (const auto text = describe_difference(rank)) differences.push_back(*text);
+  }
+  Section section{.title = differences.size() == 1 ? "A rank that differs" : "Ranks that differ"};
+  add_first_few(section, differences);
+  return section;
+}
+
+/// Leaves out the host's name, since the report may be published.
+EnvironmentInfo environment_info(const RunSummary& summary) {
+  const auto& settings = summary.header.settings;
+  return {.groups = {machine_group(summary),
+                     versions_group(summary),
+                     {"Memory settings", {settings.begin(), settings.end()}}},
+          .notices = summary.notices};
+}
 
 void add_action_sections(Document& document, const RunSummary& summary) {
   const Attempt last = summary.last_attempt();
@@ -66,7 +232,7 @@ Document terminal_document(const RunSummary& summary, const Diagnosis& diagnosis
   constexpr std::size_t max_ranks_shown = 8;
   const auto command = fmt::format("{}", fmt::join(summary.header.command, " "));
   Headline headline = diagnosis_headline(summary, diagnosis);
-  // The title adds something only where notes alone might be taken for problems.
+  // The title is shown only above a list of notes, which might otherwise be taken for problems.
   if (diagnosis.findings.empty() || diagnosis.has_problem()) headline.title.clear();
 
   Document document;
@@ -77,7 +243,7 @@ Document terminal_document(const RunSummary& summary, const Diagnosis& diagnosis
   document.add(last_seconds_table(summary, 6));
   add_action_sections(document, summary);
   const auto memory_table_at = std::ssize(document.blocks);
-  document.add(node_table(diagnosis, max_ranks_shown, true));
+  document.add(node_table(diagnosis, max_ranks_shown, /*with_paths=*/true));
   document.add(rank_table(diagnosis, max_ranks_shown));
   document.add(nodes_section(diagnosis));
   document.add(differing_ranks_section(diagnosis));
@@ -108,7 +274,7 @@ Document issue_document(const RunSummary& summary, const Diagnosis& diagnosis) {
   document.add(finding_list(diagnosis));
   document.add(nodes_section(diagnosis));
   document.add(differing_ranks_section(diagnosis));
-  document.add(node_table(diagnosis, 12, false));
+  document.add(node_table(diagnosis, 12, /*with_paths=*/false));
   document.add(rank_table(diagnosis, 16));
   document.add(memory_table(summary, 50));
   document.add(validation_table(summary, 30));
@@ -133,7 +299,7 @@ Document page_document(const RunSummary& summary, const Diagnosis& diagnosis) {
   document.add(nodes_section(diagnosis));
   document.add(differing_ranks_section(diagnosis));
   document.add(Chart{[&](const TextSink& write) { write_chart_data(write, summary, diagnosis); }});
-  document.add(node_table(diagnosis, max_rows, true));
+  document.add(node_table(diagnosis, max_rows, /*with_paths=*/true));
   document.add(rank_table(diagnosis, max_rows));
   document.add(last_seconds_table(summary, max_rows));
   document.add(memory_table(summary, max_rows));

@@ -11,10 +11,10 @@ namespace lowtide {
 Document terminal_document(const RunSummary& summary, const Diagnosis& diagnosis,
                            bool with_notices);
 
-/// To paste into a bug report, so with what maintainers ask for and without the host's name.
+/// To paste into a bug report: it has what maintainers ask for, but not the host's name.
 Document issue_document(const RunSummary& summary, const Diagnosis& diagnosis);
 
-/// Everything, with the diagnosis first and a chart. It refers to both arguments.
+/// Everything, with the diagnosis first and a chart. Both arguments must outlive the result.
 Document page_document(const RunSummary& summary, const Diagnosis& diagnosis);
 
 }  // namespace lowtide

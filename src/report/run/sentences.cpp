@@ -3,8 +3,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <algorithm>
-
 #include "platform/signals.h"
 #include "report/findings/phrases.h"
 
@@ -13,15 +11,8 @@ namespace {
 
 std::string describe_limit(const MemoryLimit& limit) {
   const auto size = format_size(limit.bytes);
-  switch (limit.source) {
-    case LimitSource::cgroup:
-      return fmt::format("the cgroup's {}", size);
-    case LimitSource::flag:
-      return fmt::format("the --limit of {}", size);
-    case LimitSource::machine:
-      break;
-  }
-  return fmt::format("the machine's {}", size);
+  if (limit.source == LimitSource::flag) return "the --limit of " + size;
+  return (limit.source == LimitSource::cgroup ? "the cgroup's " : "the machine's ") + size;
 }
 
 }  // namespace
@@ -67,8 +58,8 @@ std::string brief_outcome(const Ending& ending) {
 std::string time_and_work(const RunSummary& summary) {
   std::vector<std::string> done;
   for (const char* phase : {"epoch", "validation", "save", "load"}) {
-    if (const auto count = summary.count_of(phase); count > 0)
-      done.push_back(format_count(count, phase));
+    const auto count = summary.count_of(phase);
+    if (count > 0) done.push_back(format_count(count, phase));
   }
   if (const auto steps = summary.steps.value_or(0); steps > 0) {
     done.push_back(format_count(steps, "step"));
@@ -102,32 +93,6 @@ std::string peak_sentences(const RunSummary& summary) {
     text += fmt::format(" Up to {} more was in swap.", format_size(swap));
   }
   return text;
-}
-
-std::string diagnosis_title(const Diagnosis& diagnosis) {
-  if (!diagnosis.window && diagnosis.findings.empty()) return "Too short to judge";
-  const auto problems =
-      std::ranges::count(diagnosis.findings, Severity::problem, &Finding::severity);
-  const auto notes = std::ssize(diagnosis.findings) - problems;
-  if (problems == 0) return "No problem found";
-  return format_count(problems, "problem") +
-         (notes > 0 ? " and " + format_count(notes, "note") : " found");
-}
-
-std::string no_growth_remark(const RunSummary& summary, const Diagnosis& diagnosis) {
-  if (diagnosis.has_problem()) return {};
-  const bool something_grows = std::ranges::any_of(diagnosis.findings, [](const Finding& note) {
-    return note.bytes_per_epoch || note.bytes_per_second;
-  });
-  if (something_grows) return {};
-  if (!diagnosis.window) return "The run is too short to tell whether memory grows.";
-  const Window& window = *diagnosis.window;
-  const bool few_epochs = !window.by_epoch && summary.count_of("epoch") > 1;
-  return fmt::format("{}No steady growth: the total went from {} to {} over {}.",
-                     few_epochs ? "There are too few epochs to compare. " : "",
-                     format_size(window.samples.front().usage.total()),
-                     format_size(window.samples.back().usage.total()),
-                     format_window(window.bounds()));
 }
 
 }  // namespace lowtide

@@ -3,7 +3,6 @@
 #include <optional>
 #include <string>
 
-#include "monitor/diagnose/diagnosis.h"
 #include "monitor/summary/run_summary.h"
 
 /// Sentences about a run as a whole.
@@ -18,10 +17,5 @@ std::string ending_sentence(const RunSummary& summary);  // the outcome, the tim
 
 std::string peak_context(const RunSummary& summary);  // "4% of the cgroup's 28.0 GiB, in epoch 3"
 std::string peak_sentences(const RunSummary& summary);
-
-std::string diagnosis_title(const Diagnosis& diagnosis);  // "2 problems and 1 note"
-
-/// That nothing grows, or that it is too early to say. Empty if there is a problem or growth.
-std::string no_growth_remark(const RunSummary& summary, const Diagnosis& diagnosis);
 
 }  // namespace lowtide

@@ -1,19 +1,46 @@
-#include "report/run/tables.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
+#include <functional>
 #include <numeric>
 #include <ranges>
 #include <span>
 #include <utility>
 
 #include "monitor/recording/codec.h"
-#include "report/document/table_builder.h"
+#include "report/run/blocks.h"
 #include "report/run/sentences.h"
 
 namespace lowtide {
 namespace {
+
+/// Builds a table with a row for each item, a column at a time.
+template <typename Item>
+struct TableBuilder {
+  void add(const char* title, const std::function<std::string(const Item&)>& cell,
+           TextStyle style = TextStyle::number) {
+    auto& column = table.columns.emplace_back(Table::Column{title, style});
+    for (const Item& item : items) column.cells.push_back(cell(item));
+  }
+
+  /// A column in MiB. It is left out unless some row reaches `min_shown`.
+  void add_size(const char* title, const std::function<std::optional<Bytes>(const Item&)>& size,
+                Bytes min_shown = 0) {
+    Table::Column column{title};
+    bool is_shown = false;
+    for (const Item& item : items) {
+      const auto bytes = size(item);
+      is_shown = is_shown || bytes.value_or(0) >= min_shown;
+      column.cells.push_back(bytes ? std::to_string(std::llround(static_cast<double>(*bytes) / MiB))
+                                   : "-");
+    }
+    if (is_shown) table.columns.push_back(std::move(column));
+  }
+
+  const std::vector<Item>& items;
+  Table table;
+};
 
 /// Evenly spaced items, including the first and the last.
 template <typename Item>
@@ -210,7 +237,7 @@ Table rank_table(const Diagnosis& diagnosis, std::size_t max_rows) {
   out.add_size("workers", [](const Rank& rank) { return rank.level.usage.workers; });
   out.add_size("shared", [](const Rank& rank) { return rank.level.usage.shared; });
   out.add_size("total", [](const Rank& rank) { return rank.level.usage.total(); });
-  out.add_size("rise", &Rank::rise, -max_bytes);
+  out.add_size("rise", &Rank::rise, -max_bytes);  // shown even if every rank shrank
   out.add_size("GPU", [](const Rank& rank) { return rank.level.gpu; }, MiB);
   return std::move(out.table);
 }

@@ -28,7 +28,7 @@ struct ComparedRun {
 Document experiment_document(const FinishedExperiment& finished);
 Document comparison_document(const ComparedRun& before, const ComparedRun& after);
 
-/// One sentence.
+/// One sentence on which problems are gone, remain or are new, and how the peak changed.
 std::string comparison_conclusion(const trials::RunMetrics& before,
                                   const trials::RunMetrics& after);
 

@@ -32,7 +32,7 @@ std::string_view result_label(trials::TrialOutcome outcome);
 /// A clause to follow "run 3". Nothing unless the trial is inconclusive.
 std::optional<std::string> why_inconclusive(const trials::Trial& trial);
 
-/// One sentence.
+/// One sentence on which inputs are to blame, or why none can be named.
 std::string experiment_conclusion(const trials::Experiment& experiment,
                                   const trials::SearchResult& result);
 

@@ -38,7 +38,7 @@ Finding spike_problem(const RunSummary& summary) {
           .rank = 1,
           .from = peak.time,
           .to = peak.time,
-          .evidence = evidence::TransientInSave{.peak = peak.bytes}};
+          .evidence = evidence::Transient{.peak = peak.bytes}};
 }
 
 /// `name` is the holder's type here, which the report shows without quoting it as code.

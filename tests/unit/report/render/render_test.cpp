@@ -2,9 +2,7 @@
 
 #include <string>
 
-#include "report/render/html.h"
-#include "report/render/markdown.h"
-#include "report/render/text.h"
+#include "report/render/render.h"
 
 namespace lowtide {
 namespace {

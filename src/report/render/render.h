@@ -1,10 +1,24 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 
 #include "report/document/document.h"
 
 namespace lowtide {
+
+inline constexpr std::size_t text_columns = 80;
+
+/// For a terminal: only sections keep their titles, and findings are shortened.
+std::string render_text(const Document& document);
+
+/// The text made printable and broken into lines of `width`, each ending in a line feed.
+std::string wrap_text(std::string_view text, std::string_view indent = "",
+                      std::size_t width = text_columns);
+
+/// GitHub's Markdown, short enough for an issue. The job's text can start no markup, link, mention
+/// or new line in it.
+std::string render_markdown(const Document& document);
 
 /// One page that needs no other file. It is written in pieces, so that the watcher never holds it
 /// whole. The document must have one Chart.
