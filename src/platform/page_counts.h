@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <set>
 
-#include "base/memory_split.h"
+#include "base/units.h"
 #include "platform/process.h"
 
 namespace lowtide {

@@ -10,7 +10,6 @@
 #include <utility>
 #include <vector>
 
-#include "base/memory_split.h"
 #include "base/pid.h"
 #include "base/units.h"
 
@@ -113,7 +112,12 @@ class RssGauge {
 /// Every process on the machine, in ascending order. Throws SystemError.
 std::vector<Pid> list_pids(const std::filesystem::path& root = system_root);
 
-/// Children, grandchildren and so on, parents first. Empty if processes cannot be listed.
-std::vector<Pid> descendants_of(Pid ancestor);
+Pid current_pid();
+
+/// One "NAME=value" for each variable.
+std::vector<std::string> current_environment();
+
+/// Separates the folders in PATH and PYTHONPATH.
+extern const char path_list_separator;
 
 }  // namespace lowtide

@@ -9,7 +9,6 @@
 #include "monitor/sampling/run_log.h"
 #include "platform/gpu.h"
 #include "platform/machine.h"
-#include "platform/memory_group.h"
 
 namespace lowtide {
 

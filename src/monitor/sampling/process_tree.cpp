@@ -85,10 +85,10 @@ Bytes mapped_shared(const TrackedProcesses& processes) {
   return total;
 }
 
-const TrackedProcesses::value_type* largest_process(const TrackedProcesses& processes) {
+const TrackedProcess* largest_process(const TrackedProcesses& processes) {
   const auto largest = std::ranges::max_element(
       processes, {}, [](const auto& entry) { return entry.second.own_anonymous(); });
-  return largest == processes.end() ? nullptr : &*largest;
+  return largest == processes.end() ? nullptr : &largest->second;
 }
 
 std::optional<std::int64_t> read_launch_rank(const Process& process) {

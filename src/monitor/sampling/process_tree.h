@@ -9,7 +9,7 @@
 
 #include "monitor/recording/records.h"
 #include "monitor/sampling/progress.h"
-#include "platform/memory_group.h"
+#include "platform/machine.h"
 #include "platform/page_counts.h"
 #include "platform/process.h"
 
@@ -68,7 +68,7 @@ inline constexpr std::size_t max_small_job_processes = 16;
 Bytes mapped_shared(const TrackedProcesses& processes);
 
 /// By anonymous memory. Null if there are none.
-const TrackedProcesses::value_type* largest_process(const TrackedProcesses& processes);
+const TrackedProcess* largest_process(const TrackedProcesses& processes);
 
 /// The rank that a launcher such as torchrun gave the process.
 std::optional<std::int64_t> read_launch_rank(const Process& process);
@@ -81,11 +81,11 @@ auto reopen_if_group_changed(const TrackedProcesses& processes,
     -> std::invoke_result_t<Open, const Process&> {
   const auto* largest = largest_process(processes);
   if (largest == nullptr) return std::nullopt;
-  auto name = MemoryGroup::name_of(largest->second.handle);
+  auto name = MemoryGroup::name_of(largest->handle);
   if (!name || name == group_name) return std::nullopt;
-  auto opened = open(largest->second.handle);
+  auto opened = open(largest->handle);
   // Under cgroup v1, a process that is exiting appears to be in the root group.
-  if (!opened || !largest->second.is_alive()) return std::nullopt;
+  if (!opened || !largest->is_alive()) return std::nullopt;
   group_name = std::move(name);
   return opened;
 }

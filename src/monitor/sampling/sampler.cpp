@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "monitor/sampling/sample_totals.h"
 #include "platform/clock.h"
 
 namespace lowtide {
@@ -11,6 +10,10 @@ namespace {
 constexpr Seconds tick_interval = 0.07;  // so that any spike of 100 ms is seen
 constexpr Seconds status_poll_interval = 2;
 constexpr Seconds reserved_for_leader = 0.4;  // of the message budget
+constexpr Seconds min_snapshot_interval = 2;
+constexpr Seconds max_snapshot_interval = 60;
+constexpr std::size_t max_pending_samples = 64;
+constexpr Seconds max_pending_time = 2;
 
 /// Short at first, so that a job of a few milliseconds is measured too.
 Seconds ramped_interval(Seconds now, Seconds usual) {
@@ -27,6 +30,21 @@ bool run_within(TokenBucket& budget, Seconds now, Work work, Seconds reserve = 0
   return true;
 }
 
+ProcessSample sample_of(const TrackedProcess& process, Seconds now) {
+  return {.time = now,
+          .pid = process.handle.pid(),
+          .parent = process.info.parent,
+          .name = process.info.name,
+          .role = process.role,
+          .rank = process.rank,
+          .rss = process.memory.rss,
+          .high_water = process.memory.high_water > 0 ? process.memory.high_water : std::nullopt,
+          .swap = process.memory.swap,
+          .descriptors = process.descriptors,
+          .gpu = process.gpu,
+          .transferred = process.io_bytes};
+}
+
 }  // namespace
 
 Sampler::Sampler(ProcessTree tree, const Process& job, std::optional<Bytes> user_limit,
@@ -34,9 +52,7 @@ Sampler::Sampler(ProcessTree tree, const Process& job, std::optional<Bytes> user
     : run_log_(run_log),
       tree_(std::move(tree)),
       limits_and_gpus_(job, user_limit, run_log),
-      process_recorder_(tree_.processes(), limits_and_gpus_, run_log),
-      shared_memory_(tree_.processes(), limits_and_gpus_.memory()),
-      pending_samples_(run_log) {}
+      shared_memory_(tree_.processes(), limits_and_gpus_.memory()) {}
 
 Seconds Sampler::advance() {
   const Seconds now = run_log_.now();
@@ -99,7 +115,7 @@ void Sampler::apply_message(const ProbeMessage& message, bool reads_all) {
     if (is_mark || message.moment) tick();
     if (is_mark) read_high_water_marks();
     const bool trainer_exits = message.event == "exit" && message.role == Role::trainer;
-    if (trainer_exits) process_recorder_.record_snapshot();
+    if (trainer_exits) record_snapshot();
   } else if (is_mark || message.moment) {
     read_high_water_marks(message.pid);
     update_peak(usage().total());
@@ -115,7 +131,7 @@ void Sampler::apply_message(const ProbeMessage& message, bool reads_all) {
     run_log_.recorder().offer_detail(message, message.time);
   }
   tree_.assign_roles(progress_);
-  if (is_first_step) process_recorder_.record_snapshot();  // the baseline after start-up
+  if (is_first_step) record_snapshot();  // the baseline after start-up
   if (is_mark) sample_mark(message, reads_all);
   place_ = progress_.place();
 }
@@ -141,7 +157,7 @@ void Sampler::refresh() {
 void Sampler::finish() {
   while (page_scan_) advance_page_scan();
   tick();
-  if (!tree_.processes().empty()) process_recorder_.record_snapshot();
+  if (!tree_.processes().empty()) record_snapshot();
   submit(take_sample(), Recorder::Reason::last);
 }
 
@@ -161,7 +177,9 @@ void Sampler::tick() {
   const TrackedProcesses exited = tree_.refresh_rss();
   for (const auto& [pid, process] : exited) exits_.push_back(exit_of(process));
   for (const auto& [pid, process] : exited) {
-    process_recorder_.record_exit(process);
+    ProcessSample last = sample_of(process, run_log_.now());
+    last.gone = true;
+    run_log_.recorder().offer_detail(last, last.time);
     progress_.remove(pid);
     place_ = progress_.place();
   }
@@ -193,7 +211,33 @@ void Sampler::poll_status() {
   read_high_water_marks();
   tree_.assign_roles(progress_);
   scan_descriptors();
-  process_recorder_.record_due();
+  const Seconds now = run_log_.now();
+  if (now >= next_snapshot_) record_snapshot();
+  for (auto& [pid, process] : tree_.processes()) {
+    if (!std::exchange(process.is_recorded, true)) {
+      run_log_.recorder().offer_detail(sample_of(process, now), now);
+    }
+  }
+}
+
+/// Records every process and GPU. `page_counts` come from a page scan that has just ended.
+void Sampler::record_snapshot(const std::map<Pid, PageCounts>& page_counts) {
+  const Seconds now = run_log_.now();
+  next_snapshot_ = now + std::clamp(now / 4, min_snapshot_interval, max_snapshot_interval);
+  const auto& gpus = limits_and_gpus_.gpus();
+  std::vector<Record> records(gpus.begin(), gpus.end());
+  for (auto& [pid, process] : tree_.processes()) {
+    process.io_bytes = max_known(process.io_bytes, process.handle.io_bytes());
+    ProcessSample sample = sample_of(process, now);
+    if (const auto found = page_counts.find(pid); found != page_counts.end()) {
+      sample.rss = found->second.rss;
+      sample.pss = found->second.pss;
+      sample.uss = found->second.uss;
+    }
+    process.is_recorded = true;
+    records.emplace_back(std::move(sample));
+  }
+  run_log_.recorder().offer_snapshot(records, now);
 }
 
 void Sampler::discover_processes() {
@@ -227,8 +271,14 @@ PageScanPlanner::Inputs Sampler::planner_inputs(bool at_epoch_end) const {
   PageScanPlanner::Inputs inputs{.now = run_log_.now(),
                                  .at_epoch_end = at_epoch_end,
                                  .estimate = usage().total(),
-                                 .on_machine = sum_known(memory.anonymous, memory.shared)};
-  inputs.add(tree_.processes());
+                                 .on_machine = sum_known(memory.anonymous, memory.shared),
+                                 .process_count = tree_.processes().size()};
+  for (const auto& [pid, process] : tree_.processes()) {
+    inputs.rss += process.memory.rss.total();
+    if (process.info.forked) inputs.last_fork = std::max(inputs.last_fork, {process.first_seen});
+    inputs.uncertain += process.inherited;
+    if (process.memory.rss.shared > MiB) inputs.uncertain += process.memory.rss.shared;
+  }
   return inputs;
 }
 
@@ -267,11 +317,11 @@ void Sampler::advance_page_scan() {
     const Usage after = usage();
     correction = after.total() - before.total();
     update_peak(after.total());
-    process_recorder_.record_snapshot(scan.page_counts());
-    pending_samples_.correct(before, after, copied_by_workers(tree_.processes()));
+    record_snapshot(scan.page_counts());
+    correct_pending_samples(before, after);
   }
   planner_.on_scan_finished(planner_inputs(false), scan.cpu_time(), correction);
-  pending_samples_.flush();
+  flush_pending_samples();
 }
 
 bool Sampler::is_near_oom(Seconds now) {
@@ -296,9 +346,36 @@ Sample Sampler::take_sample() {
   return sample;
 }
 
+/// A sample taken during a page scan waits for the scan's correction, so that the job need not.
 void Sampler::submit(Sample sample, Recorder::Reason reason) {
-  pending_samples_.add(std::move(sample), reason);
-  if (!page_scan_) pending_samples_.flush();
+  pending_samples_.emplace_back(std::move(sample), reason);
+  const Seconds waited = run_log_.now() - pending_samples_.front().first.time;
+  if (!page_scan_ || pending_samples_.size() >= max_pending_samples || waited >= max_pending_time) {
+    flush_pending_samples();
+  }
+}
+
+/// Shifts each sample by as much as the page scan shifted the estimate.
+void Sampler::correct_pending_samples(const Usage& before, const Usage& after) {
+  const auto copied = copied_by_workers(tree_.processes());
+  for (auto& [sample, reason] : pending_samples_) {
+    Usage& usage = sample.usage;
+    const Bytes uncorrected = usage.total();
+    for (const auto part : {&Usage::trainer, &Usage::workers, &Usage::other, &Usage::shared}) {
+      usage.*part = std::max<Bytes>(usage.*part + after.*part - before.*part, 0);
+    }
+    if (sample.pss) sample.pss = std::max<Bytes>(*sample.pss + usage.total() - uncorrected, 0);
+    if (sample.copied) sample.copied = copied;
+    sample.peak = std::max(sample.peak, usage.total());
+    sample.estimated = false;
+  }
+}
+
+void Sampler::flush_pending_samples() {
+  for (auto& [sample, reason] : std::exchange(pending_samples_, {})) {
+    run_log_.recorder().offer(std::move(sample), reason);
+    if (reason == Recorder::Reason::urgent) run_log_.sync_soon();
+  }
 }
 
 }  // namespace lowtide

@@ -1,19 +1,18 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <utility>
 #include <vector>
 
 #include "base/token_bucket.h"
-#include "monitor/policy/near_oom.h"
+#include "monitor/policy/headroom.h"
 #include "monitor/sampling/limits_and_gpus.h"
 #include "monitor/sampling/page_scan.h"
-#include "monitor/sampling/page_scan_planner.h"
-#include "monitor/sampling/process_recorder.h"
 #include "monitor/sampling/process_tree.h"
 #include "monitor/sampling/progress.h"
 #include "monitor/sampling/run_log.h"
-#include "monitor/sampling/shared_memory.h"
+#include "monitor/sampling/sample_totals.h"
 
 namespace lowtide {
 
@@ -56,6 +55,7 @@ class Sampler {
  private:
   void tick();
   void poll_status();
+  void record_snapshot(const std::map<Pid, PageCounts>& page_counts = {});
   void discover_processes();
   void scan_descriptors();
   void read_high_water_marks(std::optional<Pid> only = {});
@@ -69,6 +69,8 @@ class Sampler {
   Sample take_sample();
   bool is_near_oom(Seconds now);
   void submit(Sample sample, Recorder::Reason reason);
+  void correct_pending_samples(const Usage& before, const Usage& after);
+  void flush_pending_samples();
 
   void apply_message(const ProbeMessage& message, bool reads_all);
   void sample_mark(const ProbeMessage& message, bool has_read_all);
@@ -76,7 +78,6 @@ class Sampler {
   RunLog& run_log_;
   ProcessTree tree_;
   LimitsAndGpus limits_and_gpus_;
-  ProcessRecorder process_recorder_;
   SharedMemory shared_memory_;
   JobProgress progress_;
   Place place_;
@@ -86,13 +87,13 @@ class Sampler {
   PageScanPlanner planner_;
   std::optional<PageScan> page_scan_;
   bool has_pss_ = false;
-  PendingSamples pending_samples_;
+  std::vector<std::pair<Sample, Recorder::Reason>> pending_samples_;
 
   Bytes peak_ = 0;  // since the last sample
   Place peak_place_;
   std::optional<std::int64_t> newest_pid_;
 
-  // CPU seconds per second, and at once.
+  // Each budget is a rate in CPU seconds per second, and a burst.
   TokenBucket tick_budget_{0.004, 0.05};
   TokenBucket memory_jump_budget_{0.001, 0.1};
   TokenBucket status_poll_budget_{0.001, 0.05};
@@ -104,6 +105,7 @@ class Sampler {
   Seconds next_tick_ = 0;
   Seconds next_status_poll_ = 0;
   Seconds next_sample_ = 0;
+  Seconds next_snapshot_ = 0;
 };
 
 }  // namespace lowtide

@@ -1,13 +1,33 @@
-#include "platform/linux/cgroup.h"
+// A memory cgroup's limits and pressure, and its count of OOM kills.
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/text.h"
+#include "platform/linux/file_descriptor.h"
 #include "platform/linux/procfs.h"
-#include "platform/memory_group.h"
+#include "platform/machine.h"
+#include "platform/oom_kills.h"
 
 namespace lowtide {
+
+/// Where the files of a process's memory cgroup are.
+struct Cgroup {
+  /// Empty if the process has no memory cgroup that is mounted here.
+  static std::optional<Cgroup> of(const Process& process);
+
+  /// The limit that one of `levels` sets itself.
+  [[nodiscard]] std::optional<Bytes> limit_at(const fs::path& level) const;
+
+  fs::path name;  // as /proc/PID/cgroup gives it
+  bool is_v2 = true;
+  std::vector<fs::path> levels;  // folders, from the mount down to the cgroup itself
+};
+
 namespace {
+
+constexpr const char* v1_kill_counter = "memory.oom_control";
+constexpr const char* v2_kill_counter = "memory.events";
 
 bool lists_memory_controller(std::string_view controllers) {
   const auto names = split(controllers, ",");
@@ -47,6 +67,21 @@ GroupLimit read_cgroup_level(const fs::path& level, bool is_v2, Bytes limit) {
   return {.limit = limit,
           .headroom = std::clamp<Bytes>(limit - *usage + droppable, 0, std::max<Bytes>(limit, 0)),
           .page_cache = droppable};
+}
+
+std::optional<std::int64_t> read_kill_count(const fs::path& file) {
+  return keyed_number(read_or_empty(file), "oom_kill");
+}
+
+/// How often the cgroup in `folder` has hit its own limit.
+std::optional<std::int64_t> read_limit_hits(const fs::path& folder, bool is_v2) {
+  if (!is_v2) {
+    return sum_known(read_integer(folder / "memory.failcnt"),
+                     read_integer(folder / "memory.memsw.failcnt"));
+  }
+  auto events = read_file(folder / "memory.events.local");  // since Linux 5.3
+  if (!events) events = read_file(folder / "memory.events");
+  return keyed_number(events.value_or(""), "oom");
 }
 
 }  // namespace
@@ -111,6 +146,81 @@ std::optional<GroupLimit> MemoryGroup::read_limit() const {
 
 std::optional<MemoryPressure> MemoryGroup::pressure() const {
   return parse_pressure(read_or_empty(native_->levels.back() / "memory.pressure"));  // v2 only
+}
+
+struct OomCounter::Native {
+  struct Level {
+    fs::path folder;
+    fs::path name;
+    std::optional<std::int64_t> limit_hits;
+  };
+
+  Cgroup cgroup;
+  std::vector<Level> levels;  // from the process's own cgroup upwards
+  fs::path vmstat;
+  Fd cgroup_counter;  // if there is one, it replaces `vmstat`
+};
+
+OomCounter::OomCounter(const Process& process) : native_(std::make_shared<Native>()) {
+  auto& [cgroup, levels, vmstat, cgroup_counter] = *native_;
+  cgroup = Cgroup::of(process).value_or(Cgroup{});
+  fs::path name = cgroup.name;
+  for (const auto& folder : std::views::reverse(cgroup.levels)) {
+    levels.push_back({folder, name, read_limit_hits(folder, cgroup.is_v2)});
+    name = name.parent_path();
+  }
+  source_ = vmstat = process.root() / "proc/vmstat";
+  // In v2 the memory controller may reach only as far down as an ancestor.
+  for (const auto& level : levels) {
+    const auto file = level.folder / (cgroup.is_v2 ? v2_kill_counter : v1_kill_counter);
+    if (!read_kill_count(file)) continue;
+    source_ = file;
+    cgroup_counter = open_for_reading(file);
+    break;
+  }
+  count_ = read_kill_count(source_);
+}
+
+std::optional<std::int64_t> OomCounter::read_cgroup_count(const std::string& source) {
+  const auto name = fs::path(source).filename();
+  if (name != v1_kill_counter && name != v2_kill_counter) return std::nullopt;
+  return read_kill_count(source);
+}
+
+std::int64_t OomCounter::take_new_kills() {
+  const auto now = is_per_cgroup()
+                       ? keyed_number(reread(native_->cgroup_counter).value_or(""), "oom_kill")
+                       : read_kill_count(native_->vmstat);
+  if (!now) return 0;
+  return std::max<std::int64_t>(*now - std::exchange(count_, now).value_or(*now), 0);
+}
+
+std::optional<OomCounter::LimitHit> OomCounter::take_limit_hit() {
+  const bool is_v2 = native_->cgroup.is_v2;
+  std::optional<LimitHit> hit;
+  for (auto& level : native_->levels) {
+    const auto before = std::exchange(level.limit_hits, read_limit_hits(level.folder, is_v2));
+    const auto limit = native_->cgroup.limit_at(level.folder);
+    if (!hit && limit && level.limit_hits > before) hit = {level.name, *limit, is_v2};
+  }
+  return hit;
+}
+
+bool OomCounter::is_per_cgroup() const {
+  return static_cast<bool>(native_->cgroup_counter);
+}
+
+bool OomCounter::kills_whole_group() const {
+  return std::ranges::any_of(native_->cgroup.levels, [](const fs::path& level) {
+    return read_integer(level / "memory.oom.group") == 1;
+  });
+}
+
+std::optional<Bytes> OomCounter::limit() const {
+  const Cgroup& cgroup = native_->cgroup;
+  std::optional<Bytes> lowest;
+  for (const auto& level : cgroup.levels) lowest = min_known(lowest, cgroup.limit_at(level));
+  return lowest;
 }
 
 }  // namespace lowtide

@@ -9,7 +9,6 @@
 #include "base/error.h"
 
 namespace lowtide {
-
 namespace {
 
 constexpr int nvml_success = 0;
@@ -58,32 +57,30 @@ struct Nvml::Native {
     std::string name;
   };
 
-  [[nodiscard]] std::map<Pid, Bytes> read_processes(void* device) const;
+  [[nodiscard]] std::map<Pid, Bytes> read_processes(void* device) const {
+    std::vector<GpuProcess> processes;
+    unsigned count = 16;
+    int code = nvml_insufficient_size;
+    for (int attempt = 0; attempt < 3 && code == nvml_insufficient_size; ++attempt) {
+      count *= 2;  // more processes may have started since NVML counted them
+      processes.resize(count);
+      code = get_processes(device, &count, processes.data());
+    }
+    processes.resize(code == nvml_success ? count : 0);
+    std::map<Pid, Bytes> by_process;
+    for (const auto& process : processes) {
+      // Zero is how some drivers say "unknown" inside a container.
+      if (const auto used = if_reported(process.used); used && *used > 0) {
+        by_process[static_cast<Pid>(process.pid)] += *used;
+      }
+    }
+    return by_process;
+  }
 
   int (*get_memory)(void*, Memory*) = nullptr;
   int (*get_processes)(void*, unsigned*, GpuProcess*) = nullptr;
   std::vector<Device> devices;
 };
-
-std::map<Pid, Bytes> Nvml::Native::read_processes(void* device) const {
-  std::vector<GpuProcess> processes;
-  unsigned count = 16;
-  int code = nvml_insufficient_size;
-  for (int attempt = 0; attempt < 3 && code == nvml_insufficient_size; ++attempt) {
-    count *= 2;  // more processes may have started since NVML counted them
-    processes.resize(count);
-    code = get_processes(device, &count, processes.data());
-  }
-  processes.resize(code == nvml_success ? count : 0);
-  std::map<Pid, Bytes> by_process;
-  for (const auto& process : processes) {
-    // Zero is how some drivers say "unknown" inside a container.
-    if (const auto used = if_reported(process.used); used && *used > 0) {
-      by_process[static_cast<Pid>(process.pid)] += *used;
-    }
-  }
-  return by_process;
-}
 
 Nvml::Nvml(const char* library) : native_(std::make_shared<Native>()) {
   void* nvml = ::dlopen(library != nullptr ? library : "libnvidia-ml.so.1", RTLD_LAZY | RTLD_LOCAL);

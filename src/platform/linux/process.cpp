@@ -181,17 +181,16 @@ std::vector<Pid> list_pids(const fs::path& root) {
   return std::move(*pids);
 }
 
-std::vector<Pid> descendants_of(Pid ancestor) {
-  std::multimap<Pid, Pid> children;
-  for (const Pid pid : numbered_entries("/proc").value_or(std::vector<Pid>{})) {
-    if (const auto info = Process(pid).info()) children.emplace(info->parent, pid);
-  }
-  std::vector<Pid> found{ancestor};
-  for (std::size_t at = 0; at < found.size(); ++at) {
-    while (const auto child = children.extract(found[at])) found.push_back(child.mapped());
-  }
-  found.erase(found.begin());
-  return found;
+const char path_list_separator = ':';
+
+Pid current_pid() {
+  return ::getpid();
+}
+
+std::vector<std::string> current_environment() {
+  std::vector<std::string> environment;
+  for (char* const* entry = environ; *entry != nullptr; ++entry) environment.emplace_back(*entry);
+  return environment;
 }
 
 }  // namespace lowtide

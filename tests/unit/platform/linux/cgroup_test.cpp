@@ -1,6 +1,6 @@
 #include <doctest/doctest.h>
 
-#include "platform/memory_group.h"
+#include "platform/machine.h"
 #include "support/native/fake_root.h"
 
 namespace lowtide {
