@@ -54,6 +54,9 @@ Pid current_process_group();
 /// True only if it is certain that the group has no process left.
 bool is_process_group_gone(Pid group);
 
+/// Leaves stdin and stdout to the children, so that the other end of a pipe sees them close it.
+void release_stdin_and_stdout();
+
 /// Lets this process open as many files as the system allows. A ChildProcess still starts with the
 /// original limit.
 void raise_open_file_limit();

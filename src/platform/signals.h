@@ -1,12 +1,22 @@
 #pragma once
 
+#include <cstdint>
+#include <initializer_list>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/pid.h"
-#include "platform/poll.h"
+#include "base/units.h"
 
+/// Sending signals, and waiting for signals and other events.
 namespace lowtide {
+
+/// An opaque handle to something that can be waited for. The object that returns it owns it.
+enum class EventSource : std::intptr_t { none = -1 };  // NOLINT(performance-enum-size)
+
+/// Waits until one of `sources` has an event, or for `timeout`. Returns which of them have one.
+std::vector<bool> wait_for_events(std::initializer_list<EventSource> sources, Seconds timeout);
 
 /// Signal numbers as recordings store them, which is as Linux numbers them.
 inline constexpr int sighup = 1;

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "base/pid.h"
-#include "platform/poll.h"
+#include "platform/signals.h"
 
 namespace lowtide {
 

@@ -18,9 +18,6 @@ std::optional<std::size_t> terminal_width();
 /// Child processes still find the stream closed.
 void reserve_standard_streams();
 
-/// Leaves stdin and stdout to the children, so that the other end of a pipe sees them close it.
-void release_stdin_and_stdout();
-
 /// A shell abandons its loop or script only if Ctrl-C killed its child, so under a shell this does
 /// not return. The shell then shows 130 itself.
 void pass_on_ctrl_c();

@@ -34,9 +34,9 @@ class CensusPlanner {
   /// Learns from the result, and gives it the `level` and `rise` at which it was requested.
   void receive(Census& census);
 
-  template <typename IsLive>
-  void forget_all_but(IsLive is_live) {
-    std::erase_if(histories_, [&](const auto& entry) { return !is_live(entry.first); });
+  /// `live` is any container of pids.
+  void forget_all_but(const auto& live) {
+    std::erase_if(histories_, [&](const auto& entry) { return !live.contains(entry.first); });
   }
 
  private:
@@ -50,7 +50,7 @@ class CensusPlanner {
     std::int64_t graphs = 0;
   };
 
-  /// Of one process.
+  /// What is remembered about one process.
   struct History {
     std::optional<Bytes> first_level;
     std::optional<Bytes> baseline;  // of `own`: in training, or before the phase

@@ -13,7 +13,7 @@ bool calls_should_stop(const ProbeMessage& message) {
   return message.readiness && message.readiness->polls > 0;
 }
 
-/// Such a rank stops itself, and the other ranks must not leave without it.
+/// A rank that calls should_stop() stops itself, and the other ranks must not exit without it.
 bool has_polling_rank(const JobState& job) {
   return std::ranges::any_of(*job.probes, [](const auto& entry) {
     const ProbeMessage& probe = entry.second;

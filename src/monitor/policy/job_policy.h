@@ -32,7 +32,7 @@ class JobPolicy {
 
   explicit JobPolicy(StopConditions conditions) : stop_(conditions) {}
 
-  /// With none, the job is only watched, and the functions below must not be called.
+  /// With no condition set, the job is only watched, and the functions below must not be called.
   [[nodiscard]] const StopConditions& conditions() const { return stop_.conditions(); }
 
   /// The headroom below the limit at which the kernel kills.

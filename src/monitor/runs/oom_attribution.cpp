@@ -21,10 +21,8 @@ bool is_suspect(const ProcessExit& exit, const OomEvent& event) {
 }
 
 std::vector<ProcessExit> suspects_in(const OomEvent& event) {
-  std::vector<ProcessExit> suspects;
-  for (const ProcessExit& exit : event.exits) {
-    if (is_suspect(exit, event)) suspects.push_back(exit);
-  }
+  auto suspects = event.exits;
+  std::erase_if(suspects, [&](const ProcessExit& exit) { return !is_suspect(exit, event); });
   std::ranges::sort(suspects, {}, [](const ProcessExit& each) {
     return std::tuple(!each.signal, -bytes_of(each));
   });

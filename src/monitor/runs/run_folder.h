@@ -7,12 +7,22 @@
 #include <vector>
 
 #include "monitor/policy/restarts.h"
+#include "monitor/recording/records.h"
 #include "platform/file.h"
 
+/// The watchers of several nodes can share a run's folder. The first records into the folder
+/// itself, and each of the others into `node-<host>` within it.
 namespace lowtide {
 
 inline constexpr const char* default_runs_folder = "lowtide-runs";
 inline constexpr const char* page_file_name = "report.html";
+
+/// The first node's recording, then the others' by name. Empty unless the first is there.
+std::vector<fs::path> recordings_in(const fs::path& folder);
+
+/// Whether another machine may still be writing a recording that has no ending. The lock does not
+/// tell, since on some shared file systems each machine sees only its own locks.
+bool may_be_written_elsewhere(const Header& header, const fs::path& recording);
 
 /// Calls `try_claim` with lowtide-runs/<date>-<time><suffix>, and then with a number added, until
 /// it returns true.

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "monitor/policy/job_policy.h"
-#include "monitor/policy/save_detector.h"
+#include "monitor/policy/stop_policy.h"
 #include "monitor/sampling/run_log.h"
 #include "monitor/sampling/sampler.h"
 #include "monitor/supervise/job_events.h"

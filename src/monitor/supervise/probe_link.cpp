@@ -2,13 +2,66 @@
 
 #include <fmt/format.h>
 
+#include <tuple>
+
 #include "base/error.h"
+#include "base/text.h"
 #include "monitor/recording/codec.h"
 #include "monitor/recording/secrets.h"
-#include "platform/environment.h"
+#include "platform/child_process.h"
+#include "platform/folder.h"
+#include "platform/machine.h"
+#include "platform/process.h"
 
 namespace lowtide {
 namespace {
+
+constexpr std::string_view folder_prefix = "lowtide-probe-";
+constexpr const char* claim_name = "claim";  // locked by the watcher; "<boot id> <process group>"
+
+void write_probe(const fs::path& folder) {
+  for (const auto& [name, text] : probe_files()) {
+    const fs::path path = folder / name;
+    std::error_code reported_by_open;
+    fs::create_directories(path.parent_path(), reported_by_open);
+    const File file(path, OpenMode::create, private_permissions);
+    throw_on_error(file ? file.write(text) : file.open_error(), "cannot write", path);
+  }
+}
+
+/// The text is written only under the lock, and a folder without the text never looks abandoned.
+File write_claim(const fs::path& folder, const std::string& boot_id) {
+  File claim(folder / claim_name, OpenMode::create, private_permissions);
+  if (claim && !claim.lock()) {
+    std::ignore = claim.write(fmt::format("{} {}", boot_id, current_process_group()));
+  }
+  return claim;
+}
+
+/// A free lock is not enough: another machine's lock may be invisible, and a job that has outlived
+/// its watcher may still import from the folder.
+bool is_abandoned(const fs::path& folder, const std::string& boot_id) {
+  if (!is_own_folder(folder)) return false;
+  const auto text = read_file(folder / claim_name).value_or("");
+  const auto words = split(text);
+  if (words.size() != 2 || words[0] != boot_id) return false;
+  const File claim(folder / claim_name, OpenMode::read);
+  return claim && claim.lock_state() == LockState::free &&
+         is_process_group_gone(static_cast<Pid>(parse_integer(words[1]).value_or(0)));
+}
+
+void remove_abandoned(const fs::path& parent, const std::string& boot_id) {
+  try {
+    for (const auto& name : names_in(parent)) {
+      std::error_code ignored;
+      if (name.starts_with(folder_prefix) && is_abandoned(parent / name, boot_id)) {
+        fs::remove_all(parent / name, ignored);
+      }
+    }
+  } catch (const SystemError&) {
+    return;  // some machines let nobody list /tmp
+  }
+}
 
 /// Removes `name` from the environment and returns its value.
 std::string take_variable(std::vector<std::string>& environment, const std::string& name) {
@@ -23,16 +76,33 @@ std::string take_variable(std::vector<std::string>& environment, const std::stri
 
 }  // namespace
 
-std::vector<std::string> ProbeLink::inject(std::vector<std::string> environment,
-                                           const ProbeOptions& options) const {
+ProbeFolder::ProbeFolder() : path_(make_private_folder(folder_prefix)) {
+  if (const auto boot_id = read_system_info().boot_id) {
+    remove_abandoned(path_.parent_path(), *boot_id);
+    claim_ = write_claim(path_, *boot_id);
+  }
+  try {
+    write_probe(path_);
+  } catch (const Error&) {
+    remove();
+    throw;
+  }
+}
+
+void ProbeFolder::remove() {
+  claim_ = File();  // NFS cannot remove a folder with an open file
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+}
+
+std::vector<std::string> ProbeLink::inject(std::vector<std::string> environment, bool fix,
+                                           const std::optional<fs::path>& rescue_folder) const {
   const auto python_path = take_variable(environment, "PYTHONPATH");
   for (const char* name : {"LOWTIDE_PROBE", "LOWTIDE_FIX", "LOWTIDE_RESCUE"}) {
     take_variable(environment, name);
   }
-  if (options.fix) environment.emplace_back("LOWTIDE_FIX=1");
-  if (options.rescue_folder) {
-    environment.push_back("LOWTIDE_RESCUE=" + options.rescue_folder->string());
-  }
+  if (fix) environment.emplace_back("LOWTIDE_FIX=1");
+  if (rescue_folder) environment.push_back("LOWTIDE_RESCUE=" + rescue_folder->string());
   const std::string folder = folder_.path().string();
   environment.push_back(fmt::format("LOWTIDE_PROBE={}:{}", socket_.address(), folder));
   // An empty entry would put the working directory on the path.

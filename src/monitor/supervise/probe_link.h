@@ -2,20 +2,43 @@
 
 #include <cstddef>
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "monitor/recording/records.h"
-#include "monitor/supervise/probe_folder.h"
+#include "platform/file.h"
 #include "platform/socket.h"
 
 namespace lowtide {
 
-/// What the probe must know before its first reply.
-struct ProbeOptions {
-  bool fix = false;
-  std::optional<fs::path> rescue_folder;
+/// A temporary folder with the probe's files. They are built into this program, so the job needs
+/// nothing installed. Only this user can write there, since the job runs the code in it.
+class ProbeFolder {
+ public:
+  /// Also removes the folders that killed watchers have left beside it. Throws Error.
+  ProbeFolder();
+  ProbeFolder(const ProbeFolder&) = delete;
+  ProbeFolder& operator=(const ProbeFolder&) = delete;
+  ~ProbeFolder() { remove(); }
+
+  [[nodiscard]] const fs::path& path() const { return path_; }
+
+ private:
+  void remove();
+
+  fs::path path_;
+  File claim_;
 };
+
+struct ProbeFile {
+  std::string_view path;
+  std::string_view text;
+};
+
+/// Generated from python/lowtide/probe by cmake/embed_probe.cmake.
+std::span<const ProbeFile> probe_files();
 
 /// The watcher's end of the probe: puts it into every Python process, and receives its messages.
 class ProbeLink {
@@ -25,9 +48,10 @@ class ProbeLink {
     std::string reply_address;
   };
 
-  /// `environment` ("NAME=value" each), changed so that Python loads the probe.
-  [[nodiscard]] std::vector<std::string> inject(std::vector<std::string> environment,
-                                                const ProbeOptions& options) const;
+  /// `environment` ("NAME=value" each), changed so that Python loads the probe. The probe needs
+  /// `fix` and `rescue_folder` before its first reply.
+  [[nodiscard]] std::vector<std::string> inject(std::vector<std::string> environment, bool fix,
+                                                const std::optional<fs::path>& rescue_folder) const;
 
   [[nodiscard]] EventSource events() const { return socket_.events(); }
 

@@ -4,14 +4,14 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "monitor/policy/restarts.h"
 #include "monitor/recording/secrets.h"
-#include "monitor/runs/header.h"
 #include "monitor/supervise/watcher.h"
 #include "platform/clock.h"
-#include "platform/environment.h"
 #include "platform/folder.h"
-#include "platform/terminal.h"
+#include "platform/machine.h"
+#include "platform/process.h"
 
 namespace lowtide {
 namespace {
@@ -19,6 +19,42 @@ namespace {
 constexpr Seconds helper_exit_time = 0.1;     // multiprocessing's helpers end just after the job
 constexpr Seconds fork_server_exit_time = 5;  // it must unload torch
 constexpr Seconds rendezvous_interval = 0.25;
+constexpr std::size_t max_command_length = std::size_t{64} * 1024;
+
+std::vector<std::string> truncated(std::vector<std::string> command) {
+  std::size_t remaining = max_command_length;
+  for (std::size_t i = 0; i < command.size(); ++i) {
+    if (command[i].size() >= remaining) {
+      command[i] = command[i].substr(0, remaining) + "...";
+      command.resize(i + 1);
+    } else {
+      remaining -= command[i].size() + 1;
+    }
+  }
+  return command;
+}
+
+/// The first record of an attempt: the job and this machine, with secrets left out.
+Header make_header(Pid pid, const std::vector<std::string>& command,
+                   const std::vector<std::string>& environment) {
+  const Machine machine;
+  const MachineMemory memory = machine.memory();
+  const SystemInfo system = read_system_info();
+  Header header{.lowtide = LOWTIDE_VERSION,
+                .started = format_now("%FT%TZ", TimeZone::utc),
+                .pid = pid,
+                .command = truncated(mask_secrets(command)),
+                .settings = memory_settings(environment),
+                .cpus = system.cpus,
+                .memory = memory.total,
+                .swap = memory.swap_total};
+  if (const auto space = machine.shared_memory_space()) header.dev_shm = space->size;
+  if (system.glibc) header.system["glibc"] = *system.glibc;
+  if (system.host_name) header.system["host"] = *system.host_name;
+  if (system.kernel) header.system["kernel"] = *system.kernel;
+  if (system.boot_id) header.system["boot_id"] = *system.boot_id;
+  return header;
+}
 
 /// -o may name any folder, and nothing that is there already may be replaced.
 fs::path unused_rescue_folder(const fs::path& parent) {
@@ -40,11 +76,10 @@ bool is_known_to_be_in_memory(const fs::path& folder) {
 
 }  // namespace
 
-Run::Run(RunPlan plan, const RunFolder& folder)
-    : plan_(std::move(plan)), probe_options_{.fix = plan_.fix} {
+Run::Run(RunPlan plan, const RunFolder& folder) : plan_(std::move(plan)) {
   if (plan_.restarts > 0) plan_.stop_conditions.rescue = true;
   if (plan_.stop_conditions.rescue) {
-    probe_options_.rescue_folder = unused_rescue_folder(folder.path().value_or("."));
+    rescue_folder_ = unused_rescue_folder(folder.path().value_or("."));
   }
   try {
     if (plan_.probe) link_.emplace();
@@ -81,21 +116,20 @@ void Run::watch(RunLog& run_log, const RunFolder& folder, const DescribeEvent& d
 void Run::launch(int restarts) {
   job_.reset();
   auto environment = current_environment();
-  if (link_) environment = link_->inject(std::move(environment), probe_options_);
+  if (link_) environment = link_->inject(std::move(environment), plan_.fix, rescue_folder_);
   job_ = ChildProcess::start(signals_, plan_.command, environment);
   if (restarts >= plan_.restarts) release_stdin_and_stdout();  // no later attempt needs them
 }
 
 void Run::write_header(RunLog& run_log, int restarts) const {
-  const auto& rescue_folder = probe_options_.rescue_folder;
   Header header = make_header(job_->status().pid, plan_.command, current_environment());
   header.probe = link_.has_value();
   header.fix = header.probe && plan_.fix;
   if (restarts > 0) header.restarts = restarts;
-  if (rescue_folder) header.folder = mask_secrets(rescue_folder->string());
+  if (rescue_folder_) header.folder = mask_secrets(rescue_folder_->string());
   run_log.recorder().write(header);
   if (probe_failure_) run_log.notice("the job runs without the probe: " + *probe_failure_);
-  if (rescue_folder && is_known_to_be_in_memory(rescue_folder->parent_path())) {
+  if (rescue_folder_ && is_known_to_be_in_memory(rescue_folder_->parent_path())) {
     run_log.notice("the run's folder is in RAM, so a rescue there needs memory; see -o");
   }
 }
@@ -123,7 +157,7 @@ void Run::watch_attempt(RunLog& run_log, const DescribeEvent& describe) {
   if (const auto* largest = largest_process(watcher.processes())) {
     run_log.notice(
         fmt::format("the command left processes running; `lowtide attach {}` watches the largest",
-                    largest->first));
+                    largest->handle.pid()));
   }
   const Outcome outcome = forced.value_or(status.signal ? Outcome::killed : Outcome::exited);
   run_log.close(watcher.conclude(
@@ -154,6 +188,36 @@ std::optional<NoRestartEvent> Run::try_restart(const RunSummary& summary, OtherN
     return NoRestartEvent{NoRestartReason::launch_failed, plan_.restarts, error.what()};
   }
   return std::nullopt;
+}
+
+Attachment::Attachment(Pid pid) : job_(pid) {
+  const auto info = job_.info();
+  if (!info) throw Error(fmt::format("there is no process {}", pid));
+  if (info->is_zombie) throw Error(fmt::format("process {} has already ended", pid));
+  if (const auto owner = job_.thread_owner()) {
+    throw Error(fmt::format("{} is a thread; attach to its process, {}", pid, *owner));
+  }
+  if (!job_.memory()) throw Error(fmt::format("{} is a kernel thread", pid));
+}
+
+void Attachment::watch(RunLog& run_log, const DescribeEvent& describe) {
+  Header header = make_header(job_.pid(), job_.command(), job_.environment());
+  header.attached = true;
+  run_log.recorder().write(header);
+  run_log.notice(
+      "from outside, lowtide cannot see epochs, validations, saves, malloc's and torch's own "
+      "figures, earlier peaks or the exit code; `lowtide run` can");
+
+  Watcher watcher(ProcessTree(job_, std::nullopt, {current_pid()}), job_, nullptr, {}, run_log,
+                  describe);
+  // The forks went unseen, so only a scan can tell which pages are shared.
+  watcher.scan_pages_now();
+  while (!watcher.processes().empty()) {
+    if (watcher.run_once(signals_.events()) && signals_.next_exit_request()) break;
+  }
+  watcher.finish();
+  const Outcome outcome = watcher.processes().empty() ? Outcome::exited : Outcome::running;
+  run_log.close(watcher.conclude({.outcome = outcome}));
 }
 
 }  // namespace lowtide

@@ -11,7 +11,10 @@
 #include "monitor/supervise/job_events.h"
 #include "monitor/supervise/probe_link.h"
 #include "platform/child_process.h"
+#include "platform/process.h"
+#include "platform/signals.h"
 
+/// Follows a job from its first record to its last, for `lowtide run` and `lowtide attach`.
 namespace lowtide {
 
 struct RunPlan {
@@ -43,11 +46,25 @@ class Run {
                                             int restarts);
 
   RunPlan plan_;
-  ProbeOptions probe_options_;
+  std::optional<fs::path> rescue_folder_;
   SignalListener signals_;
   std::optional<ProbeLink> link_;
   std::optional<std::string> probe_failure_;
   std::unique_ptr<ChildProcess> job_;  // null after a restart has failed
+};
+
+/// A job that is already running, watched from outside.
+class Attachment {
+ public:
+  /// Create it before any thread. Throws Error if there is no such process.
+  explicit Attachment(Pid pid);
+
+  /// Returns, with the log closed, when the whole tree has ended or this process is asked to exit.
+  void watch(RunLog& run_log, const DescribeEvent& describe);
+
+ private:
+  Process job_;
+  SignalListener signals_;
 };
 
 }  // namespace lowtide

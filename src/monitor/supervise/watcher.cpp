@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "base/error.h"
+#include "monitor/sampling/sample_totals.h"
 #include "platform/child_process.h"
 #include "platform/clock.h"
 
@@ -23,8 +24,7 @@ Watcher::Watcher(ProcessTree tree, const Process& job, ProbeLink* link, StopCond
       link_(link),
       sampler_(std::move(tree), job, conditions.memory, run_log),
       exit_evidence_(job, sampler_, run_log),
-      controller_(conditions, sampler_, run_log, describe),
-      censuses_(sampler_, run_log) {
+      controller_(conditions, sampler_, run_log, describe) {
   raise_open_file_limit();  // the tree keeps a file open for each process
 }
 
@@ -68,7 +68,7 @@ void Watcher::receive_messages() {
     if (!received) return;
     ProbeMessage& message = received->message;
     if (message.census) {
-      censuses_.record(message.pid, std::move(*message.census));
+      record_census(message.pid, std::move(*message.census));
       continue;
     }
     if (message.failure) exit_evidence_.add_descriptor_use(message.pid, *message.failure);
@@ -87,10 +87,46 @@ void Watcher::send_replies() {
                            run_log_.now() < message.time + max_reply_delay;
     if (must_wait) return false;
     ProbeReply reply = controller_.reply_to(message);
-    reply.census = censuses_.request_for(message);
+    reply.census = plan_census(message);
     link_->reply(received, reply);
     return true;
   });
+}
+
+/// The sampler must have handled the message.
+std::optional<CensusRequest> Watcher::plan_census(const ProbeMessage& message) {
+  if (!CensusPlanner::is_relevant(message, run_log_.summary())) return std::nullopt;
+  const auto found = processes().find(message.pid);
+  if (found == processes().end()) return std::nullopt;
+  const TrackedProcess& sender = found->second;
+  Sample job{.usage = sampler_.usage()};
+  add_process_totals(processes(), job);
+  return census_planner_.consider(
+      message, {.now = run_log_.now(),
+                .anonymous = sender.memory.rss.anonymous + sender.memory.swap.value_or(0),
+                .shared = job.usage.shared,
+                .copied = job.copied.value_or(0),
+                .workers = job.worker_count.value_or(0),
+                .descriptors = sender.descriptors.value_or(0),
+                .epoch = sampler_.progress().place().epoch,
+                .headroom = sampler_.limits_and_gpus().headroom_at(job.usage.total())});
+}
+
+void Watcher::record_census(Pid pid, Holdings holdings) {
+  const ProbeMessage* sender = sampler_.progress().message_of(pid);
+  if (sender == nullptr) return;
+  Census census{.time = run_log_.now(),
+                .pid = pid,
+                .role = sender->role,
+                .rank = sender->rank,
+                .epoch = sampler_.progress().place().epoch,
+                .holdings = std::move(holdings)};
+  census_planner_.receive(census);
+  if (const auto& fault = census.holdings.fault) {
+    run_log_.notice("a census failed, so a holder may go unnamed: " + *fault);
+  } else {
+    run_log_.recorder().offer_census(census);
+  }
 }
 
 void Watcher::check_for_missing_probes() {
@@ -113,7 +149,7 @@ void Watcher::warn() {
   const RunSummary& summary = run_log_.summary();
   if (!warner_.is_due(now, summary)) return;
   const auto cpu_time = Stopwatch::cpu();
-  censuses_.forget_exited_processes();
+  census_planner_.forget_all_but(processes());
   for (const Finding& finding : warner_.check(summary, diagnose_last_attempt(summary))) {
     run_log_.say(describe_(finding));
   }

@@ -3,9 +3,9 @@
 #include <optional>
 #include <vector>
 
+#include "monitor/policy/census_planner.h"
 #include "monitor/policy/warner.h"
 #include "monitor/sampling/sampler.h"
-#include "monitor/supervise/census_scheduler.h"
 #include "monitor/supervise/exit_evidence.h"
 #include "monitor/supervise/job_controller.h"
 #include "monitor/supervise/probe_link.h"
@@ -43,6 +43,8 @@ class Watcher {
   void catch_failure(Work work);
   void receive_messages();
   void send_replies();
+  std::optional<CensusRequest> plan_census(const ProbeMessage& message);
+  void record_census(Pid pid, Holdings holdings);
   void check_for_missing_probes();
   void warn();
 
@@ -52,7 +54,7 @@ class Watcher {
   Sampler sampler_;
   ExitEvidence exit_evidence_;
   JobController controller_;
-  CensusScheduler censuses_;
+  CensusPlanner census_planner_;
   Warner warner_;
   std::vector<ProbeLink::Received> unanswered_;
   Seconds next_wait_ = 0;

@@ -1,7 +1,10 @@
 #include "platform/linux/signals.h"
 
+#include <poll.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <cmath>
 #include <csignal>
 #include <cstring>
 
@@ -91,6 +94,15 @@ void raise_unblocked(int signal) {
   ::pthread_kill(::pthread_self(), signal);
   ::pthread_sigmask(SIG_UNBLOCK, &one, nullptr);
   ::pthread_sigmask(SIG_BLOCK, &one, nullptr);
+}
+
+std::vector<bool> wait_for_events(std::initializer_list<EventSource> sources, Seconds timeout) {
+  std::vector<pollfd> fds;
+  for (const EventSource source : sources) fds.push_back({.fd = fd_of(source), .events = POLLIN});
+  ::poll(fds.data(), fds.size(), static_cast<int>(std::ceil(std::max(timeout, 0.0) * 1000)));
+  std::vector<bool> ready(fds.size());
+  for (std::size_t i = 0; i < fds.size(); ++i) ready[i] = fds[i].revents != 0;
+  return ready;
 }
 
 }  // namespace lowtide

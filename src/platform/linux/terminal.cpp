@@ -31,11 +31,6 @@ void reserve_standard_streams() {
   }
 }
 
-void release_stdin_and_stdout() {
-  const Fd null(::open("/dev/null", O_RDWR | O_CLOEXEC));
-  for (const int fd : {STDIN_FILENO, STDOUT_FILENO}) ::dup2(null.get(), fd);
-}
-
 void pass_on_ctrl_c() {
   const bool has_shell_above = ::getsid(0) != ::getpid();
   if (has_shell_above) raise_unblocked(SIGINT);

@@ -1,17 +1,115 @@
 #include "platform/child_process.h"
 
+#include <fcntl.h>
+#include <fmt/ranges.h>
+#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <chrono>
 #include <csignal>
+#include <span>
 
-#include "platform/linux/children/signal_sentinel.h"
+#include "base/error.h"
+#include "platform/file.h"
+#include "platform/linux/file_descriptor.h"
 #include "platform/linux/signals.h"
 
 namespace lowtide {
 namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto report_timeout = 100ms;  // a scheduler signals the processes of a job one by one
+constexpr auto max_report_age = 2s;     // this process may be busy when its own copy arrives
+
+struct SignalReport {
+  int signal = 0;
+  std::chrono::steady_clock::time_point time;
+};
+
+/// So that `pkill` matches the sentinel when it matches the job, and not when it matches lowtide.
+void set_process_title(const std::vector<std::string>& command) {
+  ::prctl(PR_SET_NAME, "signal-witness");
+  const auto title = fmt::format("witness {}", fmt::join(command, " "));
+  const std::span arguments(program_invocation_name,
+                            read_file("/proc/self/cmdline").value_or("").size());
+  if (arguments.empty()) return;
+  std::ranges::fill(arguments, '\0');
+  title.copy(arguments.data(), arguments.size() - 1);
+}
+
+[[noreturn]] void report_signals(int reports, Pid parent, const std::vector<std::string>& command) {
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  set_process_title(command);
+  for (const int fd : numbered_entries("/proc/self/fd").value_or(std::vector{0, 1, 2})) {
+    if (fd != reports) ::close(fd);
+  }
+  sigset_t all;
+  ::sigfillset(&all);
+  while (::getppid() == parent) {
+    const SignalReport report{::sigwaitinfo(&all, nullptr), std::chrono::steady_clock::now()};
+    if (report.signal > 0 && ::write(reports, &report, sizeof report) < 0) break;
+  }
+  ::_exit(0);
+}
+
+/// A tiny process in the job's process group, which reports each signal that it gets.
+///
+/// A signal sent to lowtide alone must be forwarded to the job. One sent to the whole process group
+/// or cgroup, by a terminal or a scheduler, must not be, or the job would get it twice. Nothing in
+/// a signal says which kind it is, but the sentinel gets only the second kind.
+class SignalSentinel {
+ public:
+  /// Call it with all signals blocked, and with no other thread running. Throws SystemError.
+  explicit SignalSentinel(const std::vector<std::string>& command) {
+    Pipe pipe;
+    const Pid parent = ::getpid();
+    pid_ = ::fork();
+    if (pid_ < 0) throw SystemError("cannot fork", last_error());
+    if (pid_ == 0) report_signals(pipe.write_end.get(), parent, command);
+    reports_ = std::move(pipe.read_end);
+  }
+  SignalSentinel(const SignalSentinel&) = delete;
+  SignalSentinel& operator=(const SignalSentinel&) = delete;
+
+  ~SignalSentinel() {
+    const bool is_unreaped = ::waitpid(pid_, nullptr, WNOHANG) == 0;
+    if (is_unreaped && ::kill(pid_, SIGKILL) == 0) ::waitpid(pid_, nullptr, 0);
+  }
+
+  [[nodiscard]] Pid pid() const { return pid_; }
+
+  /// Whether the sentinel got this signal at about the same time. Waits briefly for its report.
+  bool also_got(int signal) {
+    using namespace std::chrono;
+    const auto asked = steady_clock::now();
+    while (true) {
+      std::erase_if(unmatched_,
+                    [&](const SignalReport& old) { return old.time < asked - max_report_age; });
+      const auto matches = [&](const SignalReport& report) { return report.signal == signal; };
+      const bool found = std::ranges::any_of(unmatched_, matches);
+      const auto timeout =
+          found ? 0ms : ceil<milliseconds>(asked + report_timeout - steady_clock::now());
+      pollfd waiting{.fd = reports_.get(), .events = POLLIN};
+      SignalReport report;
+      if (::poll(&waiting, 1, static_cast<int>(std::max(timeout, 0ms).count())) <= 0 ||
+          ::read(reports_.get(), &report, sizeof report) != sizeof report) {
+        // Drop every match: repeats of a pending signal merge, so the sentinel may have got more.
+        return std::erase_if(unmatched_, matches) > 0;
+      }
+      unmatched_.push_back(report);
+    }
+  }
+
+ private:
+  Pid pid_ = 0;
+  Fd reports_;
+  std::vector<SignalReport> unmatched_;
+};
 
 /// The limit before raise_open_file_limit(), once that has been called.
 std::optional<rlimit>& original_open_file_limit() {
@@ -128,6 +226,11 @@ Pid current_process_group() {
 
 bool is_process_group_gone(Pid group) {
   return group > 1 && ::killpg(group, 0) != 0 && errno == ESRCH;
+}
+
+void release_stdin_and_stdout() {
+  const Fd null(::open("/dev/null", O_RDWR | O_CLOEXEC));
+  for (const int fd : {STDIN_FILENO, STDOUT_FILENO}) ::dup2(null.get(), fd);
 }
 
 void raise_open_file_limit() {

@@ -12,6 +12,7 @@
 #include <array>
 #include <csignal>
 #include <cstdlib>
+#include <map>
 #include <set>
 #include <thread>
 #include <tuple>
@@ -80,6 +81,20 @@ bool reap_children() {
   while ((ended = ::waitpid(-1, nullptr, WNOHANG)) > 0) {
   }
   return ended == 0;
+}
+
+/// Children, grandchildren and so on, parents first. Empty if processes cannot be listed.
+std::vector<Pid> descendants_of(Pid ancestor) {
+  std::multimap<Pid, Pid> children;
+  for (const Pid pid : numbered_entries("/proc").value_or(std::vector<Pid>{})) {
+    if (const auto info = Process(pid).info()) children.emplace(info->parent, pid);
+  }
+  std::vector<Pid> found{ancestor};
+  for (std::size_t at = 0; at < found.size(); ++at) {
+    while (const auto child = children.extract(found[at])) found.push_back(child.mapped());
+  }
+  found.erase(found.begin());
+  return found;
 }
 
 void end_descendants(std::optional<Pid> instance) {

@@ -78,13 +78,6 @@ TEST_CASE("three polls are enough where they are far apart") {
   CHECK(required_alarm_for(size_at, {.polls = 1, .poll_interval = 25}).time < 40);
 }
 
-TEST_CASE("a second trainer gets a trend of its own") {
-  HeadroomTrend trend;
-  trend.add(0, GiB, 1000);
-  for (int step = 1; step < 9; ++step) trend.add(step, GiB - (step * MiB), step);
-  CHECK(trend.rate() == doctest::Approx(MiB));
-}
-
 TEST_CASE("stalls count only once they last") {
   RescuePlanner planner;
   const auto is_alarmed = [&](Seconds now, double stall_percent) {

@@ -1,8 +1,15 @@
-#include "monitor/policy/near_oom.h"
+#include "monitor/policy/headroom.h"
 
 #include <doctest/doctest.h>
 
 namespace lowtide {
+
+TEST_CASE("a second trainer gets a trend of its own") {
+  HeadroomTrend trend;
+  trend.add(0, GiB, 1000);
+  for (int step = 1; step < 9; ++step) trend.add(step, GiB - (step * MiB), step);
+  CHECK(trend.rate() == doctest::Approx(MiB));
+}
 
 TEST_CASE("a job is near OOM while it closes in on its limit, not while it stays or swings") {
   NearOom near_oom;
