@@ -27,14 +27,6 @@ constexpr std::array file_signatures{
     std::pair("{\0\"\0"sv, utf16_description),
     std::pair("\0{\0\""sv, utf16_description)};
 
-std::optional<std::string_view> describe_server_reply(std::string_view text) {
-  if (text.starts_with('<')) return text.starts_with("<?xml") ? "an XML page" : "a web page";
-  if (text.starts_with('{') && trim(text.substr(1)).starts_with("\"error\"")) {
-    return "a server's error message";
-  }
-  return std::nullopt;
-}
-
 }  // namespace
 
 std::optional<std::string> describe_wrong_file(std::string_view head) {
@@ -42,9 +34,13 @@ std::optional<std::string> describe_wrong_file(std::string_view head) {
     if (without_byte_order_mark(head).starts_with(signature)) return std::string(description);
   }
   const std::string text = excerpt_of(head);
-  const auto reply = describe_server_reply(text);
-  if (!reply) return std::nullopt;
-  return fmt::format("{}, probably from a download that failed: {}", *reply, text);
+  const auto failed_download = [&](std::string_view what) {
+    return fmt::format("{}, probably from a download that failed: {}", what, text);
+  };
+  if (text.starts_with("<?xml")) return failed_download("an XML page");
+  if (text.starts_with('<')) return failed_download("a web page");
+  const bool is_error = text.starts_with('{') && trim(text.substr(1)).starts_with("\"error\"");
+  return is_error ? std::optional(failed_download("a server's error message")) : std::nullopt;
 }
 
 std::string excerpt_of(std::string_view head) {

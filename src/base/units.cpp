@@ -13,22 +13,17 @@
 namespace lowtide {
 namespace {
 
-struct Quantity {
-  double amount;
-  std::string unit;
-};
-
 std::string_view take_while(std::string_view& text, std::string_view allowed) {
   const auto taken = text.substr(0, text.find_first_not_of(allowed));
   text = trim(text.substr(taken.size()));
   return taken;
 }
 
-/// Takes a number and the letters after it off the front of lower-case `text`.
-std::optional<Quantity> take_quantity(std::string_view& text) {
+/// Takes a number and its unit off the front of lower-case `text`, and returns their product.
+std::optional<double> take_quantity(std::string_view& text, auto scale_of_unit) {
   const auto amount = parse_decimal(take_while(text, "0123456789."));
-  if (!amount) return std::nullopt;
-  return Quantity{*amount, std::string(take_while(text, "abcdefghijklmnopqrstuvwxyz"))};
+  const auto scale = scale_of_unit(take_while(text, "abcdefghijklmnopqrstuvwxyz"));
+  return amount && scale ? std::optional(*amount * *scale) : std::nullopt;
 }
 
 std::optional<double> bytes_per(std::string_view unit) {
@@ -56,10 +51,9 @@ std::optional<Seconds> sum_of_durations(std::string_view text) {
   if (const auto bare_seconds = parse_decimal(text)) return bare_seconds;
   Seconds total = 0;
   while (!text.empty()) {
-    const auto quantity = take_quantity(text);
-    const auto scale = quantity ? seconds_per(quantity->unit) : std::nullopt;
-    if (!quantity || !scale) return std::nullopt;
-    total += quantity->amount * *scale;
+    const auto seconds = take_quantity(text, seconds_per);
+    if (!seconds) return std::nullopt;
+    total += *seconds;
   }
   return total;
 }
@@ -69,14 +63,12 @@ std::optional<Seconds> sum_of_durations(std::string_view text) {
 Bytes parse_size(std::string_view text) {
   const auto lower = lower_case(trim(text));
   std::string_view rest = lower;
-  const auto quantity = take_quantity(rest);
-  const auto scale = quantity ? bytes_per(quantity->unit) : std::nullopt;
-  if (!quantity || !scale || !rest.empty()) {
+  const auto size = take_quantity(rest, bytes_per);
+  if (!size || !rest.empty()) {
     throw Error(fmt::format("'{}' is not a size; write it like 28G, 1.5 GiB or 500MB", text));
   }
-  const double size = quantity->amount * *scale;
-  if (size > static_cast<double>(max_bytes)) throw Error(fmt::format("'{}' is too large", text));
-  return std::llround(size);
+  if (*size > static_cast<double>(max_bytes)) throw Error(fmt::format("'{}' is too large", text));
+  return std::llround(*size);
 }
 
 Seconds parse_duration(std::string_view text) {

@@ -31,6 +31,16 @@ inline std::optional<Bytes> sum_known(std::optional<Bytes> a, std::optional<Byte
   return a ? a : b;
 }
 
+/// Resident memory by its backing. Without swap, the kernel can reclaim only `file`.
+struct MemorySplit {
+  Bytes anonymous = 0;
+  Bytes shared = 0;  // tmpfs, memfd and anonymous shared mappings
+  Bytes file = 0;
+
+  [[nodiscard]] Bytes total() const { return anonymous + shared + file; }
+  bool operator==(const MemorySplit&) const = default;
+};
+
 /// Parses "28G", "28 GB", "28gib" or "1.5G". G and GiB are binary, GB is decimal. Throws Error.
 Bytes parse_size(std::string_view text);
 

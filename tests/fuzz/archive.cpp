@@ -1,5 +1,5 @@
 #include "checkpoint/store/open.h"
-#include "checkpoint/store/part_list.h"
+#include "checkpoint/store/parts.h"
 #include "checkpoint/store/verify.h"
 #include "target.h"
 

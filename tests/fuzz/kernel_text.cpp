@@ -3,7 +3,6 @@
 #include "monitor/sampling/process_tree.h"
 #include "platform/linux/oom/log_parser.h"
 #include "platform/machine.h"
-#include "platform/memory_group.h"
 #include "platform/oom_kills.h"
 #include "platform/page_counts.h"
 #include "platform/process.h"

@@ -1,6 +1,6 @@
 #include "checkpoint/formats/shard_index.h"
 
-#include "checkpoint/io/file_reader.h"
+#include "checkpoint/io/file_io.h"
 #include "target.h"
 
 void lowtide::fuzzing::test_input(std::string_view input) {

@@ -29,11 +29,6 @@ concept Map = std::same_as<T, Counts> || std::same_as<T, TextMap>;
 template <typename T>
 concept Structure = requires(T& value) { schema::fields(value, [](const char*, auto&) {}); };
 
-template <typename Enum>
-std::string_view enum_name(Enum value) {
-  return schema::names(value).at(static_cast<std::size_t>(value));
-}
-
 /// Adds to the comma-separated contents of an array or object.
 void append_entry(std::string& entries, std::string_view entry) {
   if (!entries.empty()) entries += ',';
@@ -60,7 +55,7 @@ std::string encode_value(const T& value) {
   if constexpr (Optional<T>) {
     return value ? encode_value(*value) : "null";
   } else if constexpr (std::is_enum_v<T>) {
-    return json_string(enum_name(value));
+    return json_string(name_of(value));
   } else if constexpr (std::is_floating_point_v<T>) {
     return json_number(std::round(value * 1000) / 1000);
   } else if constexpr (std::is_integral_v<T>) {
@@ -71,8 +66,9 @@ std::string encode_value(const T& value) {
     return encode_object(value);
   } else if constexpr (Map<T>) {
     std::string entries;
-    for (const auto& [key, item] : value)
+    for (const auto& [key, item] : value) {
       append_entry(entries, encode_value(key) + ':' + encode_value(item));
+    }
     return '{' + entries + '}';
   } else {
     std::string entries;
@@ -158,7 +154,7 @@ void decode_value(const JsonValue& json, T& value) {
   if constexpr (Optional<T>) {
     decode_value(json, value.emplace());
   } else if constexpr (std::is_enum_v<T>) {
-    constexpr auto names = schema::names(T{});
+    constexpr auto names = enum_names(T{});
     const auto known = std::ranges::find(names, json.as(Kind::text).text);
     value = known == names.end() ? T{} : static_cast<T>(known - names.begin());
   } else if constexpr (std::same_as<T, bool>) {
@@ -226,22 +222,6 @@ std::optional<Record> decode(std::string_view line) {
     if (format > recording_format) return Header{.format = format};
   }
   return decode_record(type, json);
-}
-
-std::string_view name_of(Role role) {
-  return enum_name(role);
-}
-std::string_view name_of(LimitSource source) {
-  return enum_name(source);
-}
-std::string_view name_of(Threat threat) {
-  return enum_name(threat);
-}
-std::string_view name_of(OomKiller killer) {
-  return enum_name(killer);
-}
-std::string_view name_of(Outcome outcome) {
-  return enum_name(outcome);
 }
 
 }  // namespace lowtide

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -15,10 +16,31 @@ std::string encode(const ProbeReply& reply);
 /// Nothing for a type of record that a later release added. Throws Error if the line is damaged.
 std::optional<Record> decode(std::string_view line);
 
-std::string_view name_of(Role role);
-std::string_view name_of(LimitSource source);
-std::string_view name_of(Threat threat);
-std::string_view name_of(Outcome outcome);
-std::string_view name_of(OomKiller killer);
+/// The stored names, in each enum's order. An unknown name decodes as the first.
+constexpr auto enum_names(Role /*tag*/) {
+  return std::to_array<std::string_view>({"other", "trainer", "worker"});
+}
+constexpr auto enum_names(LimitSource /*tag*/) {
+  return std::to_array<std::string_view>({"machine", "cgroup", "flag"});
+}
+constexpr auto enum_names(Threat /*tag*/) {
+  return std::to_array<std::string_view>({"machine", "cgroup", "flag", "stalls"});
+}
+constexpr auto enum_names(RescueRequest /*tag*/) {
+  return std::to_array<std::string_view>({"none", "soon", "now"});
+}
+constexpr auto enum_names(OomKiller /*tag*/) {
+  return std::to_array<std::string_view>({"kernel", "systemd-oomd", "earlyoom"});
+}
+constexpr auto enum_names(Outcome /*tag*/) {
+  return std::to_array<std::string_view>({"lost", "running", "exited", "stopped", "killed",
+                                          "over-limit", "rescued", "oom-killed", "gpu-oom"});
+}
+
+template <typename Enum>
+  requires requires(Enum value) { enum_names(value); }
+std::string_view name_of(Enum value) {
+  return enum_names(value).at(static_cast<std::size_t>(value));
+}
 
 }  // namespace lowtide

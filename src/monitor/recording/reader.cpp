@@ -20,8 +20,8 @@ namespace {
 constexpr std::size_t max_line_length = std::size_t{1024} * 1024;
 
 bool is_being_written(const File& file) {
-  if (const auto lock = file.lock_state(); lock != LockState::unknown)
-    return lock == LockState::held;
+  const auto lock = file.lock_state();
+  if (lock != LockState::unknown) return lock == LockState::held;
   std::error_code error;
   const auto idle = std::chrono::system_clock::now() - file.status(error).modified;
   return !error && idle < std::chrono::seconds(30);

@@ -7,10 +7,8 @@
 #include <variant>
 #include <vector>
 
-#include "base/memory_split.h"
 #include "base/pid.h"
 #include "base/units.h"
-#include "monitor/recording/census.h"
 
 /// The lines of a recording, and the messages between the probe and the watcher. Fields may be
 /// added without a new format number, but a stored field never changes its JSON name or meaning.
@@ -159,6 +157,60 @@ struct GpuSample {
   std::optional<Bytes> job;  // the part of `used` that the job's processes hold
 };
 
+// Censuses: the probe's counts of the variables that hold a process's memory. Large containers are
+// sampled, so every figure but `items` is an estimate.
+
+inline constexpr std::size_t max_holders = 40;  // per census, so that their sum cannot overflow
+
+/// A variable, and the objects that are reachable from it but not from a nearer variable.
+struct Holder {
+  std::optional<std::string> path;  // "__main__.trainer.history"; nothing if it has no name
+  std::optional<std::string> kind;  // its type
+  std::optional<std::string> line;  // "train.py:41", where it was assigned
+  bool deep = false;                // only a deep census finds this holder
+  bool of_dataset = false;
+  std::optional<std::int64_t> items;
+
+  Bytes bytes = 0;          // of the process's private memory
+  Bytes small_objects = 0;  // the part that a forked child copies by reading: a page of each object
+  Bytes shared = 0;
+  Bytes device = 0;
+
+  std::int64_t tensors = 0;
+  std::int64_t segments = 0;     // of shared memory
+  std::int64_t graphs = 0;       // tensors with a `grad_fn`
+  std::int64_t graph_steps = 0;  // how many steps their graphs span, if more than one
+  std::int64_t modules = 0;
+  std::int64_t workers = 0;  // kept alive by loader iterators
+  std::int64_t opaque = 0;   // objects of extension types, whose size is unknown
+
+  Bytes like_weights = 0;  // tensors that have the shapes of live weights, but are not weights
+  Bytes copies = 0;        // the part of `like_weights` that also has the weights' values
+  Bytes loaded = 0;        // the part of `like_weights` that came from a checkpoint
+  Bytes unused = 0;        // modules that are neither trained nor seen to be called
+};
+
+/// The part of a Census that the probe fills in.
+struct Holdings {
+  std::string moment;  // "step", "validation", "save", "load", or a worker's "batch"
+  std::int64_t steps = 0;
+  std::int64_t steps_traced = 0;  // steps during which calls of modules were traced
+  bool makes_graphs = false;      // autograd has recorded an operation since the last step
+  std::optional<std::string> line;
+  bool deep = false;
+  bool timed_out = false;  // the census reached its budget before it had seen every object
+  Seconds seconds = 0;
+  std::vector<Holder> holders;    // the largest first
+  std::optional<Holder> garbage;  // what only the cycle collector could free
+  std::optional<std::string> fault;
+};
+
+struct CensusRequest {
+  Seconds seconds = 0;  // the time allowed
+  bool deep = false;
+  Bytes room = 0;  // the memory that a deep census may use up through copy-on-write
+};
+
 /// Which variables held a process's memory at one moment.
 struct Census {
   Seconds time = 0;
@@ -183,8 +235,8 @@ struct Alarm {
   Bytes headroom = 0;                   // to the nearest limit
   Bytes reserve = 0;                    // kept for the save, or for a recurring spike
   Bytes rate = 0;                       // growth per second
-  Seconds lead_time = 0;                // that the job needs to respond and save
-  std::optional<double> stall_percent;  // of the time, spent waiting for memory
+  Seconds lead_time = 0;                // the time that the job needs to respond and save
+  std::optional<double> stall_percent;  // the share of time spent waiting for memory
 };
 
 /// How quickly one process could respond to a rescue request, and how much it would save.
@@ -229,7 +281,7 @@ struct Fix {
 struct OomSources {
   Seconds time = 0;
   Pid watcher = 0;
-  bool kernel_log = false;     // is readable
+  bool kernel_log = false;     // the kernel log is readable
   bool pid_namespace = false;  // the job is in one, so the kernel log's pids are not the job's
   std::optional<std::string> cgroup;
   bool whole_group = false;            // memory.oom.group is set
@@ -360,7 +412,7 @@ struct ProbeMessage {
 
 /// The watcher's reply, which lets the process continue. It is not recorded.
 struct ProbeReply {
-  bool may_end_job = false;  // so the probe must report every save
+  bool may_end_job = false;  // the watcher may stop the job, so every save must be reported
   bool stop = false;         // end at the next step
   bool wait = false;         // delay the stop: another process is saving, or finishing its epoch
   std::optional<std::int64_t> last_epoch;  // in this process's own count

@@ -7,42 +7,19 @@
 
 #include "monitor/recording/records.h"
 
-/// The JSON names of everything in records.h. `fields(record, visit)` serves both encoding and
+/// The JSON names of the records and their fields. `fields(record, visit)` serves both encoding and
 /// decoding, so the two cannot drift apart.
 namespace lowtide::schema {
-
-using namespace std::string_view_literals;
 
 /// `Type`, whether const or not.
 template <typename Given, typename Type>
 concept Is = std::same_as<std::remove_const_t<Given>, Type>;
 
 /// In the order of Record's alternatives.
-inline constexpr std::array record_types{
-    "header"sv, "versions"sv, "limit"sv,  "notice"sv, "sample"sv,  "process"sv, "gpu"sv,
-    "probe"sv,  "end"sv,      "census"sv, "alarm"sv,  "lookout"sv, "oom"sv,     "inquest"sv};
+inline constexpr auto record_types = std::to_array<std::string_view>(
+    {"header", "versions", "limit", "notice", "sample", "process", "gpu", "probe", "end", "census",
+     "alarm", "lookout", "oom", "inquest"});
 static_assert(record_types.size() == std::variant_size_v<Record>);
-
-/// In the order of each enum. An unknown name, from a later release, decodes as the first.
-constexpr auto names(Role /*tag*/) {
-  return std::array{"other"sv, "trainer"sv, "worker"sv};
-}
-constexpr auto names(LimitSource /*tag*/) {
-  return std::array{"machine"sv, "cgroup"sv, "flag"sv};
-}
-constexpr auto names(Threat /*tag*/) {
-  return std::array{"machine"sv, "cgroup"sv, "flag"sv, "stalls"sv};
-}
-constexpr auto names(RescueRequest /*tag*/) {
-  return std::array{"none"sv, "soon"sv, "now"sv};
-}
-constexpr auto names(OomKiller /*tag*/) {
-  return std::array{"kernel"sv, "systemd-oomd"sv, "earlyoom"sv};
-}
-constexpr auto names(Outcome /*tag*/) {
-  return std::array{"lost"sv,       "running"sv, "exited"sv,     "stopped"sv, "killed"sv,
-                    "over-limit"sv, "rescued"sv, "oom-killed"sv, "gpu-oom"sv};
-}
 
 void fields(Is<MemorySplit> auto& split, auto visit) {
   visit("anonymous", split.anonymous);

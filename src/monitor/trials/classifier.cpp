@@ -60,6 +60,97 @@ std::vector<Finding> accumulating_problems(const RunMetrics& run, Device device)
   return found;
 }
 
+bool resembles_problem(const Problem& problem, const Finding& finding) {
+  return std::ranges::any_of(
+      problem.findings, [&](const Finding& known) { return may_be_same_leak(known, finding); });
+}
+
+bool proves_problem(const Problem& problem, const Finding& finding) {
+  if (device_of(finding) != problem.device || is_among(finding, problem.background)) return false;
+  if (problem.kind == Kind::exhaustion) {
+    // An original that died before it trained had no time to leak.
+    const bool may_have_leaked = problem.original.epochs > 0 || !problem.findings.empty();
+    return may_have_leaked && is_problem(finding) && is_growth(finding);
+  }
+  if (is_growth(finding) && finding.holder && is_among(finding, problem.findings)) return true;
+  if (!is_problem(finding)) return false;
+  // A finding with no rate may be a cache that has filled up.
+  const bool lacks_rate = problem.kind == Kind::growth && !is_growth(finding);
+  return lacks_rate ? is_among(finding, problem.findings) : resembles_problem(problem, finding);
+}
+
+/// Slight growth of another kind, such as the drift that workers bring.
+bool is_side_effect(const Problem& problem, const Finding& finding) {
+  return !is_problem(finding) && finding.bytes < max_healthy_drift &&
+         device_of(finding) == problem.device && !is_among(finding, problem.background) &&
+         !resembles_problem(problem, finding);
+}
+
+/// How much of the original's problem a run has: 0 is none, and 1 is all.
+struct Share {
+  double value = 0;
+  double error = 0;
+};
+
+std::optional<Share> share_of_growth(const Problem& problem, const RunMetrics& run) {
+  const auto& slope = run.slope_on(problem.device);
+  const auto& original = problem.original.slope_on(problem.device);
+  if (!slope || !original || slope->is_idle_beside(*original)) return std::nullopt;
+  const double original_rise = std::max(original->rise_over(*slope), 1.0);
+  const double expected = original_rise * (1 - problem.background_share);
+  double excess = slope->rise - (original_rise * problem.background_share);
+  for (const Finding& finding : run.findings) {
+    if (is_side_effect(problem, finding)) excess -= rise_of(finding, *slope);
+  }
+  const Share share{.value = excess / expected, .error = slope->error() / expected};
+  if (slope->steady && excess >= min_leak) return share;
+  // A rise that stops is a warm-up, or a leak with a dip. Only a warm-up would stop in every run.
+  const double plateau_error = std::min(share.value + share.error, max_plateau_error);
+  return Share{.value = 0, .error = std::max(share.error, plateau_error)};
+}
+
+std::optional<Share> share_of(const Problem& problem, const RunMetrics& run) {
+  if (problem.kind == Kind::growth) return share_of_growth(problem, run);
+  const auto& original = problem.original.slope;
+  if (run.slope && original && run.slope->is_idle_beside(*original)) return std::nullopt;
+  Share share;
+  if (problem.kind == Kind::exhaustion) return share;
+  const Finding& main_finding = problem.findings.front();
+  for (const Finding& finding : run.findings) {
+    if (!is_same(finding, main_finding)) continue;
+    share.value = static_cast<double>(finding.bytes) /
+                  static_cast<double>(std::max<Bytes>(main_finding.bytes, 1));
+  }
+  return share;
+}
+
+/// Compares the mean share of the runs with the threshold, allowing for the mean's error.
+TrialOutcome classify_by_share(const Problem& problem, std::span<const RunMetrics> runs) {
+  double sum = 0;
+  double variance = 0;
+  for (const RunMetrics& run : runs) {
+    const auto share = share_of(problem, run);
+    if (!share) return TrialOutcome::too_short;
+    sum += share->value;
+    variance += std::pow(std::max(share->error, min_share_error), 2);
+  }
+  const double margin = sum - (share_threshold * static_cast<double>(runs.size()));
+  const bool is_unclear = std::abs(margin) <= std::sqrt(variance);
+  if (is_unclear) return repeat_if_allowed(runs, TrialOutcome::still_borderline);
+  return margin > 0 ? TrialOutcome::reproduced : TrialOutcome::healthy;
+}
+
+TrialOutcome classify_oom(const Problem& problem, const RunMetrics& run, TrialOutcome by_share) {
+  const RunMetrics& original = problem.original;
+  if (run.ran_out_of != original.ran_out_of) return TrialOutcome::different_oom;
+  if (problem.kind == Kind::exhaustion) return TrialOutcome::reproduced;
+  // A run that fails much earlier, or with no growth first, has a constant cost that does not fit.
+  const bool got_as_far = original.epochs > 1 ? 2 * run.epochs >= original.epochs
+                                              : 2 * run.duration >= original.duration;
+  return got_as_far && by_share != TrialOutcome::healthy ? TrialOutcome::reproduced
+                                                         : TrialOutcome::different_oom;
+}
+
 }  // namespace
 
 bool is_suspicious(const RunMetrics& run) {
@@ -104,131 +195,39 @@ TrialOutcome classify_original(std::span<const RunMetrics> runs) {
                             : TrialOutcome::healthy;
 }
 
-void TrialClassifier::set_baseline(const RunMetrics& minimal) {
-  background_.clear();
-  background_share_ = 0;
-  const auto& slope = minimal.slope_on(problem_.device);
-  const auto& original = problem_.original.slope_on(problem_.device);
-  if (problem_.kind != Kind::growth || !slope || !original) return;
+void Problem::set_background(const RunMetrics& minimal) {
+  background.clear();
+  background_share = 0;
+  const auto& slope = minimal.slope_on(device);
+  const auto& original_slope = original.slope_on(device);
+  if (kind != Kind::growth || !slope || !original_slope) return;
 
-  const Finding& main_finding = problem_.findings.front();
+  const Finding& main_finding = findings.front();
   for (const Finding& finding : minimal.findings) {
-    if (!is_growth(finding) || device_of(finding) != problem_.device) continue;
-    const double share = rise_of(finding, *slope) / original->rise_over(*slope);
+    if (!is_growth(finding) || device_of(finding) != device) continue;
+    const double share = rise_of(finding, *slope) / original_slope->rise_over(*slope);
     const bool is_separate =
-        is_among(finding, problem_.original.findings)
+        is_among(finding, original.findings)
             ? !is_same(finding, main_finding)
             : !may_be_same_leak(main_finding, finding) && share < share_threshold;
     if (!is_separate) continue;
-    background_.push_back(finding);
-    background_share_ = std::min(background_share_ + share, max_background_share);
+    background.push_back(finding);
+    background_share = std::min(background_share + share, max_background_share);
   }
 }
 
-TrialOutcome TrialClassifier::classify(std::span<const RunMetrics> runs) const {
+TrialOutcome classify(const Problem& problem, std::span<const RunMetrics> runs) {
   const RunMetrics& run = runs.back();
-  if (std::ranges::any_of(run.findings, std::bind_front(&TrialClassifier::proves_problem, this))) {
-    return TrialOutcome::reproduced;
-  }
-  const TrialOutcome by_share = classify_by_share(runs);
-  if (by_share == TrialOutcome::reproduced) return TrialOutcome::reproduced;
-  if (run.ran_out_of) return classify_oom(run, by_share);
+  const auto is_proof = std::bind_front(proves_problem, std::cref(problem));
+  if (std::ranges::any_of(run.findings, is_proof)) return TrialOutcome::reproduced;
+  const TrialOutcome by_share = classify_by_share(problem, runs);
+  if (by_share == TrialOutcome::reproduced) return by_share;
+  if (run.ran_out_of) return classify_oom(problem, run, by_share);
   if (!run.has_succeeded()) return TrialOutcome::job_failed;
-  if (by_share != TrialOutcome::too_short && has_ended_early(run)) return TrialOutcome::ended_early;
-  return by_share;
-}
-
-bool TrialClassifier::proves_problem(const Finding& finding) const {
-  if (device_of(finding) != problem_.device || is_among(finding, background_)) return false;
-  if (problem_.kind == Kind::exhaustion) {
-    // An original that died before it trained had no time to leak.
-    const bool may_have_leaked = problem_.original.epochs > 0 || !problem_.findings.empty();
-    return may_have_leaked && is_problem(finding) && is_growth(finding);
-  }
-  if (is_growth(finding) && finding.holder && is_among(finding, problem_.findings)) return true;
-  if (!is_problem(finding)) return false;
-  // A finding with no rate may be a cache that has filled up.
-  if (problem_.kind == Kind::growth && !is_growth(finding))
-    return is_among(finding, problem_.findings);
-  return resembles_problem(finding);
-}
-
-bool TrialClassifier::resembles_problem(const Finding& finding) const {
-  return std::ranges::any_of(
-      problem_.findings, [&](const Finding& known) { return may_be_same_leak(known, finding); });
-}
-
-/// Slight growth of another kind, such as the drift that workers bring.
-bool TrialClassifier::is_side_effect(const Finding& finding) const {
-  return !is_problem(finding) && finding.bytes < max_healthy_drift &&
-         device_of(finding) == problem_.device && !is_among(finding, background_) &&
-         !resembles_problem(finding);
-}
-
-std::optional<TrialClassifier::Share> TrialClassifier::share_of(const RunMetrics& run) const {
-  if (problem_.kind == Kind::growth) return share_of_growth(run);
-  const auto& original = problem_.original.slope;
-  if (run.slope && original && run.slope->is_idle_beside(*original)) return std::nullopt;
-  Share share;
-  if (problem_.kind == Kind::exhaustion) return share;
-  const Finding& main_finding = problem_.findings.front();
-  for (const Finding& finding : run.findings) {
-    if (!is_same(finding, main_finding)) continue;
-    share.value = static_cast<double>(finding.bytes) /
-                  static_cast<double>(std::max<Bytes>(main_finding.bytes, 1));
-  }
-  return share;
-}
-
-std::optional<TrialClassifier::Share> TrialClassifier::share_of_growth(
-    const RunMetrics& run) const {
-  const auto& slope = run.slope_on(problem_.device);
-  const auto& original = problem_.original.slope_on(problem_.device);
-  if (!slope || !original || slope->is_idle_beside(*original)) return std::nullopt;
-  const double original_rise = std::max(original->rise_over(*slope), 1.0);
-  const double expected = original_rise * (1 - background_share_);
-  double excess = slope->rise - (original_rise * background_share_);
-  for (const Finding& finding : run.findings) {
-    if (is_side_effect(finding)) excess -= rise_of(finding, *slope);
-  }
-  const Share share{.value = excess / expected, .error = slope->error() / expected};
-  if (slope->steady && excess >= min_leak) return share;
-  // A rise that stops is a warm-up, or a leak with a dip. Only a warm-up would stop in every run.
-  const double plateau_error = std::min(share.value + share.error, max_plateau_error);
-  return Share{.value = 0, .error = std::max(share.error, plateau_error)};
-}
-
-/// Compares the mean share of the runs with the threshold, allowing for the mean's error.
-TrialOutcome TrialClassifier::classify_by_share(std::span<const RunMetrics> runs) const {
-  double sum = 0;
-  double variance = 0;
-  for (const RunMetrics& run : runs) {
-    const auto share = share_of(run);
-    if (!share) return TrialOutcome::too_short;
-    sum += share->value;
-    variance += std::pow(std::max(share->error, min_share_error), 2);
-  }
-  const double margin = sum - (share_threshold * static_cast<double>(runs.size()));
-  if (std::abs(margin) <= std::sqrt(variance))
-    return repeat_if_allowed(runs, TrialOutcome::still_borderline);
-  return margin > 0 ? TrialOutcome::reproduced : TrialOutcome::healthy;
-}
-
-TrialOutcome TrialClassifier::classify_oom(const RunMetrics& run, TrialOutcome by_share) const {
-  const RunMetrics& original = problem_.original;
-  if (run.ran_out_of != original.ran_out_of) return TrialOutcome::different_oom;
-  if (problem_.kind == Kind::exhaustion) return TrialOutcome::reproduced;
-  // A run that fails much earlier, or with no growth first, has a constant cost that does not fit.
-  const bool got_as_far = original.epochs > 1 ? 2 * run.epochs >= original.epochs
-                                              : 2 * run.duration >= original.duration;
-  return got_as_far && by_share != TrialOutcome::healthy ? TrialOutcome::reproduced
-                                                         : TrialOutcome::different_oom;
-}
-
-bool TrialClassifier::has_ended_early(const RunMetrics& run) const {
-  const std::int64_t epochs = problem_.original.epochs;
-  const std::int64_t enough = problem_.kind == Kind::exhaustion ? epochs : (epochs + 1) / 2;
-  return run.ending.outcome == Outcome::exited && run.epochs < enough;
+  const std::int64_t epochs = problem.original.epochs;
+  const std::int64_t min_epochs = problem.kind == Kind::exhaustion ? epochs : (epochs + 1) / 2;
+  const bool ended_early = run.ending.outcome == Outcome::exited && run.epochs < min_epochs;
+  return ended_early && by_share != TrialOutcome::too_short ? TrialOutcome::ended_early : by_share;
 }
 
 }  // namespace lowtide::trials

@@ -126,24 +126,24 @@ std::vector<std::string> Experiment::command_line() const {
   for (const Input& input : inputs) {
     line.insert(line.end(), {input.flag(), input.name, input.minimal, input.original});
   }
-  std::ranges::copy(flags_for(stop_conditions), std::back_inserter(line));
-  line.emplace_back("--");
-  std::ranges::copy(command, std::back_inserter(line));
-  return line;
+  return with_job(line, stop_conditions, command);
 }
 
-std::vector<std::string> flags_for(const StopConditions& conditions) {
-  std::vector<std::string> flags;
+std::vector<std::string> with_job(std::vector<std::string> line, const StopConditions& conditions,
+                                  const std::vector<std::string>& command) {
   const auto add = [&](const char* flag, const std::string& value) {
-    flags.insert(flags.end(), {flag, value});
+    line.insert(line.end(), {flag, value});
   };
   if (conditions.epochs) add("--epochs", std::to_string(*conditions.epochs));
-  if (conditions.duration)
-    add("--for", fmt::format("{:.15g}s", std::max(*conditions.duration, 0.001)));
+  if (const auto time = conditions.duration) {
+    add("--for", fmt::format("{:.15g}s", std::max(*time, 0.001)));
+  }
   if (const auto limit = conditions.memory) {
     add("--limit", *limit % MiB == 0 ? fmt::format("{}M", *limit / MiB) : std::to_string(*limit));
   }
-  return flags;
+  line.emplace_back("--");
+  line.insert(line.end(), command.begin(), command.end());
+  return line;
 }
 
 }  // namespace lowtide::trials

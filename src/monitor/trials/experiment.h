@@ -1,16 +1,44 @@
 #pragma once
 
+#include <bit>
+#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "monitor/policy/stop_policy.h"
-#include "monitor/trials/variant.h"
 
 namespace lowtide::trials {
 
 inline constexpr std::string_view run_dir_name = "run_dir";
+inline constexpr std::size_t max_inputs = 16;  // so that every subset can be considered
+
+/// The set of inputs, by position, that have their original value. The others have their minimal
+/// value.
+struct Variant {
+  static Variant all_of(std::size_t inputs) { return {(1U << inputs) - 1}; }
+  static Variant only(std::size_t input) { return {1U << input}; }
+
+  [[nodiscard]] bool empty() const { return bits == 0; }
+  [[nodiscard]] int size() const { return std::popcount(bits); }
+  [[nodiscard]] bool has(std::size_t input) const { return includes(only(input)); }
+  [[nodiscard]] bool includes(Variant other) const { return (other - *this).empty(); }
+
+  [[nodiscard]] std::vector<std::size_t> inputs() const {
+    std::vector<std::size_t> positions;
+    for (std::size_t input = 0; input < max_inputs; ++input) {
+      if (has(input)) positions.push_back(input);
+    }
+    return positions;
+  }
+
+  friend Variant operator+(Variant a, Variant b) { return {a.bits | b.bits}; }
+  friend Variant operator-(Variant a, Variant b) { return {a.bits & ~b.bits}; }
+  auto operator<=>(const Variant&) const = default;
+
+  std::uint32_t bits = 0;
+};
 
 struct Input {
   std::string name;
@@ -46,7 +74,8 @@ struct Experiment {
   StopConditions stop_conditions;
 };
 
-/// The flags that give `lowtide run` these conditions.
-std::vector<std::string> flags_for(const StopConditions& conditions);
+/// Completes a lowtide command line with the flags for `conditions`, then "--" and `command`.
+std::vector<std::string> with_job(std::vector<std::string> line, const StopConditions& conditions,
+                                  const std::vector<std::string>& command);
 
 }  // namespace lowtide::trials

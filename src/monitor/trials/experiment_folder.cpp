@@ -53,32 +53,24 @@ ExperimentFolder::ExperimentFolder(const std::optional<fs::path>& wanted,
       is_new_ = !path_exists(path_);
       make_folders(path_);
     } else {
-      make_default();
+      make_folders(default_runs_folder);
+      claim_dated_folder("-isolate", [this](const fs::path& folder) {
+        path_ = folder;
+        return make_new_folder(folder);
+      });
     }
-    if (path_exists(path_ / recording_file_name))
+    if (path_exists(path_ / recording_file_name)) {
       throw Error(path_.string() + " already holds a run");
-    lock();
+    }
+    manifest_ = File(path_ / manifest_name, OpenMode::update_or_create);
+    throw_on_error(manifest_.open_error(), "cannot write in", path_);
+    if (manifest_.try_lock() == std::errc::operation_would_block) {
+      throw Error(path_.string() + " is in use by another `lowtide isolate`");
+    }
     list_runs();
     write_or_check_manifest(experiment);
   } catch (const Error& error) {
     throw Error(fmt::format("{}; choose another folder with -o", error.what()));
-  }
-}
-
-void ExperimentFolder::make_default() {
-  make_folders(default_runs_folder);
-  claim_dated_folder("-isolate", [this](const fs::path& folder) {
-    path_ = folder;
-    return make_new_folder(folder);
-  });
-  is_new_ = true;
-}
-
-void ExperimentFolder::lock() {
-  manifest_ = File(path_ / manifest_name, OpenMode::update_or_create);
-  throw_on_error(manifest_.open_error(), "cannot write in", path_);
-  if (manifest_.try_lock() == std::errc::operation_would_block) {
-    throw Error(path_.string() + " is in use by another `lowtide isolate`");
   }
 }
 

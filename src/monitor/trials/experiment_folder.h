@@ -33,13 +33,11 @@ class ExperimentFolder {
   void discard(const Trial& trial) const;
 
  private:
-  void make_default();
-  void lock();
   void write_or_check_manifest(const Experiment& experiment);
   void list_runs();
 
   fs::path path_;
-  bool is_new_ = false;
+  bool is_new_ = true;  // this object made the folder
   File manifest_;
   int last_number_ = 0;
   std::vector<Trial> finished_;

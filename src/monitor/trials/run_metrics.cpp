@@ -51,12 +51,10 @@ std::map<std::string, PhasePeak> phase_peaks_of(const RunSummary& summary,
     if (!phase_spike) continue;
     raise(phase, phase_spike->peak);
     Bytes spike = std::max<Bytes>(phase_spike->height, 0);
-    for (const Finding& finding :
-         diagnosis.findings) {  // a copy may be made before the phase begins
-      if (name_of(finding.cause) == phase + "-spike" && !finding.on_gpu &&
-          !finding.is_from_other_node) {
-        spike = std::max(spike, finding.bytes);
-      }
+    // A finding also counts a copy that was made before the phase began.
+    for (const Finding& finding : diagnosis.findings) {
+      if (finding.on_gpu || finding.is_from_other_node) continue;
+      if (name_of(finding.cause) == phase + "-spike") spike = std::max(spike, finding.bytes);
     }
     phases[phase].spike = spike;
   }
@@ -68,6 +66,35 @@ std::optional<Device> exhausted_device(const RunSummary& summary) {
   if (outcome == Outcome::over_limit || outcome == Outcome::oom_killed) return Device::ram;
   if (outcome == Outcome::gpu_oom) return Device::gpu;
   return std::nullopt;
+}
+
+/// A looser match than is_same(): one run may lack the census that names the holder or the cause.
+bool is_similar(const Finding& a, const Finding& b) {
+  if (a.cause == b.cause) return !a.holder || !b.holder;
+  return is_growth(a) && is_growth(b) && a.on_gpu == b.on_gpu &&
+         (a.cause == Cause::unexplained_growth || b.cause == Cause::unexplained_growth);
+}
+
+bool rules_out_growth(const Finding& finding, const RunMetrics& before, const RunMetrics& after) {
+  const auto& old_slope = before.slope_on(device_of(finding));
+  const auto& new_slope = after.slope_on(device_of(finding));
+  if (!new_slope || (old_slope && new_slope->is_idle_beside(*old_slope))) return false;
+  if (!old_slope || !is_growth(finding)) return true;
+  // Growth that other findings explain does not belong to this finding.
+  const bool is_explained = std::ranges::any_of(after.findings, is_growth);
+  return (is_explained ? 0 : new_slope->rise) + new_slope->error() <
+         old_slope->rise_over(*new_slope) / 2;
+}
+
+bool could_have_shown(const Finding& finding, const RunMetrics& before, const RunMetrics& after) {
+  const bool is_cut_short = !after.has_succeeded() && after.epochs <= before.epochs &&
+                            (after.epochs > 0 || after.duration <= before.duration);
+  if (is_cut_short) return false;
+  if (accumulates(finding)) return rules_out_growth(finding, before, after);
+  for (const auto& [phase, peak] : before.phases) {
+    if (name_of(finding.cause) == phase + "-spike") return after.phases.contains(phase);
+  }
+  return !after.phases.empty() || before.phases.empty();  // a run without the probe has no phases
 }
 
 }  // namespace
@@ -111,6 +138,25 @@ bool accumulates(const Finding& finding) {
 
 bool is_same(const Finding& a, const Finding& b) {
   return a.cause == b.cause && a.holder == b.holder;
+}
+
+Comparison Comparison::of(const RunMetrics& before, const RunMetrics& after) {
+  Comparison result{.added = after.findings};
+  std::vector<Finding> unmatched = before.findings;
+  for (const auto matches : {is_same, is_similar}) {
+    std::erase_if(unmatched, [&](const Finding& old) {
+      const auto later = std::ranges::find_if(
+          result.added, [&](const Finding& finding) { return matches(old, finding); });
+      if (later == result.added.end()) return false;
+      result.remaining.push_back({old, *later});
+      result.added.erase(later);
+      return true;
+    });
+  }
+  for (const Finding& finding : unmatched) {
+    (could_have_shown(finding, before, after) ? result.gone : result.unproven).push_back(finding);
+  }
+  return result;
 }
 
 }  // namespace lowtide::trials

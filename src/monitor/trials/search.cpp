@@ -12,18 +12,17 @@ constexpr std::size_t extra_trials_per_input = 4;  // to prove that no smaller s
 class CulpritSearch {
  public:
   CulpritSearch(Variant original, const Oracle& oracle)
-      : original_(original), oracle_(oracle), answers_{{original, Answer::reproduced}} {}
+      : original_(original), oracle_(oracle), outcomes_{{original, TrialOutcome::reproduced}} {}
 
   Blame run() {
-    if (ask({}) == Answer::reproduced) return {.is_in_minimal = true};
-    for (const auto input : original_.inputs()) ask(Variant::only(input));
+    if (reproduces({})) return {.is_in_minimal = true};
+    for (const auto input : original_.inputs()) reproduces(Variant::only(input));
     Variant rest = original_;
     for (const auto input : original_.inputs()) {
-      if (ask(Variant::only(input)) == Answer::reproduced)
-        rest = rest - blame_needed(Variant::only(input));
+      if (reproduces(Variant::only(input))) rest = rest - blame_needed(Variant::only(input));
     }
     // The remaining inputs may have a second leak.
-    while (ask(rest) == Answer::reproduced) rest = rest - blame_needed(smallest_in(rest));
+    while (reproduces(rest)) rest = rest - blame_needed(smallest_in(rest));
 
     for (const auto input : rest.inputs()) {
       const Variant alone = Variant::only(input);
@@ -34,22 +33,25 @@ class CulpritSearch {
   }
 
  private:
-  Answer ask(Variant variant) {
-    if (const auto known = answers_.find(variant); known != answers_.end()) return known->second;
-    if (is_cleared(variant)) return Answer::healthy;
-    return answers_[variant] = oracle_(variant);
+  /// Asks the oracle, unless the answer is already known or implied.
+  bool reproduces(Variant variant) {
+    if (!outcomes_.contains(variant)) {
+      if (is_cleared(variant)) return false;
+      outcomes_[variant] = oracle_(variant);
+    }
+    return outcomes_[variant] == TrialOutcome::reproduced;
   }
 
   /// Whether `variant` is a subset of a healthy variant.
   [[nodiscard]] bool is_cleared(Variant variant) const {
-    return std::ranges::any_of(answers_, [&](const auto& known) {
-      return known.second == Answer::healthy && known.first.includes(variant);
+    return std::ranges::any_of(outcomes_, [&](const auto& known) {
+      return known.second == TrialOutcome::healthy && known.first.includes(variant);
     });
   }
 
   [[nodiscard]] bool must_reproduce(Variant variant) const {
-    return std::ranges::any_of(answers_, [&](const auto& known) {
-      return known.second == Answer::reproduced && variant.includes(known.first);
+    return std::ranges::any_of(outcomes_, [&](const auto& known) {
+      return known.second == TrialOutcome::reproduced && variant.includes(known.first);
     });
   }
 
@@ -67,7 +69,7 @@ class CulpritSearch {
   /// Removes each input in turn, if the problem remains without it.
   Variant shrink(Variant set) {
     for (const auto input : set.inputs()) {
-      if (ask(set - Variant::only(input)) == Answer::reproduced) set = set - Variant::only(input);
+      if (reproduces(set - Variant::only(input))) set = set - Variant::only(input);
     }
     return set;
   }
@@ -75,15 +77,15 @@ class CulpritSearch {
   /// Shrinking may end at a set of three although some other pair would do.
   Variant smallest_in(Variant pool) {
     Variant best = shrink(pool);
-    const auto budget = answers_.size() + (extra_trials_per_input * pool.inputs().size());
+    const auto budget = outcomes_.size() + (extra_trials_per_input * pool.inputs().size());
     while (const auto candidate = untried_in(pool, best.size())) {
-      if (answers_.size() >= budget) {
+      if (outcomes_.size() >= budget) {
         blame_.is_smallest = false;
         break;
       }
       const Variant wide = widen(*candidate, pool);
-      const Variant asked = answers_.contains(wide) ? *candidate : wide;
-      if (ask(asked) == Answer::reproduced) best = std::min(best, shrink(asked), is_smaller);
+      const Variant asked = outcomes_.contains(wide) ? *candidate : wide;
+      if (reproduces(asked)) best = std::min(best, shrink(asked), is_smaller);
     }
     return best;
   }
@@ -92,7 +94,7 @@ class CulpritSearch {
   [[nodiscard]] std::optional<Variant> untried_in(Variant pool, int size) const {
     std::optional<Variant> smallest;
     for (Variant set = pool; !set.empty(); set.bits = (set.bits - 1) & pool.bits) {
-      if (set.size() >= size || answers_.contains(set) || is_cleared(set)) continue;
+      if (set.size() >= size || outcomes_.contains(set) || is_cleared(set)) continue;
       smallest = set;
       size = set.size();
     }
@@ -111,14 +113,9 @@ class CulpritSearch {
 
   Variant original_;
   const Oracle& oracle_;
-  std::map<Variant, Answer> answers_;
+  std::map<Variant, TrialOutcome> outcomes_;
   Blame blame_;
 };
-
-Answer answer_of(TrialOutcome outcome) {
-  if (outcome == TrialOutcome::reproduced) return Answer::reproduced;
-  return outcome == TrialOutcome::healthy ? Answer::healthy : Answer::unknown;
-}
 
 }  // namespace
 
@@ -135,12 +132,12 @@ Blame find_culprits(Variant original, const Oracle& oracle) {
 SearchResult run_search(Variant original, const std::function<Trial(Variant)>& run,
                         const std::function<void(const Trial&)>& on_outcome) {
   SearchResult result;
-  const auto run_until_decided = [&](Variant variant, const auto& classify) {
+  const auto run_until_decided = [&](Variant variant, const auto& classify_runs) {
     std::vector<RunMetrics> runs;
     do {
       Trial& trial = result.trials.emplace_back(run(variant));
       runs.push_back(trial.metrics);
-      trial.outcome = classify(runs);
+      trial.outcome = classify_runs(runs);
       on_outcome(trial);
     } while (result.trials.back().outcome == TrialOutcome::borderline);
     return runs;
@@ -149,15 +146,14 @@ SearchResult run_search(Variant original, const std::function<Trial(Variant)>& r
   result.problem = Problem::of(run_until_decided(original, classify_original));
   if (!result.problem) return result;
 
-  TrialClassifier classifier(*result.problem);
+  Problem& problem = *result.problem;
   result.blame = find_culprits(original, [&](Variant variant) {
     run_until_decided(variant, [&](std::span<const RunMetrics> runs) {
-      if (variant.empty()) classifier.set_baseline(runs.back());
-      return classifier.classify(runs);
+      if (variant.empty()) problem.set_background(runs.back());
+      return classify(problem, runs);
     });
-    return answer_of(result.trials.back().outcome);
+    return result.trials.back().outcome;
   });
-  result.background = classifier.background();
   return result;
 }
 

@@ -1,21 +1,19 @@
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "monitor/trials/classifier.h"
-#include "monitor/trials/variant.h"
+#include "monitor/trials/experiment.h"
 
 /// The search for the inputs that cause a problem. No I/O.
 namespace lowtide::trials {
 
-enum class Answer : std::uint8_t { reproduced, healthy, unknown };
-
 /// Says whether a variant has the problem. It is asked about each variant at most once.
-using Oracle = std::function<Answer(Variant)>;
+using Oracle = std::function<TrialOutcome(Variant)>;
 
 /// The inputs that cause the problem.
 struct Blame {
@@ -47,10 +45,12 @@ struct SearchResult {
   [[nodiscard]] bool is_conclusive() const {
     return problem ? blame.undecided.empty() : trials.back().outcome == TrialOutcome::healthy;
   }
+  [[nodiscard]] std::span<const Finding> background() const {
+    return problem ? problem->background : std::span<const Finding>();
+  }
 
-  std::vector<Trial> trials;        // the original's come first
-  std::optional<Problem> problem;   // nothing if the original run did not reproduce one
-  std::vector<Finding> background;  // other growth, which the minimal run has too
+  std::vector<Trial> trials;       // the original's come first
+  std::optional<Problem> problem;  // nothing if the original run did not reproduce one
   Blame blame;
 };
 

@@ -5,11 +5,9 @@
 #include "base/error.h"
 #include "monitor/recording/reader.h"
 #include "monitor/recording/secrets.h"
-#include "platform/environment.h"
 #include "platform/folder.h"
 #include "platform/machine.h"
-#include "platform/memory_group.h"
-#include "platform/poll.h"
+#include "platform/signals.h"
 
 namespace lowtide::trials {
 namespace {
@@ -108,18 +106,14 @@ RunMetrics TrialRunner::read_metrics(const Trial& trial) const {
   return RunMetrics::of(replay(trial.folder / recording_file_name, listener_.on_read_problem));
 }
 
-ChildTree::Command TrialRunner::prepare(const Trial& trial) const {
+void TrialRunner::run_to_end(const Trial& trial) const {
   const auto run_dir = fs::absolute(trial.folder / run_dir_name).lexically_normal();
   make_folders(run_dir);
-  std::vector<std::string> arguments{"run", "--output", fs::absolute(trial.folder).string()};
-  std::ranges::copy(flags_for(experiment_.stop_conditions), std::back_inserter(arguments));
-  arguments.emplace_back("--");
-  std::ranges::copy(experiment_.command_for(trial.variant, run_dir), std::back_inserter(arguments));
-  return {arguments, experiment_.environment_for(trial.variant), trial.folder / log_file_name};
-}
-
-void TrialRunner::run_to_end(const Trial& trial) const {
-  ChildTree processes(signals_, prepare(trial));
+  const auto arguments =
+      with_job({"run", "--output", fs::absolute(trial.folder).string()},
+               experiment_.stop_conditions, experiment_.command_for(trial.variant, run_dir));
+  const auto environment = experiment_.environment_for(trial.variant);
+  ChildTree processes(signals_, {arguments, environment, trial.folder / log_file_name});
   while (!processes.has_ended()) {
     listener_.on_status(read_last_sample(trial.folder / recording_file_name));
     wait_for_events({signals_.events()}, status_interval);

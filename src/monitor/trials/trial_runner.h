@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "monitor/runs/replay.h"
+#include "monitor/runs/recorded_run.h"
 #include "monitor/trials/experiment.h"
 #include "monitor/trials/experiment_folder.h"
 #include "monitor/trials/search.h"
@@ -60,7 +60,6 @@ class TrialRunner {
   Trial run_trial(Variant variant);
   std::optional<Trial> reuse(Variant variant);
   [[nodiscard]] RunMetrics read_metrics(const Trial& trial) const;
-  [[nodiscard]] ChildTree::Command prepare(const Trial& trial) const;
   void run_to_end(const Trial& trial) const;
   void throw_if_interrupted() const;
 

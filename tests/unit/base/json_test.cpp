@@ -19,6 +19,13 @@ TEST_CASE("a JSON syntax error is reported by its position") {
   CHECK(parse_json("[1,", [](const JsonItem&) {}) == 4);
 }
 
+TEST_CASE("a JSON key is checked even if no value follows it") {
+  std::string seen;
+  CHECK(parse_json(
+      R"({"a":1,"b":)", [](const JsonItem&) {}, [&](std::string_view key) { seen += key; }));
+  CHECK(seen == "ab");
+}
+
 TEST_CASE("bytes that are not UTF-8 are refused or replaced in a JSON string") {
   CHECK(json_string("é\"\n") == R"("é\"\n")");
   CHECK_THROWS(json_string("\xff"));

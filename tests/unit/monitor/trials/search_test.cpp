@@ -20,8 +20,8 @@ struct FakeJob {
     return find_culprits(original, [&](Variant variant) {
       CHECK(variant != original);
       CHECK(asked.insert(variant).second);
-      if (inconclusive.contains(variant)) return Answer::unknown;
-      return has_problem(variant) ? Answer::reproduced : Answer::healthy;
+      if (inconclusive.contains(variant)) return TrialOutcome::job_failed;
+      return has_problem(variant) ? TrialOutcome::reproduced : TrialOutcome::healthy;
     });
   }
 
