@@ -11,7 +11,7 @@ from types import ModuleType
 
 # For each module in a pickle: the module that replaces it, and the names that may be stored.
 _MOVED = {
-    "_averaging": ("_validation.averaging", ["Averager"]),
+    "_averaging": ("_validation.ema", ["Averager"]),
     "_ema": ("_validation.ema", ["EMA", "_Followed"]),
     "_guards": ("_validation.guards", ["_BeforeModuleState", "_before_module_load"]),
     "_tensors": ("_state.slicing", ["Staging"]),

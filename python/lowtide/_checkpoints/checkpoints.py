@@ -5,7 +5,6 @@ import functools
 import operator
 import threading
 from collections.abc import Mapping, MutableMapping
-from contextlib import closing
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,19 +12,16 @@ import torch.distributed as dist
 
 from lowtide import _core
 from lowtide._checkpoints.resume import ResumeAttempts
-from lowtide._distributed import resuming
 from lowtide._distributed.arrival_check import ArrivalCheck, check_same_call
-from lowtide._distributed.rank_group import RankGroup
-from lowtide._distributed.resuming import RankPosition
+from lowtide._distributed.rank_group import RankGroup, not_shared_error
 from lowtide._distributed.saving import save_on_all_ranks
 from lowtide._errors import CorruptError, UsageError, join_truncated, warn
 from lowtide._io.arguments import StrPath, as_path
-from lowtide._io.loading.resumable import check_resumable
+from lowtide._io.loading.unpickling import check_resumable
 from lowtide._io.parts_format import INFO_KEY
 from lowtide._io.progress import progress_bar
 from lowtide._io.saving import collect, plan
-from lowtide._io.saving.commit import commit
-from lowtide._io.saving.stream import stream
+from lowtide._io.saving.api import stream_and_commit
 from lowtide._phase import phase
 from lowtide._runtime import is_distributed, world_size
 from lowtide._state import dtensors, rng_state, trees
@@ -67,17 +63,17 @@ class Checkpoints:
         `torch.distributed` every rank calls it, and an error on one is raised on all.
         """
         with phase("save"), self._lock, progress_bar(f"saving step {step}") as progress:
-            ranks, position = self._join_ranks(f"save step {step}", state)
+            ranks, job = self._join_ranks(f"save step {step}", state)
             with ranks.sharing_errors():
                 step = _checked_step(step)
                 _check_state(state)
                 snapshot = trees.map_leaves(dict(state), state_of)
             if ranks.size > 1 or (ranks.group is not None and _has_dtensors(snapshot)):
                 save_on_all_ranks(ranks, self._folder, step, snapshot, progress)
-            elif position.rank == 0:
+            elif job.rank == 0:
                 self._save_alone(step, snapshot, progress)
             else:
-                warn(f"rank {position.rank} came late, so step {step} lacks its own state")
+                warn(f"rank {job.rank} came late, so step {step} lacks its own state")
         return self._folder.path_of(step)
 
     def _save_alone(self, step: int, snapshot: Any, progress: _core.ProgressMeter) -> None:
@@ -86,9 +82,7 @@ class Checkpoints:
         snapshot[INFO_KEY] = {"step": step, "generators": generators, "ranks": world_size()}
         records = plan.torch_records(collect.nested_state(snapshot))
         listing = plan.zip_listing(records)
-        with closing(_core.begin_step(progress, self._folder, step, listing)) as staged:
-            stream(records, staged)
-            commit(staged)
+        stream_and_commit(records, _core.begin_step(progress, self._folder, step, listing))
 
     def resume(
         self,
@@ -109,19 +103,20 @@ class Checkpoints:
             None if nothing has been saved.
         """
         with self._lock:
-            ranks, position = self._join_ranks("resume", state)
+            ranks, job = self._join_ranks("resume", state)
             with ranks.sharing_errors():
                 _check_state(state)
                 step = None if step is None else _checked_step(step)
             ranks.check_same("resuming different steps", step)
+            if step is not None and step not in (steps := self._steps(ranks)):
+                others = join_truncated(list(map(str, steps))) or "none"
+                message = f"there is no step {step} in {self._directory}; it has {others}"
+                raise FileNotFoundError(errno.ENOENT, message)
 
-            def steps() -> list[int]:
-                return resuming.common_steps(ranks, self._folder, self._directory)
-
-            wanted = None if step is None else self._existing(step, steps())
-            attempts = ResumeAttempts(self._folder, state, ranks, position, strict=strict, rng=rng)
+            wanted = None if step is None else [step]
+            attempts = ResumeAttempts(self._folder, state, ranks, job, strict=strict, rng=rng)
             # Listed again each time, since another writer may commit and prune meanwhile.
-            while untried := [s for s in wanted or steps() if s not in attempts.tried]:
+            while untried := [s for s in wanted or self._steps(ranks) if s not in attempts.tried]:
                 if attempts.try_step(untried[0]):
                     self._folder.resumed_from(untried[0])
                     for failure in attempts.failures:
@@ -134,24 +129,26 @@ class Checkpoints:
         failures = join_truncated(attempts.failures, "\n  ")
         raise CorruptError(f"{which} in {self._directory} is good{outcome}:\n  {failures}")
 
-    def _join_ranks(self, action: str, state: Any) -> tuple[RankGroup, RankPosition]:
-        """Finds the ranks that take part in this call, and this rank's position in the job."""
+    def _join_ranks(self, action: str, state: Any) -> tuple[RankGroup, RankGroup]:
+        """The ranks that take part in this call, and all those that were meant to."""
         ranks = RankGroup(self._group or None)
         if self._group is None and is_distributed():
             ranks = RankGroup(dist.group.WORLD)
             can_run_alone = functools.cache(lambda: not dtensors.seems_sharded(state))
             call = f"{action} in {self._directory}"
             if ranks.size > 1 and not self._arrival_check.wait_for_all(call, can_run_alone):
-                return RankGroup(), RankPosition(ranks.rank, ranks.size)
+                return RankGroup(), ranks
         check_same_call(ranks, f"{action.split()[0]} in {self._directory.name}")
-        return ranks, RankPosition(ranks.rank, ranks.size)
+        return ranks, ranks
 
-    def _existing(self, step: int, steps: list[int]) -> list[int]:
-        if step not in steps:
-            others = join_truncated(list(map(str, steps))) or "none"
-            message = f"there is no step {step} in {self._directory}; it has {others}"
-            raise FileNotFoundError(errno.ENOENT, message)
-        return [step]
+    def _steps(self, ranks: RankGroup) -> list[int]:
+        """The saved steps, newest first. Raises unless every rank sees the same ones."""
+        for _ in range(2):  # another writer may commit between two ranks' listings
+            with ranks.sharing_errors():
+                steps = self._folder.steps()
+            if all(others == steps for others in ranks.all_gather(steps)):
+                return steps
+        raise not_shared_error(self._directory)
 
 
 def _has_dtensors(snapshot: Any) -> bool:

@@ -1,1 +1,1 @@
-"""Saves and resumes on several ranks, through torch.distributed."""
+"""Coordinates several ranks through torch.distributed, and saves a step on all of them."""

@@ -25,8 +25,7 @@ _ADVICE = (
 
 
 class ArrivalCheck:
-    def __init__(self) -> None:
-        self._has_given_up = False
+    _has_given_up = False
 
     def wait_for_all(self, call: str, can_run_alone: Callable[[], bool]) -> bool:
         """False on rank 0 if no other rank arrived in time, and on ranks that arrive later."""
@@ -74,13 +73,10 @@ class ArrivalCheck:
                 store.add("arrivals", -1)
             raise
         store.set(given_up_key, "")
-        self._give_up(call)
-        return False
-
-    def _give_up(self, call: str) -> None:
-        had_given_up, self._has_given_up = self._has_given_up, True
-        if not had_given_up:
+        if not self._has_given_up:
+            self._has_given_up = True
             warn(f"no other rank came to {call}, so rank 0 goes on alone. {_ADVICE}")
+        return False
 
 
 def check_same_call(ranks: RankGroup, call: str) -> None:

@@ -5,7 +5,7 @@ torch decides which rank writes what. The result can be read by torch's own File
 
 import pickle
 from collections.abc import Hashable
-from contextlib import closing
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,46 +23,14 @@ from torch.futures import Future
 from lowtide import _core
 from lowtide._distributed.rank_group import RankGroup, failure_among
 from lowtide._errors import UnsupportedError, join_truncated
+from lowtide._io.loading.resharding import StorageDefaults
 from lowtide._io.parts_format import ShardRow, TensorRow, dcp_name, shards_part
 from lowtide._io.pickling import pickle_state
+from lowtide._io.saving.api import stream_and_commit
 from lowtide._io.saving.collect import TensorRecord
-from lowtide._io.saving.commit import commit
 from lowtide._io.saving.plan import EmbeddedFile, Records, zip_listing
-from lowtide._io.saving.stream import stream
 from lowtide._state import dtensors, lazy_values, tensor_info
-from lowtide._state.key_paths import KeyPath
-
-
-def save_shards(
-    ranks: RankGroup,
-    values: dict[KeyPath, Any],
-    folder: Path,
-    parts: _core.PartsFolder | None,
-    progress: _core.ProgressMeter,
-) -> dict[str, Any]:
-    """A collective. Only rank 0 passes `parts`, and gets the table of each tensor's shards."""
-    named = {dcp_name(path): value for path, value in values.items()}
-    writer = _Writer(ranks.rank, values, folder, parts, progress)
-    # Deduplicating to the lowest rank keeps a tied weight's names together, so it is stored once.
-    planner = _Planner(flatten_state_dict=False, dedup_save_to_lowest_rank=True)
-    try:
-        with torch.inference_mode(False), torch.no_grad():
-            state_dict_saver.save(
-                named, storage_writer=writer, planner=planner, process_group=ranks.group
-            )
-    except CheckpointException as failed:
-        errors = {rank: error for rank, (error, _) in failed.failures.items()}
-        if not isinstance(local := errors.get(ranks.rank), Exception | None):
-            raise local from None
-        raise failure_among(errors) from None
-    except ValueError as error:
-        if "is not part of group" not in str(error):
-            raise
-        raise UnsupportedError(
-            f"torch {torch.__version__} cannot save shards for a group that does not start with "
-            "rank 0; upgrade torch"
-        ) from error
-    return writer.tensors
+from lowtide._state.trees import KeyPath
 
 
 class _Planner(DefaultSavePlanner):
@@ -91,35 +59,53 @@ class _Written(NamedTuple):
     was_sharded: bool
 
 
-class _Writer(StorageWriter):
-    def __init__(
-        self,
-        rank: int,
-        values: dict[KeyPath, Any],
-        folder: Path,
-        parts: _core.PartsFolder | None,
-        progress: _core.ProgressMeter,
-    ) -> None:
-        self._rank = rank
-        self._values = {dcp_name(path): (path, value) for path, value in values.items()}
-        self._folder = folder
-        self._parts = parts
-        self._progress = progress
-        self.tensors: dict[str, Any] = {}
+@dataclass(eq=False)
+class ShardWriter(StorageDefaults, StorageWriter):
+    ranks: RankGroup
+    values: dict[KeyPath, Any]
+    folder: Path
+    parts: _core.PartsFolder | None  # only on rank 0
+    progress: _core.ProgressMeter
+    tensors: dict[str, Any] = field(default_factory=dict)
+
+    def save(self) -> dict[str, Any]:
+        """A collective. Rank 0 gets the table of each tensor's shards."""
+        named = {dcp_name(path): value for path, value in self.values.items()}
+        # Deduplicating to the lowest rank keeps a tied weight's names together, to store it once.
+        planner = _Planner(flatten_state_dict=False, dedup_save_to_lowest_rank=True)
+        try:
+            with torch.inference_mode(False), torch.no_grad():
+                state_dict_saver.save(
+                    named, storage_writer=self, planner=planner, process_group=self.ranks.group
+                )
+        except CheckpointException as failed:
+            errors = {rank: error for rank, (error, _) in failed.failures.items()}
+            if not isinstance(local := errors.get(self.ranks.rank), Exception | None):
+                raise local from None
+            raise failure_among(errors) from None
+        except ValueError as error:
+            if "is not part of group" not in str(error):
+                raise
+            raise UnsupportedError(
+                f"torch {torch.__version__} cannot save shards for a group that does not start "
+                "with rank 0; upgrade torch"
+            ) from error
+        return self.tensors
 
     def write_data(self, plan: SavePlan, planner: SavePlanner) -> Future[list[WriteResult]]:
         records, numbers = _records_of(plan, planner)
-        part, listing = shards_part(self._rank), zip_listing(records)
+        part, listing = shards_part(self.ranks.rank), zip_listing(records)
         _core.trim_heap()  # the memory that planning has freed makes room for buffers
-        with closing(_core.begin_part(self._progress, self._folder / part, listing)) as staged:
-            offsets = _core.offsets_in_part(staged)
-            stream(records, staged)
-            commit(staged)
+        staged = _core.begin_part(self.progress, self.folder / part, listing)
+        offsets = _core.offsets_in_part(staged)
+        stream_and_commit(records, staged)
 
+        paths = {dcp_name(path): path for path in self.values}
         results = []
         for item, number in zip(plan.items, numbers, strict=True):
             name, size, *_ = listing[number]
-            record, (path, value) = records[name], self._values[item.index.fqn]
+            record, path = records[name], paths[item.index.fqn]
+            value = self.values[path]
             start = len(record.header) if isinstance(record, EmbeddedFile) else 0
             location = str(value.device) if isinstance(value, Tensor) else "cpu"
             in_file = _StorageInfo(part, offsets[number], size)
@@ -139,9 +125,9 @@ class _Writer(StorageWriter):
                 described = metadata.state_dict_metadata[index.fqn]
                 if isinstance(described, TensorStorageMetadata):
                     self._list_shard(rank, index, described, written)
-        assert self._parts is not None
+        assert self.parts is not None
         results.clear()
-        self._parts.write_metadata(pickle.dumps(metadata))
+        self.parts.write_metadata(pickle.dumps(metadata))
         # torch broadcasts the metadata next. No rank needs it, so empty it first.
         metadata.state_dict_metadata, metadata.storage_data, metadata.planner_data = {}, None, None
 
@@ -153,22 +139,6 @@ class _Writer(StorageWriter):
         row = self.tensors.setdefault(index.fqn, tuple(TensorRow(*kind, [])))
         where = tuple(box.offsets), tuple(box.sizes), rank, written.record, written.start
         TensorRow(*row).shards.append(tuple(ShardRow(*where)))
-
-    def prepare_global_plan(self, plans: list[SavePlan]) -> list[SavePlan]:
-        return plans
-
-    def prepare_local_plan(self, plan: SavePlan) -> SavePlan:
-        return plan
-
-    def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
-        pass
-
-    def reset(self, checkpoint_id: Any = None) -> None:
-        pass
-
-    @classmethod
-    def validate_checkpoint_id(cls, checkpoint_id: Any) -> bool:
-        return False
 
 
 def _records_of(plan: SavePlan, planner: SavePlanner) -> tuple[Records, list[int]]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from lowtide._state.key_paths import KeyPath
+from lowtide._state.trees import KeyPath
 
 # The key of lowtide's own data in a checkpoint, such as the step and the random generators.
 INFO_KEY = "__lowtide__"

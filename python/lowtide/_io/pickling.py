@@ -12,9 +12,8 @@ import torch
 from torch import Tensor
 
 from lowtide._errors import UnsupportedError
-from lowtide._state import dtensors, lazy_values, tensor_info, trees
+from lowtide._state import CPU, dtensors, lazy_values, tensor_info, trees
 from lowtide._state.lazy_values import DTENSOR_REASON, Concat, Deferred, TensorLike
-from lowtide._state.tensor_info import CPU
 
 
 @dataclass(eq=False, slots=True)

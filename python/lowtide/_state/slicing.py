@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from lowtide._state.tensor_info import CPU
+from lowtide._state import CPU
 
 # The limit for one call of torch's `copy_`. It also bounds a device's scratch space.
 SLICE_BYTES = 2 * 2**20

@@ -45,8 +45,9 @@ def wrapper_chain(module: nn.Module) -> list[nn.Module]:
     return [module, *wrapper_chain(inner)]
 
 
-def unwrap(module: nn.Module) -> nn.Module:
-    return wrapper_chain(module)[-1]
+def unwrap(value: Any) -> Any:
+    """The innermost module of `wrapper_chain`. Other values are returned as is."""
+    return wrapper_chain(value)[-1] if isinstance(value, nn.Module) else value
 
 
 def state_of(value: Any) -> Any:

@@ -10,9 +10,6 @@ from torch import Tensor
 from lowtide import _core
 from lowtide._state import dtensors, storage_marks
 
-CPU = torch.device("cpu")
-
-
 _FLOAT_TYPES = {
     torch.float32: _core.FloatType.f32,
     torch.float16: _core.FloatType.f16,

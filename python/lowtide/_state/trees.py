@@ -5,12 +5,18 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from torch import Tensor
+
 from lowtide._errors import UnsupportedError
+from lowtide._state.lazy_values import TensorLike
 
 DICTS = (dict, OrderedDict)
 CONTAINERS = (*DICTS, list, tuple)
 PRIMITIVES = frozenset({type(None), bool, int, float, str})
 MAX_DEPTH = 100  # of a checkpoint's state
+
+# The keys and indexes that lead to a value in nested state.
+KeyPath = tuple[Any, ...]
 
 
 def child_key(key: str, name: object) -> str:
@@ -54,3 +60,69 @@ def map_leaves(tree: Any, change: Callable[[Any], Any], memo: dict[int, Any] | N
         for name, child in children(tree):
             result[name] = map_leaves(child, change, memo)
     return memo[id(tree)]
+
+
+def key_of(path: KeyPath) -> str:
+    return "state" + "".join(child_key("", name) for name in path)
+
+
+def is_branch(value: Any) -> bool:
+    """Whether `walk` descends into the value.
+
+    A list of plain data counts as one value, as it does for torch.distributed.checkpoint.
+    """
+    if type(value) in DICTS:
+        return bool(value)
+    if type(value) not in CONTAINERS:
+        return False
+    if type(value) is list and any(type(item) in DICTS for item in value):
+        return True
+    return any(isinstance(leaf, TensorLike) for _, leaf in leaves(value, ""))
+
+
+def walk(tree: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    """Yields every branch and leaf with its path, parents first."""
+    if len(path) > MAX_DEPTH:
+        raise too_deep_error(key_of(path))
+    yield path, tree
+    for name, child in children(tree) if is_branch(tree) else ():
+        yield from walk(child, (*path, name))
+
+
+def to_dcp_path(tree: Any, path: KeyPath) -> KeyPath:
+    """Turns dict keys into strings: torch.distributed.checkpoint reads an int as a list index."""
+    names = []
+    for name in path:
+        names.append(str(name) if isinstance(tree, dict) else name)
+        tree = tree[name]
+    return tuple(names)
+
+
+def map_tensors(tree: Any, change: Callable[[KeyPath, Tensor], Any], path: KeyPath = ()) -> Any:
+    if isinstance(tree, Tensor):
+        return change(path, tree)
+    if not is_branch(tree):
+        return tree
+    result = list(tree) if type(tree) is tuple else copy.copy(tree)
+    for name, child in children(tree):
+        result[name] = map_tensors(child, change, (*path, name))
+    return tuple(result) if type(tree) is tuple else result
+
+
+def with_value(tree: Any, path: KeyPath, value: Any) -> Any:
+    """Sets a value. Containers on the path are copied, since other keys may refer to them."""
+    if not path:
+        return value
+    result = list(tree) if type(tree) is tuple else copy.copy(tree)
+    result[path[0]] = with_value(tree[path[0]], path[1:], value) if path[1:] else value
+    return tuple(result) if type(tree) is tuple else result
+
+
+def without(tree: Any, path: KeyPath) -> Any:
+    """Removes a dict key, copying the containers on its path."""
+    parent = tree
+    for name in path[:-1]:
+        parent = parent[name]
+    parent = copy.copy(parent)
+    del parent[path[-1]]
+    return with_value(tree, path[:-1], parent)

@@ -4,20 +4,20 @@ import contextlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from lowtide._errors import MismatchError
 from lowtide._io.arguments import StrPath, as_path
 from lowtide._phase import phase
-from lowtide._state import dtensors, rng_state
+from lowtide._state import dtensors, rng_state, slicing, storage_marks, tensor_info
 from lowtide._validation import guards, parking
 from lowtide._validation.ema import EMA
-from lowtide._validation.ema_swap import swap_in_ema
-from lowtide._validation.module_snapshot import ModuleSnapshot
-from lowtide._validation.spill import disk_folder
-from lowtide._validation.undo import defer_signals
+from lowtide._validation.parking import SpillFile, disk_folder
+from lowtide._validation.undo import ModuleSnapshot, defer_signals
 
 # The undo stack of the innermost open block.
 _open_block: ContextVar[ExitStack | None] = ContextVar("open_block", default=None)
@@ -52,7 +52,7 @@ def validation(
         undo.enter_context(phase("validation"))
         undo.callback(rng_state.set_global_states, rng_state.global_states())
         if ema is not None:
-            swap_in_ema(undo, ema, folder)
+            _swap_in_ema(undo, ema, folder)
         parking.park(undo, tensors, folder, only_to_cpu=park_to == "cpu")
         with defer_signals():
             live = validated + [item for item in parked if isinstance(item, nn.Module)]
@@ -102,3 +102,40 @@ def _modules_in(given: Any) -> list[nn.Module]:
     if isinstance(components := getattr(given, "components", None), Mapping):
         return [part for part in components.values() if isinstance(part, nn.Module)]
     raise TypeError(f"validation takes modules or pipelines, not a {type(given).__name__}")
+
+
+def _swap_in_ema(undo: ExitStack, ema: EMA, folder: Path | None) -> None:
+    """Swaps the averages with the model's weights, with no backup in memory. Writes go through
+    `.data`: the values are restored later, so autograd need not know."""
+    pairs = ema._pairs()
+    storage_marks.check_unmarked("swap the EMA in", (tensor for pair in pairs for tensor in pair))
+    if any(shadow.shape != live.shape for shadow, live in pairs):
+        raise MismatchError("a buffer has changed its shape since the last update of the EMA")
+    # Swapping between dtypes would round the values, so those weights are spilled to disk.
+    mixed = [(shadow, live) for shadow, live in pairs if shadow.dtype != live.dtype]
+    spill = SpillFile([live.data for _, live in mixed], disk_folder(folder)) if mixed else None
+    staging: dict[torch.device, slicing.Staging] = {}
+
+    def exchange(shadow: Tensor, live: Tensor, box: slicing.Box) -> None:
+        one, other = slicing.select_box(shadow, box), slicing.select_box(live.data, box)
+        buffer = staging.setdefault(one.device, slicing.Staging(one.device))
+        saved = buffer.tensor(one.shape, one.dtype).copy_(other)
+        other.copy_(one)
+        one.copy_(saved)
+
+    with defer_signals():
+        if spill:
+            undo.callback(lambda: spill.read_back([live.data for _, live in mixed]))
+        for shadow, live in pairs:
+            if shadow.dtype != live.dtype:
+                for part, values in slicing.slices(live.data, shadow):
+                    part.copy_(values)
+                continue
+            for axis in tensor_info.expanded_axes(live.shape, live.stride()):
+                shadow, live = shadow.narrow(axis, 0, 1), live.data.narrow(axis, 0, 1)
+            for box in slicing.boxes(live.shape, slicing.SLICE_BYTES // live.itemsize):
+                exchange(shadow, live, box)
+                undo.callback(exchange, shadow, live, box)
+        for tensor in (tensor for pair in pairs for tensor in pair):
+            storage_marks.set_mark(tensor, storage_marks.SWAPPED)
+            undo.callback(storage_marks.set_mark, tensor, None)

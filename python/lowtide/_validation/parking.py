@@ -1,8 +1,10 @@
 """Parking: moves tensors' data to the CPU or to disk, and later back into the same tensors."""
 
+import os
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -11,11 +13,14 @@ from torch import Tensor, nn
 
 from lowtide import _core
 from lowtide._errors import UsageError, warn
-from lowtide._state import storage_marks, tensor_info, trees
+from lowtide._io.loading.stored import ReadQueue, StoredTensor, crc_error, entries_of
+from lowtide._io.progress import Bar, progress_bar
+from lowtide._io.saving import plan
+from lowtide._io.saving.collect import TensorRecord
+from lowtide._io.saving.stream import stream
+from lowtide._state import CPU, storage_marks, tensor_info, trees
 from lowtide._state.stateful import wrapper_chain
-from lowtide._state.tensor_info import CPU
 from lowtide._validation.ema import EMA
-from lowtide._validation.spill import SpillFile, disk_folder
 from lowtide._validation.undo import defer_signals
 
 
@@ -64,6 +69,49 @@ def _tensors_of(item: Any, validated: list[nn.Module]) -> Iterable[Tensor | None
     raise TypeError(f"park takes optimizers, modules, tensors, an EMA or 'gradients', not {item!r}")
 
 
+def disk_folder(requested: Path | None) -> Path:
+    if requested is not None:
+        if _core.is_in_memory(requested):
+            raise UsageError(f"{requested} is kept in memory, so parking there would free none")
+        return requested
+    for folder in map(Path, (tempfile.gettempdir(), "/var/tmp", ".")):
+        if os.access(folder, os.W_OK) and not _core.is_in_memory(folder):
+            return folder
+    raise UsageError("the temporary folders are kept in memory; set park_to to one on a real disk")
+
+
+class SpillFile:
+    """A temporary file of the tensors' values. It keeps no reference to the tensors."""
+
+    def __init__(self, tensors: list[Tensor], folder: Path) -> None:
+        records: plan.Records = {}
+        self._layouts = []
+        for number, tensor in enumerate(tensors):
+            in_order = tensor.permute(tensor_info.memory_order(tensor.stride()))
+            records[str(number)] = TensorRecord("a tensor to park", in_order, tensor.dtype)
+            strides = tensor_info.compact_strides(tensor.shape, tensor.stride())
+            self._layouts.append((tensor.dtype, tuple(tensor.shape), strides))
+        self._bar = Bar(f"fetching from {folder}")
+        self._progress = _core.ProgressMeter(self._bar)
+        with (
+            progress_bar(f"parking in {folder}") as progress,
+            closing(_core.begin_spill(progress, folder, plan.zip_listing(records))) as staged,
+        ):
+            stream(records, staged)
+            staged.commit()
+            self._files = _core.open_spill(self._progress, staged)
+
+    def read_back(self, tensors: list[Tensor]) -> None:
+        """Call it only once, with tensors of the shapes and dtypes that were written."""
+        with closing(self._files) as files, closing(self._bar):
+            reads = ReadQueue(self._progress)
+            stored = zip(entries_of(files, 0), self._layouts, strict=True)
+            for (entry, layout), tensor in zip(stored, tensors, strict=True):
+                reads.add(StoredTensor(entry, *layout), tensor)
+            if damaged := reads.run():
+                raise crc_error(damaged, {}, "; resume from a checkpoint")
+
+
 class _StorageGroup:
     """The tensors that share one storage."""
 
@@ -74,7 +122,7 @@ class _StorageGroup:
         self._is_pinned = tensors[0].is_cpu and tensors[0].is_pinned()
         self.mark = storage_marks.mark_of(tensors[0])
         self._versions = [tensor._version for tensor in tensors]
-        self._layouts = [(t.dtype, t.shape, t.stride(), t.storage_offset()) for t in tensors]
+        self._layouts = [(t, t.dtype, t.shape, t.stride(), t.storage_offset()) for t in tensors]
 
     def has_other_users(self) -> bool:
         """If so, parking would free no memory, and leave the other users with a stale copy."""
@@ -98,9 +146,7 @@ class _StorageGroup:
 
     @torch.inference_mode(False)
     def move_into(self, memory: Tensor) -> None:
-        for tensor, (dtype, shape, strides, offset) in zip(
-            self.tensors, self._layouts, strict=True
-        ):
+        for tensor, dtype, shape, strides, offset in self._layouts:
             view = torch.empty(0, dtype=dtype, device=memory.device)
             tensor.data = view.set_(memory.untyped_storage(), offset, shape, strides)
             vars(tensor).pop("_lowtide_parked", None)
@@ -130,7 +176,12 @@ class _Unsaveable:
 
 def park(undo: ExitStack, tensors: list[Tensor], folder: Path | None, *, only_to_cpu: bool) -> None:
     groups = _movable_groups([t for t in tensors if not (only_to_cpu and t.is_cpu)])
-    undo.callback(_warn_of_lost_writes, groups)
+
+    @undo.callback
+    def warn_of_lost_writes() -> None:
+        if any(group.has_been_written() for group in groups):
+            warn("a tensor was changed in place while it was parked, which had no effect")
+
     to_disk = [group for group in groups if folder is not None or group.device == CPU]
     if to_disk:
         spill = SpillFile(_unmarked_bytes(to_disk), disk_folder(folder))
@@ -146,11 +197,6 @@ def park(undo: ExitStack, tensors: list[Tensor], folder: Path | None, *, only_to
                 group.release()
     if groups:
         _core.trim_heap()
-
-
-def _warn_of_lost_writes(groups: list[_StorageGroup]) -> None:
-    if any(group.has_been_written() for group in groups):
-        warn("a tensor was changed in place while it was parked, which had no effect")
 
 
 def _movable_groups(tensors: list[Tensor]) -> list[_StorageGroup]:

@@ -15,8 +15,8 @@ from torch.utils._pytree import tree_map_only
 from lowtide import _core
 from lowtide._errors import UsageError
 from lowtide._io.arguments import StrPath, check_floating
+from lowtide._state import CPU
 from lowtide._state.stateful import unwrap
-from lowtide._state.tensor_info import CPU
 from lowtide._validation.block import join_open_block
 
 
@@ -47,7 +47,8 @@ def pipeline(
     modules = [component for component in _flattened(live) if isinstance(component, nn.Module)]
     dtype = dtype or _narrowest(_dtypes_of(modules)) or torch.float32
     devices = [weight.device for module in modules for weight in module.parameters()]
-    device = max(devices or [CPU], key=_is_accelerator) if device is None else device
+    if device is None:  # the first accelerator, if there is one
+        device = max(devices or [CPU], key=lambda each: each.type not in ("cpu", "meta"))
 
     pipe = cls.from_pretrained(path, **live, **_dtype_option(dtype), **from_pretrained_options)
     _check_names(type(pipe), live)  # an auto class picks the real class only when loading
@@ -74,7 +75,7 @@ def _dtype_option(dtype: torch.dtype) -> dict[str, torch.dtype]:
 def _unwrapped(component: Any) -> Any:
     if isinstance(component, list | tuple):
         return [_unwrapped(part) for part in component]
-    return unwrap(component) if isinstance(component, nn.Module) else component
+    return unwrap(component)
 
 
 def _flattened(components: dict[str, Any]) -> Iterator[Any]:
@@ -97,10 +98,6 @@ def _dtypes_of(modules: list[nn.Module]) -> set[torch.dtype]:
 
 def _narrowest(dtypes: set[torch.dtype]) -> torch.dtype | None:
     return min(dtypes, key=lambda dtype: (dtype.itemsize, str(dtype)), default=None)
-
-
-def _is_accelerator(device: torch.device) -> bool:
-    return device.type not in ("cpu", "meta")
 
 
 def _described(name: str, part: Any) -> str:

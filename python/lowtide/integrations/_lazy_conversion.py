@@ -18,6 +18,7 @@ from lowtide._state import lazy_values
 from lowtide._state.lazy_values import TensorLike
 
 State = dict[str, Tensor]
+_Results = dict[str, tuple[TensorLike, frozenset[str]]]
 _COPIES = (Tensor.contiguous, Tensor.clone)  # skipped, since the writer takes any strides
 
 
@@ -77,9 +78,7 @@ class _Tracer(TorchFunctionMode):
         return result
 
 
-def convert_lazily(
-    convert: Callable[[State], State], state: Mapping[str, Tensor]
-) -> dict[str, tuple[TensorLike, frozenset[str]]]:
+def convert_lazily(convert: Callable[[State], State], state: Mapping[str, Tensor]) -> _Results:
     """Each result of `convert(state)`, with the names of the weights that it may depend on."""
     try:
         with torch.inference_mode(False):  # inference tensors have no version counter
@@ -93,9 +92,7 @@ def convert_lazily(
     }
 
 
-def _trace(
-    convert: Callable[[State], State], state: Mapping[str, Tensor]
-) -> dict[str, tuple[TensorLike, frozenset[str]]]:
+def _trace(convert: Callable[[State], State], state: Mapping[str, Tensor]) -> _Results:
     tracer = _Tracer()
     meta_state = {
         name: tracer.register(
@@ -106,7 +103,7 @@ def _trace(
     }
     with tracer:
         results = convert(meta_state)
-    values: dict[str, tuple[TensorLike, frozenset[str]]] = {}
+    values: _Results = {}
     for name, result in results.items():
         recipe = tracer.recipe_of(result)
         value = lazy_values.deferred(recipe.value, result.shape, result.dtype)

@@ -1,25 +1,26 @@
-"""`load`."""
+"""`load`, and the parsing of saved files into a state whose tensors are not read yet."""
 
 import contextlib
+import functools
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from lowtide import _core
-from lowtide._errors import FormatError, UnsupportedError
-from lowtide._io import safetensors_dtypes
+from lowtide._errors import CorruptError, FormatError, UnsupportedError
+from lowtide._io import parts_format, safetensors_dtypes
 from lowtide._io.arguments import NO_NESTED_CAST, StrPath, as_path, check_floating
+from lowtide._io.loading import stored
 from lowtide._io.loading.into_any import plan_load
 from lowtide._io.loading.load_plan import LoadPlan
-from lowtide._io.loading.parts import CheckpointParts
-from lowtide._io.loading.stored import FileEntry, StoredFile, StoredTensor
+from lowtide._io.loading.stored import FileEntry, Shard, StoredFile, StoredShards, StoredTensor
 from lowtide._io.loading.unpickling import read_torch_file, read_with_torch
-from lowtide._io.parts_format import INFO_KEY
+from lowtide._io.parts_format import INFO_KEY, ShardRow, TensorRow
 from lowtide._io.progress import progress_bar
 from lowtide._phase import phase
-from lowtide._state import tensor_info, trees
-from lowtide._state.tensor_info import CPU
+from lowtide._state import CPU, tensor_info, trees
 
 
 def load(
@@ -114,3 +115,68 @@ def _check_flat(saved: Any) -> None:
         if not isinstance(value, StoredTensor | torch.Tensor):
             key = "state" if name is None else trees.child_key("state", name)
             raise UnsupportedError(f"{key} is not a tensor: {NO_NESTED_CAST}")
+
+
+class CheckpointParts:
+    """Reads the parts of a checkpoint of several ranks, and opens each on first use.
+
+    `info` is the head's `INFO_KEY` value. The table of tensors is removed from it.
+    """
+
+    def __init__(
+        self, files: _core.OpenFiles, info: dict[str, Any], progress: _core.ProgressMeter
+    ) -> None:
+        self._files = files
+        self._progress = progress
+        self._rows = info.pop("tensors", {})
+        self._opened: dict[str, list[FileEntry]] = {}
+        self._tensors: dict[Any, StoredTensor | StoredShards] = {}
+
+    def resolve(self, tree: Any) -> Any:
+        """Replaces each reference to a tensor in the shards with a description of that tensor."""
+        return trees.map_leaves(tree, self._resolve_leaf) if self._rows else tree
+
+    def state_of_rank(self, rank: int, state: Any) -> tuple[Any, Any]:
+        """Returns a rank's state and generators, by applying its differences to rank 0's state."""
+        records = {entry.name: entry for entry in self._entries_of(parts_format.rank_part(rank))}
+        part = read_torch_file(records, self._progress, CPU, weights_only=True)
+        for path in part["lacking"]:
+            state = trees.without(state, path)
+        for path, value in part["changes"]:
+            state = trees.with_value(state, path, value)
+        return state, part["generators"]
+
+    def verify_rank_part(self, rank: int) -> None:
+        entries = self._entries_of(parts_format.rank_part(rank))
+        file = entries[0].file
+        if file.files.damaged(file.number, [entry.number for entry in entries]):
+            raise CorruptError(f"{file.path} is damaged: a checksum fails")
+
+    def _entries_of(self, part: str) -> list[FileEntry]:
+        if part not in self._opened:
+            self._opened[part] = stored.entries_of(self._files, self._files.add_part(part))
+        return self._opened[part]
+
+    def _resolve_leaf(self, leaf: Any) -> Any:
+        if (name := parts_format.referenced_name(leaf)) is None or name not in self._rows:
+            return leaf
+        row = TensorRow(*self._rows[name])
+        # Tied weights have the same shards.
+        if (key := tuple(row.shards)) not in self._tensors:
+            rows = [ShardRow(*shard) for shard in row.shards]
+            shards = [Shard(*p[:2], functools.partial(self._stored, name, row, p)) for p in rows]
+            self._tensors[key] = (
+                StoredShards(row.dtype, row.shape, row.location, shards)
+                if row.was_sharded
+                else self._stored(name, row, rows[0])
+            )
+        return self._tensors[key]
+
+    def _stored(self, name: str, tensor: TensorRow, shard: ShardRow) -> StoredTensor:
+        entries = self._entries_of(parts_format.shards_part(shard.rank))
+        # The record has only a number. Give it the tensor's name, for error messages.
+        if (entry := entries[shard.record]).name != name:
+            entry = entries[shard.record] = replace(entry, name=name)
+        offset = shard.start // tensor.dtype.itemsize
+        layout = tensor.dtype, shard.sizes, tensor_info.dense_strides(shard.sizes), offset
+        return StoredTensor(entry, *layout, tensor.location, is_embedded=True).checked()

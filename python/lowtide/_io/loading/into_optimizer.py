@@ -13,8 +13,7 @@ from torch.optim import Optimizer
 
 from lowtide._io.loading.load_plan import LoadPlan, is_dense, is_fillable
 from lowtide._io.loading.stored import StoredShards, StoredTensor
-from lowtide._state import dtensors
-from lowtide._state.tensor_info import CPU
+from lowtide._state import CPU, dtensors
 from lowtide._state.trees import child_key
 
 
@@ -97,7 +96,8 @@ def _parameter_state(
             plan.fill_tensor(child_key(key, name), live[name], value)
             state[name] = live[name]
         elif is_dense(value) and not value.shape and (parameter.shape or name == "step"):
-            state[name] = plan.new_state(value, _step_device(plan, parameter, value))
+            was_on_cpu = not isinstance(value, StoredTensor) or value.location == "cpu"
+            state[name] = plan.new_state(value, CPU if was_on_cpu else plan.device_of(parameter))
         elif (
             isinstance(value, StoredTensor | StoredShards)
             and is_fillable(parameter, value)
@@ -114,11 +114,6 @@ def _parameter_state(
                 plan.add_mismatch(child_key(key, name), how)
             state[name] = plan.new_state(value, plan.device_of(parameter))
     return state
-
-
-def _step_device(plan: LoadPlan, parameter: Tensor, value: StoredTensor | Tensor) -> torch.device:
-    was_on_cpu = not isinstance(value, StoredTensor) or value.location == "cpu"
-    return CPU if was_on_cpu else plan.device_of(parameter)
 
 
 def _fits(value: StoredTensor | Tensor, parameter: Tensor) -> bool:

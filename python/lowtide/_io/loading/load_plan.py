@@ -1,6 +1,7 @@
 """The plan of one load. Building it changes nothing, so a mismatch leaves the target intact."""
 
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,53 +10,44 @@ from torch import Tensor
 
 from lowtide import _core
 from lowtide._errors import CorruptError, MismatchError, join_truncated, warn
-from lowtide._io.loading.read_queue import ReadQueue, damage_error
-from lowtide._io.loading.stored import FileEntry, StoredShards, StoredTensor
+from lowtide._io.loading.stored import FileEntry, ReadQueue, StoredShards, StoredTensor, crc_error
 from lowtide._io.safetensors_dtypes import PACKED_FLOAT4
-from lowtide._state import dtensors, tensor_info, trees
-from lowtide._state.tensor_info import CPU
+from lowtide._state import CPU, dtensors, tensor_info, trees
 
 OVERWRITTEN = "; the target is partly overwritten, which verify_first=True would have prevented"
 UNCHANGED = "; nothing was changed"
 _UNPLACED_SHARDS = "is sharded in the file, but not here yet; put the optimizer itself in the state"
 
 
+@dataclass(eq=False)
 class LoadPlan:
     """Collects reads, mismatches and final steps. Then run `check`, `read` and `finish`."""
 
-    def __init__(
-        self,
-        path: Path,
-        saved: Any,
-        progress: _core.ProgressMeter,
-        device: torch.device | None = None,
-        dtype: torch.dtype | None = None,
-        *,
-        strict: bool = True,
-    ) -> None:
-        self._path = path
-        self._saved = saved
-        self._device = device
-        self._dtype = dtype
-        self._strict = strict
-        self._progress = progress
-        self._reads = ReadQueue(progress)
+    path: Path
+    saved: Any
+    progress: _core.ProgressMeter
+    device: torch.device | None = None  # of new tensors
+    dtype: torch.dtype | None = None  # of the data that meta tensors get
+    strict: bool = True
+
+    def __post_init__(self) -> None:
+        self._reads = ReadQueue(self.progress)
         self._resharded: list[tuple[StoredShards, Tensor]] = []
         self._unplaced_shards: list[str] = []
         self._mismatches: list[str] = []
+        # By the identity of each live tensor or container: the key and saved value that fill it.
         self._claims: dict[Hashable, tuple[str, Any]] = {}
         self._containers: dict[int, tuple[str, Any]] = {}
         self._materialised: dict[Hashable, Tensor] = {}
         self._swaps: dict[int, tuple[Tensor, Tensor]] = {}
         self._final_steps: list[Callable[[], object]] = []
         self.fills_live_tensors = False
-        self.has_overwritten = False
 
     def add_mismatch(self, key: str, how: str) -> None:
         self._mismatches.append(f"{key} {how}")
 
     def compare_names(self, key: str, missing: Iterable[Any], unexpected: Iterable[Any]) -> None:
-        if self._strict:
+        if self.strict:
             for name in missing:
                 self.add_mismatch(trees.child_key(key, name), "is missing from the file")
             for name in unexpected:
@@ -70,13 +62,13 @@ class LoadPlan:
 
     def device_of(self, live: Tensor) -> torch.device:
         """The device that `live` will be on after the load."""
-        return (self._device or CPU) if live.is_meta else live.device
+        return (self.device or CPU) if live.is_meta else live.device
 
     def new_state(
         self, saved: Any, device: torch.device | None = None, dtype: torch.dtype | None = None
     ) -> Any:
         """Plans new tensors for saved state that has no live object to go into."""
-        device = device or self._device
+        device = device or self.device
 
         def new_leaf(leaf: Any) -> Any:
             if not isinstance(leaf, StoredTensor | StoredShards | Tensor):
@@ -99,7 +91,7 @@ class LoadPlan:
 
     def load_again(self, build: Callable[["LoadPlan"], Any]) -> Any:
         """Runs a second load immediately, for a final step that needs its own copy of the state."""
-        second = LoadPlan(self._path, self._saved, self._progress, self._device)
+        second = LoadPlan(self.path, self.saved, self.progress, self.device)
         state = build(second)
         second.execute()
         return state
@@ -150,7 +142,7 @@ class LoadPlan:
     def _materialise(self, live: Tensor) -> Tensor:
         data = self._materialised.get(identity := tensor_info.identity_of(live))
         if data is None:
-            dtype = tensor_info.dtype_after_cast(self._dtype, live.dtype)
+            dtype = tensor_info.dtype_after_cast(self.dtype, live.dtype)
             data = tensor_info.empty_like(live, dtype, self.device_of(live))
             self._materialised[identity] = data
         self._swaps[id(live)] = live, data
@@ -168,28 +160,28 @@ class LoadPlan:
                 self.add_mismatch(key, _UNPLACED_SHARDS)
         if self._mismatches:
             listed = join_truncated(self._mismatches, "\n  ", limit=50)
-            raise MismatchError(f"{self._path} does not fit, and nothing was changed:\n  {listed}")
+            raise MismatchError(f"{self.path} does not fit, and nothing was changed:\n  {listed}")
         self._claims.clear()
         if self._resharded:
             from lowtide._io.loading.resharding import plan_reads  # slow to import
 
             plan_reads(self._resharded, self._reads)
         if verify_first:
-            self._raise_if_damaged(self._reads.verify())
+            self._raise_if_damaged(self._reads.verify(), UNCHANGED)
 
     def read(self) -> None:
-        self.has_overwritten = self.fills_live_tensors
+        outcome = OVERWRITTEN if self.fills_live_tensors else UNCHANGED
         try:
             damaged = self._reads.run()
         except CorruptError as error:
-            raise CorruptError(f"{error}{self._outcome()}") from None
-        self._raise_if_damaged(damaged)
+            raise CorruptError(f"{error}{outcome}") from None
+        self._raise_if_damaged(damaged, outcome)
 
-    def _raise_if_damaged(self, damaged: list[FileEntry]) -> None:
+    def _raise_if_damaged(self, damaged: list[FileEntry], outcome: str) -> None:
         if damaged:
-            leaves = trees.leaves(self._saved, "state")
+            leaves = trees.leaves(self.saved, "state")
             keys = {leaf.entry: key for key, leaf in leaves if isinstance(leaf, StoredTensor)}
-            raise damage_error(damaged, keys, self._outcome())
+            raise crc_error(damaged, keys, outcome)
 
     def finish(self) -> None:
         """Gives meta tensors their data, and runs the steps queued by `after_reading`."""
@@ -200,9 +192,6 @@ class LoadPlan:
             torch._C._swap_tensor_impl(live, real)
         for step in self._final_steps:
             step()
-
-    def _outcome(self) -> str:
-        return OVERWRITTEN if self.has_overwritten else UNCHANGED
 
 
 def is_dense(value: Any) -> bool:
@@ -221,7 +210,10 @@ def why_not_fillable(live: Tensor, saved: Any) -> str | None:
         kind = tensor_info.special_kind(saved) if isinstance(saved, Tensor) else None
         return f"is a plain tensor here, but {kind or f'a {type(saved).__name__}'} in the file"
     if dtensors.is_dtensor(live):
-        if reason := _why_shard_not_fillable(live):
+        if dtensors.local_shard(live).is_meta:
+            advice = "call to_empty() and initialise its buffers first"
+            return f"is a DTensor on the meta device; {advice}"
+        if reason := tensor_info.why_unusable_shard(live):
             return f"is {reason}"
     elif not live.is_meta and (reason := tensor_info.why_no_data(live)):
         return f"is {reason}"
@@ -240,12 +232,6 @@ def why_not_fillable(live: Tensor, saved: Any) -> str | None:
         if live.numel() and any(strides[axis] for axis in expanded):
             return "is an expanded view here, which cannot hold the file's values"
     return None
-
-
-def _why_shard_not_fillable(live: Tensor) -> str | None:
-    if dtensors.local_shard(live).is_meta:
-        return "a DTensor on the meta device; call to_empty() and initialise its buffers first"
-    return tensor_info.why_unusable_shard(live)
 
 
 def _surely_differ(one: Any, other: Any) -> bool:

@@ -10,7 +10,7 @@ import math
 import pickle
 from collections import OrderedDict
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -43,11 +43,6 @@ class PickledTensor:
     strides: Any
     has_extras: bool  # flags, hooks or an explicit dtype
 
-    @property
-    def dtype(self) -> torch.dtype:
-        dtype: torch.dtype = self.storage.kind.dtype
-        return dtype
-
     def is_plain(self) -> bool:
         """If not, torch's own unpickler must build or reject the tensor."""
         storage, shape, strides = self.storage, self.shape, self.strides
@@ -64,12 +59,9 @@ class PickledTensor:
         )
 
 
-class PickleScan(NamedTuple):
-    needed_early: set[Any]  # the keys of the storages to read before unpickling
-    plain_state: dict[Any, Any] | None  # with a `PickledTensor` for each tensor
-
-
-def scan_pickle(data: bytes) -> PickleScan:
+def scan_pickle(data: bytes) -> tuple[set[Any], dict[Any, Any] | None]:
+    """Returns the keys of the storages to read before unpickling; and the state itself if it is
+    plain, with a `PickledTensor` for each tensor."""
     unpickler = _StubUnpickler(data)
     state = unpickler.load()
     unpickler.memo.clear()
@@ -98,7 +90,7 @@ def scan_pickle(data: bytes) -> PickleScan:
                 pending += _to_visit(vars(value).values(), True)
         else:
             is_plain = False
-    return PickleScan(needed, state if is_plain and not needed else None)
+    return needed, state if is_plain and not needed else None
 
 
 def _to_visit(values: Any, is_passed_to_code: bool) -> list[tuple[Any, bool]]:

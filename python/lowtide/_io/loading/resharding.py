@@ -6,6 +6,7 @@ could run code, so it is never read: the checkpoint's head has the same informat
 
 import inspect
 import warnings
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -23,8 +24,7 @@ from torch.distributed.checkpoint.planner import LoadPlan, LoadPlanner
 from torch.distributed.checkpoint.storage import StorageReader
 from torch.futures import Future
 
-from lowtide._io.loading.read_queue import ReadQueue
-from lowtide._io.loading.stored import StoredShards
+from lowtide._io.loading.stored import ReadQueue, StoredShards
 
 
 def plan_reads(pairs: list[tuple[StoredShards, Tensor]], reads: ReadQueue) -> None:
@@ -44,15 +44,34 @@ def plan_reads(pairs: list[tuple[StoredShards, Tensor]], reads: ReadQueue) -> No
         raise failed.failures[0][0] from None
 
 
-class _Reader(StorageReader):
+class StorageDefaults:
+    """The methods that torch requires of a storage reader or writer, and lowtide does not need."""
+
+    def prepare_local_plan(self, plan: Any) -> Any:
+        return plan
+
+    def prepare_global_plan(self, plans: Any) -> Any:
+        return plans
+
+    def _do_nothing(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    reset = set_up_storage_reader = set_up_storage_writer = _do_nothing
+
+    @classmethod
+    def validate_checkpoint_id(cls, checkpoint_id: Any) -> bool:
+        return False
+
+
+@dataclass(eq=False)
+class _Reader(StorageDefaults, StorageReader):
     """Only queues the reads: nothing may change before every rank knows that its state fits."""
 
-    def __init__(self, saved: list[StoredShards], reads: ReadQueue) -> None:
-        self._saved = saved
-        self._reads = reads
+    saved: list[StoredShards]
+    reads: ReadQueue
 
     def read_metadata(self, *args: Any, **kwargs: Any) -> Metadata:
-        return Metadata({str(n): _metadata_of(saved) for n, saved in enumerate(self._saved)})
+        return Metadata({str(n): _metadata_of(saved) for n, saved in enumerate(self.saved)})
 
     def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> Future[None]:
         for item in plan.items:
@@ -60,31 +79,13 @@ class _Reader(StorageReader):
                 continue
             index = item.storage_index
             assert index.index is not None
-            source = self._saved[int(index.fqn)].shards[index.index].source()
+            source = self.saved[int(index.fqn)].shards[index.index].source()
             for axis, start in enumerate(item.storage_offsets):
                 source = source.narrow(axis, start, item.lengths[axis])
-            self._reads.add(source, planner.resolve_tensor(item).detach())
+            self.reads.add(source, planner.resolve_tensor(item).detach())
         future: Future[None] = Future()
         future.set_result(None)
         return future
-
-    def prepare_local_plan(self, plan: LoadPlan) -> LoadPlan:
-        return plan
-
-    def prepare_global_plan(self, plans: list[LoadPlan]) -> list[LoadPlan]:
-        return plans
-
-    def set_up_storage_reader(
-        self, metadata: Metadata, is_coordinator: bool, *args: Any, **kwargs: Any
-    ) -> None:
-        pass
-
-    def reset(self, checkpoint_id: Any = None) -> None:
-        pass
-
-    @classmethod
-    def validate_checkpoint_id(cls, checkpoint_id: Any) -> bool:
-        return False
 
 
 def _metadata_of(saved: StoredShards) -> TensorStorageMetadata:

@@ -9,19 +9,23 @@ from typing import Any
 
 import torch
 import torch._weights_only_unpickler
+from torch import Tensor
 
 from lowtide import _core
 from lowtide._errors import CorruptError, Error, FormatError, UnsupportedError
 from lowtide._io.loading.pickle_scan import PickledTensor, scan_pickle
-from lowtide._io.loading.read_queue import ReadQueue, damage_error
-from lowtide._io.loading.stored import FileEntry, StoredTensor
-from lowtide._state import trees
+from lowtide._io.loading.stored import FileEntry, ReadQueue, StoredTensor, crc_error
+from lowtide._io.pickling import pickle_state
+from lowtide._state import CPU, dtensors, tensor_info, trees
+from lowtide._state.lazy_values import DTENSOR_REASON, Concat, Deferred
 
 # Returns the storage for a key, a size in bytes and the device that it was saved from.
-StorageSource = Callable[[Any, int, str], torch.UntypedStorage]
+_StorageSource = Callable[[Any, int, str], torch.UntypedStorage]
+
+_MAX_INT_BITS = 255 * 8 - 1  # weights_only cannot read a larger int
 
 
-def unpickle(data: bytes, storage_for: StorageSource, *, weights_only: bool) -> Any:
+def _unpickle(data: bytes, storage_for: _StorageSource, *, weights_only: bool) -> Any:
     def persistent_load(persistent_id: Any) -> torch.TypedStorage:
         _, storage_class, key, location, length = persistent_id
         dtype = torch.uint8 if storage_class is torch.UntypedStorage else storage_class.dtype
@@ -40,10 +44,10 @@ def unpickle(data: bytes, storage_for: StorageSource, *, weights_only: bool) -> 
         _unvalidated_sparse_tensors().clear()
 
 
-def _unvalidated_sparse_tensors() -> list[torch.Tensor]:
+def _unvalidated_sparse_tensors() -> list[Tensor]:
     """Recent releases of torch keep one list per thread."""
     of_this_thread = getattr(torch._utils, "_get_sparse_tensors_to_validate", None)
-    tensors: list[torch.Tensor] = (
+    tensors: list[Tensor] = (
         of_this_thread() if of_this_thread else torch._utils._sparse_tensors_to_validate
     )
     return tensors
@@ -92,23 +96,20 @@ def read_torch_file(
         return storages[key]
 
     def as_stored(leaf: Any) -> Any:
-        if type(leaf) not in (torch.Tensor, torch.nn.Parameter) or not leaf.is_meta:
+        if type(leaf) not in (Tensor, torch.nn.Parameter) or not leaf.is_meta:
             return leaf
         if (source := unread.get(leaf.untyped_storage()._cdata)) is None:
             return leaf  # it was saved as a meta tensor
         layout = tuple(leaf.shape), leaf.stride(), leaf.storage_offset()
-        template = None if _is_bare(leaf) else leaf
-        stored = StoredTensor(source[0], leaf.dtype, *layout, source[1], template)
-        stored.check_bounds()
-        return stored
+        has_flags = leaf.requires_grad or leaf.is_conj() or leaf.is_neg()
+        template = leaf if has_flags or type(leaf) is torch.nn.Parameter else None
+        return StoredTensor(source[0], leaf.dtype, *layout, source[1], template).checked()
 
     def from_scan(pickled: PickledTensor) -> StoredTensor:
-        storage, dtype = pickled.storage, pickled.dtype
+        storage, dtype = pickled.storage, pickled.storage.kind.dtype
         record = sized_record_of(storage.key, storage.length * dtype.itemsize)
         layout = pickled.shape, pickled.strides, pickled.offset
-        stored = StoredTensor(record, dtype, *layout, storage.location)
-        stored.check_bounds()
-        return stored
+        return StoredTensor(record, dtype, *layout, storage.location).checked()
 
     try:
         early, plain_state = scan_pickle(data)
@@ -119,12 +120,7 @@ def read_torch_file(
             return trees.map_leaves(plain_state, from_scan)
     storages.update(_read_storages({key: record_of(key) for key in early}, progress, device))
     with _explaining_errors(path, weights_only=weights_only):
-        return trees.map_leaves(unpickle(data, storage_for, weights_only=weights_only), as_stored)
-
-
-def _is_bare(tensor: torch.Tensor) -> bool:
-    has_flags = tensor.requires_grad or tensor.is_conj() or tensor.is_neg()
-    return type(tensor) is torch.Tensor and not has_flags
+        return trees.map_leaves(_unpickle(data, storage_for, weights_only=weights_only), as_stored)
 
 
 def _read_storages(
@@ -136,7 +132,7 @@ def _read_storages(
         for key, record in records.items()
     }
     if damaged := reads.run():
-        raise damage_error(damaged, {})
+        raise crc_error(damaged, {})
     return {key: tensor.untyped_storage() for key, tensor in tensors.items()}
 
 
@@ -166,3 +162,63 @@ def _explaining_errors(path: Path, *, weights_only: bool) -> Iterator[None]:
 
 def _unpickling_error(path: Path, error: Exception) -> CorruptError:
     return CorruptError(f"{path} is damaged: it cannot be unpickled: {error!r}")
+
+
+def check_resumable(state: dict[str, Any]) -> None:
+    """Checks, before a checkpoint is saved, that `weights_only` will be able to unpickle it."""
+    for key, value in _unusual_values(state, "state", 0, set()):
+        if isinstance(value, Tensor) and value.is_meta:
+            raise UnsupportedError(f"{key} is on the meta device, which holds no data")
+        if dtensors.is_dtensor(value):
+            raise UnsupportedError(f"{key} is {DTENSOR_REASON}")
+        try:
+            _round_trip(value)
+        except Exception as error:
+            kind = f"{type(value).__module__}.{type(value).__qualname__}"
+            raise UnsupportedError(
+                f"{key} is a {kind}, which resume could not read back. Save tensors and plain "
+                "data, or an object with state_dict() and load_state_dict()"
+            ) from error
+
+
+def _unusual_values(value: Any, key: str, depth: int, seen: set[int]) -> Iterator[tuple[str, Any]]:
+    """Yields the keys and values that need a trial round trip."""
+    if type(value) not in trees.CONTAINERS:
+        yield key, value
+        return
+    if depth > trees.MAX_DEPTH:
+        raise trees.too_deep_error(key)
+    if id(value) in seen:
+        return
+    seen.add(id(value))
+    for name, child in trees.children(value):
+        if not _is_surely_readable(name):
+            yield f"a key of {key}", name
+        if not _is_surely_readable(child):
+            yield from _unusual_values(child, trees.child_key(key, name), depth + 1, seen)
+    if attributes := getattr(value, "__dict__", None):
+        yield from _unusual_values(attributes, f"vars({key})", depth + 1, seen)
+
+
+def _is_surely_readable(value: Any) -> bool:
+    if type(value) is int:
+        return value.bit_length() <= _MAX_INT_BITS
+    if tensor_info.is_strided(value) and not value.is_meta:
+        is_bare = type(value) in (Tensor, torch.nn.Parameter) and not vars(value)
+        return is_bare or tensor_info.has_opaque_storage(value)
+    return type(value) in trees.PRIMITIVES or isinstance(value, Concat | Deferred)
+
+
+def _round_trip(value: Any) -> None:
+    pickled = pickle_state(value)
+
+    def storage_for(key: str, size: int, location: str) -> torch.UntypedStorage:
+        source, dtype = pickled.storages[int(key)]
+        if not isinstance(source, Tensor):
+            return torch.empty(size, dtype=torch.uint8, device=CPU).untyped_storage()
+        data = source.detach().resolve_conj().resolve_neg().contiguous()
+        start = int(data.storage_offset()) * dtype.itemsize
+        storage: torch.UntypedStorage = data.untyped_storage()[start : start + size]
+        return storage
+
+    _unpickle(pickled.data, storage_for, weights_only=True)

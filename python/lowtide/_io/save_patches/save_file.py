@@ -14,13 +14,12 @@ from torch import Tensor
 
 from lowtide import _core
 from lowtide._io.safetensors_dtypes import PACKED_FLOAT4, sort_order
-from lowtide._io.save_patches.declining import Attempt, decline_if, decline_under_mode, rate_limit
-from lowtide._io.save_patches.replaceable import replaceable_target
+from lowtide._io.save_patches import declining
+from lowtide._io.save_patches.declining import Attempt, decline_if
 from lowtide._io.saving import plan
 from lowtide._io.saving.collect import TensorRecord
 from lowtide._io.saving.stream import stream
-from lowtide._state import lazy_values
-from lowtide._state.tensor_info import CPU
+from lowtide._state import CPU, lazy_values
 
 _KNOWN_ARGUMENTS = {"tensors", "filename", "metadata"}
 _LENGTH_BYTES = 8
@@ -34,12 +33,12 @@ def prepare(
     arguments = inspect.signature(original).bind(*args, **kwargs).arguments
     decline_if(arguments.keys() - _KNOWN_ARGUMENTS, "an unknown option")
     tensors, metadata = arguments["tensors"], arguments.get("metadata")
-    target = replaceable_target(arguments["filename"])
+    target = declining.replaceable_target(arguments["filename"])
     # Some releases of safetensors write through a link, and others replace it.
     decline_if(os.path.islink(arguments["filename"]), "a symbolic link")
-    decline_under_mode()
+    declining.check_no_dispatch_mode()
     _check_tensors(tensors)
-    rate_limit(sum(tensor.nbytes for tensor in tensors.values()))
+    declining.rate_limit(sum(tensor.nbytes for tensor in tensors.values()))
 
     def write() -> str | None:
         with Attempt() as streaming:

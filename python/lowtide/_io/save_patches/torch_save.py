@@ -16,8 +16,8 @@ import torch
 from torch import UntypedStorage, serialization
 
 from lowtide import _core
-from lowtide._io.save_patches.declining import Attempt, decline_if, decline_under_mode, rate_limit
-from lowtide._io.save_patches.replaceable import replaceable_target
+from lowtide._io.save_patches import declining
+from lowtide._io.save_patches.declining import Attempt, decline_if
 from lowtide._io.saving import plan
 from lowtide._io.saving.collect import TensorRecord
 from lowtide._io.saving.stream import stream
@@ -41,7 +41,7 @@ def prepare(
     """Declines as early as possible, before any of the job's objects has been pickled."""
     signature = _signature_of(original)
     given = signature.bind(*args, **kwargs).arguments
-    target = replaceable_target(given["f"])
+    target = declining.replaceable_target(given["f"])
     decline_if(not given.pop("_use_new_zipfile_serialization", True), "the legacy format")
     decline_if(given.get("pickle_module", pickle) is not pickle, "a custom pickle module")
     decline_if(given.keys() - _KNOWN_ARGUMENTS, "a private option")
@@ -50,7 +50,7 @@ def prepare(
     decline_if(alignment != _ALIGNMENT, "a custom alignment")
     name = os.path.basename(given["f"])
     decline_if(name.rfind(".") == 0 or "\\" in name, "a name that torch may refuse")
-    decline_under_mode()
+    declining.check_no_dispatch_mode()
     _check_torch_internals()
     protocol = given.get("pickle_protocol", signature.parameters["pickle_protocol"].default)
     return lambda: _write(_records_of(given["obj"], protocol), target, os.fspath(given["f"]))
@@ -102,7 +102,7 @@ def _records_of(state: object, protocol: int) -> _TorchRecords:
 def _write(records: _TorchRecords, target: Path, path: str) -> str | None:
     size = sum(map(_size_of, records.values()))
     with Attempt() as streaming:
-        rate_limit(size)
+        declining.rate_limit(size)
         _stream(records, target)
     if streaming.failure is None:
         return None

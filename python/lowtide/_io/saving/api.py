@@ -54,9 +54,7 @@ def save(
             if metadata:
                 raise UnsupportedError("a torch file has no metadata; put it in the state")
             records = plan.torch_records(collect.nested_state(state, dtype))
-            with closing(_core.begin_zip(progress, path, plan.zip_listing(records))) as staged:
-                stream(records, staged)
-                commit(staged)
+            stream_and_commit(records, _core.begin_zip(progress, path, plan.zip_listing(records)))
             return
 
         tensors = collect.flat_state(state, dtype, "only a torch file (.pt) can hold nested state")
@@ -65,13 +63,17 @@ def save(
         if format == "shards":
             max_bytes = plan.max_shard_bytes(max_shard_size)
             staged = _core.begin_shards(progress, path, listing, metadata, max_bytes)
+            stream_and_commit(tensors, staged)
         else:
-            staged = _core.begin_safetensors(progress, path, listing, metadata)
-        with closing(staged):
-            stream(tensors, staged)
-            commit(staged)
-        if format != "shards":
+            stream_and_commit(tensors, _core.begin_safetensors(progress, path, listing, metadata))
             warn_of_older_index(path)
+
+
+def stream_and_commit(records: Mapping[str, plan.Record], staged: _core.Save) -> None:
+    """The last two stages of a save. `staged` is closed, whether or not they succeed."""
+    with closing(staged):
+        stream(records, staged)
+        commit(staged)
 
 
 def sha256(state: Any, *, dtype: torch.dtype | None = None) -> str:

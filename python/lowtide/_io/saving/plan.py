@@ -24,7 +24,8 @@ class EmbeddedFile(NamedTuple):
         return len(self.header) + self.tensor.size + len(self.trailer)
 
 
-Records = dict[str, TensorRecord | EmbeddedFile | bytes]
+Record = TensorRecord | EmbeddedFile | bytes
+Records = dict[str, Record]
 
 
 def torch_records(pickled: PickledState) -> Records:

@@ -11,16 +11,15 @@ from torch import Tensor
 from lowtide import _core
 from lowtide._errors import MismatchError
 from lowtide._io.saving.collect import TensorRecord
-from lowtide._io.saving.plan import EmbeddedFile
-from lowtide._state import slicing, tensor_info
+from lowtide._io.saving.plan import EmbeddedFile, Record
+from lowtide._state import CPU, slicing, tensor_info
 from lowtide._state.lazy_values import Concat, Deferred, TensorLike, check_streamable, size_of
-from lowtide._state.tensor_info import CPU
 
 _MIN_BYTES_TO_TRIM_FOR = 2**20
 _HASH_BUFFER_BYTES = 2**18
 
 
-def stream(records: Mapping[str, TensorRecord | EmbeddedFile | bytes], staged: _core.Save) -> None:
+def stream(records: Mapping[str, Record], staged: _core.Save) -> None:
     """Writes every record, in the order that the file's format asks for."""
 
     def append(piece: Tensor, dtype: torch.dtype) -> None:
@@ -54,23 +53,6 @@ def sha256_of(records: Iterable[TensorRecord], progress: _core.ProgressMeter) ->
         for record in records:
             streamer.write(*record)
     return digest.hexdigest()
-
-
-class Checksummer:
-    """Computes the CRC-32 of one value after another, reusing its buffers."""
-
-    def __init__(self) -> None:
-        self._crc = 0
-        self._streamer = TensorStreamer(self._update)
-
-    def crc32_of(self, key: str, value: TensorLike, dtype: torch.dtype) -> int:
-        self._crc = 0
-        with torch.no_grad():
-            self._streamer.write(key, value, dtype)
-        return self._crc
-
-    def _update(self, piece: Tensor, _dtype: torch.dtype) -> None:
-        self._crc = tensor_info.view_of(piece).checksum(self._crc)
 
 
 class TensorStreamer:
