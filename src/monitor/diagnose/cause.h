@@ -1,7 +1,10 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string_view>
+
+#include "monitor/recording/codec.h"
 
 /// The causes that lowtide can name. docs/causes.md gives the rules for each.
 namespace lowtide {
@@ -47,10 +50,25 @@ enum class EndingCause : std::uint8_t {
 enum class Severity : std::uint8_t { problem, note };
 enum class Confidence : std::uint8_t { confirmed, likely };
 
-/// The ids that reports show, such as "save-spike". Scripts rely on them, so none may change.
-std::string_view name_of(Cause cause);
-std::string_view name_of(EndingCause cause);
-std::string_view name_of(Severity severity);
-std::string_view name_of(Confidence confidence);
+/// The ids that name_of() gives, in each enum's order. Scripts rely on them, so none may change.
+constexpr auto enum_names(Cause /*tag*/) {
+  return std::to_array<std::string_view>(
+      {"retained-graph", "retained-objects", "uncollected-cycles", "heap-fragmentation",
+       "native-growth", "worker-copy-on-write", "worker-growth", "worker-pileup",
+       "retained-batches", "loader-queue", "file-cache", "save-spike", "load-spike",
+       "validation-spike", "duplicate-weights", "idle-weights", "gpu-growth", "gpu-fragmentation",
+       "unexplained-growth"});
+}
+constexpr auto enum_names(EndingCause /*tag*/) {
+  return std::to_array<std::string_view>({"kernel-oom", "systemd-oomd", "earlyoom", "lost",
+                                          "gpu-oom", "shm-full", "descriptors", "sigkill",
+                                          "exception", "sigbus", "thrashing"});
+}
+constexpr auto enum_names(Severity /*tag*/) {
+  return std::to_array<std::string_view>({"problem", "note"});
+}
+constexpr auto enum_names(Confidence /*tag*/) {
+  return std::to_array<std::string_view>({"confirmed", "likely"});
+}
 
 }  // namespace lowtide

@@ -4,6 +4,51 @@
 #include <cmath>
 
 namespace lowtide {
+namespace {
+
+/// In bytes per second. All regions of RAM share one limit, so their rates add up.
+double rate_towards_limit(const Growths& growths, const Growth& growth) {
+  const auto rate_of = [](const Growth& one) { return one.per_second(one.trend.rise); };
+  double rate = 0;
+  for (const auto* part : {&growths.trainer, &growths.workers, &growths.shared, &growths.other}) {
+    if (*part && !growth.is_on_gpu()) rate += rate_of(**part);
+  }
+  return std::max(rate, rate_of(growth));
+}
+
+/// How far the job's floor can rise before its recurring peaks touch the limit.
+std::optional<Bytes> room_for(const RunSummary& summary, const Growth& growth) {
+  std::optional<Bytes> room;
+  if (growth.is_on_gpu()) {
+    for (const auto& [uuid, gpu] : summary.gpus) {
+      if (gpu.job && gpu.total && gpu.used) room = sum_known(room, *gpu.total - *gpu.used);
+    }
+    return room;
+  }
+  if (!summary.last_sample) return std::nullopt;
+  room = room_at(*summary.last_sample);
+  if (!room) return std::nullopt;
+  Bytes recent_peak = 0;
+  const Seconds recently = growth.window.samples.back().time - (growth.window.duration() / 4);
+  for (const CompactSample& sample : summary.by_time.samples()) {
+    if (sample.time >= recently) recent_peak = std::max(recent_peak, sample.peak);
+  }
+  return *room + summary.last_sample->usage.total() - recent_peak;
+}
+
+std::optional<Forecast> forecast(const RunSummary& summary, const Growth& growth, double rate) {
+  const auto room = room_for(summary, growth);
+  if (!room || growth.max_further_rise.value_or(max_bytes) < static_cast<double>(*room)) {
+    return std::nullopt;
+  }
+  const Seconds left = static_cast<double>(std::max<Bytes>(*room, 0)) / rate;
+  const Seconds epoch_length = growth.trend.rate / growth.per_second(growth.trend.rise);
+  return Forecast{.time_left = left,
+                  .epochs_left = left / epoch_length,
+                  .limit = summary.limit ? std::optional(summary.limit->bytes) : std::nullopt};
+}
+
+}  // namespace
 
 DiagnosisContext::DiagnosisContext(const RunSummary& run, const std::optional<Window>& judged)
     : summary(run), window(judged), growths(judged ? Growths::in(*judged) : Growths{}) {}
@@ -39,8 +84,9 @@ Finding& DiagnosisContext::claim(evidence::OfCause evidence, Growth& growth, dou
                                  bool is_confirmed) {
   bytes = std::clamp(bytes, 0.0, growth.unclaimed);
   growth.unclaimed -= bytes;
-  claims_.emplace(findings.size(), growth);
+  claims.emplace(findings.size(), growth);
 
+  const double overall_rate = rate_towards_limit(growths, growth);
   GrowthShare share{.region = growth.region,
                     .is_spread = growth.is_spread,
                     .window = growth.window.bounds(),
@@ -48,7 +94,7 @@ Finding& DiagnosisContext::claim(evidence::OfCause evidence, Growth& growth, dou
                     .first_level = growth.metric(growth.window.samples.front()).value_or(0),
                     .last_level = growth.metric(growth.window.samples.back()).value_or(0),
                     .noise = growth.trend.noise,
-                    .forecast = forecast(growth)};
+                    .forecast = forecast(summary, growth, overall_rate)};
   if (bytes < 0.85 * growth.trend.rise) share.total_rate = growth.trend.rate;
 
   Finding& finding =
@@ -64,57 +110,11 @@ Finding& DiagnosisContext::claim(evidence::OfCause evidence, Growth& growth, dou
                                 : std::max(48 * MiB, share.last_level / 50);
   const bool threatens_limit = share.forecast &&
                                share.forecast->time_left < 10 * summary.duration() &&
-                               growth.per_second(bytes) >= rate_towards_limit(growth) / 4;
+                               growth.per_second(bytes) >= overall_rate / 4;
   finding.severity =
       finding.bytes >= min_problem || threatens_limit ? Severity::problem : Severity::note;
   if (!is_confirmed) finding.confidence = Confidence::likely;
   return finding;
-}
-
-const Growth* DiagnosisContext::growth_claimed_by(std::size_t index) const {
-  return claims_.contains(index) ? &claims_.at(index) : nullptr;
-}
-
-/// In bytes per second. All regions of RAM share one limit, so their rates add up.
-double DiagnosisContext::rate_towards_limit(const Growth& growth) const {
-  const auto rate_of = [](const Growth& one) { return one.per_second(one.trend.rise); };
-  double rate = 0;
-  for (const auto* part : {&growths.trainer, &growths.workers, &growths.shared, &growths.other}) {
-    if (*part && !growth.is_on_gpu()) rate += rate_of(**part);
-  }
-  return std::max(rate, rate_of(growth));
-}
-
-/// How far the job's floor can rise before its recurring peaks touch the limit.
-std::optional<Bytes> DiagnosisContext::room_for(const Growth& growth) const {
-  std::optional<Bytes> room;
-  if (growth.is_on_gpu()) {
-    for (const auto& [uuid, gpu] : summary.gpus) {
-      if (gpu.job && gpu.total && gpu.used) room = sum_known(room, *gpu.total - *gpu.used);
-    }
-    return room;
-  }
-  if (!summary.last_sample) return std::nullopt;
-  room = room_at(*summary.last_sample);
-  if (!room) return std::nullopt;
-  Bytes recent_peak = 0;
-  const Seconds recently = growth.window.samples.back().time - (growth.window.duration() / 4);
-  for (const CompactSample& sample : summary.by_time.samples()) {
-    if (sample.time >= recently) recent_peak = std::max(recent_peak, sample.peak);
-  }
-  return *room + summary.last_sample->usage.total() - recent_peak;
-}
-
-std::optional<Forecast> DiagnosisContext::forecast(const Growth& growth) const {
-  const auto room = room_for(growth);
-  if (!room || growth.max_further_rise.value_or(max_bytes) < static_cast<double>(*room)) {
-    return std::nullopt;
-  }
-  const Seconds left = static_cast<double>(std::max<Bytes>(*room, 0)) / rate_towards_limit(growth);
-  const Seconds epoch_length = growth.trend.rate / growth.per_second(growth.trend.rise);
-  return Forecast{.time_left = left,
-                  .epochs_left = left / epoch_length,
-                  .limit = summary.limit ? std::optional(summary.limit->bytes) : std::nullopt};
 }
 
 bool DiagnosisContext::is_large(Bytes bytes) const {

@@ -6,7 +6,6 @@
 
 #include "monitor/diagnose/finding.h"
 #include "monitor/diagnose/trends/growth.h"
-#include "monitor/diagnose/trends/holder_growth.h"
 #include "monitor/summary/run_summary.h"
 
 namespace lowtide {
@@ -42,20 +41,11 @@ class DiagnosisContext {
   [[nodiscard]] std::vector<HolderGrowth> growing_holders(const std::optional<Growth>& growth,
                                                           const HolderMetric& metric) const;
 
-  /// The growth that `findings[index]` has claimed a part of, or null.
-  [[nodiscard]] const Growth* growth_claimed_by(std::size_t index) const;
-
   const RunSummary& summary;
   const std::optional<Window>& window;
   Growths growths;
   std::vector<Finding> findings;
-
- private:
-  [[nodiscard]] std::optional<Bytes> room_for(const Growth& growth) const;
-  [[nodiscard]] double rate_towards_limit(const Growth& growth) const;
-  [[nodiscard]] std::optional<Forecast> forecast(const Growth& growth) const;
-
-  std::map<std::size_t, Growth> claims_;  // copies, since a detector may claim a local Growth
+  std::map<std::size_t, Growth> claims;  // by index in `findings`; a copy, as it may be a local
 };
 
 /// Names `holder` as what holds the finding's memory, on the rank that took `census`.

@@ -5,7 +5,6 @@
 #include <tuple>
 
 #include "monitor/diagnose/causes/causes.h"
-#include "monitor/diagnose/endings/endings.h"
 
 namespace lowtide {
 namespace {
@@ -24,13 +23,6 @@ constexpr std::array detectors{
     find_validation_spike,   find_duplicate_weights_in_training,
     find_idle_weights,       find_file_cache,
     find_unexplained_growth,
-};
-
-// The first explainer that applies gives the cause, so the strongest evidence comes first.
-constexpr std::array explainers{
-    explain_fatal_kill,    explain_lost_recording, explain_gpu_oom,   explain_full_shm,
-    explain_descriptors,   explain_sigkill,        explain_exception, explain_bus_error,
-    explain_survived_kill, explain_thrashing,
 };
 
 /// Keeps one finding for each cause and holder: that of the latest attempt, unless that attempt
@@ -106,22 +98,6 @@ Diagnosis diagnose(const RunHistory& history) {
   diagnosis.ranks = ranks_of(history.summary, diagnosis.window);
   mark_outliers(diagnosis.ranks, diagnosis.findings);
   return diagnosis;
-}
-
-std::optional<Explanation> explain_ending(const RunSummary& summary) {
-  const EndingContext context(summary);
-  for (const auto explain : explainers) {
-    auto found = explain(context);
-    if (!found) continue;
-    if (!found->kill) found->survived_kill = find_survived_kill(context);
-    if (found->cause != EndingCause::thrashing)
-      found->thrashing = context.records.stalls.thrashing();
-    if (const auto& last = summary.last_sample) {
-      found->last_reading = {last->usage.total(), room_at(*last)};
-    }
-    return found;
-  }
-  return std::nullopt;
 }
 
 }  // namespace lowtide

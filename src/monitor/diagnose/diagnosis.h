@@ -53,9 +53,6 @@ Diagnosis diagnose(const RunHistory& history);
 /// Sets only `window` and `findings`.
 Diagnosis diagnose_last_attempt(const RunSummary& summary);
 
-/// Nothing if the summary's outcome says all that is known.
-std::optional<Explanation> explain_ending(const RunSummary& summary);
-
 void sort_largest_first(std::vector<Finding>& findings);
 
 }  // namespace lowtide

@@ -95,8 +95,8 @@ struct Finding {
   std::optional<Seconds> time_to_limit;  // from the end of the recording
   std::optional<std::int64_t> rank;      // if only one rank shows it
   std::optional<std::size_t> node;       // if only one of several nodes shows it
-  bool is_from_other_node = false;       // than the one shown, so its times do not fit the timeline
-  std::optional<std::int64_t> attempt;   // unless it is the last
+  bool is_from_other_node = false;       // so its times do not fit the shown node's timeline
+  std::optional<std::int64_t> attempt;   // that showed it, unless the last one did
   std::optional<std::string> holder;     // the path from a variable to what holds the memory
   bool on_gpu = false;                   // so `bytes` and the rates are device memory
   Seconds from = 0;                      // the part of the run that shows it; a moment for a spike

@@ -35,7 +35,7 @@ struct RankRise {
 /// The largest first. Empty unless the rise of every rank is known.
 std::vector<RankRise> rises_in(const RunSummary& summary, const Growth& growth) {
   std::vector<RankRise> rises;
-  for (const auto& [rank, history] : summary.ranks.all()) {
+  for (const auto& [rank, history] : summary.ranks) {
     const auto rise = rise_in(history, growth.window, growth.metric);
     if (!rise) return {};
     rises.push_back({*rise, rank});
@@ -99,7 +99,7 @@ void mark_above_median(std::vector<Rank>& ranks, const SampleMetric& metric,
 
 std::vector<Rank> ranks_of(const RunSummary& summary, const std::optional<Window>& window) {
   std::vector<Rank> ranks;
-  for (const auto& [number, history] : summary.ranks.all()) {
+  for (const auto& [number, history] : summary.ranks) {
     Rank& rank = ranks.emplace_back(Rank{.number = number, .level = history.level()});
     if (const auto rise = window ? rise_in(history, *window, ram_of) : std::nullopt) {
       rank.rise = std::llround(*rise);
@@ -111,11 +111,10 @@ std::vector<Rank> ranks_of(const RunSummary& summary, const std::optional<Window
 void attribute_to_ranks(DiagnosisContext& context) {
   for (std::size_t at = 0; at < context.findings.size(); ++at) {
     Finding& finding = context.findings[at];
-    const Growth* growth = context.growth_claimed_by(at);
-    const auto rises =
-        growth != nullptr ? rises_in(context.summary, *growth) : std::vector<RankRise>{};
+    std::vector<RankRise> rises;
+    if (context.claims.contains(at)) rises = rises_in(context.summary, context.claims.at(at));
     if (!rises.empty()) {
-      attribute_by_growth(finding, *growth, rises);
+      attribute_by_growth(finding, context.claims.at(at), rises);
     } else if (finding.holder && is_held_elsewhere(context.summary, finding)) {
       finding.rank.reset();
     }

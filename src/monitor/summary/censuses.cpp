@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "monitor/summary/phases.h"
+#include "monitor/summary/series.h"
 
 namespace lowtide {
 namespace {

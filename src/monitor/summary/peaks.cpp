@@ -2,10 +2,13 @@
 
 #include <algorithm>
 
-#include "monitor/summary/phases.h"
+#include "monitor/summary/series.h"
 
 namespace lowtide {
 namespace {
+
+constexpr Bytes libraries_in_worker = 96 * MiB;  // a forked worker maps them again, page by page
+constexpr std::size_t max_file_users = 1024;
 
 void update_peak(WorkerPeak& peak, Bytes bytes, const Sample& sample) {
   if (bytes > peak.bytes) {
@@ -86,6 +89,42 @@ std::optional<PhaseSpike> Peaks::spike_in(const std::string& phase) const {
   return std::max(highest_.at(phase), latest, [](const PhaseSpike& a, const PhaseSpike& b) {
     return (2 * a.height) - a.kept < (2 * b.height) - b.kept;
   });
+}
+
+void FileUse::add(const Sample& sample) {
+  min_page_cache_ = min_known(min_page_cache_, sample.page_cache);
+  page_cache = std::max(page_cache, sample.page_cache.value_or(0) - min_page_cache_.value_or(0));
+}
+
+void FileUse::add(const ProcessSample& process) {
+  if (process.role == Role::other) return;  // it may still be importing
+  if (processes_.size() >= max_file_users) processes_.clear();
+  const Bytes floor = process.role == Role::worker ? libraries_in_worker : 0;
+  const Process first{std::max(process.rss.file, floor), 0, process.transferred.value_or(0)};
+  Process& known = processes_.try_emplace(process.pid, first).first->second;
+  known.mapped = std::max(process.rss.file, floor);
+  if (!known.is_exiting && (!process.gone || process.role == Role::worker)) {
+    mapped = std::max(mapped, known.mapped - known.baseline);
+  }
+  const Bytes added = std::max<Bytes>(process.transferred.value_or(0) - known.transferred, 0);
+  known.transferred += added;
+  transferred = std::min(transferred + added, max_bytes);
+  if (process.gone) processes_.erase(process.pid);
+}
+
+void FileUse::reset_mapped() {
+  mapped = 0;
+  for (auto& [pid, process] : processes_) process.baseline = process.mapped;
+}
+
+void FileUse::begin_training() {
+  reset_mapped();
+  page_cache = transferred = 0;
+  min_page_cache_.reset();
+}
+
+void FileUse::mark_exiting(Pid pid) {
+  if (processes_.contains(pid)) processes_[pid].is_exiting = true;
 }
 
 }  // namespace lowtide

@@ -12,6 +12,17 @@ constexpr std::size_t max_texts = 64;  // versions, and notices
 constexpr std::size_t max_earlier_attempts = 10'000;
 constexpr std::size_t max_library_loads = 256;
 constexpr Seconds max_import_time = 30;
+constexpr std::size_t max_recent_samples = 12;  // in a job with no steps, some are of tear-down
+
+CompactSample sample_of(const RankUsage& rank, const Sample& sample) {
+  return {.time = sample.time,
+          .epoch = sample.place.epoch,
+          .is_epoch_end = sample.ended == "epoch",
+          .usage = {.trainer = rank.trainer, .workers = rank.workers, .shared = rank.shared},
+          .gpu = rank.gpu,
+          .gpu_allocated = rank.gpu_allocated,
+          .worker_count = rank.worker_count};
+}
 
 template <typename... Visitors>
 struct Overloaded : Visitors... {
@@ -19,6 +30,12 @@ struct Overloaded : Visitors... {
 };
 
 }  // namespace
+
+const CompactSample& RankHistory::level() const {
+  return *std::ranges::max_element(recent, {}, [](const CompactSample& sample) {
+    return std::pair(sample.worker_count > 0, sample.usage.total());
+  });
+}
 
 void RunSummary::add(const Record& record) {
   std::visit(Overloaded{
@@ -104,7 +121,7 @@ std::span<const CompactSample> RunSummary::epochs() const {
 
 void RunSummary::add_sample(const Sample& sample) {
   if (sample.counts) counts = sample.counts;
-  ranks.add(sample, sample.steps > steps);
+  track_ranks(sample);  // before `steps` is updated
   track_progress(sample);
   track_epoch(sample);
   timeline.add(sample);
@@ -145,6 +162,23 @@ void RunSummary::track_progress(const Sample& sample) {
   has_had_workers_ = has_had_workers_ || sample.worker_count;
   if (sample.ended == "epoch" && first_epoch_ends.size() < 2)
     first_epoch_ends.push_back(sample.time);
+}
+
+void RunSummary::track_ranks(const Sample& sample) {
+  has_stepped_ = has_stepped_ || sample.steps > steps;
+  if (sample.ranks.empty()) return;
+  const bool is_paused = interrupts_training(sample.place.phase.value_or(""));
+  const bool is_training =
+      (std::exchange(has_stepped_, false) && !is_paused) || sample.steps.value_or(0) == 0;
+  for (const RankUsage& rank : sample.ranks) {
+    if (ranks.size() >= max_ranks && !ranks.contains(rank.rank)) continue;
+    RankHistory& history = ranks[rank.rank];
+    const CompactSample own = sample_of(rank, sample);
+    if (own.is_epoch_end) history.by_epoch.add(static_cast<double>(own.epoch), own);
+    history.by_time.add(own.time, own);
+    if (is_training || history.recent.empty()) history.recent.push_back(own);
+    if (history.recent.size() > max_recent_samples) history.recent.pop_front();
+  }
 }
 
 void RunSummary::track_epoch(const Sample& sample) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <map>
 #include <optional>
 #include <span>
@@ -10,9 +11,7 @@
 #include "monitor/summary/actions.h"
 #include "monitor/summary/censuses.h"
 #include "monitor/summary/ending_records.h"
-#include "monitor/summary/file_use.h"
 #include "monitor/summary/peaks.h"
-#include "monitor/summary/rank_histories.h"
 #include "monitor/summary/series.h"
 #include "monitor/summary/timeline.h"
 
@@ -22,6 +21,17 @@ struct Peak {
   Bytes bytes = 0;
   Seconds time = 0;
   Place place;
+};
+
+/// One rank's samples, each as if the job had only this rank.
+struct RankHistory {
+  Series by_epoch{1};
+  Series by_time{0.25};
+  std::deque<CompactSample> recent;  // the last few taken in training
+
+  /// The highest of `recent`, preferring those with workers: the others may have been taken
+  /// between two sets of workers, or after the last.
+  [[nodiscard]] const CompactSample& level() const;
 };
 
 /// One start of the job in brief: all that is kept of it once --restart begins the next.
@@ -79,7 +89,7 @@ struct RunSummary {
   EndingRecords ending_records;
   Peaks peaks;
   FileUse files;
-  RankHistories ranks;
+  std::map<std::int64_t, RankHistory> ranks;
 
   Series by_epoch{1};
   Series by_time{0.25};
@@ -94,10 +104,12 @@ struct RunSummary {
   void add_sample(const Sample& sample);
   void add_process(const ProcessSample& process);
   void track_progress(const Sample& sample);
+  void track_ranks(const Sample& sample);
   void track_epoch(const Sample& sample);
 
   std::size_t max_epochs_;
   bool has_had_workers_ = false;
+  bool has_stepped_ = false;  // since the last sample that listed ranks
   std::int64_t epoch_stride_ = 1;
   std::vector<CompactSample> epochs_;
 };

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "monitor/recording/records.h"
@@ -31,6 +32,11 @@ struct CompactSample {
   std::int64_t worker_count = 0;
   std::int64_t steps = 0;
 };
+
+/// Memory in such a phase cannot be compared with memory at a training step.
+inline bool interrupts_training(std::string_view phase) {
+  return phase == "validation" || phase == "save" || phase == "load";
+}
 
 /// A leak that is being swapped out is still a leak.
 inline std::optional<Bytes> total_with_swap(const CompactSample& sample) {

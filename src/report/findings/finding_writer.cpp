@@ -29,97 +29,86 @@ const char* format_region(MemoryRegion region) {
   return "GPU memory";
 }
 
+void write_growth(FindingWriter& out, const GrowthShare& growth) {
+  out.summary("Memory grows {}, in {}{}.", out.format_rate(growth.rate),
+              growth.is_spread ? "several places, most in " : "", format_region(growth.region));
+  if (const auto& forecast = growth.forecast) {
+    auto limit = forecast->limit ? "the " + format_size(*forecast->limit) + " limit" : "the limit";
+    if (growth.region == MemoryRegion::gpu) limit = "the card's size";
+    out.summary(
+        "The job would reach {} in about {}{}.", limit, format_duration(forecast->time_left),
+        growth.window.by_epoch ? fmt::format(" ({:.0f} more epochs)", forecast->epochs_left) : "");
+  }
+  out.evidence(
+      "It went from {} to {} over {}, with noise of {}.{}", format_size(growth.first_level),
+      format_size(growth.last_level), format_window(growth.window),
+      format_rounded_size(growth.noise),
+      growth.total_rate ? " That is " + out.format_rate(*growth.total_rate) + " in all." : "");
+}
+
 }  // namespace
 
-FindingWriter::FindingWriter(const Finding& finding)
-    : finding_(finding),
-      size_(format_size(finding.bytes)),
-      holder_(finding.seen ? finding.seen->holder : Holder{}),
-      when_(finding.seen ? format_census_time(finding.seen->when) : "") {
-  if (finding.growth) write_shared(*finding.growth);
-  if (finding.census_growth) write_shared(*finding.census_growth);
-  if (finding.census_spike) write_shared(*finding.census_spike);
-  std::visit([this](const auto& of_cause) { write(of_cause); }, finding.evidence);
+FindingWriter::FindingWriter(const Finding& found)
+    : finding(found),
+      size(format_size(found.bytes)),
+      holder(found.seen ? found.seen->holder : Holder{}),
+      when(found.seen ? format_census_time(found.seen->when) : "") {}
+
+void FindingWriter::write_opening() {
+  if (finding.growth) write_growth(*this, *finding.growth);
+  if (const auto& growth = finding.census_growth) {
+    summary("Memory grew by {}{}.", size, growth->has_levelled_off ? ", and then no further" : "");
+    evidence("That was between a census {} and one {}.", format_census_time(growth->from),
+             format_census_time(growth->to));
+  }
+  if (const auto& spike = finding.census_spike) {
+    evidence("At a census {}, the process was {} above its level before.",
+             format_census_time(spike->when), format_size(spike->rise));
+    if (spike->holder_line) {
+      evidence("The variable is set at `{}`.", *spike->holder_line);
+    } else if (spike->job_line) {
+      evidence("The job was at `{}`.", *spike->job_line);
+    }
+  }
+}
+
+void FindingWriter::write_closing() {
   if (const auto& below = finding.below_training) {
     evidence("It peaks at {}, below the {} of training itself.", format_size(below->peak),
              format_size(below->training_peak));
   }
-  if (finding.single_rank) write_shared(*finding.single_rank);
+  if (const auto& growth = finding.single_rank) {
+    summary("Of ranks {} {} {}, only rank {} grows so.", growth->first_rank,
+            growth->rank_count == 2 ? "and" : "to", growth->last_rank, growth->rank);
+    evidence("Rank {} grows {}, and the others at most {}.", growth->rank,
+             format_rate(growth->rate), format_rate(growth->max_other_rate));
+  }
   if (finding.attempt) evidence("That was in attempt {}.", *finding.attempt);
-  if (finding.node_spread) write_shared(*finding.node_spread);
-}
-
-void FindingWriter::write_shared(const GrowthShare& growth) {
-  summary("Memory grows {}, in {}{}.", format_rate(growth.rate),
-          growth.is_spread ? "several places, most in " : "", format_region(growth.region));
-  if (const auto& forecast = growth.forecast) {
-    auto limit = forecast->limit ? "the " + format_size(*forecast->limit) + " limit" : "the limit";
-    if (growth.region == MemoryRegion::gpu) limit = "the card's size";
-    summary(
-        "The job would reach {} in about {}{}.", limit, format_duration(forecast->time_left),
-        growth.window.by_epoch ? fmt::format(" ({:.0f} more epochs)", forecast->epochs_left) : "");
+  if (const auto& spread = finding.node_spread) {
+    if (spread->others.empty()) {
+      summary("No other node shows it.");
+    } else {
+      summary("That is on node {}; it shows on {} too.", spread->node,
+              format_numbers("node", spread->others));
+    }
   }
-  evidence("It went from {} to {} over {}, with noise of {}.{}", format_size(growth.first_level),
-           format_size(growth.last_level), format_window(growth.window),
-           format_rounded_size(growth.noise),
-           growth.total_rate ? " That is " + format_rate(*growth.total_rate) + " in all." : "");
-}
-
-void FindingWriter::write_shared(const CensusGrowth& growth) {
-  summary("Memory grew by {}{}.", size_, growth.has_levelled_off ? ", and then no further" : "");
-  evidence("That was between a census {} and one {}.", format_census_time(growth.from),
-           format_census_time(growth.to));
-}
-
-void FindingWriter::write_shared(const CensusSpike& spike) {
-  evidence("At a census {}, the process was {} above its level before.",
-           format_census_time(spike.when), format_size(spike.rise));
-  if (spike.holder_line) {
-    evidence("The variable is set at `{}`.", *spike.holder_line);
-  } else if (spike.job_line) {
-    evidence("The job was at `{}`.", *spike.job_line);
-  }
-}
-
-void FindingWriter::write_shared(const SingleRankGrowth& growth) {
-  summary("Of ranks {} {} {}, only rank {} grows so.", growth.first_rank,
-          growth.rank_count == 2 ? "and" : "to", growth.last_rank, growth.rank);
-  evidence("Rank {} grows {}, and the others at most {}.", growth.rank, format_rate(growth.rate),
-           format_rate(growth.max_other_rate));
-}
-
-void FindingWriter::write_shared(const NodeSpread& spread) {
-  if (spread.others.empty()) {
-    summary("No other node shows it.");
-  } else {
-    summary("That is on node {}; it shows on {} too.", spread.node,
-            format_numbers("node", spread.others));
-  }
-}
-
-void FindingWriter::name_holder(std::string_view predicate) {
-  if (finding_.seen) summary("{} {}.", holder_as_subject(), predicate);
 }
 
 std::string FindingWriter::holder_as_subject() const {
-  std::string kind = holder_.kind.value_or("object");
+  std::string kind = holder.kind.value_or("object");
   const bool takes_an =
       kind.starts_with("lru") || kind.starts_with("nd") || kind.find_first_of("aeioAEIO") == 0;
-  if (holder_.items) kind += " of " + format_count(*holder_.items, "item");
-  if (!holder_.path) return fmt::format("{} {} that has no name", takes_an ? "An" : "A", kind);
-  return fmt::format("`{}`, {} {},", *holder_.path, takes_an ? "an" : "a", kind);
+  if (holder.items) kind += " of " + format_count(*holder.items, "item");
+  if (!holder.path) return fmt::format("{} {} that has no name", takes_an ? "An" : "A", kind);
+  return fmt::format("`{}`, {} {},", *holder.path, takes_an ? "an" : "a", kind);
 }
 
 std::string FindingWriter::format_rate(double rate) const {
-  if (finding_.growth && finding_.growth->window.by_epoch) {
+  if (finding.growth && finding.growth->window.by_epoch) {
     return format_rounded_size(rate) + " per epoch";
   }
   if (std::abs(rate) >= MiB) return format_rounded_size(rate) + " per second";
   return format_rounded_size(rate * 3600) + " per hour";
-}
-
-FindingText text_of(const Finding& finding) {
-  return FindingWriter(finding).text;
 }
 
 std::optional<std::string> describe_difference(const Rank& rank) {

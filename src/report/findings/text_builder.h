@@ -11,9 +11,6 @@ namespace lowtide {
 template <typename Text>
 class TextBuilder {
  public:
-  Text text;
-
- protected:
   template <typename... Args>
   void summary(fmt::format_string<Args...> sentence, Args&&... args) {
     append(text.summary, fmt::format(sentence, std::forward<Args>(args)...));
@@ -28,6 +25,8 @@ class TextBuilder {
   void remedy(fmt::format_string<Args...> sentence, Args&&... args) {
     append(text.remedy, fmt::format(sentence, std::forward<Args>(args)...));
   }
+
+  Text text;
 
  private:
   static void append(std::string& paragraph, const std::string& sentence) {

@@ -14,6 +14,12 @@
 /// was measured by epoch, and otherwise per second.
 namespace lowtide::evidence {
 
+/// Ties a struct to the cause that it is evidence for.
+template <Cause id>
+struct For {
+  static constexpr Cause cause = id;
+};
+
 struct CountChange {
   std::int64_t from = 0;
   std::int64_t to = 0;
@@ -26,76 +32,59 @@ struct ShmUse {
 
 // The trainer's memory
 
-struct RetainedGraph {
-  static constexpr Cause cause = Cause::retained_graph;
-};
+struct RetainedGraph : For<Cause::retained_graph> {};
 
-struct RetainedObjects {
-  static constexpr Cause cause = Cause::retained_objects;
-};
+struct RetainedObjects : For<Cause::retained_objects> {};
 
 /// The holder gathers objects of extension types, whose sizes a census cannot see.
-struct RetainedOpaqueObjects {
-  static constexpr Cause cause = Cause::retained_objects;
-};
+struct RetainedOpaqueObjects : For<Cause::retained_objects> {};
 
 /// The finding's `seen` is the garbage.
-struct UncollectedCycles {
-  static constexpr Cause cause = Cause::uncollected_cycles;
-};
+struct UncollectedCycles : For<Cause::uncollected_cycles> {};
 
 /// The finding's `seen`, if any, is a holder of small tensors that may pin the heap.
-struct GrowingFreeHeap {
-  static constexpr Cause cause = Cause::heap_fragmentation;
+struct GrowingFreeHeap : For<Cause::heap_fragmentation> {
   double free_rate = 0;
   double used_rate = 0;
 };
 
 /// Workers were forked from a trainer with much free heap, and copied it.
-struct ForkedFreeHeap {
-  static constexpr Cause cause = Cause::heap_fragmentation;
+struct ForkedFreeHeap : For<Cause::heap_fragmentation> {
   std::int64_t after_epoch = 0;
   Bytes heap_free = 0;
 };
 
-struct NativeGrowth {
-  static constexpr Cause cause = Cause::native_growth;
+struct NativeGrowth : For<Cause::native_growth> {
   double heap_used_rate = 0;
 };
 
 // Loader workers and files
 
-struct WorkerCopyOnWrite {
-  static constexpr Cause cause = Cause::worker_copy_on_write;
+struct WorkerCopyOnWrite : For<Cause::worker_copy_on_write> {
   std::int64_t workers = 0;
   double copied = 0;
   double ceiling = 0;  // where the copying levels off, if the holder is known
 };
 
-struct WorkerGrowth {
-  static constexpr Cause cause = Cause::worker_growth;
+struct WorkerGrowth : For<Cause::worker_growth> {
   bool repeats_each_epoch = false;  // in workers that are replaced after every epoch
 };
 
-struct WorkerPileup {
-  static constexpr Cause cause = Cause::worker_pileup;
+struct WorkerPileup : For<Cause::worker_pileup> {
   std::optional<CountChange> workers;  // unknown if the run is too short for a trend
 };
 
-struct RetainedBatches {
-  static constexpr Cause cause = Cause::retained_batches;
+struct RetainedBatches : For<Cause::retained_batches> {
   std::optional<CountChange> descriptors;  // the trainer's, if they rise steadily
 };
 
-struct LoaderQueue {
-  static constexpr Cause cause = Cause::loader_queue;
+struct LoaderQueue : For<Cause::loader_queue> {
   std::int64_t workers = 1;
   Bytes job_total = 0;
   std::optional<ShmUse> dev_shm;  // if the queue nearly fills it
 };
 
-struct FileCache {
-  static constexpr Cause cause = Cause::file_cache;
+struct FileCache : For<Cause::file_cache> {
   bool is_mapped = false;  // so the pages count towards the job's RSS
   Bytes mapped = 0;
   Bytes transferred = 0;
@@ -104,65 +93,48 @@ struct FileCache {
 
 // Saves, loads, validations and weights
 
-struct SaveCopy {
-  static constexpr Cause cause = Cause::save_spike;
+struct SaveCopy : For<Cause::save_spike> {
   bool is_file_in_memory = false;  // as opposed to a copy of the tensors
 };
 
-/// Memory rose and fell again within a save, and no census found the holder.
-struct TransientInSave {
-  static constexpr Cause cause = Cause::save_spike;
+/// Memory rose and fell again within a save or a load, and no census found the holder.
+struct Transient {
+  Cause cause = Cause::save_spike;  // or `load_spike`
   Bytes peak = 0;
 };
 
-struct CheckpointReadWhole {
-  static constexpr Cause cause = Cause::load_spike;
-};
+struct CheckpointReadWhole : For<Cause::load_spike> {};
 
-struct CheckpointKept {
-  static constexpr Cause cause = Cause::load_spike;
-};
+struct CheckpointKept : For<Cause::load_spike> {};
 
-/// Memory rose and fell again within a load, and no census found the holder.
-struct TransientInLoad {
-  static constexpr Cause cause = Cause::load_spike;
-  Bytes peak = 0;
-};
-
-struct ValidationHolder {
+struct ValidationHolder : For<Cause::validation_spike> {
   enum class Contents : std::uint8_t { graphs, weights_backup, outputs };
 
-  static constexpr Cause cause = Cause::validation_spike;
   Contents contents = Contents::outputs;
 };
 
 /// Validation peaks above training, and no census found a holder.
-struct ValidationPeak {
-  static constexpr Cause cause = Cause::validation_spike;
+struct ValidationPeak : For<Cause::validation_spike> {
   Bytes peak = 0;
   Bytes training_peak = 0;
   bool has_gradients = false;
 };
 
-struct DuplicateWeights {
-  static constexpr Cause cause = Cause::duplicate_weights;
+struct DuplicateWeights : For<Cause::duplicate_weights> {
   bool is_in_validation = false;  // as opposed to kept throughout training
 };
 
-struct IdleWeights {
-  static constexpr Cause cause = Cause::idle_weights;
+struct IdleWeights : For<Cause::idle_weights> {
   std::int64_t steps_traced = 0;  // none of which called the modules
 };
 
 // The GPU
 
-struct GpuGrowth {
-  static constexpr Cause cause = Cause::gpu_growth;
+struct GpuGrowth : For<Cause::gpu_growth> {
   bool is_allocated = false;  // by live tensors; otherwise the count is the driver's
 };
 
-struct GpuFragmentation {
-  static constexpr Cause cause = Cause::gpu_fragmentation;
+struct GpuFragmentation : For<Cause::gpu_fragmentation> {
   Bytes requested = 0;
   Bytes allocated = 0;
   Bytes unused = 0;
@@ -176,11 +148,10 @@ struct NextExperiment {
   std::vector<std::string> vary;       // "--vary", NAME, MINIMAL, ORIGINAL for each input
   std::optional<std::string> command;  // with placeholders; nothing if unfit to print
   std::optional<std::int64_t> epochs;  // the length of a trial, if the job has epochs
-  Seconds duration = 0;                // and otherwise
+  Seconds duration = 0;                // the length of a trial, if it has none
 };
 
-struct UnexplainedGrowth {
-  static constexpr Cause cause = Cause::unexplained_growth;
+struct UnexplainedGrowth : For<Cause::unexplained_growth> {
   NextExperiment experiment;
   std::optional<double> heap_used_rate;
   bool lacks_census = false;  // the trainer grows, but never took a census
@@ -190,9 +161,8 @@ struct UnexplainedGrowth {
 using OfCause =
     std::variant<RetainedGraph, RetainedObjects, RetainedOpaqueObjects, UncollectedCycles,
                  GrowingFreeHeap, ForkedFreeHeap, NativeGrowth, WorkerCopyOnWrite, WorkerGrowth,
-                 WorkerPileup, RetainedBatches, LoaderQueue, FileCache, SaveCopy, TransientInSave,
-                 CheckpointReadWhole, CheckpointKept, TransientInLoad, ValidationHolder,
-                 ValidationPeak, DuplicateWeights, IdleWeights, GpuGrowth, GpuFragmentation,
-                 UnexplainedGrowth>;
+                 WorkerPileup, RetainedBatches, LoaderQueue, FileCache, SaveCopy, Transient,
+                 CheckpointReadWhole, CheckpointKept, ValidationHolder, ValidationPeak,
+                 DuplicateWeights, IdleWeights, GpuGrowth, GpuFragmentation, UnexplainedGrowth>;
 
 }  // namespace lowtide::evidence

@@ -4,13 +4,24 @@
 #include <optional>
 #include <vector>
 
-#include "monitor/diagnose/trends/trend.h"
 #include "monitor/summary/run_summary.h"
 
 namespace lowtide {
 
 /// A quantity that can be read off a sample, such as `&CompactSample::gpu`.
 using SampleMetric = std::function<std::optional<Bytes>(const CompactSample&)>;
+
+/// How a series moves, estimated so that one step or a few outliers cannot sway it.
+struct Trend {
+  double rate = 0;      // per epoch or per second
+  double rise = 0;      // `rate` times the whole span
+  double noise = 0;     // the standard deviation of a point about the trend
+  bool steady = false;  // the series rises in every part of the span, the end included
+  bool even = false;    // at much the same rate in each part
+  bool slows = false;   // as a warm-up does
+};
+
+inline constexpr std::size_t min_trend_points = 4;
 
 /// Where a Window begins and ends.
 struct WindowBounds {
