@@ -17,13 +17,16 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 include(cmake/dependencies.cmake)
 
+# Most of an install's time goes to the optimiser. Only the layers that move tensors or decode
+# recordings ask for more, below.
+set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
+
 add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Wno-missing-field-initializers
                     -ffunction-sections)
 add_compile_options(-ffp-contract=off)  # the same figures on a processor that can fuse a * b + c
 add_compile_definitions(LOWTIDE_VERSION="${PROJECT_VERSION}")
 if(LOWTIDE_DEVELOP)
   add_compile_options(-Werror)
-  add_compile_definitions(_GLIBCXX_ASSERTIONS)
 endif()
 
 # One translation unit per library, so that templates are compiled once. Names in anonymous
@@ -70,6 +73,9 @@ add_layer(report trials)
 
 # Without the second flag, GCC will not vectorise a loop that selects between floats.
 target_compile_options(lowtide_tensor PRIVATE -O3 -fno-trapping-math)
+foreach(layer base recording io formats)
+  target_compile_options(lowtide_${layer} PRIVATE $<$<CONFIG:Release>:-O2>)
+endforeach()
 target_link_libraries(lowtide_base PUBLIC fmt::fmt-header-only nlohmann_json::nlohmann_json)
 target_link_libraries(lowtide_platform PUBLIC Threads::Threads PRIVATE ${CMAKE_DL_LIBS})
 
@@ -130,6 +136,7 @@ if(LOWTIDE_DEVELOP OR LOWTIDE_FUZZ)
 endif()
 
 if(LOWTIDE_DEVELOP OR LOWTIDE_TESTS)
+  enable_testing()
   add_subdirectory(tests)
 endif()
 

@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 JOBS ?= 2
+# More than the cores, since many tests wait on a job that sleeps.
+WORKERS ?= 3
 CLANG ?= clang++-19
 WHEEL_PYTHONS ?= 3.10 3.11 3.12 3.13 3.14 3.15
 BIN := $(abspath $(VENV))/bin
@@ -15,7 +17,7 @@ CMAKE := cmake -S . -G Ninja -DPython_EXECUTABLE=$(BIN)/python \
 CTEST := ctest --output-on-failure --no-tests=error --parallel $(JOBS) --test-dir
 PYTEST := pytest $(PYTEST_FLAGS)
 # A file's tests stay in one worker, since they share its fixtures.
-PYTEST_PARALLEL := $(PYTEST) --numprocesses $(JOBS) --dist loadfile
+PYTEST_PARALLEL := $(PYTEST) --numprocesses $(WORKERS) --dist loadfile
 SYSTEM_TESTS := $(addprefix tests/system/,frameworks monitor python report)
 AARCH64 := qemu-aarch64 -L /usr/aarch64-linux-gnu
 PYTHON_VERSION := $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_python_version())')
@@ -98,7 +100,8 @@ lint: develop $(VENV)/.lint
 	ruff format --check .
 	mypy
 	@clang-format --dry-run --Werror $(CXX_FILES)
-	run-clang-tidy.py -quiet -j $(JOBS) -p build/native 'unity_\d+_cxx'
+	run-clang-tidy.py -quiet -j $(JOBS) -p build/native -extra-arg=-DDOCTEST_COUNTER=__COUNTER__ \
+	  -extra-arg=-Wno-c2y-extensions 'unity_\d+_cxx'
 
 format: $(VENV)/.lint
 	ruff check --fix-only .

@@ -103,7 +103,7 @@ def cost() -> None:
 def saving() -> None:
     """Seconds until the call returns. The originals leave the writing to the kernel."""
     import torch
-    from lowtide import _stand_ins
+    from lowtide._io import save_patches
     from safetensors.torch import save_file
 
     def measure(save: Callable[[], object]) -> Callable[[], float]:
@@ -113,8 +113,8 @@ def saving() -> None:
         state = {str(number): torch.rand(mib * MiB // 4 // 64) for number in range(64)}
         for saver, original in (("torch.save", torch.save), ("safetensors.save_file", save_file)):
             name, arguments = f"{saver}, {mib} MiB", (state, f"{saver}.{mib}")
-            stand_in = functools.partial(_stand_ins.save, saver, original, arguments, {})
-            savers = {name: functools.partial(original, *arguments), "  under --fix": stand_in}
+            patched = functools.partial(save_patches.save, saver, original, arguments, {})
+            savers = {name: functools.partial(original, *arguments), "  under --fix": patched}
             compare(ROUNDS, {label: measure(save) for label, save in savers.items()}, name)
 
 

@@ -1,8 +1,12 @@
+include(doctest)
+set_property(DIRECTORY APPEND PROPERTY COMPILE_OPTIONS -O0)  # compiling takes longer than running
+
 add_library(test_main OBJECT unit/main.cpp)
 target_link_libraries(test_main PUBLIC doctest::doctest)
 target_include_directories(test_main PUBLIC .)
 
 # One program per layer, linked with that layer alone.
+add_custom_target(unit_tests)
 get_property(layer_folders GLOBAL PROPERTY layer_folders)
 foreach(folder IN LISTS layer_folders)
   cmake_path(GET folder FILENAME layer)
@@ -10,7 +14,10 @@ foreach(folder IN LISTS layer_folders)
   if(sources)
     add_executable(test_${layer} ${sources})
     target_link_libraries(test_${layer} PRIVATE test_main lowtide_${layer})
-    add_test(NAME ${layer} COMMAND test_${layer})
+    add_dependencies(unit_tests test_${layer})
+    if(NOT CMAKE_CROSSCOMPILING)
+      doctest_discover_tests(test_${layer} TEST_PREFIX "${layer}: ")
+    endif()
   endif()
 endforeach()
 

@@ -65,6 +65,8 @@ def device(request):
 
 
 def pytest_runtest_setup(item):
+    if retry := item.get_closest_marker("flaky"):
+        assert retry.kwargs.get("reason"), "a test that is retried must give the reason"
     if item.get_closest_marker("gpu") and not HAS_GPU:
         pytest.skip("needs an NVIDIA GPU")
     if item.get_closest_marker("toy"):

@@ -11,7 +11,7 @@ foreach(target archive kernel_text probe_message recording shard_index)
 endforeach()
 if(LOWTIDE_FUZZ)
   # Tracing the comparison of each letter of JSON took a third of the time, and finds no new path.
-  foreach(layer recording report)
+  foreach(layer base recording report)
     target_compile_options(lowtide_${layer} PRIVATE -fno-sanitize-coverage=trace-cmp)
   endforeach()
 else()

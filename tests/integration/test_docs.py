@@ -135,7 +135,7 @@ def test_each_framework_s_sample_is_run_by_that_framework_s_tests():
 def test_no_sample_escapes_these_tests():
     for name, page in PAGES.items():
         languages = {language for _, language, _ in page.blocks()}
-        if name in ("architecture.md", "benchmarks.md"):
+        if name in ("architecture.md", "benchmarks.md", "development.md"):
             assert languages <= {"text"}, name
         assert languages <= {"text", "sh", "python", *["json"] * (name == "watching.md")}, name
 
@@ -194,9 +194,13 @@ def test_every_command_flag_name_and_cause_is_in_the_manual():
     commands = re.findall(r"^  (\w+)  ", overview, re.MULTILINE)
     assert "isolate" in commands
     helps = overview + "".join(program(command, "--help").stdout for command in commands)
-    causes = (ROOT / "src/diagnose/causes").glob("*.cpp")
+    enum = re.search(
+        r"enum class Cause .*?};", (ROOT / "src/monitor/diagnose/cause.h").read_text(), re.DOTALL
+    )
+    causes = re.findall(r"^  (\w+),", enum[0], re.MULTILINE)
+    assert "save_spike" in causes
     expected = {*re.findall(r"--[a-z][a-z-]+", helps), *(f"lowtide {name}" for name in commands)}
-    expected |= {f"`{source.stem.replace('_', '-')}`" for source in causes}
+    expected |= {f"`{cause.replace('_', '-')}`" for cause in causes}
     assert not [word for word in expected if not re.search(rf"{word}(?![\w-])", MANUAL)]
     assert not [name for name in lowtide.__all__ if not re.search(rf"[`.]{name}\b", MANUAL)]
 

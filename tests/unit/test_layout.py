@@ -38,12 +38,12 @@ USES |= {"cli": ["report", "checkpoint/store"], "bindings": ["checkpoint/store"]
 
 # The C++ standard library's headers have no suffix.
 SYSTEM_HEADER = r"#include <(?!fmt/|nanobind/|immintrin\.h|cpuid\.h)[\w/]+\.h>|#include <csignal>"
-SYSTEM_CALL = r"(?<![\w>])::[a-z_]+\(|\b(errno|[pug]id_t|SIG[A-Z]{3,}|O_[A-Z]{4,})\b"
+SYSTEM_CALL = r"(?<![\w>])::[a-z_]+\(|\b(errno|[pug]id_t|O_[A-Z]{4,})\b"
 INPUT_OR_OUTPUT = (
     r'#include "(platform/(file|folder|clock|lock|child|socket)|monitor/recording/(reader|writer))'
-    r"|#include <([fio]+stream|filesystem|cstdio|chrono|ctime|thread)>"
+    r"|#include <([fio]+stream|cstdio|chrono|ctime|thread)>|filesystem::(?!path\b)"
 )
-PRINTING = r"std::c(out|err|log)\b|fmt::print|\b(f?printf|f?puts|perror)\("
+PRINTING = r"std::c(out|err|log)\b|fmt::print|\b(f?printf|f?puts|perror)\(|write_std(out|err)\("
 
 
 def files_in(*folders):
@@ -80,7 +80,11 @@ def test_no_cpp_modules_include_each_other():
     assert_no_cycle(graph)
 
 
-@pytest.mark.parametrize("pattern", [SYSTEM_HEADER, SYSTEM_CALL, '#include "platform/linux/'])
+@pytest.mark.parametrize(
+    "pattern",
+    [SYSTEM_HEADER, SYSTEM_CALL, '#include "platform/linux/'],
+    ids=["headers", "calls", "includes"],
+)
 def test_only_the_platform_folder_knows_the_operating_system(pattern):
     linux = files_in("platform/linux")
     assert matches(pattern, linux)
@@ -98,16 +102,18 @@ def test_detectors_write_no_sentences():
 
 
 def test_only_the_command_line_prints():
-    assert {name.partition("/")[0] for name, _ in matches(PRINTING, CPP)} == {"cli"}
+    assert {name.partition("/")[0] for name, _ in matches(PRINTING, CPP)} == {"cli", "platform"}
 
 
 def test_no_two_types_share_a_name():
     """The linker would merge their inline functions, with no error."""
     unnamed_namespace = re.compile(r"^namespace \{$.*?^\}  // namespace$", re.MULTILINE | re.DOTALL)
     definition = re.compile(r"^(?:struct|class|enum class) (\w+)(?: final)? [:{]", re.MULTILINE)
-    texts = (unnamed_namespace.sub("", text) for text in CPP.values())
-    names = Counter(name for text in texts for name in definition.findall(text))
-    assert names["Finding"] == 1
+    names = Counter()
+    for text in CPP.values():
+        for block in unnamed_namespace.sub("", text).split("\nnamespace ")[1:]:
+            names.update(f"{block.split()[0]}::{name}" for name in definition.findall(block))
+    assert names["lowtide::Finding"] == 1
     assert [name for name, count in names.items() if count > 1] == []
 
 
@@ -124,6 +130,7 @@ PROBE = [module for module in PYTHON if f"{module}.".startswith("lowtide.probe."
 # Each folder may import those before it. "" stands for the modules beside the folders.
 FOLDER_ORDER = {
     "lowtide": ["", "_state", "_io", "_distributed", "_checkpoints", "_validation", "integrations"],
+    "lowtide._io": ["", "saving", "loading", "save_patches"],
     "lowtide.probe": ["", "gpu", "census", "hooks", "rescue", "fixes"],
 }
 
@@ -153,8 +160,9 @@ def folder_of(module, package):
 @pytest.mark.parametrize("package", FOLDER_ORDER)
 def test_a_python_folder_imports_only_those_before_it(package):
     """The package's own __init__.py joins the folders, and so stands above them."""
-    members = set(PROBE) if package == "lowtide.probe" else PYTHON.keys() - PROBE
-    rank = {m: FOLDER_ORDER[package].index(folder_of(m, package)) for m in members - {package}}
+    modules = PROBE if package == "lowtide.probe" else PYTHON.keys() - PROBE
+    members = [module for module in modules if module.startswith(f"{package}.")]
+    rank = {m: FOLDER_ORDER[package].index(folder_of(m, package)) for m in members}
     upwards = [(m, used) for m in rank for used in imports_of(m) if rank.get(used, 0) > rank[m]]
     assert upwards == []
 

@@ -131,11 +131,13 @@ def test_markdown_fits_an_issue_however_much_there_is_to_say(training):
 
 def test_text_gives_every_problem_s_remedy_and_the_first_finding_s_evidence(training):
     text = staged(training, "text")
-    assert all(part in text for part in ("4,812 items", "`loss.item()`", "`lowtide.save`"))
-    assert not any(part in text for part in ("peak starts", "Delete it", "No problem"))
+    assert all(
+        part in text for part in ("between a census", "`loss.item()`", "lowtide.save(state, path)")
+    )
+    assert not any(part in text for part in ("It peaks at", "drop every reference", "No problem"))
     notes = staged(training, "text", "notes").rpartition("\n\n")[2]
     assert notes.startswith("No problem found. No steady growth")
-    assert notes.endswith("  It had no forward.\n  Delete it.\n")
+    assert notes.endswith("`del` removes only one.\n")
     assert "No problem found.\nNote (idle-weights)" in staged(training, "text", "drift")
 
 

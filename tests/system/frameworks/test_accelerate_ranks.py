@@ -8,7 +8,7 @@ import lowtide
 import pytest
 import torch
 from accelerate import Accelerator
-from lowtide.integrations import _ranks
+from lowtide.integrations import accelerate as integration
 from lowtide.integrations.accelerate import add_hooks
 from lowtide.integrations.transformers import save_pretrained
 from support.cpu_fsdp import fully_shard
@@ -72,7 +72,7 @@ def test_ranks_commit_together_or_not_at_all(on_two_ranks):
 
 def save_on_rank_0_alone(training, accelerator):
     expected = training.step()
-    _ranks._PATIENCE = timedelta(seconds=0.1)
+    integration._BARRIER_TIMEOUT = timedelta(seconds=0.1)
     if accelerator.is_main_process:
         with pytest.raises(ValueError, match="main_process_only=True"):
             accelerator.save_state("alone")

@@ -30,7 +30,9 @@ def package(request):
 def alarm(monkeypatch):
     """Makes should_stop() true from the moment that `alarm.is_on`, as the probe would."""
     alarm = SimpleNamespace(is_on=False)
-    probe = SimpleNamespace(should_stop=lambda: alarm.is_on, begin_phase=lambda _: lambda: None)
+    probe = SimpleNamespace(
+        should_stop=lambda: alarm.is_on, begin_phase=lambda _: lambda: None, stop=lambda: None
+    )
     monkeypatch.setitem(sys.modules, "_lowtide_probe", probe)
     return alarm
 

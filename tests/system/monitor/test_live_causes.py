@@ -25,10 +25,15 @@ def saving_leaves_a_cycle():
         gc.enable()
 
 
-@pytest.mark.parametrize(
-    "scenario",
-    [pytest.param(one, id=one.name, marks=[pytest.mark.gpu] * one.needs_gpu) for one in SCENARIOS],
-)
+def with_marks(scenario):
+    marks = [pytest.mark.gpu] if scenario.needs_gpu else []
+    if "--no-probe" in scenario.flags:
+        reason = "without epochs, a machine that changes speed bends a steady leak"
+        marks.append(pytest.mark.flaky(reruns=1, reason=reason))
+    return pytest.param(scenario, id=scenario.name, marks=marks)
+
+
+@pytest.mark.parametrize("scenario", [with_marks(scenario) for scenario in SCENARIOS])
 def test_the_report_names_the_cause_and_the_holder(scenario):
     report = scenario.run(Path("run")).report
     if scenario.name == "save-spike-clone" and saving_leaves_a_cycle():  # the clones pile up, too

@@ -204,7 +204,7 @@ def test_a_holder_is_shown_as_code_whatever_it_holds(training, show, holder):
     markdown.assert_inert()
     assert markdown.all("code_inline").count(as_shown(holder)) >= 2
     if "`" not in holder:
-        assert f"Unquoted, it is {as_shown(holder).strip()} too." in markdown.text
+        assert f"{as_shown(holder).strip()} of 12 items" in markdown.text
     assert "\x1b" not in staged(training, "text", holder=holder)
 
 

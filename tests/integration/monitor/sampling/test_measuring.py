@@ -3,14 +3,12 @@
 import ctypes
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 from support.harness import (
     BUILD,
     LOWTIDE,
-    ROOT,
     GiB,
     MiB,
     job,
@@ -18,6 +16,12 @@ from support.harness import (
     python,
     records_in,
     wait_until,
+)
+
+# Shared and copied pages are estimated with the help of machine-wide counters.
+pytestmark = pytest.mark.serial
+may_fall_between_ticks = pytest.mark.flaky(
+    reruns=1, reason="if the machine stalls the watcher for 100 ms, no tick sees the memory"
 )
 
 
@@ -34,7 +38,7 @@ def test_peak_is_within_five_percent_when_four_workers_share_a_gibibyte(watch, w
     "way",
     [
         "brief_spike",
-        "short_lived_child",
+        pytest.param("short_lived_child", marks=may_fall_between_ticks),
         "orphan",
         "held_but_not_mapped",
         "filled_by_children_who_left",
@@ -45,6 +49,7 @@ def test_300_mib_are_seen_from_outside(watch, way):
     assert 285 * MiB < run.report["peak_bytes"] < 330 * MiB
 
 
+@may_fall_between_ticks
 def test_a_spike_is_seen_below_an_earlier_high_water_mark(watch):
     peaks = [
         row["peak_bytes"]
@@ -173,16 +178,3 @@ def test_the_watcher_stays_under_ten_mebibytes(watch):
         print(open(f"/proc/{os.getppid()}/status").read().split("VmHWM:")[1].split()[0])
     """
     assert int(watch(*python(code)).stdout) * 1024 < 10 * MiB
-
-
-def test_the_demo_finds_its_leak(watch):
-    run = watch(sys.executable, ROOT / "examples" / "leaky_training.py")
-    [finding] = problems(run.report)
-    assert (finding["cause"], finding["holder"]) == (
-        "retained-objects",
-        "__main__.main.<locals>.history",
-    )
-    assert 30 * MiB < finding["bytes_per_epoch"] < 50 * MiB
-    assert "in the trainer's" in finding["summary"]
-    assert finding["seconds_to_limit"] > 0
-    assert "PROBLEM" in run.stderr

@@ -1,3 +1,5 @@
+"""`lowtide attach`."""
+
 import json
 import signal
 import subprocess
@@ -6,6 +8,7 @@ import pytest
 from support.harness import LOWTIDE, MiB, job, lowtide, python, report_of, state_of
 
 
+@pytest.mark.serial
 def test_it_measures_a_running_tree_and_says_what_it_cannot_see(start):
     target = start(*job("monitor/memory", "copied_on_write"))
     result = lowtide("attach", str(target.pid))

@@ -212,7 +212,7 @@ def test_ctrl_z_and_fg_keep_the_terminal_working(shell):
     for _ in range(2):
         shell.type("\x1a")
         shell.expect("Stopped")
-        assert state_of(pid) == "T"
+        wait_until(lambda: state_of(pid) == "T")  # the shell waits only for lowtide to stop
         shell.type("fg\n")
         wait_until(lambda: state_of(pid) == "S")
     shell.type("this\n")

@@ -1,4 +1,4 @@
-"""`lowtide isolate`: on real training, then its mechanics on jobs that need no torch."""
+"""`lowtide isolate`, on jobs that need no torch."""
 
 import json
 import os
@@ -8,9 +8,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support.harness import LOWTIDE, MiB, job, lowtide, problems, python, state_of, wait_until
-
-TRAINING_INPUTS = {"workers": "2", "cache": "1", "augment": "1", "log": "1"}
+from support.experiments import calls, result_of
+from support.harness import LOWTIDE, job, lowtide, problems, python, state_of, wait_until
 
 
 def vary(names):
@@ -23,27 +22,8 @@ def arguments(names, *deeds, flags=("--epochs", "6")):
     return ["isolate", "-o", "out", *vary(names), *flags, "--format", "json", "--", *command]
 
 
-def result_of(words):
-    done = lowtide(*words)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
-
-
 def isolate(*names_and_deeds, **options):
     return result_of(arguments(*names_and_deeds, **options))
-
-
-def train(leak, names=TRAINING_INPUTS):
-    inputs = [word for name in names for word in ("--vary", name, "0", TRAINING_INPUTS[name])]
-    command = job(
-        "monitor/inputs", "--out={run_dir}", f"--leak={leak}", *(f"--{n}={{{n}}}" for n in names)
-    )
-    return result_of(["isolate", *inputs, "--epochs", "8", "--format", "json", "--", *command])
-
-
-def calls(result):
-    """The last word on each variant, in the order they were first run."""
-    return {"+".join(run["restored"]): run["result"] for run in result["runs"]}
 
 
 def pids(name):
@@ -52,46 +32,6 @@ def pids(name):
 
 def survivors():
     return [pid for pid in pids("starts") + pids("daemons") if state_of(pid) is not None]
-
-
-def test_one_culprit_among_four_inputs():
-    result = train("augment")
-    assert (result["reproduced"], result["culprits"]) == (True, ["augment"])
-    assert list(calls(result).items()) == [
-        ("workers+cache+augment+log", "problem"),
-        ("", "healthy"),
-        ("workers", "healthy"),
-        ("cache", "healthy"),
-        ("augment", "problem"),
-        ("log", "healthy"),
-        ("workers+cache+log", "healthy"),
-    ]
-    runs = {"+".join(run["restored"]): run for run in result["runs"]}
-    assert runs["cache"]["peak_bytes"] > runs[""]["peak_bytes"] + 64 * MiB
-    assert runs["augment"]["growth"]["bytes_per_epoch"] == pytest.approx(48 * MiB, rel=0.25)
-    for run in result["runs"]:
-        assert (run["outcome"], run["epoch_count"]) == ("stopped", 8)
-        assert os.listdir(Path(run["folder"], "run_dir")) == ["last.pt"]
-
-
-def test_a_pair_that_leaks_only_together():
-    result = train("workers+log", ["workers", "cache", "log"])
-    assert (result["culprits"], result["sets"]) == (["workers", "log"], [["workers", "log"]])
-    assert "`workers` and `log` together" in result["conclusion"]
-
-
-def test_none_to_blame():
-    result = train("always")
-    assert (result["reproduced"], result["culprits"]) == (True, [])
-    assert list(calls(result).values()) == ["problem", "problem"]
-    assert "none of the inputs is to blame" in result["conclusion"]
-
-
-def test_not_reproduced():
-    result = train("never")
-    assert (result["reproduced"], result["culprits"], result["conclusive"]) == (False, [], True)
-    assert list(calls(result).values()) == ["healthy"]
-    assert "not reproduced" in result["conclusion"]
 
 
 def test_two_leaks_have_two_culprits():

@@ -16,7 +16,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from lowtide._ranks import roll_call
+from lowtide._distributed import arrival_check
 from support import harness
 from support.fork_server import call_each
 from support.harness import DATA
@@ -34,7 +34,7 @@ pytestmark = pytest.mark.usefixtures("fork_server")
 
 
 def _run_rank(rank, size, store, work, arguments):
-    roll_call.PATIENCE_SECONDS = math.inf  # however slow the machine is
+    arrival_check.WAIT_SECONDS = math.inf  # however slow the machine is
     warnings.filterwarnings("error", module=__name__)  # lowtide's warnings name their caller
     join(rank, size, store)
     result = work(rank, *arguments)
@@ -463,10 +463,10 @@ def saving_on_rank_0(rank):
     state, checkpoints = train(new_state("ddp", seed=1), 1), lowtide.Checkpoints("run")
     assert checkpoints.resume(state) is None
     if rank == 0:
-        roll_call.PATIENCE_SECONDS = 0.05
+        arrival_check.WAIT_SECONDS = 0.05
         with pytest.warns(UserWarning, match="no other rank came to save step 1.*group=False"):
             checkpoints.save(1, state)
-        roll_call.PATIENCE_SECONDS = math.inf
+        arrival_check.WAIT_SECONDS = math.inf
         checkpoints.save(2, state)  # at once, and quietly
         lowtide.Checkpoints("best", group=False).save(1, state)
     train(state, 1)  # whose all-reduce must meet its own kind
@@ -480,10 +480,10 @@ def saving_on_rank_0(rank):
 
     sharded = new_state("fsdp", seed=1)
     if rank == 0:
-        roll_call.PATIENCE_SECONDS = 0.05
+        arrival_check.WAIT_SECONDS = 0.05
         with pytest.raises(UserWarning, match="waiting for 1 of 2 ranks to save step 4"):
             checkpoints.save(4, sharded)  # warnings are errors here
-        roll_call.PATIENCE_SECONDS = math.inf
+        arrival_check.WAIT_SECONDS = math.inf
     dist.barrier()
     checkpoints.save(4, sharded)
 
@@ -520,10 +520,10 @@ def with_objects_of_the_user_s(rank):
         checkpoints.resume(wrapped(new_state("fsdp", seed=2)))
 
     if rank == 0:  # it is kept waiting, and must not begin the collective in `state_dict`
-        roll_call.PATIENCE_SECONDS = 0.05
+        arrival_check.WAIT_SECONDS = 0.05
         with pytest.raises(UserWarning, match="waiting for 1 of 2 ranks"):
             checkpoints.save(2, {"model": Gatherer(state["model"])})
-        roll_call.PATIENCE_SECONDS = math.inf
+        arrival_check.WAIT_SECONDS = math.inf
     dist.barrier()
     with pytest.raises(lowtide.Error, match="different calls: save in best, save in last"):
         lowtide.Checkpoints("last" if rank else "best").save(1, {})

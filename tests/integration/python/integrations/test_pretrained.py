@@ -12,7 +12,7 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
-from lowtide.integrations._rehearsal import rehearsed
+from lowtide.integrations._lazy_conversion import convert_lazily
 from lowtide.integrations.diffusers import save_pretrained
 from support.frameworks import contents_of, diffusion_pipeline, language_model, run_sample, unet
 from support.harness import lowtide as program
@@ -177,18 +177,18 @@ CONVERSIONS = {
 
 
 @pytest.mark.parametrize("name", CONVERSIONS)
-def test_a_rehearsed_conversion_gives_what_the_real_one_does(name):
+def test_a_lazy_conversion_gives_what_the_real_one_does(name):
     state = {"a": torch.rand(4, 4), "b": torch.rand(4, 4)}
-    values = {key: value for key, (value, _) in rehearsed(CONVERSIONS[name], state).items()}
+    values = {key: value for key, (value, _) in convert_lazily(CONVERSIONS[name], state).items()}
     assert not any(isinstance(value, torch.Tensor) for value in values.values())
     assert lowtide.sha256(values) == lowtide.sha256(CONVERSIONS[name](state))
 
 
 @pytest.mark.parametrize("change", [lambda a: a.clone().mul_(2), lambda a: a * a.max().item()])
-def test_a_conversion_that_cannot_be_rehearsed_is_really_run(change):
+def test_a_conversion_that_cannot_be_lazy_is_really_run(change):
     state = {"a": torch.rand(4)}
     with pytest.warns(UserWarning, match="takes a copy"):
-        results = rehearsed(lambda weights: {"x": change(weights["a"])}, state)
+        results = convert_lazily(lambda weights: {"x": change(weights["a"])}, state)
     assert torch.equal(results["x"][0], change(state["a"]))
 
 

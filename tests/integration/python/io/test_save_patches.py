@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 import safetensors.torch
 import torch
-from lowtide import _stand_ins
+from lowtide._io import save_patches
 from support import toy_device
 from support.harness import job, python
 from support.tensors import assert_same
@@ -79,7 +79,9 @@ def test_a_file_is_overwritten_only_if_both_would_not_fit(monkeypatch, free, in_
     old = os.stat("x.pt")
     monkeypatch.setattr("lowtide._core.begin_zip", no_room)
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=free))
-    assert "no space" in _stand_ins.save("torch.save", torch.save, (torch.ones(2**22), "x.pt"), {})
+    assert "no space" in save_patches.save(
+        "torch.save", torch.save, (torch.ones(2**22), "x.pt"), {}
+    )
     assert os.path.samestat(os.stat("x.pt"), old) == in_place
     assert torch.load("x.pt").all()
 
@@ -87,10 +89,10 @@ def test_a_file_is_overwritten_only_if_both_would_not_fit(monkeypatch, free, in_
 def test_a_kill_in_mid_save_spares_the_old_file(watch):
     code = """
         import os, signal, torch
-        from lowtide import _values
+        from lowtide._io.saving.stream import TensorStreamer
         torch.save(torch.ones(3), "x.pt")
-        pour = _values.Pourer.pour
-        _values.Pourer.pour = lambda *a: (pour(*a), os.kill(os.getpid(), signal.SIGKILL))
+        write = TensorStreamer.write
+        TensorStreamer.write = lambda *a: (write(*a), os.kill(os.getpid(), signal.SIGKILL))
         torch.save([torch.zeros(2**22), torch.zeros(2**22)], "x.pt")
     """
     watch(*python(code), flags=["--fix"], expect=128 + signal.SIGKILL)
@@ -102,25 +104,26 @@ def test_an_error_from_a_signal_handler_is_the_job_s(monkeypatch):
         raise TimeoutError
 
     monkeypatch.setattr(
-        "lowtide._values.Pourer.pour", lambda *_: signal.raise_signal(signal.SIGUSR1)
+        "lowtide._io.saving.stream.TensorStreamer.write",
+        lambda *_: signal.raise_signal(signal.SIGUSR1),
     )
     previous = signal.signal(signal.SIGUSR1, time_out)
     try:
         with pytest.raises(TimeoutError):
-            _stand_ins.save("torch.save", torch.save, (torch.zeros(2**22), "x.pt"), {})
+            save_patches.save("torch.save", torch.save, (torch.zeros(2**22), "x.pt"), {})
     finally:
         signal.signal(signal.SIGUSR1, previous)
     assert os.listdir() == ["tmp"]
 
 
 def test_a_fault_in_the_writer_does_not_reach_the_job(monkeypatch):
-    monkeypatch.delattr("lowtide._writing.commit")
+    monkeypatch.delattr("lowtide._io.saving.stream.TensorStreamer.write")
     state = {"w": torch.rand(2**22)}
     for saver, original, load in (
         ("torch.save", torch.save, torch.load),
         ("safetensors.save_file", safetensors.torch.save_file, safetensors.torch.load_file),
     ):
-        assert "AttributeError" in _stand_ins.save(saver, original, (state, saver), {})
+        assert "AttributeError" in save_patches.save(saver, original, (state, saver), {})
         assert_same(load(saver), state)
 
 
@@ -129,7 +132,7 @@ def test_device_tensors_cross_a_slice_at_a_time(device):
     arguments = {name: tensor.to(device) for name, tensor in state.items()}, "x.safetensors"
     toy_device.Meter.reset()
     save_file = safetensors.torch.save_file
-    assert _stand_ins.save("safetensors.save_file", save_file, arguments, {}) is None
+    assert save_patches.save("safetensors.save_file", save_file, arguments, {}) is None
     assert toy_device.Meter.largest_copy <= 2**21
     assert_same(safetensors.torch.load_file("x.safetensors"), state)
 
@@ -137,7 +140,7 @@ def test_device_tensors_cross_a_slice_at_a_time(device):
 @pytest.mark.gpu
 def test_torch_save_keeps_a_gpu_tensor_s_device_and_views():
     base = torch.rand(2**23, device="cuda")
-    assert _stand_ins.save("torch.save", torch.save, ([base, base[5:]], "x.pt"), {}) is None
+    assert save_patches.save("torch.save", torch.save, ([base, base[5:]], "x.pt"), {}) is None
     whole, view = torch.load("x.pt")
     assert torch.equal(whole, base)
     assert view.data_ptr() == whole[5:].data_ptr()
@@ -155,12 +158,18 @@ def test_save_pretrained_is_streamed(watch):
     assert fixes_of(watch(*python(code), flags=["--fix"]))["stream-save"]["count"] == 1
 
 
-@pytest.mark.parametrize(("parts", "why"), [([], "cannot import"), (["_core"], "too old")])
-def test_what_a_missing_package_disables_is_said_when_torch_is_imported(watch, parts, why):
-    Path("lowtide").mkdir()  # which hides the real one
-    for name in ("__init__", *parts):
-        Path("lowtide", f"{name}.py").touch()
+def test_what_a_missing_package_disables_is_said_when_torch_is_imported(watch):
+    Path("lowtide.py").touch()  # which hides the real package
     code = "import sys, torch; print('imported', file=sys.stderr); torch.save(1, 'x.pt')"
     run = watch(sys.executable, "-c", code, flags=["--fix"])
-    assert why in run.stderr.partition("imported\n")[0]
+    assert "cannot import" in run.stderr.partition("imported\n")[0]
+    assert torch.load("x.pt") == 1
+
+
+def test_a_broken_package_leaves_the_save_to_torch(watch):
+    Path("lowtide").mkdir()
+    for name in ("__init__", "_core"):
+        Path("lowtide", f"{name}.py").touch()
+    run = watch(sys.executable, "-c", "import torch; torch.save(1, 'x.pt')", flags=["--fix"])
+    assert "fails to import" in run.stderr
     assert torch.load("x.pt") == 1

@@ -2,10 +2,9 @@
 
 import json
 import subprocess
-import sys
 
 import pytest
-from support.harness import ROOT, MiB, job, lowtide, problems, python
+from support.harness import MiB, job, python
 
 
 @pytest.fixture
@@ -76,7 +75,7 @@ def test_training_is_bit_identical(untidy):
 def test_a_failing_remedy_stops_itself_and_not_the_job_or_the_probe(watch):
     code = """
         import sys, time, lowtide
-        del sys.modules["_lowtide_probe.fixes.upkeep"].Footprint
+        del sys.modules["_lowtide_probe.fixes.reclaimer"].ProcessMemory
         for _ in range(3):
             with lowtide.phase("epoch"):
                 time.sleep(0.03)
@@ -89,24 +88,6 @@ def test_a_failing_remedy_stops_itself_and_not_the_job_or_the_probe(watch):
 def test_it_imports_nothing_at_start_up(watch):
     command = python("import sys; print(*(m for m in sys.modules if '_lowtide_probe' not in m))")
     assert watch(*command, flags=["--fix"]).stdout == watch(*command).stdout
-
-
-@pytest.mark.parametrize(
-    ("program", "action"),
-    [("heap_fragmentation", "trim-heap"), ("uncollected_cycles", "collect-garbage")],
-)
-def test_three_quarters_of_the_examples_growth_goes(watch, program, action):
-    def growth(run):
-        first, *_, last = (epoch["total_bytes"] for epoch in run.report["epochs"])
-        return last - first
-
-    command = sys.executable, ROOT / "examples" / "causes" / f"{program}.py"
-    plain, fixed = watch(*command), watch(*command, flags=["--fix"])
-    assert growth(fixed) <= growth(plain) / 4
-    assert fixed.stdout == plain.stdout
-    assert "`--fix`" in problems(plain.report)[0]["remedy"]
-    assert not problems(fixed.report)
-    assert action in lowtide("report", fixed.folder).stdout
 
 
 def test_a_finalizer_that_waits_for_a_saving_thread_is_no_deadlock(watch):
@@ -144,7 +125,7 @@ def test_a_failed_small_save_and_a_one_shot_handler(watch):
         except RuntimeError:
             print(torch.load("last.pt").sum().item() == 2**18)
 
-        from lowtide._stand_ins.declining import Attempt
+        from lowtide._io.save_patches.declining import Attempt
         class Preempt:
             def __call__(self, *_):
                 signal.signal(signal.SIGUSR1, signal.SIG_DFL)

@@ -40,22 +40,6 @@ def test_counts_equal_the_truth(watch, loop, counts, steps):
     assert "probe" not in " ".join(run.report["notices"])
 
 
-@pytest.mark.parametrize(
-    ("loop", "workers"), [("forked_workers", 12), ("spawned_workers", 4), ("served_workers", 4)]
-)
-def test_workers_are_found(watch, loop, workers):
-    run = watch(*job("monitor/loops", loop))
-    assert run.counts() == (3, 3, 3, 1)
-    roles = [process["role"] for process in run.report["processes"]]
-    assert roles.count("trainer") == 1
-    assert workers / 2 <= roles.count("worker") <= workers  # one may end before it is seen
-    assert all(row["workers_bytes"] > 0 for row in run.report["epochs"])
-    assert "left processes" not in run.stderr
-    assert any(
-        "heap_used" in message for message in run.records("probe") if message["role"] == "worker"
-    )
-
-
 def test_counts_stay_exact_when_marks_are_rationed(watch):
     run = watch(*job("monitor/loops", "many_epochs"))
     assert run.counts() == (3000, 0, 0, 0)
@@ -78,13 +62,6 @@ def test_results_are_bit_identical(watch):
     unwatched = subprocess.check_output(job("monitor/loops", "results"), text=True)
     assert watch(*job("monitor/loops", "results")).stdout == unwatched
     assert unwatched.endswith("False\n")  # CUDA was not initialised
-
-
-def test_torch_compile_gets_no_new_graph_break(watch):
-    unwatched = subprocess.check_output(job("monitor/compiled"), text=True)
-    run = watch(*job("monitor/compiled"))
-    assert run.stdout == unwatched
-    assert (run.counts(), run.report["steps"]) == ((2, 0, 1, 0), 12)
 
 
 def test_phase_does_nothing_outside_a_run():

@@ -2,8 +2,6 @@
 
 import copy
 import inspect
-import json
-import subprocess
 import warnings
 
 import diffusers
@@ -12,7 +10,6 @@ import pytest
 import sd3_controlnet as sd3
 import sdxl_finetune as sdxl
 import torch
-from support.harness import job
 from support.tensors import assert_same, data_parallel
 from torch import nn
 
@@ -27,10 +24,6 @@ def base(tmp_path_factory):
 def trainer(base):
     torch.manual_seed(0)
     return sd3.Trainer(base)
-
-
-def figures_of(*arguments):
-    return json.loads(subprocess.check_output(job("checkpoint/finetuning", *arguments)))
 
 
 def test_live_components_are_used_as_they_are_and_the_rest_is_listed(trainer, capsys):
@@ -197,23 +190,3 @@ def test_the_examples_run(capsys):
     assert warnings_of(sd3.main) == []
     sdxl.main()
     assert "trained from step 2: step-000000004.pt" in capsys.readouterr().out
-
-
-def test_sd3_validation_adds_no_copy_and_gives_the_same_image():
-    figures = figures_of("sd3", 6, 4)
-    assert figures["identical"]
-    assert figures["live"] - figures["activations"] <= 0.05 * figures["weights"]
-    assert figures["reloading"] - figures["activations"] > 0.3 * figures["weights"]
-
-
-def test_sdxl_backup_export_and_resume_add_no_copy():
-    figures = figures_of("sdxl", 32, 10)
-    assert figures["identical"]
-    assert max(figures[step] for step in ("backup", "export", "resume")) <= 32
-    assert figures["usual export"] > figures["weights"] > 64
-
-
-def test_updates_swaps_and_parking_add_no_copy():
-    figures = figures_of("averaging", 256)
-    assert figures.pop("freed by parking") > 240
-    assert max(figures.values()) <= 32, figures

@@ -13,6 +13,7 @@ import lowtide
 import torch
 import torch.distributed as dist
 from support.cpu_fsdp import fully_shard
+from support.gloo import exit_rank
 from support.peak_memory import MiB, extra_memory
 from torch import nn
 from torch.distributed.tensor import Shard
@@ -79,7 +80,7 @@ def main(tool, action, kind, size, folder, layers=60):
     cost = {"extra": round(extra, 1), "seconds": seconds}
     Path(f"cost-{dist.get_rank()}.json").write_text(json.dumps(cost))
     dist.barrier()
-    os._exit(0)  # gloo's threads may abort an orderly exit
+    exit_rank()
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 from support.cpu_fsdp import fully_shard
+from support.gloo import exit_rank
 from torch import nn
 from torch.distributed.tensor import DTensor, Shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
@@ -118,7 +119,7 @@ def main(steps):
     checkpoints.save(steps, train(state, steps - (checkpoints.resume(state) or 0)))
     torch.save(whole(state), f"final-{dist.get_rank()}.pt")
     dist.barrier()
-    os._exit(0)  # gloo's threads may abort an orderly exit
+    exit_rank()
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import time
 import lowtide
 import torch
 import torch.distributed as dist
+from support.gloo import exit_rank
 from torch import nn
 from torch.utils.data import DataLoader
 
@@ -43,6 +44,7 @@ def epochs(*leaking_ranks):
         if training.rank == 0:
             torch.save(training.model.state_dict(), "last.pt")
     dist.destroy_process_group()
+    exit_rank()
 
 
 def resumable(steps):
@@ -66,6 +68,7 @@ def resumable(steps):
             lowtide.stop()
     print(f"done {step}\n", end="", flush=True)
     dist.destroy_process_group()
+    exit_rank()
 
 
 if __name__ == "__main__":

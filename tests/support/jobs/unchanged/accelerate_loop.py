@@ -5,6 +5,7 @@ import os
 import accelerate
 import torch
 import truth
+from support.gloo import exit_rank
 from torch import nn
 from torch.utils.data import DataLoader
 
@@ -58,3 +59,4 @@ train(accelerator.skip_first_batches(training, 2))
 validate()
 truth.write(bare, accelerator.process_index)
 accelerator.end_training()
+exit_rank()

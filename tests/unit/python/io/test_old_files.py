@@ -1,6 +1,6 @@
 """Files of each released format stay readable, and those of a later one stay untouched.
 
-Never write the files in tests/data again: a new format gets a new folder.
+Never write the files in tests/support/data again: a new format gets a new folder.
 """
 
 import os
@@ -101,3 +101,18 @@ def test_a_later_checksum_scheme_is_refused_whatever_its_digits(start):
         lowtide.load("x.safetensors")
     code, output = verify("x.safetensors")
     assert (code, "needs a newer lowtide" in output) == (2, True)
+
+
+def test_a_pickled_ema_goes_on_averaging():
+    ema = torch.load(DATA / "pickles-1" / "ema.pt", weights_only=False)
+    assert type(ema) is lowtide.EMA
+    ema.update()
+    assert_same(
+        dict(ema.weights()), {"weight": torch.full((2, 2), 0.5), "bias": torch.full((2,), 0.5)}
+    )
+
+
+def test_a_module_that_was_pickled_with_lowtide_s_hooks_runs():
+    model = torch.load(DATA / "pickles-1" / "hooked-model.pt", weights_only=False)
+    assert model(torch.ones(2)).tolist() == [3, 3]
+    assert list(model.state_dict()) == ["weight", "bias"]

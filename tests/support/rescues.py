@@ -1,0 +1,35 @@
+"""Runs a job until it is rescued, and checks what was saved."""
+
+import re
+
+import torch
+
+from support.harness import state_of
+from support.jobs.monitor.leaking import Training
+
+RESCUE = ["--limit", "700M", "--rescue"]
+
+
+def rescued(watch, *command, **options):
+    run = watch(*command, flags=RESCUE, expect=75, **options)
+    assert run.report["outcome"] == "rescued"
+    assert {state_of(process["pid"]) for process in run.report["processes"]} == {None}
+    return run
+
+
+def assert_holds_the_state_of_that_step(run):
+    """By the very lines that the report gives."""
+    loaded = Training(seed=1)
+    lines = re.findall(r"^    (\w+\.load_state_dict.*)", run.stderr, re.MULTILINE)
+    exec("\n".join(lines), {"torch": torch, **loaded.state})
+
+    expected = Training()
+    [steps] = {file["steps"] for file in run.report["rescue"]["files"]}
+    for _, batch in zip(range(steps), expected.epochs(), strict=False):
+        expected.step(batch)
+    assert loaded.scheduler.state_dict() == expected.scheduler.state_dict()
+    for states in (
+        lambda one: one.optimizer.state_dict()["state"],
+        lambda one: one.model.state_dict(),
+    ):
+        torch.testing.assert_close(states(loaded), states(expected), rtol=0, atol=0)
