@@ -132,7 +132,7 @@ else()
 endif()
 
 if(LOWTIDE_DEVELOP OR LOWTIDE_FUZZ)
-  add_subdirectory(tests/fuzz)
+  add_subdirectory(tests/system/fuzz)
 endif()
 
 if(LOWTIDE_DEVELOP OR LOWTIDE_TESTS)
