@@ -1,4 +1,4 @@
-"""Measures how often lowtide names the right cause and holder, and how often it blames in vain.
+"""Measures how often lowtide names the right cause and holder, and how often it blames wrongly.
 
 Set RUNS (10 at each pace), TWIN_RUNS (3 at each pace), PARALLEL (3) and CASES, a regular expression
 for names such as retained-graph:sum. The recordings of misses are kept in build/cause-misses.
@@ -55,7 +55,7 @@ def score(case: Case, *, slow: bool, mended: bool) -> Score:
     return result
 
 
-def tally(runs: list[Future[Score]], field: str) -> str:
+def count_of(runs: list[Future[Score]], field: str) -> str:
     return f"{sum(getattr(run.result(), field) for run in runs)} of {len(runs)}"
 
 
@@ -82,9 +82,9 @@ def accuracy() -> None:
         print_row(*heads)
         print_row(*["---"] * len(heads))
         for case, fast, slow, twins in rows:
-            holders = tally(fast + slow, "holder") if case.holder else "-"
-            causes = tally(fast, "cause"), tally(slow, "cause")
-            print_row(f"`{case}`", *causes, holders, tally(twins, "problem"))
+            holders = count_of(fast + slow, "holder") if case.holder else "-"
+            causes = count_of(fast, "cause"), count_of(slow, "cause")
+            print_row(f"`{case}`", *causes, holders, count_of(twins, "problem"))
     finally:
         pool.shutdown(cancel_futures=True)
 

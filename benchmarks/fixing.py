@@ -46,7 +46,7 @@ def growth() -> None:
 
 
 def ultralytics() -> None:
-    """The step is the mean total of the epochs after `close_mosaic`, less that of two before."""
+    """The jump at `close_mosaic`: the mean total of later epochs, minus that of the two before."""
     import torch
 
     epochs, closing = 8, 3
@@ -72,7 +72,7 @@ def share_of_remedies(report: Any) -> float:
 
 
 def cost() -> None:
-    """In processor time, which includes the page faults after a trim, and bears a busy machine."""
+    """In CPU time, which includes the page faults after a trim and tolerates a busy machine."""
 
     def processor_seconds() -> float:
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -101,7 +101,7 @@ def cost() -> None:
 
 
 def saving() -> None:
-    """Seconds until the call returns. The originals leave the writing to the kernel."""
+    """Seconds until the call returns. The stock savers return before the disk write."""
     import torch
     from lowtide._io import save_patches
     from safetensors.torch import save_file

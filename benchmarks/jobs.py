@@ -1,4 +1,4 @@
-"""The jobs and the psutil peer of watching.py and causes.py. The first argument names one."""
+"""The jobs and the psutil peer of watching.py and causes.py. The first argument names the job."""
 
 import mmap
 import os
@@ -21,7 +21,7 @@ def allocate(size: int, sharing: int = mmap.MAP_PRIVATE) -> mmap.mmap:
 
 
 def steps(per_epoch: str) -> None:
-    """Prints the seconds that a step takes, when it does next to nothing."""
+    """Prints the seconds that a near-empty step takes."""
     import torch
 
     torch.set_num_threads(1)
@@ -74,7 +74,7 @@ def ten_processes(layout: str, seconds: str) -> None:
         os._exit(0)
 
 
-def goes_on(seconds: float | None = 0) -> bool:
+def stdin_stays_open(seconds: float | None = 0) -> bool:
     """The jobs of a crowd run until their standard input is closed."""
     return not select.select([sys.stdin], [], [], seconds)[0]
 
@@ -82,16 +82,16 @@ def goes_on(seconds: float | None = 0) -> bool:
 def epochs() -> Iterator[None]:
     import lowtide
 
-    while goes_on():
+    while stdin_stays_open():
         with lowtide.phase("epoch"):
             yield
         for phase, length in (("validation", 1.5), ("save", 0.5)):
             with lowtide.phase(phase):
-                goes_on(length)
+                stdin_stays_open(length)
 
 
-def print_truth() -> None:
-    """The anonymous and shared memory of this process and all below it."""
+def print_kernel_total() -> None:
+    """The anonymous and shared memory of this process and its descendants."""
     import psutil
 
     pids = [os.getpid(), *(child.pid for child in psutil.Process().children(recursive=True))]
@@ -108,12 +108,12 @@ def forked_crowd() -> None:
         if os.fork() == 0:
             inherited[: 2 * MiB : 4096] = shared[::4096][:512]
             os.write(done, b"x")
-            goes_on(None)
+            stdin_stays_open(None)
             os._exit(0)
         os.read(ready, 1)
-    print_truth()
+    print_kernel_total()
     for _ in epochs():
-        goes_on(8)
+        stdin_stays_open(8)
 
 
 def rank() -> None:
@@ -122,20 +122,20 @@ def rank() -> None:
     os.write(1, b"x")
     for _ in epochs():
         for _ in range(8):
-            if goes_on(1) and probe:
+            if stdin_stays_open(1) and probe:
                 probe._tracker.count_step()
 
 
 def probed_crowd() -> None:
-    """Pythons that are started as ranks, each with a probe that speaks."""
+    """Pythons that are started as ranks, each with a probe that sends messages."""
     ranks = []
     for number in map(str, range(CROWD - 1)):
         environment = os.environ | {"RANK": number, "LOCAL_RANK": number}
         command = [sys.executable, __file__, "rank"]
         ranks.append(subprocess.Popen(command, env=environment, stdout=subprocess.PIPE))
         ranks[-1].stdout.read(1)
-    goes_on(10)  # the first epoch imports more
-    print_truth()
+    stdin_stays_open(10)  # the first epoch imports more
+    print_kernel_total()
     for process in ranks:
         process.wait()
 
@@ -146,7 +146,7 @@ def spiking_crowd(count: str) -> None:
 
     sleepers = [subprocess.Popen(["sleep", "600"]) for _ in range(CROWD - 1)]
     allocate(500 * MiB).close()
-    time.sleep(30)  # until the watcher's first credits are spent
+    time.sleep(30)  # until the watcher has spent its start-up CPU budget
     for _ in range(int(count)):
         with lowtide.phase("epoch"):
             time.sleep(1)
@@ -170,13 +170,13 @@ def many_epochs(count: str, leak: str) -> None:
         kept.append(b"x" * int(leak))
         time.sleep(0.015)
     print(flush=True)
-    goes_on(None)
+    stdin_stays_open(None)
 
 
 def long_training(leak: str, seconds: str) -> None:
     """Twenty steps a second, with two workers and a validation, leaking 5 MiB a second or not.
 
-    A `native` leak is the dearest to watch: no census explains it, so they all go deep.
+    A `native` leak costs most to watch: no census explains it, so every census is a deep one.
     """
     import ctypes
 

@@ -19,14 +19,15 @@ def output_of(*command: str) -> str:
 
 
 def cost_so_far(pid: int) -> tuple[float, float]:
-    """Processor seconds and peak MiB of a monitor, with lowtide's signal witness."""
+    """Processor seconds and peak MiB of a monitor, with lowtide's signal sentinel."""
     import psutil
 
-    witnesses = [child for child in psutil.Process(pid).children() if "witness" in child.name()]
+    # The sentinel's process name is "signal-witness".
+    sentinels = [child for child in psutil.Process(pid).children() if "witness" in child.name()]
     tasks = Path(f"/proc/{pid}/task").iterdir()
     seconds = sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
     peak = int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
-    return seconds, (peak + sum(witness.memory_full_info().uss for witness in witnesses)) / MiB
+    return seconds, (peak + sum(child.memory_full_info().uss for child in sentinels)) / MiB
 
 
 def with_interval(values: list[float], digits: int) -> str:
@@ -47,7 +48,7 @@ def interleaved(rounds: int, measures: dict[str, Callable[[], float]]) -> dict[s
 
 
 def timed(*steps: Callable[[], object]) -> float:
-    """The seconds of the last step."""
+    """Runs all the steps, and returns the seconds that the last took."""
     for step in steps:
         started = time.perf_counter()
         step()
@@ -62,7 +63,7 @@ def compare(rounds: int, measures: dict[str, Callable[[], float]], baseline: str
 
 
 def run_parts(description: str, parts: list[Callable[[], None]]) -> None:
-    """Each runs in a folder of its own, on the checkout's disk: /tmp may be in memory."""
+    """Each part runs in a folder of its own, on the checkout's disk: /tmp may be in memory."""
     parser = argparse.ArgumentParser(description=description)
     names = [part.__name__ for part in parts]
     parser.add_argument("--only", nargs="+", choices=names, default=names)

@@ -14,7 +14,7 @@ from support.harness import job as test_job
 
 STATE_MIB = 1024
 
-# What is saved on two ranks, and then what resumes it.
+# The sharding saved on two ranks, and each (sharding, ranks) that resumes from it.
 PLANS = {
     "fsdp": [("fsdp", 2), ("fsdp", 1), ("fsdp", 3), ("columns", 3)],
     "ddp": [("ddp", 2)],
@@ -22,7 +22,7 @@ PLANS = {
 
 
 def cost_of(tool: str, action: str, kind: str, ranks: int, layers: int = 60) -> str:
-    """That of the rank that needed most, in fresh processes."""
+    """The largest memory and time of any rank, measured in fresh processes."""
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
     launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]

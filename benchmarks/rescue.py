@@ -1,4 +1,4 @@
-"""Measures how surely an unchanged job is rescued, and whether one that levels off is left alone.
+"""Measures how reliably an unchanged job is rescued, and that a job that levels off is not.
 
 Set PARALLEL (3); each job takes up to 4 GiB.
 """

@@ -1,4 +1,4 @@
-"""Measures what watching costs and how true it is. Run it on an idle machine with 12 GiB free."""
+"""Measures what watching costs and how accurate it is. Needs an idle machine with 12 GiB free."""
 
 import json
 import os
@@ -140,8 +140,8 @@ def accuracy() -> None:
     ):
         errors = []
         for _ in range(5):
-            truth = int(output_of(*WATCH, *KNOWN_JOBS, way))
-            errors.append(latest_report()["peak_bytes"] / truth - 1)
+            kernel_total = int(output_of(*WATCH, *KNOWN_JOBS, way))
+            errors.append(latest_report()["peak_bytes"] / kernel_total - 1)
         print(f"{way}: worst error in peak_bytes {max(errors, key=abs):+.2%} in {len(errors)} runs")
     for way, epoch in (("brief_spike", None), ("spike_below_an_earlier_one", 1)):
         seen = []
@@ -156,11 +156,12 @@ def ultralytics() -> None:
     output_of(
         *WATCH, sys.executable, str(ROOT / "examples" / "ultralytics_segmentation.py"), "yolo"
     )
-    truth, report = json.loads(Path("yolo/truth.json").read_text()), latest_report()
-    pairs = zip(report["epochs"], truth.pop("totals"), strict=True)
+    own_counts, report = json.loads(Path("yolo/truth.json").read_text()), latest_report()
+    pairs = zip(report["epochs"], own_counts.pop("totals"), strict=True)
     errors = [row["total_bytes"] / total - 1 for row, total in pairs]
     print(output_of(LOWTIDE, "report"))
-    print(f"its own counts: {truth}; worst error in an epoch's total {max(errors, key=abs):+.2%}")
+    worst = max(errors, key=abs)
+    print(f"its own counts: {own_counts}; worst error in an epoch's total {worst:+.2%}")
 
 
 def week() -> None:
@@ -181,13 +182,13 @@ def crowd() -> None:
     for job in ("forked_crowd", "probed_crowd"):
         for name, prefix, windows in (("psutil loop", PSUTIL, 1), ("lowtide", WATCH, 4)):
             with subprocess.Popen([*prefix, *JOBS, job], **PIPES) as monitor:
-                truth = int(monitor.stdout.readline())
+                kernel_total = int(monitor.stdout.readline())
                 print(f"{job}, {name}: {cost_so_far(monitor.pid)[0]:.2f} s during start-up")
                 print(f"  then {cost_in_windows(monitor.pid, 30, windows)}")
                 print(f"  {len(os.listdir(f'/proc/{monitor.pid}/fd'))} descriptors")
                 monitor.communicate()
-        error = latest_report()["peak_bytes"] / truth - 1
-        print(f"  peak_bytes is off by {error:+.2%} of {truth / MiB:.0f} MiB")
+        error = latest_report()["peak_bytes"] / kernel_total - 1
+        print(f"  peak_bytes is off by {error:+.2%} of {kernel_total / MiB:.0f} MiB")
         print_reports(latest_recording())
 
 

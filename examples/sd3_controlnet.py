@@ -17,7 +17,7 @@ NO_TEXT = {f"{part}{n}": None for part in ("text_encoder", "tokenizer") for n in
 
 
 def write_base_model(folder: Path, heads: int = 2, layers: int = 2) -> None:
-    """Stands in for the download."""
+    """Writes a small random model, in place of a download."""
     torch.manual_seed(0)
     transformer = diffusers.SD3Transformer2DModel(
         sample_size=8,

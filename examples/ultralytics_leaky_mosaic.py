@@ -17,7 +17,7 @@ def plant_leak(mended: bool) -> None:
     from ultralytics.data import augment
 
     class MeasuredMosaic(augment.Mosaic):
-        """Notes each mosaic, to give its mean colour later."""
+        """Records each mosaic, to report its mean colour later."""
 
         def __init__(self, *arguments: Any, **options: Any) -> None:
             super().__init__(*arguments, **options)

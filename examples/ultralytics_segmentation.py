@@ -38,7 +38,7 @@ def draw_dataset(folder: Path, images: int, size: int) -> Path:
 
 
 def offline_model(folder: Path, workers: int) -> Any:
-    """Call it before anything imports Ultralytics, which reads its environment then."""
+    """Call this before anything imports Ultralytics, which reads its environment then."""
     (folder / "Ultralytics").mkdir(parents=True, exist_ok=True)
     (folder / "Ultralytics" / "Arial.ttf").touch()  # or it is downloaded; nothing is plotted
     os.environ.update(YOLO_OFFLINE="true", YOLO_CONFIG_DIR=str(folder))
@@ -46,7 +46,7 @@ def offline_model(folder: Path, workers: int) -> Any:
 
     settings.update(sync=False)
     model = YOLO("yolo11n-seg.yaml")
-    # On the CPU, Ultralytics sets workers to 0 whatever it is told.
+    # On the CPU, Ultralytics sets workers to 0 whatever the argument says.
     model.add_callback(
         "on_pretrain_routine_start", lambda trainer: setattr(trainer.args, "workers", workers)
     )

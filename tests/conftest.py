@@ -1,3 +1,5 @@
+"""Fixtures for every Python test, and the handling of the gpu, toy and flaky markers."""
+
 import contextlib
 import os
 import signal

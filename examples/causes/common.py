@@ -28,7 +28,7 @@ class Options:
     steps: int  # in an epoch
 
     def is_milestone(self, epoch: int) -> bool:
-        """True after each quarter of the run, for work that is too dear for every epoch."""
+        """True after each quarter of the run, for work that is too slow for every epoch."""
         return (epoch + 1) % (self.epochs // 4) == 0
 
 
@@ -71,7 +71,7 @@ def small_model() -> nn.Module:
 
 
 class LargeModel(nn.Module):
-    """Nearly all of it is a table of embeddings, so it is large but its steps are cheap."""
+    """Mostly an embedding table, so the weights are large but a step is cheap."""
 
     WIDTH = 256
 
@@ -91,7 +91,7 @@ def sgd(model: nn.Module) -> torch.optim.Optimizer:
 
 
 def wait_for_device(steps: int = 1) -> None:
-    """Stands for the time that an accelerator would take over a real model."""
+    """Simulates the time that an accelerator would take over a real model."""
     time.sleep(steps * DEVICE_SECONDS)
 
 

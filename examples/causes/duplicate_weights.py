@@ -19,7 +19,7 @@ from torch import Tensor, nn
 
 
 class Pipeline:
-    """Like one of diffusers, it loads the components that it is not given."""
+    """Like a diffusers pipeline, it loads the components that it is not given."""
 
     def __init__(self, backbone: nn.Module, adapter: nn.Module) -> None:
         self.components = {"backbone": backbone, "adapter": adapter}
@@ -62,7 +62,7 @@ def main() -> None:
     loader = image_loader(options.steps)
     with tempfile.TemporaryDirectory() as folder:
         base = Path(folder, "backbone.pt")
-        torch.save(backbone.state_dict(), base)  # stands for the download
+        torch.save(backbone.state_dict(), base)  # simulates the download
         for epoch in range(options.epochs):
             train_epoch(model, optimizer, loader)
             if options.is_milestone(epoch):

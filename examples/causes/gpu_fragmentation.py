@@ -1,8 +1,8 @@
 """Runs out of GPU memory although most of what torch has reserved is unused. Needs CUDA.
 
-The first epoch reserves a segment for each layer's activations. In the second they are a little
-smaller, and a long-lived statistic lands in the rest of each segment. None can be released after
-that, and none is large enough for the last epoch's one big activation.
+The first epoch reserves a segment for each layer's activations. In the second, those are a bit
+smaller, and a long-lived statistic lands in the rest of each segment. No segment can be released
+then, and none is large enough for the last epoch's one big activation.
 """
 
 import os

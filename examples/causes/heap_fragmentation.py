@@ -31,7 +31,7 @@ def main() -> None:
             train_step(model, optimizer, images, labels)
             buffer[:BATCH] = labels.numpy()
         for buffer in buffers:
-            buffer.resize(BATCH, refcheck=False)  # the mistake: it shrinks where it lies
+            buffer.resize(BATCH, refcheck=False)  # the mistake: shrinking in place
         detections += buffers
         if options.mended:
             ctypes.CDLL(None).malloc_trim(0)

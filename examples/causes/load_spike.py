@@ -1,6 +1,6 @@
 """Resumes by reading a whole checkpoint beside the live model.
 
-That makes a `peak`, or, if the checkpoint is `kept` in a variable, raises the floor for good.
+That makes a `peak`, or, if the checkpoint is `kept` in a variable, raises memory for good.
 """
 
 import tempfile
@@ -18,7 +18,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "last.pt")
-        torch.save(model.state_dict(), path)  # stands for an earlier run
+        torch.save(model.state_dict(), path)  # simulates an earlier run
         if options.mended:
             import lowtide
 

@@ -28,7 +28,7 @@ class Trainer:
         for _ in range(self.options.epochs):
             for images, labels in self.loader:
                 train_step(self.model, self.optimizer, images, labels)
-                self.log(nn.functional.cross_entropy(self.model(images), labels))  # once updated
+                self.log(nn.functional.cross_entropy(self.model(images), labels))  # after the step
 
 
 if __name__ == "__main__":

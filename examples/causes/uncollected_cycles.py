@@ -33,7 +33,7 @@ def main() -> None:
     model = small_model()
     optimizer = sgd(model)
     loader = image_loader(options.steps)
-    gc.collect()  # what the imports left
+    gc.collect()  # garbage from the imports
 
     for _ in range(options.epochs):
         report, boxes = EpochReport(), 0

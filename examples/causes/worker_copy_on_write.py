@@ -1,6 +1,6 @@
 """Holds a dataset's captions as half a million Python strings, which forked workers read.
 
-Reading one changes its reference count, so each worker slowly copies the pages of them all.
+Reading a string changes its reference count, so each worker slowly copies all their pages.
 """
 
 import random

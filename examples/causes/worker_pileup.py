@@ -20,7 +20,7 @@ class Trainer:
     def run_epoch(self) -> None:
         if self.options.mended:
             self.streams.clear()
-        self.streams.append(iter(self.loader))  # the mistake: the earlier ones stay
+        self.streams.append(iter(self.loader))  # the mistake: earlier iterators stay
         for _ in range(self.options.steps):
             train_step(self.model, self.optimizer, *next(self.streams[-1]))
 

@@ -37,7 +37,7 @@ def shell(start, monkeypatch):
     os.symlink(LOWTIDE, "bin/lowtide")
     folders = [os.path.abspath("bin"), os.path.dirname(sys.executable), os.environ["PATH"]]
     monkeypatch.setenv("PATH", os.pathsep.join(folders))
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # on a busy machine, more only wait for each other
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # on a busy machine, more threads only contend
 
     def run(commands):
         process = start("bash", "-ec", SHELL_PRELUDE + commands, stderr=subprocess.STDOUT)
@@ -58,7 +58,7 @@ def training_names():
 
 
 def run_page(name, shell, **given):
-    """Runs its samples in order. Returns the names that they leave, and the commands' output."""
+    """Runs a page's samples in order. Returns the names they define, and the commands' output."""
     names, output = training_names() | given, ""
     for _, language, code in PAGES[name].blocks("python", "sh"):
         if language == "python":
@@ -69,7 +69,7 @@ def run_page(name, shell, **given):
 
 
 def without_figures(text):
-    """And without the column for other processes, which a fork server brings."""
+    """The text's words, without figures, units or the "other" column that a fork server adds."""
     return " ".join(re.findall(r"\b(?!(?:[KMG]iB|h|min|s|other)\b)[A-Za-z_]+", text))
 
 

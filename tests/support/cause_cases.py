@@ -10,7 +10,7 @@ from support.harness import ROOT
 class Case:
     cause: str  # also names the program
     way: str | None = None
-    holder: str | None = None  # how the path ends; None where no variable lasts or is to blame
+    holder: str | None = None  # the end of the holder's path; None if no variable is to blame
     severity: str = "problem"
     exit_code: int = 0
 

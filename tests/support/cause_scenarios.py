@@ -93,7 +93,7 @@ def mixed_jobs():
 
 
 def jobs_without_the_probe():
-    """Growth is then judged against the clock, so a sleep in each step sets the job's pace.
+    """Without epochs, growth is judged against the clock, so a sleep in each step sets the pace.
 
     Copy-on-write is measured by page scans, which only a short run can afford often enough.
     """

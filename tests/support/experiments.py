@@ -11,6 +11,6 @@ def result_of(words):
     return json.loads(done.stdout)
 
 
-def calls(result):
-    """The last word on each variant, in the order they were first run."""
+def verdicts(result):
+    """The final verdict on each variant, in the order in which the variants first ran."""
     return {"+".join(run["restored"]): run["result"] for run in result["runs"]}

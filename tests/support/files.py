@@ -1,4 +1,4 @@
-"""Files made by hand, and what `lowtide verify` says of them."""
+"""Builds safetensors headers and indexes byte by byte, and runs `lowtide verify`."""
 
 import json
 from pathlib import Path

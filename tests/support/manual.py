@@ -30,7 +30,7 @@ class Page:
         }
 
     def anchors(self):
-        """As GitHub makes them."""
+        """The headings' anchors, as GitHub makes them."""
         pairs = zip(self._tokens, self._tokens[1:], strict=False)
         headings = (token.content for before, token in pairs if before.type == "heading_open")
         return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}

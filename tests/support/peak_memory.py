@@ -12,7 +12,7 @@ def status(field):
 
 
 def resident():
-    ctypes.CDLL(None).malloc_trim(0)  # or work could hide in what was freed before it
+    ctypes.CDLL(None).malloc_trim(0)  # or reuse of freed heap would hide new allocations
     return status("VmRSS")
 
 

@@ -11,7 +11,7 @@ from support.cause_scenarios import SCENARIOS
 from support.harness import ROOT
 
 
-def anonymous(recording, folder):
+def anonymised(recording, folder):
     """The recording's text without this machine's paths, name and cgroup."""
     places = {sys.prefix: "/venv", sys.base_prefix: "/usr", ROOT: "/lowtide", folder: "/job"}
     for path, replacement in places.items():
@@ -30,7 +30,7 @@ def main():
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             run = scenario.run(Path("run"))
             scenario.check(run.report)
-            text = anonymous(run.recording.read_text(), folder)
+            text = anonymised(run.recording.read_text(), folder)
         scenario.saved_recording.write_bytes(gzip.compress(text.encode(), mtime=0))
 
 

@@ -90,7 +90,7 @@ def training_run(folder):
 
 
 def hostile_run(folder):
-    """Has each text as an argument and a phase, and others as its own name and a setting."""
+    """A run with hostile text in its arguments, phase names, process name and environment."""
     (folder / "job.py").write_text(
         "import lowtide, sys, time\n"
         "open('/proc/self/comm', 'w').write('<b>|`@a')\n"

@@ -18,7 +18,7 @@ def rescued(watch, *command, **options):
 
 
 def assert_holds_the_state_of_that_step(run):
-    """By the very lines that the report gives."""
+    """Loads the rescue with the lines of code that the report prints."""
     loaded = Training(seed=1)
     lines = re.findall(r"^    (\w+\.load_state_dict.*)", run.stderr, re.MULTILINE)
     exec("\n".join(lines), {"torch": torch, **loaded.state})
@@ -29,7 +29,7 @@ def assert_holds_the_state_of_that_step(run):
         expected.step(batch)
     assert loaded.scheduler.state_dict() == expected.scheduler.state_dict()
     for states in (
-        lambda one: one.optimizer.state_dict()["state"],
-        lambda one: one.model.state_dict(),
+        lambda training: training.optimizer.state_dict()["state"],
+        lambda training: training.model.state_dict(),
     ):
         torch.testing.assert_close(states(loaded), states(expected), rtol=0, atol=0)

@@ -1,4 +1,4 @@
-"""Awkward tensors, and comparisons that go by bits."""
+"""Awkward tensors, and bit-exact comparisons."""
 
 import json
 from pathlib import Path
@@ -124,7 +124,7 @@ def train(model, optimizer, steps=1):
 
 
 def data_parallel(module):
-    """Its constructor would move the module to whatever accelerator there is."""
+    """DataParallel's constructor would move the module to whatever accelerator there is."""
     wrapper = nn.DataParallel(nn.Identity())
     wrapper.module = module
     return wrapper

@@ -2,7 +2,7 @@
 
 Its tensors have real strides and share real storages, but their addresses lead nowhere, so code
 that reads them as CPU memory crashes. Every operation runs on the CPU behind the scenes.
-Older releases of torch cannot have one, and there the tests that are marked `toy` skip.
+Older releases of torch cannot define such a device, and there the tests that are marked `toy` skip.
 """
 
 import itertools
@@ -109,7 +109,7 @@ def _register(name, kernel=None):
 def _set_up():
     backend_registration._setup_privateuseone_for_python_backend("toy", backend_module=_Backend())
     _register("_copy_from", _copy_from)
-    for key in ("Conjugate", "Negative"):  # resolving them first would be a copy again
+    for key in ("Conjugate", "Negative"):  # resolving these flags would call the copy again
         _kernels.impl("_copy_from", torch.library.fallthrough_kernel, key)
     _register("set_.source_Storage_storage_offset", _set)
     _register("set_.source_Storage", lambda t, s: _set(t, s, 0, [s.nbytes() // t.itemsize]))

@@ -5,7 +5,7 @@
     report_of(machine.disk / "run")
 
 The script runs in busybox's shell, as root, in /disk, which outlasts a boot. There is no network.
-The guest runs 250 million instructions in each of its seconds, so a busy host only makes it later.
+The guest runs 250 million instructions in each of its seconds, however busy the host is.
 """
 
 import functools

@@ -19,7 +19,7 @@ def assert_no_cycle(graph):
 
 
 @pytest.mark.parametrize("top", ["src", "python", "tests", "benchmarks", "examples"])
-def test_no_folder_is_a_pile(top):
+def test_no_folder_has_too_many_files(top):
     sizes = Counter(p.parent for p in (ROOT / top).rglob("*") if p.suffix in SOURCE_SUFFIXES)
     assert [folder for folder, size in sizes.items() if size > MAX_FILES_IN_A_FOLDER] == []
 
@@ -53,7 +53,7 @@ def files_in(*folders):
 
 
 def matches(pattern, files):
-    """Outside comments."""
+    """(file, text) for each match outside comments."""
     code = {name: re.sub(r"(?<!:)//.*", "", CPP[name]) for name in files}
     return [(name, found[0]) for name in files for found in re.finditer(pattern, code[name])]
 
@@ -137,7 +137,7 @@ FOLDER_ORDER = {
 
 @cache
 def imports_of(module):
-    """Also those inside functions and under TYPE_CHECKING."""
+    """A module's imports, including those inside functions and under TYPE_CHECKING."""
     path, imported = PYTHON[module], set()
     package = module if path.name == "__init__.py" else module.rpartition(".")[0]
     version = (3, 9) if module in PROBE else (3, 10)

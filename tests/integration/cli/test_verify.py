@@ -1,3 +1,5 @@
+"""`lowtide verify`, on good, damaged and unreadable files."""
+
 import os
 import shutil
 import zipfile

@@ -82,7 +82,7 @@ def test_the_watcher_stays_small_while_it_writes_a_full_page(start):
     """
     watcher = start(LOWTIDE, "run", "-o", "run", "--", *python(code), stdin=subprocess.PIPE)
     watcher.stdout.readline()
-    # With its stderr full it cannot end, so it can be measured once the page is there.
+    # A full stderr keeps the watcher from exiting, so it can be measured after writing the page.
     stderr = os.open(f"/proc/{watcher.pid}/fd/2", os.O_WRONLY | os.O_NONBLOCK)
     with contextlib.suppress(BlockingIOError):
         while True:

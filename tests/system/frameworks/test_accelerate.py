@@ -22,9 +22,8 @@ class Training:
         self.accelerator = Accelerator(cpu=True, project_config=ProjectConfiguration(**project))
         models = [language_model(tie_word_embeddings=True), torch.nn.Linear(32, 1)]
         optimizers = [torch.optim.AdamW(m.parameters()) for m in models]
-        optimizers[1].param_groups[0]["counts"] = numpy.zeros(
-            2, numpy.uint32
-        )  # accelerate allows it
+        # accelerate's own loader accepts numpy arrays.
+        optimizers[1].param_groups[0]["counts"] = numpy.zeros(2, numpy.uint32)
         scheduler = torch.optim.lr_scheduler.StepLR(optimizers[0], 1, 0.5)
         self.parts = self.accelerator.prepare(*models, *optimizers, scheduler)
         self.ema = lowtide.EMA(models[1])
@@ -64,7 +63,7 @@ def test_the_sample_resumes_in_place():
     assert next(iter(optimizer.state.values()))["exp_avg"] is moment
 
 
-def test_files_that_would_be_read_with_the_new_ones_go_and_others_stay():
+def test_stale_state_files_are_removed_and_other_files_stay():
     old = Training(0, hooks=False)
     old.accelerator.register_for_checkpointing(old.ema)
     old.accelerator.save_state("state")

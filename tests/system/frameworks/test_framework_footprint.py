@@ -17,7 +17,7 @@ def rows(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", [scenario.__name__ for scenario in SCENARIOS])
-def test_it_adds_under_32_mib(rows, name):
+def test_a_save_or_resume_adds_under_32_mib(rows, name):
     assert name in rows, "the scenario raised an exception"
     assert rows[name]["written"] >= 50
     assert rows[name]["extra"] <= 32

@@ -28,7 +28,7 @@ def package(request):
 
 @pytest.fixture
 def alarm(monkeypatch):
-    """Makes should_stop() true from the moment that `alarm.is_on`, as the probe would."""
+    """Makes should_stop() true while `alarm.is_on` is set, as the probe would."""
     alarm = SimpleNamespace(is_on=False)
     probe = SimpleNamespace(
         should_stop=lambda: alarm.is_on, begin_phase=lambda _: lambda: None, stop=lambda: None
@@ -71,8 +71,13 @@ def weights_of(trainer):
 @pytest.mark.parametrize("folder", ["new/folder", "memory://{}/bucket"])
 def test_stock_lightning_resumes_from_the_plugin_s_files(package, folder, tmp_path):
     folder = folder.format(tmp_path)
-    keeper = package.stock.callbacks.ModelCheckpoint(folder, "{epoch}")
-    fit(package.stock, max_epochs=2, plugins=[package.ours.CheckpointIO()], callbacks=[keeper])
+    model_checkpoint = package.stock.callbacks.ModelCheckpoint(folder, "{epoch}")
+    fit(
+        package.stock,
+        max_epochs=2,
+        plugins=[package.ours.CheckpointIO()],
+        callbacks=[model_checkpoint],
+    )
     system, place = fsspec.url_to_fs(folder)
     assert [Path(name).name for name in system.ls(place, detail=False)] == ["epoch=1.ckpt"]
     Path("copy.ckpt").write_bytes(system.cat(f"{place}/epoch=1.ckpt"))
@@ -175,10 +180,10 @@ def test_the_stop_may_share_last_ckpt_with_a_model_checkpoint(
     package, alarm, save_last, alarm_at_batch
 ):
     def callbacks():
-        keeper = package.stock.callbacks.ModelCheckpoint(
+        model_checkpoint = package.stock.callbacks.ModelCheckpoint(
             "run", "{step}", save_last=save_last, save_top_k=-1
         )
-        return [keeper, package.ours.SaveAndStop("run/last.ckpt")]
+        return [model_checkpoint, package.ours.SaveAndStop("run/last.ckpt")]
 
     def ring(batch):
         alarm.is_on = batch >= alarm_at_batch
@@ -228,7 +233,7 @@ def test_trainer_stops_after_a_whole_checkpoint(alarm, settings, alarm_at_step, 
     assert {"optimizer.pt", "trainer_state.json", "extra"} <= set(os.listdir(newest))
 
 
-def test_trainer_is_let_finish_its_last_step(alarm):
+def test_trainer_may_finish_its_last_step(alarm):
     train(alarm, 8, save_strategy="no")
     assert os.listdir("run") == []
 

@@ -12,15 +12,15 @@ def test_ultralytics_segmentation(watch):
     script = ROOT / "examples" / "ultralytics_segmentation.py"
     options = ["--epochs=8", "--images=24", "--size=64", "--close-mosaic=3"]
     run = watch(sys.executable, script, "yolo", *options)
-    truth = json.loads(Path("yolo/truth.json").read_text())
-    # At the end it saves last.pt and best.pt once more, without their optimizer.
-    saves = truth["on_model_save"] + 2
-    assert run.counts()[:3] == (truth["on_train_epoch_end"], truth["on_val_end"], saves)
-    assert run.report["steps"] == truth["on_train_batch_end"]
+    own_counts = json.loads(Path("yolo/truth.json").read_text())
+    # At the end Ultralytics saves last.pt and best.pt once more, without their optimizer.
+    saves = own_counts["on_model_save"] + 2
+    assert run.counts()[:3] == (own_counts["on_train_epoch_end"], own_counts["on_val_end"], saves)
+    assert run.report["steps"] == own_counts["on_train_batch_end"]
     # In some versions, its BytesIO and the cycle in torch.save are large enough to count.
     causes = {finding["cause"] for finding in problems(run.report)}
     assert causes <= {"save-spike", "uncollected-cycles"}
-    for row, total in zip(run.report["epochs"], truth["totals"], strict=True):
+    for row, total in zip(run.report["epochs"], own_counts["totals"], strict=True):
         assert row["estimated"] or row["total_bytes"] == pytest.approx(total, rel=0.05)
         assert row["trainer_bytes"] > 200 * MiB
         assert row["workers_bytes"] > 10 * MiB

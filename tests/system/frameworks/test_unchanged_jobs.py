@@ -26,8 +26,8 @@ COMMANDS = {
 SAVES_TO_A_BUFFER = {"lightning", "ultralytics"}
 
 
-def truth_in(folder=".", rank=0):
-    return json.loads(Path(folder, f"truth-{rank}.json").read_text())
+def own_counts_in(folder=".", rank=0):
+    return json.loads(Path(folder, f"counts-{rank}.json").read_text())
 
 
 @pytest.mark.parametrize("framework", COMMANDS)
@@ -37,11 +37,11 @@ def test_phases_are_the_framework_s_own_and_fix_changes_no_result(watch, framewo
     assert alone.returncode == 0, alone.stderr
     run = watch(*COMMANDS[framework], flags=["--fix"])
 
-    truth = truth_in()
-    assert truth == truth_in("alone")  # with the weights after a resume from what --fix wrote
-    assert run.counts() == tuple(map(truth.get, ("epoch", "validation", "save", "load")))
-    assert run.report["steps"] == truth["step"]
-    assert [row["epoch"] for row in run.report["epochs"]] == list(range(1, truth["epoch"] + 1))
+    own_counts = own_counts_in()
+    assert own_counts == own_counts_in("alone")  # also the weights resumed from --fix's files
+    assert run.counts() == tuple(map(own_counts.get, ("epoch", "validation", "save", "load")))
+    assert run.report["steps"] == own_counts["step"]
+    assert [row["epoch"] for row in run.report["epochs"]] == list(range(1, own_counts["epoch"] + 1))
     assert problems(run.report) == []
     assert "probe" not in " ".join(run.report["notices"])
 
@@ -49,7 +49,7 @@ def test_phases_are_the_framework_s_own_and_fix_changes_no_result(watch, framewo
     if framework in SAVES_TO_A_BUFFER:
         assert "a file object, not a path" in fixes["save-fallback"]["detail"]
     else:
-        assert fixes["stream-save"]["count"] >= truth["save"]
+        assert fixes["stream-save"]["count"] >= own_counts["save"]
         declined = fixes.get("save-fallback", {"detail": None})["detail"]
         assert declined is None or re.fullmatch(r".*: small saves come too often[^;]*", declined)
 
@@ -59,8 +59,8 @@ def test_a_rescue_holds_the_model_and_the_optimizer(watch, tmp_path, framework):
     files = tmp_path / "run0/rescue"
     run = watch(*COMMANDS[framework], files, flags=["--limit=900M", "--rescue"], expect=75)
     assert run.report["outcome"] == "rescued"
-    assert truth_in()["reloaded"]
-    assert {file["steps"] for file in run.report["rescue"]["files"]} == {truth_in()["step"]}
+    assert own_counts_in()["reloaded"]
+    assert {file["steps"] for file in run.report["rescue"]["files"]} == {own_counts_in()["step"]}
     assert not list(files.glob("*-2.pt"))
     assert "Traceback" not in run.stderr
 
@@ -73,8 +73,8 @@ def test_ranks_halt_on_one_step_and_are_saved_once(watch, tmp_path, monkeypatch,
     run = watch(*COMMANDS["accelerate-on-two"], files, flags=flags, expect=75)
     assert run.report["outcome"] == "rescued"
     assert os.listdir(files.parent) == ["rank-0"]
-    assert truth_in(rank=0) == truth_in(rank=1)
-    assert truth_in()["reloaded"]
+    assert own_counts_in(rank=0) == own_counts_in(rank=1)
+    assert own_counts_in()["reloaded"]
     assert "[rank" not in run.stderr  # as torch prefixes a rank's traceback
 
 

@@ -42,7 +42,9 @@ def test_a_leak_on_rank_one_alone_is_named_so(watch, flags, cause):
     assert second["trainer_bytes"] - first["trainer_bytes"] > 200 * MiB
     assert singled_out(run.report) == [1]
     roles = [
-        (one["rank"], one["role"]) for one in run.report["processes"] if one["role"] != "other"
+        (process["rank"], process["role"])
+        for process in run.report["processes"]
+        if process["role"] != "other"
     ]
     assert sorted(roles) == [(0, "trainer"), (0, "worker"), (1, "trainer"), *[(1, "worker")] * 2]
     for form in ("text", "markdown", "html"):

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
-from support.experiments import calls, result_of
+from support.experiments import result_of, verdicts
 from support.harness import MiB, job
 
 TRAINING_INPUTS = {"workers": "2", "cache": "1", "augment": "1", "log": "1"}
@@ -21,7 +21,7 @@ def train(leak, names=TRAINING_INPUTS):
 def test_one_culprit_among_four_inputs():
     result = train("augment")
     assert (result["reproduced"], result["culprits"]) == (True, ["augment"])
-    assert list(calls(result).items()) == [
+    assert list(verdicts(result).items()) == [
         ("workers+cache+augment+log", "problem"),
         ("", "healthy"),
         ("workers", "healthy"),
@@ -47,12 +47,12 @@ def test_a_pair_that_leaks_only_together():
 def test_none_to_blame():
     result = train("always")
     assert (result["reproduced"], result["culprits"]) == (True, [])
-    assert list(calls(result).values()) == ["problem", "problem"]
+    assert list(verdicts(result).values()) == ["problem", "problem"]
     assert "none of the inputs is to blame" in result["conclusion"]
 
 
 def test_not_reproduced():
     result = train("never")
     assert (result["reproduced"], result["culprits"], result["conclusive"]) == (False, [], True)
-    assert list(calls(result).values()) == ["healthy"]
+    assert list(verdicts(result).values()) == ["healthy"]
     assert "not reproduced" in result["conclusion"]

@@ -22,7 +22,7 @@ FILES = {
     "/bin/bystander": "#!/bin/sh\nuntil [ -e /tmp/$1 ]; do sleep 0.1; done\n$2\n",
 }
 
-# These run once with the kernel's log, once with the counters alone, and once more on cgroup v1.
+# These jobs run once with the kernel's log, once with the counters alone, and once on cgroup v1.
 KILLS = """
     limit direct 48M; watch direct hog
     limit shell 48M; watch shell sh -c 'hog; exit $?'
@@ -34,9 +34,9 @@ KILLS = """
     watch innocent bystander innocent 'sh -c exit\\ 1' &
     await innocent/recording.jsonl; within neighbour hog; touch /tmp/innocent; wait
 
-    limit flatmate 48M
-    watch flatmate sh -c 'bystander flatmate; sleep 3; kill -9 $$' &
-    await flatmate/recording.jsonl; within flatmate hog; touch /tmp/flatmate; wait
+    limit colocated 48M
+    watch colocated sh -c 'bystander colocated; sleep 3; kill -9 $$' &
+    await colocated/recording.jsonl; within colocated hog; touch /tmp/colocated; wait
 
     echo 1 > /proc/sys/vm/overcommit_memory
     lowtide run -o global -- hog 400M
@@ -71,7 +71,7 @@ WITH_PYTHON = """
     fallocate -l 96M swap; chmod 600 swap; mkswap swap; swapon swap
     limit thrash max; echo 40M > /sys/fs/cgroup/thrash/memory.high
     watch thrash python /job.py thrash &
-    await /tmp/hurts; sleep 2
+    await /tmp/stalled; sleep 2
     lowtide report thrash --format json > thrash.json
     kill $(cat /tmp/pid); wait; swapoff swap; rm swap
 """
@@ -145,7 +145,7 @@ def test_a_job_that_outlives_a_kill_has_exited(disk):
 
 def test_a_neighbour_s_kill_is_not_the_job_s(disk):
     assert verdict(disk / "innocent") == ("exited", None)
-    outcome, ending = verdict(disk / "flatmate")
+    outcome, ending = verdict(disk / "colocated")
     assert (outcome, ending["cause"], ending["kills"]) == ("killed", "sigkill", [])
     assert "1 kill during the run" in ending["evidence"][0]
 
@@ -157,7 +157,7 @@ def test_the_limit_may_be_an_ancestor_s(disk):
 
 
 @on_v2
-def test_a_group_kill_beside_the_watcher_is_told_as_one(disk):
+def test_a_group_kill_beside_the_watcher_is_reported_as_a_group_kill(disk):
     outcome, ending = verdict(disk / "inner")
     assert outcome == "oom-killed"
     assert "memory.oom.group" in " ".join(ending["evidence"])
@@ -197,7 +197,7 @@ def test_a_full_dev_shm(python_disk):
     assert verdict(python_disk / "unrelated") == ("exited", None)
 
 
-def test_thrashing_is_told_while_it_lasts_and_once_it_is_ended_by_hand(python_disk):
+def test_thrashing_is_reported_while_it_lasts_and_once_it_is_ended_by_hand(python_disk):
     live = json.loads((python_disk / "thrash.json").read_text())
     for report, outcome in ((live, "running"), (report_of(python_disk / "thrash"), "killed")):
         assert (report["outcome"], report["ending"]["cause"]) == (outcome, "thrashing")

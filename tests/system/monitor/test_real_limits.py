@@ -15,7 +15,7 @@ SCRIPT = """
     }
     limit restarted 128M; guard restarted --restart=9 count_to 200 restarted/step
     limit machine max; guard machine --rescue count_to 999 machine/step
-    limit deaf 96M; guard deaf --rescue never_poll
+    limit unresponsive 96M; guard unresponsive --rescue never_poll
     limit moved 96M
     lowtide run -o moved --rescue -- sh -c \\
       'sleep 1; echo $$ > /sys/fs/cgroup/moved/cgroup.procs; exec python /job.py count_to 999 step'
@@ -66,7 +66,7 @@ def test_a_job_that_moves_to_a_cgroup_is_followed(disk):
 
 
 def test_a_job_that_cannot_answer_is_ended_before_the_kernel_does_it(disk):
-    assert ending_of(disk / "deaf") == ("over-limit", 124)
+    assert ending_of(disk / "unresponsive") == ("over-limit", 124)
 
 
 def test_a_save_is_spared_until_the_real_limit_and_then_named(disk):

@@ -9,7 +9,7 @@ from support.harness import MiB, job, python, torchrun
 from support.rescues import RESCUE, assert_holds_the_state_of_that_step, rescued
 
 
-def test_a_python_without_lowtide_is_told_so_and_still_rescued(watch):
+def test_a_python_without_lowtide_is_warned_of_and_still_rescued(watch):
     Path("shadow").mkdir()
     Path("shadow/lowtide.py").touch()
     run = rescued(
@@ -20,7 +20,7 @@ def test_a_python_without_lowtide_is_told_so_and_still_rescued(watch):
 
 
 def test_only_what_is_trained_is_saved_and_without_its_wrappers(watch):
-    run = rescued(watch, *job("monitor/leaking", "adversaries"))
+    run = rescued(watch, *job("monitor/leaking", "awkward_models"))
     files = {Path(file["path"]).name: file for file in run.report["rescue"]["files"]}
     assert {name: file["class"] for name, file in files.items()} == {
         "model.pt": "Maker",
@@ -46,7 +46,7 @@ def test_sharded_weights_are_refused_and_not_called_rescued(watch):
     assert run.stderr.index("sharded") < run.stderr.index("asking the job")
 
 
-def test_a_destroyed_group_s_store_is_let_go(watch):
+def test_a_destroyed_group_s_store_is_released(watch):
     code = """
         import gc, socket, torch, torch.distributed as dist
 
@@ -63,7 +63,7 @@ def test_a_destroyed_group_s_store_is_let_go(watch):
             gc.collect()
             assert rank or socket.socket().connect_ex(("127.0.0.1", port)), "it still listens"
 
-        import torch._dynamo  # imported later, it keeps the first group alive
+        import torch._dynamo  # if imported later, dynamo keeps the first group alive
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
         torch.multiprocessing.start_processes(main, (port,), 2, start_method="fork")
@@ -88,7 +88,7 @@ def test_a_stop_inside_a_save_and_a_slow_writer_after_it(watch):
 
 
 def test_a_job_that_does_not_answer_is_ended(watch):
-    run = watch(*job("monitor/leaking", "deaf"), flags=RESCUE, expect=124)
+    run = watch(*job("monitor/leaking", "ignores_the_stop"), flags=RESCUE, expect=124)
     assert run.report["outcome"] == "over-limit"
     assert "did not answer in time" in run.stderr
 
@@ -128,7 +128,7 @@ def test_a_rescue_replaces_nothing(watch, tmp_path):
     assert torch.load(run.folder / "rescue-2/model.pt")
 
 
-def test_a_poller_in_a_thread_is_followed_up(watch):
+def test_a_stop_in_a_thread_is_followed_by_sigterm(watch):
     code = """
         import lowtide, threading, time
         threading.Thread(target=lowtide.stop).start()

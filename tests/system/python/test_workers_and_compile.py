@@ -7,14 +7,14 @@ from support.harness import job
 
 
 @pytest.mark.parametrize(
-    ("loop", "workers"), [("forked_workers", 12), ("spawned_workers", 4), ("served_workers", 4)]
+    ("loop", "workers"), [("forked_workers", 12), ("spawned_workers", 4), ("forkserver_workers", 4)]
 )
 def test_workers_are_found(watch, loop, workers):
     run = watch(*job("monitor/loops", loop))
     assert run.counts() == (3, 3, 3, 1)
     roles = [process["role"] for process in run.report["processes"]]
     assert roles.count("trainer") == 1
-    assert workers / 2 <= roles.count("worker") <= workers  # one may end before it is seen
+    assert workers / 2 <= roles.count("worker") <= workers  # some may end between samples
     assert all(row["workers_bytes"] > 0 for row in run.report["epochs"])
     assert "left processes" not in run.stderr
     assert any(

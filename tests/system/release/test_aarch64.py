@@ -1,4 +1,4 @@
-"""The program for aarch64, under qemu-user, says what the native one does."""
+"""The program for aarch64, under qemu-user, gives the same output as the native program."""
 
 import os
 import subprocess

@@ -48,7 +48,7 @@ def run(*command, **options):
 
 
 def new_environment(python=sys.executable, **options):
-    """It borrows torch, which has gigabytes, and all else but lowtide."""
+    """A venv that links to every installed package but lowtide, since torch takes gigabytes."""
     borrowed = Path("borrowed").absolute()
     borrowed.mkdir()
     for path in Path(sysconfig.get_path("purelib")).iterdir():

@@ -130,7 +130,7 @@ def test_dragging_buttons_and_keys_zoom_and_pan(training, show):
     assert ticks(page) == whole
 
 
-def test_a_far_limit_does_not_flatten_the_curve_and_a_near_one_is_drawn(training, watch, show):
+def test_a_far_limit_does_not_flatten_the_curve_and_a_near_limit_is_drawn(training, watch, show):
     page = show(page_of(training))
     assert height_of(page, "#chart .line.peak") > 120
     assert page.locator("#chart line.limit").count() == 0
@@ -142,7 +142,7 @@ def test_a_far_limit_does_not_flatten_the_curve_and_a_near_one_is_drawn(training
     assert "limit 200 MiB" in show(page_of(ended)).locator("#chart text").all_text_contents()
 
 
-def test_each_finding_is_marked_and_only_one_with_a_time_left_is_extrapolated(training, show):
+def test_each_finding_is_marked_and_only_a_finding_with_a_time_left_is_extrapolated(training, show):
     page = show(staged(training, "html"))
     assert page.inner_text("h1") == "2 problems and 1 note"
     assert page.locator("#finding-1 .summary code").inner_text() == "__main__.main.<locals>.history"

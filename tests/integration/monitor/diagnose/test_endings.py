@@ -1,4 +1,4 @@
-"""Endings that need no real limit. Those that do are in test_real_kernel.py."""
+"""Why a job ended, where that needs no real memory limit. test_real_kernel.py has the rest."""
 
 import json
 import os
@@ -46,7 +46,7 @@ def test_sigkill_alone_is_not_an_oom_kill(watch, script, outcome):
     assert "OOM" not in run.stderr
 
 
-def test_an_exception_is_told_in_every_format_without_its_secret(watch):
+def test_an_exception_is_reported_in_every_format_without_its_secret(watch):
     Path("train.py").write_text(
         "import json, os\n"
         "def configure():\n"
@@ -92,7 +92,7 @@ def test_a_child_s_failure_does_not_explain_a_signal(watch):
     assert verdict(watch("sh", "-c", f"{child}; kill -9 $$", expect=137)) == ("killed", "sigkill")
 
 
-def test_a_worker_s_sigkill_is_told_and_is_not_an_oom_kill(watch):
+def test_a_worker_s_sigkill_is_reported_and_is_not_an_oom_kill(watch):
     code = """
         import os, torch
         torch.multiprocessing.set_start_method("fork")
@@ -110,7 +110,7 @@ def test_an_exception_that_the_job_outlives_is_not_its_ending(watch):
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_a_child_s_exception_is_told_and_its_traceback_is_unchanged(watch, method):
+def test_a_child_s_exception_is_reported_and_its_traceback_is_unchanged(watch, method):
     command = job("monitor/failing", "fail_in_a_child", method)
     run = watch(*command, expect=1)
     assert run.report["ending"]["exception"]["function"] == "divide"
@@ -126,14 +126,14 @@ def test_exhausted_descriptors(watch, how):
     assert verdict(run) == ("exited", "descriptors")
     use = run.report["ending"]["descriptors"]
     assert use["limit"] == (40 if how == "leak_descriptors" else 100)
-    assert use["open"] == 40 or how == "keep_batches"  # whose list is gone with the exception
+    assert use["open"] == 40 or how == "keep_batches"  # the exception frees the batches
 
 
-def test_a_bus_error_with_room_in_dev_shm_is_not_blamed_on_it(watch):
+def test_a_bus_error_with_room_in_dev_shm_is_not_blamed_on_dev_shm(watch):
     assert verdict(watch("sh", "-c", "kill -BUS $$", expect=135)) == ("killed", "sigbus")
 
 
-def test_torch_s_word_for_a_full_dev_shm_is_taken(watch):
+def test_torch_s_error_for_a_full_dev_shm_is_recognised(watch):
     error = "unable to write to file </torch_7_1_0>: No space left on device (28)"
     run = watch(*python(f"raise RuntimeError({error!r})"), expect=1)
     assert verdict(run) == ("exited", "shm-full")
@@ -189,7 +189,7 @@ def test_earlyoom_is_blamed_only_if_it_names_the_job(watch, journal, victim, out
     assert "private" not in run.recording.read_text()
 
 
-def test_a_journal_that_hangs_does_not_hold_lowtide(watch, journal):
+def test_a_journal_that_hangs_does_not_block_lowtide(watch, journal):
     journal("exec sleep 600")
     assert verdict(watch("sh", "-c", "kill -9 $$", expect=137)) == ("killed", "sigkill")
 
@@ -221,7 +221,7 @@ def test_a_lost_run_tells_a_killed_watcher_from_a_restart(lost, journal):
     assert not Path("asked").exists()
 
 
-def test_a_lost_run_gets_the_journal_s_account_of_its_own_boot(lost, journal):
+def test_a_lost_run_is_explained_by_the_journal_of_its_own_boot(lost, journal):
     [lookout] = [record for record in lost if record["type"] == "lookout"]
     lookout["cgroup"] = "/user.slice/tab-1.scope"
     journal(

@@ -58,7 +58,7 @@ def test_the_job_s_text_stays_text(watch):
     assert "\x1b" not in run.stderr + lowtide("report", run.folder).stdout
 
 
-def test_a_live_run_is_running_and_a_killed_one_is_lost(start):
+def test_a_live_run_is_running_and_a_killed_run_is_lost(start):
     process = start(LOWTIDE, "run", "-o", "run", "--", *python(EPOCHS, 3, 50, 600))
     process.stdout.readline()
     wait_until(lambda: len([row for row in report_of("run")["epochs"] if row["complete"]]) == 3)
@@ -71,11 +71,11 @@ def test_a_live_run_is_running_and_a_killed_one_is_lost(start):
     assert report["peak_bytes"] > 150 * MiB
 
 
-def test_the_text_fits_a_screen_and_check_tells_a_problem(watch):
+def test_the_text_fits_a_screen_and_check_fails_on_a_problem(watch):
     leaking, healthy = watch(*python(EPOCHS, 40, 10, 0)), watch(*python(EPOCHS, 40, 0, 0))
     result = lowtide("report", "--check", leaking.folder)
     assert result.returncode == 1
-    assert leaking.stderr.partition("\n\n")[2] in result.stdout  # live and later say the same
+    assert leaking.stderr.partition("\n\n")[2] in result.stdout  # the same report as at exit
     lines = result.stdout.splitlines()
     assert len(lines) <= 24
     assert max(map(len, lines)) <= 80

@@ -1,4 +1,4 @@
-"""Recordings as they arrive from editors, downloads and other people, and files that are none."""
+"""Recordings that were edited, downloaded or damaged, and files that are not recordings."""
 
 import gzip
 import json
@@ -12,9 +12,9 @@ from support.harness import DATA, lowtide, python, report_of
 CLEAN = DATA / "format-1-census" / "recording.jsonl"
 WHOLE = CLEAN.read_bytes()
 HEADER, BODY = WHOLE.split(b"\n", 1)
-LATER = b'{"type": "header", "format": 2, "restarts": 1, "command": 1}\n'
+NEWER_HEADER = b'{"type": "header", "format": 2, "restarts": 1, "command": 1}\n'
 
-IMPOSTORS = {
+NOT_RECORDINGS = {
     "a Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 9\n",
     "a web page": b"\r\n<!DOCTYPE html>\r\n<title>404</title>",
     "damaged or not a lowtide recording": b"epoch 1, loss 0.5\n",
@@ -29,8 +29,8 @@ IMPOSTORS = {
     "missing its beginning": BODY,
     "JSON, perhaps a report": json.dumps(json.loads(HEADER), indent=2).encode(),
     "another run from line": WHOLE + WHOLE,
-    "has format 2": LATER + BODY,
-    "upgrade lowtide": WHOLE + LATER,
+    "has format 2": NEWER_HEADER + BODY,
+    "upgrade lowtide": WHOLE + NEWER_HEADER,
 }
 
 
@@ -40,9 +40,9 @@ def saved(content, folder="run"):
     return folder
 
 
-@pytest.mark.parametrize("name", IMPOSTORS)
-def test_what_is_no_recording_is_named(name):
-    folder = saved(IMPOSTORS[name])
+@pytest.mark.parametrize("name", NOT_RECORDINGS)
+def test_a_file_that_is_not_a_recording_is_identified(name):
+    folder = saved(NOT_RECORDINGS[name])
     for command in (["report", folder], ["compare", CLEAN, folder]):
         result = lowtide(*command)
         [line] = result.stderr.splitlines()
@@ -95,22 +95,22 @@ def test_a_line_past_a_limit_is_left_out(fields, limit):
 
 
 @pytest.mark.parametrize("make", [os.mkfifo, os.mkdir])
-def test_what_is_no_file_is_refused_without_waiting(make):
+def test_a_pipe_or_a_folder_is_refused_without_waiting(make):
     os.mkdir("run")
     make("run/recording.jsonl")
     for place in ("run", "run/recording.jsonl"):
         assert lowtide("report", place, timeout=60).returncode == 2
 
 
-def test_isolate_does_a_run_again_whose_files_are_bad():
+def test_isolate_repeats_a_run_whose_files_are_bad():
     command = ["isolate", "-o", "out", "--vary", "a", "0", "1", "--for", "30s", "--format=json"]
     command += ["--", "true", "{a}"]
     expected = json.loads(lowtide(*command).stdout)
 
-    def resumed(spoil):
+    def resumed(damage):
         for recording in Path("out").glob("run-*/recording.jsonl"):
             if recording.is_file():
-                spoil(recording)
+                damage(recording)
         result = lowtide(*command, timeout=120)
         assert json.loads(result.stdout)["reproduced"] == expected["reproduced"]
         return result.stderr

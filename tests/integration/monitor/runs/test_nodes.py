@@ -13,11 +13,11 @@ from support.harness import (
     wait_until,
 )
 
-UNTIL_TOLD = python("print('ready', flush=True); input()")
+WAITS_FOR_INPUT = python("print('ready', flush=True); input()")
 
 
 def test_watchers_that_start_at_once_do_not_collide(start):
-    command = [LOWTIDE, "run", "-o", "run", "--", *UNTIL_TOLD]
+    command = [LOWTIDE, "run", "-o", "run", "--", *WAITS_FOR_INPUT]
     nodes = [start(*command, stdin=subprocess.PIPE) for _ in range(8)]
     assert [node.stdout.readline() for node in nodes] == ["ready\n"] * 8
     wait_until(lambda: len(report_of("run")["nodes"]) == 8)

@@ -26,7 +26,7 @@ RANKS = """
 """
 
 
-def test_many_ranks_that_all_speak_keep_their_counts_and_one_rank_s_spike(watch):
+def test_many_ranks_that_all_send_marks_keep_their_counts_and_one_rank_s_spike(watch):
     run = watch(*python(RANKS))
     assert run.counts() == (30, 0, 1, 0)
     assert run.report["peak_bytes"] > 200 * MiB

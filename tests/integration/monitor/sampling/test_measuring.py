@@ -41,7 +41,7 @@ def test_peak_is_within_five_percent_when_four_workers_share_a_gibibyte(watch, w
         pytest.param("short_lived_child", marks=may_fall_between_ticks),
         "orphan",
         "held_but_not_mapped",
-        "filled_by_children_who_left",
+        "filled_by_exited_children",
     ],
 )
 def test_300_mib_are_seen_from_outside(watch, way):
@@ -65,7 +65,7 @@ def test_the_peak_has_its_phase(watch):
     assert (report["peak_phase"], report["peak_epoch"]) == ("save", 2)
 
 
-def test_file_pages_stand_beside_the_peak(watch):
+def test_file_pages_are_reported_apart_from_the_peak(watch):
     report = watch(*job("monitor/memory", "mapped_file")).report
     assert report["peak_bytes"] < 50 * MiB
     assert report["file_peak_bytes"] > 295 * MiB
@@ -93,10 +93,10 @@ def test_each_process_has_its_figures(start):
             and "descriptors" in record
         ]
 
-    command = job("monitor/memory", "private_too", "until_told")
+    command = job("monitor/memory", "private_too", "until_stdin_closes")
     process = start(LOWTIDE, "run", "-o", "run", "--", *command, stdin=subprocess.PIPE)
     process.stdout.readline()
-    # Page tables are read when that can be afforded, which depends on the machine's speed.
+    # A page scan runs when the CPU budget allows, which depends on the machine's speed.
     wait_until(lambda: len({record["pid"] for record in measured_workers()}) == 4, seconds=240)
     worker = measured_workers()[-1]
     process.communicate()
@@ -119,19 +119,19 @@ def test_a_plateau_is_not_extrapolated(watch):
     assert watch(*job("monitor/memory", "warm_up")).report["findings"] == []
 
 
-def test_a_refused_reading_is_said_once_and_the_rest_goes_on(watch):
+def test_a_refused_reading_is_reported_once_and_the_rest_goes_on(watch):
     def give_up_ptrace():
         capbset_drop, sys_ptrace = 24, 19
         for capability in (sys_ptrace, 21, 38):  # SYS_ADMIN and PERFMON may read smaps too
             ctypes.CDLL(None).prctl(capbset_drop, capability, 0, 0, 0)
 
-    secretive = """
+    undumpable = """
         import ctypes, time
         ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)  # PR_SET_DUMPABLE
         data = b"x" * (200 << 20)
         time.sleep(3)
     """
-    run = watch(*python(secretive), preexec_fn=give_up_ptrace)
+    run = watch(*python(undumpable), preexec_fn=give_up_ptrace)
     assert run.stderr.count("cannot read smaps: Permission denied") == 1
     assert run.report["peak_bytes"] > 200 * MiB
 

@@ -9,7 +9,7 @@ from support.harness import LOWTIDE, MiB, job, lowtide, python, report_of, state
 
 
 @pytest.mark.serial
-def test_it_measures_a_running_tree_and_says_what_it_cannot_see(start):
+def test_attach_measures_a_running_tree_and_says_what_it_cannot_see(start):
     target = start(*job("monitor/memory", "copied_on_write"))
     result = lowtide("attach", str(target.pid))
     assert (result.returncode, result.stdout) == (0, "")
@@ -25,7 +25,7 @@ def test_it_measures_a_running_tree_and_says_what_it_cannot_see(start):
 
 
 @pytest.mark.parametrize(("method", "helpers"), [("fork", 0), ("forkserver", 2)])
-def test_leaving_does_not_touch_the_job_and_workers_are_known_by_name(start, method, helpers):
+def test_detaching_does_not_touch_the_job_and_workers_are_known_by_name(start, method, helpers):
     code = """
         import sys, time, torch
         torch.multiprocessing.set_start_method(sys.argv[1])

@@ -22,7 +22,7 @@ def assert_stopped_whole(run):
     assert {state_of(process["pid"]) for process in run.report["processes"]} == {None}
 
 
-def test_epochs_ends_after_the_last_one_s_validation_and_save(watch):
+def test_the_epochs_flag_ends_after_the_last_epoch_s_validation_and_save(watch):
     script = shlex.join(job("monitor/loops", "endless")) + " && touch published"
     run = watch("sh", "-c", script, flags=["--epochs", "2"])
     assert_stopped_whole(run)
@@ -32,7 +32,7 @@ def test_epochs_ends_after_the_last_one_s_validation_and_save(watch):
     assert not Path("published").exists()
 
 
-def test_epochs_waits_for_the_rank_that_saves(watch):
+def test_the_epochs_flag_waits_for_the_rank_that_saves(watch):
     run = watch(*job("monitor/loops", "two_ranks"), flags=["--epochs", "2"])
     assert_stopped_whole(run)
     assert (run.counts()[0], saved_epoch()) == (2, 2)
@@ -45,7 +45,7 @@ def test_epochs_are_counted_across_scripts(watch):
     assert_stopped_whole(run)
 
 
-@pytest.mark.parametrize("loop", ["stubborn", "in_a_thread"])
+@pytest.mark.parametrize("loop", ["swallows_system_exit", "in_a_thread"])
 def test_a_job_that_system_exit_cannot_end_is_ended_anyway(watch, loop):
     run = watch(*job("monitor/loops", loop), flags=["--epochs", "1"])
     assert run.stdout == ""
@@ -59,7 +59,7 @@ def test_a_job_that_ends_first_keeps_its_exit_code(watch):
     assert "--epochs had no effect" in run.stderr
 
 
-def test_for_ends_training_between_steps(watch):
+def test_the_for_flag_ends_training_between_steps(watch):
     code = """
         import torch
         weight = torch.ones(1, requires_grad=True)
@@ -75,7 +75,7 @@ def test_for_ends_training_between_steps(watch):
     assert run.stdout == ("cleaned up\n" if run.report["steps"] else "")
 
 
-def test_for_ends_any_job_and_its_orphans(watch):
+def test_the_for_flag_ends_any_job_and_its_orphans(watch):
     run = watch("sh", "-c", "(setsid sleep 600 &); sleep 600", flags=["--for", "0.5"])
     assert len(run.report["processes"]) >= 2
     assert_stopped_whole(run)
@@ -99,7 +99,7 @@ def test_a_save_in_another_thread_is_waited_for(watch):
     assert zipfile.ZipFile("last.pt").testzip() is None
 
 
-def test_epochs_waits_for_a_thread_that_writes_a_file_itself(watch):
+def test_the_epochs_flag_waits_for_a_thread_that_writes_a_file_itself(watch):
     code = """
         import threading, time, lowtide
         def save():
@@ -130,7 +130,7 @@ def test_a_failure_while_stopping_is_shown(watch):
     assert "Stopped as asked, but with code 1" in watch(*python(code), flags=["--epochs=1"]).stderr
 
 
-def test_for_waits_for_a_marked_save(watch):
+def test_the_for_flag_waits_for_a_marked_save(watch):
     code = """
         import time, lowtide
         with lowtide.phase("save"):
@@ -142,7 +142,7 @@ def test_for_waits_for_a_marked_save(watch):
 
 
 @pytest.mark.parametrize(("name", "chunk"), [("state.pkl", 10), ("state", MiB)])
-def test_for_waits_for_a_save_that_no_probe_sees(watch, name, chunk):
+def test_the_for_flag_waits_for_a_save_that_no_probe_sees(watch, name, chunk):
     code = """
         import pickle, sys, time
         log = open("log.txt", "w")
@@ -161,13 +161,13 @@ def test_for_waits_for_a_save_that_no_probe_sees(watch, name, chunk):
     assert "torn" not in run.stderr
 
 
-def test_limit_ends_a_job_that_passes_it(watch):
+def test_the_limit_flag_ends_a_job_that_passes_it(watch):
     report = watch(*job("monitor/memory", "leak"), flags=["--limit", "100M"], expect=124).report
     assert (report["outcome"], report["limit_source"]) == ("over-limit", "flag")
     assert report["peak_bytes"] > report["limit_bytes"] == 100 * MiB
 
 
-def test_limit_counts_shared_pages_once(watch):
+def test_the_limit_flag_counts_shared_pages_once(watch):
     assert (
         watch(*job("monitor/memory", "inherited"), flags=["--limit", "1.2G"]).report["outcome"]
         == "exited"

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support.harness import DATA, MiB, Run, job, lowtide
 
-DEEDS = {
+ACTIONS = {
     "leaking": ["leak", "save"],
     "spiking": ["spike", "save"],
     "mended": ["save"],
@@ -22,11 +22,11 @@ DEEDS = {
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
-    for name, deeds in DEEDS.items():
+    for name, actions in ACTIONS.items():
         Run(
             folder / name,
-            job("monitor/scripted", *deeds),
-            expect=3 * ("crash" in deeds),
+            job("monitor/scripted", *actions),
+            expect=3 * ("crash" in actions),
             cwd=folder,
         )
     return folder
@@ -38,7 +38,7 @@ def compare(runs, before, after, form="json"):
     return json.loads(done.stdout) if form == "json" else done.stdout
 
 
-def fates(result):
+def problems_by_status(result):
     names = ("gone", "unproven", "remaining", "new")
     found = {
         name: [f["cause"] for f in result[name] if f["severity"] == "problem"] for name in names
@@ -62,7 +62,7 @@ def fates(result):
     ],
 )
 def test_what_became_of_the_findings(runs, before, after, expected):
-    assert fates(compare(runs, before, after)) == expected
+    assert problems_by_status(compare(runs, before, after)) == expected
 
 
 def test_the_figures(runs):
@@ -91,10 +91,10 @@ def test_a_problem_is_not_gone_because_another_node_came_nearer_its_limit():
     result = compare(".", before, "after")
     assert result["before"]["recording"] == str(before / "node-b" / "recording.jsonl")
     assert result["after"]["recording"] == "after/recording.jsonl"
-    assert fates(result) == {"remaining": ["retained-objects"]}
+    assert problems_by_status(result) == {"remaining": ["retained-objects"]}
 
 
-def test_a_later_run_that_the_kernel_killed_is_told_as_that():
+def test_a_later_run_that_the_kernel_killed_is_reported_as_oom_killed():
     data = DATA
     result = compare(data, "format-1", "format-1-oom")
     assert result["conclusion"].endswith("the later run did not finish (OOM-killed).")

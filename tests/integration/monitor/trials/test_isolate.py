@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support.experiments import calls, result_of
+from support.experiments import result_of, verdicts
 from support.harness import LOWTIDE, job, lowtide, problems, python, state_of, wait_until
 
 
@@ -16,14 +16,14 @@ def vary(names):
     return [word for name in names for word in ("--vary", name, "0", "1")]
 
 
-def arguments(names, *deeds, flags=("--epochs", "6")):
-    """Inputs that no deed depends on are passed too, and ignored."""
-    command = job("monitor/scripted", *deeds, *(f"{{{name}}}" for name in names), "{run_dir}")
+def arguments(names, *actions, flags=("--epochs", "6")):
+    """Inputs that no action depends on are passed too, and ignored."""
+    command = job("monitor/scripted", *actions, *(f"{{{name}}}" for name in names), "{run_dir}")
     return ["isolate", "-o", "out", *vary(names), *flags, "--format", "json", "--", *command]
 
 
-def isolate(*names_and_deeds, **options):
-    return result_of(arguments(*names_and_deeds, **options))
+def isolate(*names_and_actions, **options):
+    return result_of(arguments(*names_and_actions, **options))
 
 
 def pids(name):
@@ -50,22 +50,27 @@ def test_a_spike_is_isolated_too():
 
 def test_a_run_that_never_gets_going_is_not_healthy():
     result = isolate("ab", "leak:{b}", "stall:{b}!{a}", flags=["--for", "6"])
-    assert calls(result)["b"] == "inconclusive"
+    assert verdicts(result)["b"] == "inconclusive"
     assert "a" not in result["culprits"]
 
 
-def test_a_run_that_crashes_is_neither_healthy_nor_guilty():
+def test_a_run_that_crashes_is_neither_healthy_nor_blamed():
     result = isolate("ab", "leak:{b}", "crash:{a}!{b}")
-    assert calls(result) == {"a+b": "problem", "": "healthy", "a": "inconclusive", "b": "problem"}
+    assert verdicts(result) == {
+        "a+b": "problem",
+        "": "healthy",
+        "a": "inconclusive",
+        "b": "problem",
+    }
     assert (result["culprits"], result["undecided"], result["conclusive"]) == (["b"], ["a"], False)
     assert "code 3" in result["runs"][2]["reason"]
 
 
-@pytest.mark.parametrize(("deed", "reason"), [("crash", "code 3"), ("short", "too short")])
-def test_an_original_that_cannot_be_judged_claims_nothing(deed, reason):
-    result = isolate("a", deed)
+@pytest.mark.parametrize(("action", "reason"), [("crash", "code 3"), ("short", "too short")])
+def test_an_original_that_cannot_be_judged_claims_nothing(action, reason):
+    result = isolate("a", action)
     assert (result["reproduced"], result["conclusive"]) == (False, False)
-    assert calls(result) == {"a": "inconclusive"}
+    assert verdicts(result) == {"a": "inconclusive"}
     assert reason in result["conclusion"]
 
 
@@ -118,7 +123,7 @@ def test_what_the_job_is_given():
     assert Path("out/run-02/output.log").read_text().count("noise\n") == 2
 
 
-def test_it_warns_first_if_runs_share_their_output():
+def test_isolate_warns_first_if_runs_share_their_output():
     done = lowtide("isolate", *vary("a"), "--", "true", "{a}")
     assert done.stderr.startswith("lowtide: warning: the command has no {run_dir}")
 

@@ -1,4 +1,4 @@
-"""Checkpoints of several ranks. Each is a process, forked from a server that has torch loaded."""
+"""Checkpoints of several ranks. Each rank is forked from a server that has torch loaded."""
 
 import errno
 import itertools
@@ -77,7 +77,7 @@ def resuming(rank, kind):
         warnings.simplefilter("always")
         assert lowtide.Checkpoints("run").resume(state) == 3
     result = whole(state), draws(), [str(warning.message) for warning in caught]
-    train(state, 1)  # which the new moments must be fit for
+    train(state, 1)  # the resumed moments must work in a step
     return result
 
 
@@ -132,9 +132,9 @@ def test_resuming_on_other_ranks(saved_as, resumed_as, size):
         state, drawn, _ = resumed[2]
         untouched, own_draws = on_ranks(size, fresh, resumed_as)[2]
         assert_same((state, drawn), ({**saved[0][0], "noise": untouched["noise"]}, own_draws))
-    told = [message for message in resumed[0][2] if "saved by 2 ranks" in message]
-    assert len(told) == (size != 2)
-    assert all("state['noise']" in message and "optimizer" not in message for message in told)
+    notices = [message for message in resumed[0][2] if "saved by 2 ranks" in message]
+    assert len(notices) == (size != 2)
+    assert all("state['noise']" in message and "optimizer" not in message for message in notices)
 
 
 @pytest.mark.parametrize("kind", ["ddp", "columns"])
@@ -273,7 +273,7 @@ def with_a_distributed_sampler(rank, saves):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         lowtide.Checkpoints("run").resume(state)
-    assert any("start their epoch again" in str(one.message) for one in caught) == (rank == 0)
+    assert any("start their epoch again" in str(w.message) for w in caught) == (rank == 0)
     return len(list(state["loader"]))
 
 
@@ -299,7 +299,7 @@ def validating(rank):
     ema, before = lowtide.EMA(model, decay=0.75), whole(model)
     train(state, 1)
     with torch.no_grad():
-        model(tokens)  # which leaves the weights gathered
+        model(tokens)  # a forward pass leaves the weights gathered
     ema.update()
     average = before["up.weight"].lerp(whole(model)["up.weight"], 0.25)
     torch.testing.assert_close(whole(ema.weights())["up.weight"], average)
@@ -314,7 +314,7 @@ def falling_back(rank, kind):
     saving(rank, kind, steps=(1, 2))
     head, parts = Path("run/step-000000002.pt"), Path("run/step-000000002.parts")
     own, shards = parts / "rank-1.pt", parts / "__1_0.distcp"
-    spoilers = [
+    damages = [
         lambda: flip_bit(own, 200),
         lambda: damage(own, torch.load(own)["generators"]["torch"]),
         own.unlink,
@@ -323,15 +323,15 @@ def falling_back(rank, kind):
         lambda: os.truncate(head, 100),
     ]
     if kind == "fsdp":
-        spoilers += [
+        damages += [
             lambda: damage(shards, lowtide.load(head)["model"]["up.weight"][-1]),
             lambda: os.truncate(shards, 5000),
             lambda: shutil.copy("run/step-000000001.parts/__1_0.distcp", shards),
         ]
     on_first(lambda: shutil.copytree("run", "good"))
-    for spoil in spoilers:
+    for do_damage in damages:
         on_first(lambda: (shutil.rmtree("run"), shutil.copytree("good", "run")))
-        on_first(spoil)
+        on_first(do_damage)
         state = new_state(kind, seed=2)
         with pytest.warns(UserWarning, match="from step 1, skipping a newer: .*damaged"):
             assert lowtide.Checkpoints("run").resume(state) == 1
@@ -346,7 +346,7 @@ def falling_back(rank, kind):
 
 
 @pytest.mark.parametrize("kind", ["ddp", "fsdp"])
-def test_damage_that_one_rank_meets_takes_all_back(kind):
+def test_damage_on_one_rank_makes_all_ranks_fall_back(kind):
     on_ranks(2, falling_back, kind)
 
 
@@ -447,7 +447,7 @@ def pruning(rank):
     assert (state["name"], len(listing())) == ("again", 5)
     on_first(lambda: next(Path("run").glob("step-000000004*/__1_0.distcp")).unlink())
     checkpoints.save(5, state)
-    assert set(names_of(3, 5)) < set(listing())  # the damaged one does not count as kept
+    assert set(names_of(3, 5)) < set(listing())  # damaged step 4 does not count as kept
 
 
 def test_pruning_and_replacing_take_both_kinds_and_nothing_else():
@@ -469,7 +469,7 @@ def saving_on_rank_0(rank):
         arrival_check.WAIT_SECONDS = math.inf
         checkpoints.save(2, state)  # at once, and quietly
         lowtide.Checkpoints("best", group=False).save(1, state)
-    train(state, 1)  # whose all-reduce must meet its own kind
+    train(state, 1)  # would hang if a save had left a collective unmatched
     assert listing() == ["step-000000001.pt", "step-000000002.pt"]
     if rank == 1:
         with pytest.warns(UserWarning, match="rank 1 came late"):
@@ -519,7 +519,7 @@ def with_objects_of_the_user_s(rank):
     with pytest.raises(lowtide.MismatchError, match="put the optimizer itself in the state"):
         checkpoints.resume(wrapped(new_state("fsdp", seed=2)))
 
-    if rank == 0:  # it is kept waiting, and must not begin the collective in `state_dict`
+    if rank == 0:  # while rank 0 waits, it must not begin the collective in `state_dict`
         arrival_check.WAIT_SECONDS = 0.05
         with pytest.raises(UserWarning, match="waiting for 1 of 2 ranks"):
             checkpoints.save(2, {"model": Gatherer(state["model"])})
@@ -607,7 +607,7 @@ def resuming_the_fixture(rank):
     return whole(state)
 
 
-def test_format_2_stays_readable_and_a_later_one_is_refused():
+def test_format_2_stays_readable_and_a_later_format_is_refused():
     shutil.copytree(DATA / "checkpoint-2", "run")
     assert harness.lowtide("verify", "run").returncode == 0
     values = {"weight": torch.arange(6.0).view(3, 2), "buffer": torch.tensor([1.0, 2.0])}

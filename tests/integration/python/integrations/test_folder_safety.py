@@ -38,7 +38,7 @@ def test_writers_take_turns_and_lose_nothing_that_another_program_adds():
     def add_notes():
         count = 0
         while count < 2000 and not is_done.wait(0.002):
-            with contextlib.suppress(FileNotFoundError):  # if it stalls right across an exchange
+            with contextlib.suppress(FileNotFoundError):  # if a write spans a folder exchange
                 Path("out", f"note-{count}").write_text("kept")
                 count += 1
         return count
@@ -67,7 +67,7 @@ def test_no_line_is_lost_from_logs_that_begin_during_a_save():
         return count
 
     model, is_done = unet(8), threading.Event()
-    for number in range(30):  # syncing them takes time
+    for number in range(30):  # syncing these folders makes each save slower
         os.makedirs(f"out/{number}")
     with ThreadPoolExecutor(1) as pool:
         lines = pool.submit(log)
@@ -84,7 +84,7 @@ def test_new_files_get_the_permissions_that_the_folder_passes_on():
     entries = [(1, 7, nobody), (4, 7, nobody), (8, 7, 4242), (16, 7, nobody), (32, 0, nobody)]
     acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *entry) for entry in entries)
     os.mkdir("out")
-    with contextlib.suppress(OSError):  # each needs a right, or a file system, that may be lacking
+    with contextlib.suppress(OSError):  # a privilege or ACL support may be missing
         os.setxattr("out", "system.posix_acl_default", acl)
         os.chown("out", -1, 4242)
     os.chmod("out", 0o2770)
@@ -94,7 +94,7 @@ def test_new_files_get_the_permissions_that_the_folder_passes_on():
     assert len(rights) == 1
 
 
-def test_a_model_that_amends_its_card_finds_it():
+def test_a_model_that_appends_to_its_card_finds_the_old_card():
     class Adapter:
         def save_pretrained(self, folder):
             with open(f"{folder}/README.md", "a") as card:

@@ -56,7 +56,7 @@ MODELS = {
 
 @pytest.mark.parametrize("dtype", [None, BF16])
 @pytest.mark.parametrize("name", MODELS)
-def test_it_writes_what_a_cast_copy_would(name, dtype):
+def test_save_pretrained_writes_what_a_cast_copy_would(name, dtype):
     model = MODELS[name]()
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
@@ -177,7 +177,7 @@ CONVERSIONS = {
 
 
 @pytest.mark.parametrize("name", CONVERSIONS)
-def test_a_lazy_conversion_gives_what_the_real_one_does(name):
+def test_a_lazy_conversion_gives_what_the_eager_conversion_does(name):
     state = {"a": torch.rand(4, 4), "b": torch.rand(4, 4)}
     values = {key: value for key, (value, _) in convert_lazily(CONVERSIONS[name], state).items()}
     assert not any(isinstance(value, torch.Tensor) for value in values.values())

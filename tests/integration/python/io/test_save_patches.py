@@ -45,7 +45,7 @@ def test_the_stock_loaders_cannot_tell_a_streamed_file(same_either_way):
     assert fixes["stream-save"]["bytes"] is None
 
 
-def test_the_rest_is_left_to_the_original_with_a_reason(same_either_way):
+def test_other_saves_are_left_to_the_stock_saver_with_a_reason(same_either_way):
     run = same_either_way(
         *("other_pickles", "file_objects", "without_data", "hard_link", "special_files"),
         *("safetensors_link", "unwritable_folder"),
@@ -56,7 +56,7 @@ def test_the_rest_is_left_to_the_original_with_a_reason(same_either_way):
         assert reason in fixes["save-fallback"]["detail"]
 
 
-def test_errors_are_the_original_s_and_frequent_small_saves_are_not_synced(same_either_way):
+def test_errors_are_the_stock_saver_s_and_frequent_small_saves_are_not_synced(same_either_way):
     fixes = fixes_of(same_either_way("bad_input", "frequent"))
     assert fixes["stream-save"]["count"] + fixes["save-fallback"]["count"] == 100
     assert "too often" in fixes["save-fallback"]["detail"]
@@ -158,8 +158,8 @@ def test_save_pretrained_is_streamed(watch):
     assert fixes_of(watch(*python(code), flags=["--fix"]))["stream-save"]["count"] == 1
 
 
-def test_what_a_missing_package_disables_is_said_when_torch_is_imported(watch):
-    Path("lowtide.py").touch()  # which hides the real package
+def test_what_a_missing_package_disables_is_reported_when_torch_is_imported(watch):
+    Path("lowtide.py").touch()  # hides the real package
     code = "import sys, torch; print('imported', file=sys.stderr); torch.save(1, 'x.pt')"
     run = watch(sys.executable, "-c", code, flags=["--fix"])
     assert "cannot import" in run.stderr.partition("imported\n")[0]

@@ -92,12 +92,12 @@ def test_ctrl_c_stops_a_save_in_the_middle_of_a_tensor(start):
     code = """
         import os, threading, time, torch, lowtide
         lowtide.save([1], "x.pt")
-        def speak():  # which it only can if the save lets go of the GIL
+        def announce():  # runs only if the save releases the GIL
             while not any(name.startswith(".") for name in os.listdir()):
                 time.sleep(0.01)
             time.sleep(0.1)
             print(flush=True)
-        threading.Thread(target=speak).start()
+        threading.Thread(target=announce).start()
         lowtide.save({"x": torch.ones(1).expand(2**30)}, "x.pt", format="safetensors")
     """
     process = start(*python(code))

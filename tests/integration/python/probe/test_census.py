@@ -112,7 +112,7 @@ def test_a_large_holder_that_does_not_grow_is_not_blamed(watch):
     assert finding["holder"] == "__main__.main.<locals>.kept"
 
 
-def test_it_runs_none_of_the_job_s_code(watch):
+def test_the_census_runs_none_of_the_job_s_code(watch):
     setup = """
         import os
         def trap(*_): os._exit(9)
@@ -122,20 +122,20 @@ def test_it_runs_none_of_the_job_s_code(watch):
         hooks = "getattribute getattr len iter getitem sizeof bool eq hash repr reversed".split()
         traps = {f"__{name}__": trap for name in hooks}
         traps.update(__class__=property(trap), items=trap, values=trap, shape=property(trap))
-        booby = [Meta("Booby", (base,), traps)() for base in (object, list, dict, set)]
-        object.__setattr__(booby[0], "inner", booby[1])
-        dict.update(booby[2], dict.fromkeys(range(2000), booby[0]))
-        set.update(booby[3], range(2000))
-        list.extend(booby[1], [booby[2]] * 2000)
+        trapped = [Meta("Trapped", (base,), traps)() for base in (object, list, dict, set)]
+        object.__setattr__(trapped[0], "inner", trapped[1])
+        dict.update(trapped[2], dict.fromkeys(range(2000), trapped[0]))
+        set.update(trapped[3], range(2000))
+        list.extend(trapped[1], [trapped[2]] * 2000)
         import ctypes
         malloc = ctypes.CDLL(None).calloc
     """
-    run = watch(*leak(setup, "list.append(booby[1], block); malloc(400, 1)", epochs=12))
+    run = watch(*leak(setup, "list.append(trapped[1], block); malloc(400, 1)", epochs=12))
     assert len(run.records("census")) > 2
     assert "census failed" not in run.stderr
 
 
-def test_it_collects_nothing_and_keeps_nothing_alive(watch):
+def test_the_census_collects_nothing_and_keeps_nothing_alive(watch):
     code = """
         import gc, weakref, lowtide
         class Cycle:
@@ -157,7 +157,7 @@ def test_it_collects_nothing_and_keeps_nothing_alive(watch):
             main()
             assert config == {}
         gc.collect()
-        gc.set_threshold(20_000)  # which a deep census would pass many times over
+        gc.set_threshold(20_000)  # a deep census allocates many times this
         with_a_snapshot()
         assert gc.isenabled()
     """
@@ -167,7 +167,7 @@ def test_it_collects_nothing_and_keeps_nothing_alive(watch):
     assert "instances of Cycle" in finding["summary"]
 
 
-def test_a_deep_one_leaves_no_garbage_and_spares_a_tuple_that_a_thread_is_building(watch):
+def test_a_deep_census_leaves_no_garbage_and_spares_a_tuple_that_a_thread_is_building(watch):
     setup = """
         import ctypes, gc, threading
         libc, done, built = ctypes.CDLL(None), threading.Event(), []
@@ -225,7 +225,7 @@ def test_a_storage_in_garbage_counts_unless_a_tensor_keeps_it(watch):
     assert finding["bytes_per_epoch"] == pytest.approx(12 * MiB, rel=0.25)
 
 
-def test_it_gives_up_on_a_heap_that_is_too_large(watch):
+def test_the_census_gives_up_on_a_heap_that_is_too_large(watch):
     setup = """
         class Link:
             def __init__(self, before): self.before = before
@@ -271,13 +271,13 @@ def test_a_secret_in_a_key_is_masked(watch):
     assert key not in run.recording.read_text()
 
 
-def test_in_a_forked_worker_it_dirties_little(watch):
+def test_a_census_in_a_forked_worker_dirties_few_pages(watch):
     run = watch(*job("monitor/mixed", "worker_beside_a_large_list"))
     assert [census for census in run.records("census") if census["role"] == "worker"]
     assert 0 < int(run.stdout) < 12 * MiB
 
 
-def test_it_changes_no_result_and_gives_way_to_the_compiler(watch):
+def test_the_census_changes_no_result_and_gives_way_to_the_compiler(watch):
     command = job("monitor/mixed", "exact")
     run = watch(*command)
     assert {census["moment"] for census in run.records("census")} >= {"step", "validation"}

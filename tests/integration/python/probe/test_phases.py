@@ -13,7 +13,7 @@ from support.harness import job, problems, python
     [
         ("plain", (3, 3, 3, 1), 15),
         ("subclass", (3, 3, 3, 1), 15),
-        ("broken_off", (3, 3, 0, 0), 15),
+        ("breaking_out_early", (3, 3, 0, 0), 15),
         ("validation_inside_the_epoch", (2, 4, 0, 0), 12),
         ("two_loaders", (3, 0, 0, 0), 21),
         ("taking_turns", (3, 0, 0, 0), 24),
@@ -32,7 +32,7 @@ from support.harness import job, problems, python
         ("two_ranks", (3, 0, 3, 0), 15),
     ],
 )
-def test_counts_equal_the_truth(watch, loop, counts, steps):
+def test_counts_equal_what_the_loop_did(watch, loop, counts, steps):
     run = watch(*job("monitor/loops", loop))
     assert (run.counts(), run.report["steps"]) == (counts, steps)
     assert [row["epoch"] for row in run.report["epochs"]] == list(range(1, counts[0] + 1))
@@ -40,7 +40,7 @@ def test_counts_equal_the_truth(watch, loop, counts, steps):
     assert "probe" not in " ".join(run.report["notices"])
 
 
-def test_counts_stay_exact_when_marks_are_rationed(watch):
+def test_counts_stay_exact_when_marks_are_rate_limited(watch):
     run = watch(*job("monitor/loops", "many_epochs"))
     assert run.counts() == (3000, 0, 0, 0)
     assert len(run.records("probe")) < 3000

@@ -21,7 +21,7 @@ def bare_python(tmp_path, monkeypatch):
     return tmp_path / "bare" / "bin" / "python"
 
 
-def test_it_works_where_lowtide_is_not_installed(watch, bare_python):
+def test_the_probe_works_where_lowtide_is_not_installed(watch, bare_python):
     borrowed = Path("borrowed")
     borrowed.mkdir()
     for package in Path(sysconfig.get_path("purelib")).iterdir():
@@ -47,7 +47,7 @@ def test_an_existing_sitecustomize_still_runs_once(watch, bare_python, place):
     assert "python" in run.report["versions"]
 
 
-def test_it_loads_no_module_that_a_script_could_have_its_own_of(watch, bare_python):
+def test_the_probe_loads_no_module_that_a_script_could_shadow(watch, bare_python):
     command = [bare_python, "-c", "import sys; print(*sys.modules)"]
     added = set(watch(*command).stdout.split()) - set(
         subprocess.check_output(command, text=True).split()
@@ -61,7 +61,7 @@ def test_it_loads_no_module_that_a_script_could_have_its_own_of(watch, bare_pyth
     }
 
 
-def test_it_keeps_no_thread_and_no_descriptor(watch):
+def test_the_probe_keeps_no_thread_and_no_descriptor(watch):
     command = python(
         MARK + "\nimport os; print(os.listdir('/proc/self/fd'), len(os.listdir('/proc/self/task')))"
     )
@@ -73,7 +73,7 @@ def test_an_installed_lowtide_survives_a_replaced_pythonpath(watch, prefix):
     assert watch("sh", "-c", f'{prefix} -c "$1"', sys.executable, MARK).counts()[0] == 1
 
 
-def test_a_python_that_it_cannot_reach_is_named(watch):
+def test_a_python_that_the_probe_cannot_reach_is_named(watch):
     code = "import time; data = b'x' * (100 << 20); time.sleep(3.5)"
     run = watch(sys.executable, "-S", "-c", code)
     assert run.stderr.count("did not load the probe") == 1
@@ -84,12 +84,12 @@ def test_no_probe_leaves_the_environment_alone(watch):
     assert watch("env", flags=["--no-probe"]).stdout == subprocess.check_output(["env"], text=True)
 
 
-def test_it_leaves_nothing_behind(watch):
+def test_the_probe_leaves_nothing_behind(watch):
     watch(*python(MARK))
     assert list(Path("tmp").iterdir()) == []
 
 
-def test_it_reads_what_malloc_holds_and_what_is_free(watch):
+def test_the_probe_reads_what_malloc_holds_and_what_is_free(watch):
     code = """
         import lowtide
         blocks = [bytearray(50_000) for _ in range(4000)]
@@ -102,7 +102,7 @@ def test_it_reads_what_malloc_holds_and_what_is_free(watch):
     assert half["heap_free"] == pytest.approx(100e6, abs=5 * MiB)
 
 
-def test_it_reads_the_device_allocator_only_once_the_job_has_started_it(watch):
+def test_the_probe_reads_the_device_allocator_only_once_the_job_has_started_it(watch):
     code = """
         import lowtide, torch
         asked = []
@@ -121,7 +121,7 @@ def test_it_reads_the_device_allocator_only_once_the_job_has_started_it(watch):
     assert (run.report["epochs"][0]["gpu_bytes"], run.report["gpu_peak_bytes"]) == (600, 1200)
 
 
-def test_a_bug_in_the_probe_is_said_and_the_job_goes_on(watch):
+def test_a_bug_in_the_probe_is_reported_and_the_job_goes_on(watch):
     code = """
         import lowtide, sys
         sys.modules["_lowtide_probe.tracker"].read_versions = None
@@ -152,8 +152,8 @@ def test_an_exception_from_a_signal_handler_is_not_swallowed(watch):
     assert watch(*python(code)).stdout == "timed out\n"
 
 
-@pytest.mark.parametrize("mishap", [signal.SIGSTOP, signal.SIGKILL])
-def test_the_job_outlives_its_watcher(start, mishap):
+@pytest.mark.parametrize("watcher_signal", [signal.SIGSTOP, signal.SIGKILL])
+def test_the_job_outlives_its_watcher(start, watcher_signal):
     code = """
         import lowtide, os, sys
         os.kill(os.getppid(), int(sys.argv[1]))
@@ -162,7 +162,7 @@ def test_the_job_outlives_its_watcher(start, mishap):
                 pass
         print("finished", flush=True)
     """
-    process = start(LOWTIDE, "run", "--", *python(code, int(mishap)))
+    process = start(LOWTIDE, "run", "--", *python(code, int(watcher_signal)))
     assert process.stdout.readline() == "finished\n"
 
 

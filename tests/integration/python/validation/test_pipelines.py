@@ -77,7 +77,8 @@ def test_the_traps_of_diffusers_leave_training_bit_identical(base):
 
 @pytest.mark.parametrize("offload", ["enable_model_cpu_offload", "enable_sequential_cpu_offload"])
 def test_offloading_leaves_nothing_on_the_live_modules(trainer, device, offload, monkeypatch):
-    monkeypatch.setattr(torch.accelerator, "empty_cache", lambda: None)  # the toy has none
+    # The toy device has no cache to empty.
+    monkeypatch.setattr(torch.accelerator, "empty_cache", lambda: None)
     pipe = trainer.live_pipeline()
     weights = copy.deepcopy(trainer.controlnet.state_dict())
     attributes = [set(vars(part)) for part in trainer.controlnet.modules()]
@@ -133,14 +134,14 @@ def test_the_sd3_range_mistake_is_caught_by_its_line(trainer, watched, is_correc
     if not is_corrected:
         trainer.prepare_condition = lambda: trainer.condition
     lowtide.watch_inputs(trainer.vae if watched == "vae" else trainer.vae.encoder)
-    said = warnings_of(lambda: [(trainer.step(), trainer.validate()) for _ in range(2)])
-    assert len(said) == (not is_corrected)
-    if said:
+    messages = warnings_of(lambda: [(trainer.step(), trainer.validate()) for _ in range(2)])
+    assert len(messages) == (not is_corrected)
+    if messages:
         lines, first = inspect.getsourcelines(sd3.Trainer.step)
         culprit = first + next(n for n, line in enumerate(lines) if "prepare_condition" in line)
-        (line,) = (line for line in said[0].splitlines() if f"controlnet.py:{culprit}" in line)
+        (line,) = (line for line in messages[0].splitlines() if f"controlnet.py:{culprit}" in line)
         assert 0 <= float(line.removeprefix("  training: ").split()[0]) < 0.1
-        assert "  validation: -0.99" in said[0] or "  validation: -1" in said[0]
+        assert "  validation: -0.99" in messages[0] or "  validation: -1" in messages[0]
 
 
 @pytest.mark.parametrize(

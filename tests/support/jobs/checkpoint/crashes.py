@@ -76,7 +76,7 @@ TARGETS = {
     "shards over one file": ShardsOverOneFile(INDEX),
     "checkpoints": Steps(),
 }
-# What some file systems lack, and the errno that says so. The last refuses a direct write late.
+# What some file systems lack, and the errno that says so. EINVAL from pwrite refuses O_DIRECT.
 UNSUPPORTED = {
     "flock": errno.ENOSYS,
     "fallocate": errno.EOPNOTSUPP,
@@ -201,10 +201,13 @@ def main(mode, amount):
     torch.set_num_threads(1)  # torch's thread pool does not survive a fork
     targets = TARGETS.values()
     if mode == "kills":
-        kills = [left for one in targets for left in kill_saves(one, int(amount) // len(targets))]
+        kills = [
+            left for target in targets for left in kill_saves(target, int(amount) // len(targets))
+        ]
         print(f"{len(kills)} kills left a whole state; {sum(kills)} left files to clean up")
     else:
-        print(sum(break_saves(one, float(amount)) for one in targets), "faults left a whole state")
+        count = sum(break_saves(target, float(amount)) for target in targets)
+        print(count, "faults left a whole state")
 
 
 if __name__ == "__main__":

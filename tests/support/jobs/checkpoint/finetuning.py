@@ -34,7 +34,7 @@ def sd3(heads, layers):
     trainer = example.Trainer(Path("base"))
     trainer.step()
     pipe = trainer.live_pipeline()
-    trainer.generate(pipe)  # which imports and maps the code that both ways need
+    trainer.generate(pipe)  # imports and maps the code that both ways need
     live, image = extra_memory(trainer.validate)
     reloaded, same_image = extra_memory(reloading)
     return {
@@ -96,7 +96,7 @@ def averaging(size):
 
     figures = {}
     cases = [(torch.float32, torch.float32, "cpu"), (torch.bfloat16, torch.bfloat16, "cpu")]
-    cases += [(torch.bfloat16, torch.float32, "cpu")]  # the last is parked, so it has the full size
+    cases += [(torch.bfloat16, torch.float32, "cpu")]  # parked below, so it has the full size
     cases += [(torch.float32, torch.float32, TOY)] if TOY else []
     for weights, shadow, device in cases:
         parts = [torch.ones(size * MiB // 8, dtype=weights).to(device) for _ in range(2)]

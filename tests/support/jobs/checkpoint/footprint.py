@@ -26,7 +26,7 @@ libc.mmap.restype = ctypes.c_void_p
 
 
 def weights(size, dtype=torch.float32):
-    """Half of it is one tensor."""
+    """Weights of `size` bytes, half of them in one tensor."""
     rows = size // dtype.itemsize // (256 * 9)
     shapes = [rows // 2, *[rows // 200] * 100]
     return {str(n): torch.ones(shape, 256, 3, 3, dtype=dtype) for n, shape in enumerate(shapes)}
@@ -99,7 +99,7 @@ def resuming(size):
 
 
 def resuming_afresh(size):
-    """Its work returns the size of what it had to create."""
+    """The returned function gives the bytes of optimizer state that the resume must create."""
     lowtide.Checkpoints("out").save(1, state := training(size, torch.bfloat16))
     state["optimizer"].state.clear()
     moments = 8 * sum(weight.numel() for weight in state["model"].parameters())
@@ -169,7 +169,7 @@ def footprint(scenario, size):
     cache, is_done = 0, False
     while not is_done:
         is_done = bool(select.select([read_end], [], [], 0.01)[0])
-        with contextlib.suppress(FileNotFoundError):  # it has just been renamed
+        with contextlib.suppress(FileNotFoundError):  # a file was just renamed
             cache = max(cache, sum(map(cached_bytes, Path("out").iterdir())))
     extra = os.read(read_end, 99)  # empty if the scenario raised an exception
     os.waitpid(child, 0)

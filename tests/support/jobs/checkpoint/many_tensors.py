@@ -84,7 +84,7 @@ def measure(way, action, count):
 
 
 if __name__ == "__main__":
-    torch.optim.Adam([torch.zeros(1)])  # the first one imports much of torch
+    torch.optim.Adam([torch.zeros(1)])  # the first optimizer imports much of torch
     for way in sys.argv[2:] or WAYS:
         Path("out").mkdir()
         for action in ("save", "load"):

@@ -1,4 +1,4 @@
-"""Saves in many ways, and prints what came of each. The output must not depend on `--fix`."""
+"""Saves in many ways, and prints each result. The output must not depend on `--fix`."""
 
 import argparse
 import collections
@@ -27,12 +27,12 @@ from torch import nn
 WEIGHTS = {"w": torch.arange(6.0)}
 
 
-class Noisy:
+class CountsPickling:
     reduced = 0
 
     def __reduce__(self):
-        Noisy.reduced += 1
-        return int, (Noisy.reduced,)
+        CountsPickling.reduced += 1
+        return int, (CountsPickling.reduced,)
 
 
 class Tagged(torch.Tensor):
@@ -90,9 +90,13 @@ def views():
 
 
 def objects():
-    state = {"model": tied_model(), "options": argparse.Namespace(rate=0.1), "noisy": Noisy()}
+    state = {
+        "model": tied_model(),
+        "options": argparse.Namespace(rate=0.1),
+        "noisy": CountsPickling(),
+    }
     state |= {"sparse": torch.eye(3).to_sparse(), "tagged": torch.rand(2).as_subclass(Tagged)}
-    return round_trip(state | {"counts": collections.Counter("aab")}), Noisy.reduced
+    return round_trip(state | {"counts": collections.Counter("aab")}), CountsPickling.reduced
 
 
 def any_name():
@@ -204,7 +208,7 @@ def bad_input():
         lambda: torch.save(WEIGHTS, ".pt"),
         lambda: torch.save(WEIGHTS, 3),
         lambda: torch.save(WEIGHTS),
-        lambda: torch.save([Noisy(), threading.Lock()], "x.pt"),
+        lambda: torch.save([CountsPickling(), threading.Lock()], "x.pt"),
         lambda: torch.save([ones, ones.view(torch.int32)], "x.pt"),
         lambda: save_file({"a": ones.t()}, "x.st"),
         lambda: save_file({"a": 1}, "x.st"),
@@ -214,10 +218,10 @@ def bad_input():
     ]
     results = [error_of(attempt) for attempt in attempts]
     results.append(error_of(lambda: save_file({"a": ones, "b": ones}, "x.st"))[:60])
-    for name in os.listdir():  # the original leaves a torn file
+    for name in os.listdir():  # stock torch.save leaves a partial file
         assert name in ("x.pt", ".pt")
         os.remove(name)
-    return results, Noisy.reduced
+    return results, CountsPickling.reduced
 
 
 def error_of(attempt):
@@ -229,7 +233,9 @@ def error_of(attempt):
 
 
 def frequent():
-    return [round_trip({"step": torch.tensor(step), "noisy": Noisy()}) for step in range(100)]
+    return [
+        round_trip({"step": torch.tensor(step), "noisy": CountsPickling()}) for step in range(100)
+    ]
 
 
 def failing_disk():

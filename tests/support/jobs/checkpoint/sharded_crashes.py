@@ -45,7 +45,7 @@ def run_rank(rank, store, step, version, fault):
 
 
 def save(step, version, fault=None):
-    """Each rank's exit code."""
+    """Saves on two forked ranks, and returns their exit codes."""
     store, pids = f"store{next(launches)}", []
     for rank in range(2):
         if (pid := os.fork()) == 0:
@@ -61,7 +61,7 @@ def save(step, version, fault=None):
 def version_on_disk():
     state = {"weight": torch.full((2**20,), -1), "version": None}
     with warnings.catch_warnings():
-        warnings.simplefilter("error")  # as for falling back
+        warnings.simplefilter("error")  # a fallback to an older step warns
         warnings.filterwarnings("ignore", ".*saved by 2 ranks")
         lowtide.Checkpoints("out").resume(state, rng=False)
     assert bool(state["weight"].eq(state["version"]).all()), "a mix"
@@ -69,7 +69,7 @@ def version_on_disk():
 
 
 def attempt(step, fault):
-    """Whether the save got as far as that call."""
+    """Returns whether the save reached the call that `fault` names."""
     shutil.rmtree("out")
     shutil.copytree("old", "out")
     codes = save(step, 20, fault)

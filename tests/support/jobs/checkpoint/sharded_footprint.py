@@ -1,4 +1,4 @@
-"""Under torchrun, one save or resume of a model and its Adam. Each rank writes what that cost it.
+"""Under torchrun, one save or resume of a model and its Adam. Each rank writes its own cost.
 
 sharded_footprint.py (lowtide | dcp) (save | resume) (ddp | fsdp | columns) MIB FOLDER [LAYERS]
 """

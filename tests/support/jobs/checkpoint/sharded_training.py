@@ -28,7 +28,7 @@ def rank_and_size():
 
 
 class Net(nn.Module):
-    """Its shards are uneven, and some are empty. It has buffers, and a tied weight."""
+    """A model with uneven and empty shards, buffers and a tied weight."""
 
     def __init__(self, width):
         super().__init__()
@@ -95,7 +95,7 @@ def train(state, steps):
 
 
 def whole(value):
-    """A copy of any state, gathered. A collective if it is sharded."""
+    """A copy of any state, gathered. For sharded state, every rank must call this."""
     if isinstance(value, torch.Generator):
         return value.get_state()
     if hasattr(value, "state_dict"):

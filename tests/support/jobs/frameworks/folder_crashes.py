@@ -83,7 +83,9 @@ def kill_each_rename_of_a_merge():
     for call in range(overwrite.save_with_fault().count("rename")):
         overwrite.save_with_fault(faults.SIGKILL, call, "rename")
         left = contents_of("home/out")
-        assert any(left.items() <= one.items() for one in (overwrite.old, overwrite.new)), "a mix"
+        assert any(left.items() <= files.items() for files in (overwrite.old, overwrite.new)), (
+            "a mix"
+        )
         if left != overwrite.old:
             save_pretrained(overwrite.old_model, "home/other")  # must not remove the staged files
             (incoming,) = Path("home").glob(".lowtide-out.staging/*/incoming")

@@ -24,7 +24,7 @@ from support.peak_memory import MiB, extra_memory
 
 
 class Layers(LightningModule):
-    """With its optimizer's moments it takes `size`."""
+    """The weights and the optimizer's moments together take `size` bytes."""
 
     def __init__(self, size):
         super().__init__()
@@ -110,7 +110,7 @@ def measure(scenario, size, way):
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
-    torch.set_num_threads(1)  # its thread pool does not survive a fork
+    torch.set_num_threads(1)  # torch's thread pool does not survive a fork
     frameworks.diffusion_pipeline(), frameworks.language_model()  # so each fork has the imports
     for scenario in SCENARIOS:
         for way in sys.argv[2:] or ("stock", "lowtide"):

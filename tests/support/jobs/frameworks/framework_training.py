@@ -21,7 +21,7 @@ kept = []
 
 
 def leak(mib):
-    """From the same level whatever the framework weighs, and never faster than 60 MiB/s."""
+    """Pads memory to START_MIB, so that all frameworks start level. Leaks 60 MiB/s at most."""
     if not float(mib):
         return
     if not kept:
@@ -58,7 +58,7 @@ def lightning(mib, ranks="1"):
     loader = StatefulDataLoader(shares[int(os.environ.get("LOCAL_RANK", 0))], 4)
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
     settings = {"max_epochs": EPOCHS, "accumulate_grad_batches": 2, "devices": int(ranks)}
-    settings["use_distributed_sampler"] = False  # it would shuffle a resumed epoch as the first
+    settings["use_distributed_sampler"] = False  # it shuffles a resumed epoch as epoch 0
     trainer = functools.partial(Trainer, accelerator="cpu", **settings, **quiet)
     run_sample("Lightning", Trainer=trainer, model=model, loader=loader)
     finish(model)
@@ -86,7 +86,7 @@ def trainer(mib, ranks="1"):
 
 def ultralytics(mib, save="save"):
     Path("Ultralytics").mkdir(exist_ok=True)
-    Path("Ultralytics", "Arial.ttf").touch()  # or it is downloaded
+    Path("Ultralytics", "Arial.ttf").touch()  # or Ultralytics downloads the font
     os.environ.update(YOLO_OFFLINE="true", YOLO_CONFIG_DIR=os.getcwd())
     from ultralytics import YOLO, settings
     from ultralytics_segmentation import draw_dataset

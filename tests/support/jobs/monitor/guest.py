@@ -50,18 +50,18 @@ def fill_shm():
 
 
 def thrash():
-    """Goes round more memory than it may keep, and says when that has hurt for a while."""
+    """Cycles through more memory than memory.high allows. Creates a file after 3 s of stalls."""
     pressure = Path("/sys/fs/cgroup/thrash/memory.pressure")
     pages = mmap.mmap(-1, 56 * MiB, mmap.MAP_PRIVATE)
     Path("/tmp/pid").write_text(str(os.getpid()))
-    calm = 0
+    stall_time_before = 0
     for at in itertools.cycle(range(0, len(pages), 4 * MiB)):
         pages[at : at + 4 * MiB : 4096] = b"x" * 1024
         full = dict(word.split("=") for word in pressure.read_text().split()[6:])
         if float(full["avg10"]) < 10:
-            calm = int(full["total"])
-        elif int(full["total"]) > calm + 3e6:
-            Path("/tmp/hurts").touch()
+            stall_time_before = int(full["total"])
+        elif int(full["total"]) > stall_time_before + 3e6:
+            Path("/tmp/stalled").touch()
 
 
 def leak_until_the_power_goes():

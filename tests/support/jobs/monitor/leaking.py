@@ -67,7 +67,7 @@ def unchanged(mib="2"):
         print("cleaned up")
 
 
-def adversaries():
+def awkward_models():
     """Two wrapped models, a frozen teacher, a copy, a weight of no module, and no loader."""
     import copy
 
@@ -119,7 +119,7 @@ def sharded():
         time.sleep(0.02)
 
 
-def deaf():
+def ignores_the_stop():
     training = Training()
     while True:
         training.step()

@@ -1,4 +1,4 @@
-"""Training loops in the shapes that people write them. The argument names one."""
+"""Training loops in the shapes that people write them. The argument names the loop."""
 
 import io
 import itertools
@@ -53,7 +53,7 @@ def forked_workers():
     plain(num_workers=2)
 
 
-def served_workers():
+def forkserver_workers():
     plain(num_workers=2, multiprocessing_context="forkserver", persistent_workers=True)
 
 
@@ -61,7 +61,7 @@ def spawned_workers():
     plain(num_workers=2, multiprocessing_context="spawn", persistent_workers=True)
 
 
-def broken_off():
+def breaking_out_early():
     """Persistent workers keep each iterator alive after the break."""
     options = {"num_workers": 1, "persistent_workers": True}
     training, validation = loader(9, **options), loader(9, **options)
@@ -73,7 +73,7 @@ def broken_off():
 def validation_inside_the_epoch():
     training, validation = loader(6), loader(1)
     looked_at = iter(training)
-    next(looked_at)  # a look at one batch is neither
+    next(looked_at)  # peeking at one batch is no epoch and no validation
     for _ in range(2):
         for index, batch in enumerate(training):
             step(batch)
@@ -214,13 +214,13 @@ def counting_its_batches():
         batches = iter(training)
         train(itertools.islice(batches, 5))
         with torch.no_grad():
-            next(iter(validation))  # a look, which feeds no model
+            next(iter(validation))  # a peek, which feeds no model
             held_out = iter(validation)
             model(next(held_out)[0])
 
 
 def sampling_between_steps():
-    """The teacher runs twice without gradients too, but for the step that follows."""
+    """The teacher also runs without gradients, but as part of a step, so it is no validation."""
     teacher = nn.Linear(4, 4)
     for _ in range(3):
         for index, (inputs,) in enumerate(loader(5)):
@@ -287,7 +287,7 @@ def endless():
         print("cleaned up")
 
 
-def stubborn():
+def swallows_system_exit():
     while True:
         try:
             plain(epochs=10**9)

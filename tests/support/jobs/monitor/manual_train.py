@@ -1,4 +1,4 @@
-"""The `train.py` of the manual's commands. It ignores its arguments, and spares importing torch."""
+"""The `train.py` of the manual's commands. It ignores its arguments, and does not import torch."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""Jobs whose memory is known. The argument names one. Those that print give their own total."""
+"""Jobs whose memory is known. The argument names the job. Some print the kernel's total."""
 
 import ctypes
 import mmap
@@ -44,7 +44,7 @@ def with_four_workers(work):
         os.read(ready[0], 1)
     time.sleep(2)
     print(kernel_total([os.getpid(), *workers]), flush=True)
-    if "until_told" in sys.argv:
+    if "until_stdin_closes" in sys.argv:
         sys.stdin.read()
     os.write(done[1], b"xxxx")
     for pid in workers:
@@ -77,12 +77,12 @@ def private_too():
 
 
 def held_but_not_mapped():
-    segment = ctypes.CDLL(None).memfd_create(b"batch", 0)  # not every Python has its own
+    segment = ctypes.CDLL(None).memfd_create(b"batch", 0)  # os.memfd_create may be missing
     os.posix_fallocate(segment, 0, 300 * MiB)
     time.sleep(1)
 
 
-def filled_by_children_who_left():
+def filled_by_exited_children():
     data = memoryview(mmap.mmap(-1, 300 * MiB))
     time.sleep(0.3)
     for index in range(3):

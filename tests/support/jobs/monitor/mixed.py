@@ -81,7 +81,7 @@ def graph_within_each_epoch():
 
 
 def graphs_after_backward():
-    """Their saved tensors are freed, so this passes for fragmentation."""
+    """backward() frees the graphs' saved tensors, so this leak looks like fragmentation."""
     model, losses = (
         nn.Sequential(*(nn.Sequential(nn.Linear(8, 8), nn.ReLU()) for _ in range(150))),
         [],

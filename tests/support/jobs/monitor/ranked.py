@@ -62,9 +62,8 @@ def resumable(steps):
             if training.rank == 0:
                 time.sleep(4)
                 torch.save((step + 1, training.model.state_dict()), "last.pt")
-                atexit.register(
-                    time.sleep, 10
-                )  # its launcher's store outlives the other node's job
+                # A slow exit makes this launcher's store outlive the other node's job.
+                atexit.register(time.sleep, 10)
             lowtide.stop()
     print(f"done {step}\n", end="", flush=True)
     dist.destroy_process_group()

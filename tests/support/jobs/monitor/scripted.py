@@ -1,6 +1,7 @@
-"""Epochs with no torch, that do as they are told. Each argument is DEED or DEED:CONDITION.
+"""Epochs with no torch, scripted by the arguments. Each is ACTION or ACTION:CONDITION.
 
-A condition is digits, as "{a}!{b}" becomes. It holds if all are 1, except those after a "!".
+A condition is the digits that `lowtide isolate` fills in for a template such as "{a}!{b}". It
+holds if each digit is 1, or 0 after a "!".
 """
 
 import os
@@ -13,7 +14,7 @@ import lowtide
 
 MiB = 2**20
 orders = [word.replace("!0", "1").replace("!1", "0").partition(":") for word in sys.argv[1:]]
-deeds = {deed for deed, _, condition in orders if "0" not in condition}
+actions = {action for action, _, condition in orders if "0" not in condition}
 history, others = [], []
 
 
@@ -23,7 +24,7 @@ def note(name, text):
 
 
 def leave_a_daemon():
-    """It has a session of its own, no parent, and no ear for SIGTERM."""
+    """The daemon has its own session and no parent, and ignores SIGTERM."""
     ready, tell = os.pipe()
     if os.fork() == 0:
         os.setsid()
@@ -38,29 +39,29 @@ def leave_a_daemon():
 
 @lowtide.phase("save")
 def save():
-    copy = b"x" * (200 * MiB if "spike" in deeds else 0)
+    copy = b"x" * (200 * MiB if "spike" in actions else 0)
     time.sleep(0.05)
     return len(copy)
 
 
 note("starts", os.getpid())
-if "daemon" in deeds and not Path("go").exists():
+if "daemon" in actions and not Path("go").exists():
     leave_a_daemon()
-if "crash" in deeds:
+if "crash" in actions:
     sys.exit(3)
-if "cost" in deeds:
+if "cost" in actions:
     constant = b"x" * (300 * MiB)
-while "hang" in deeds and not Path("go").exists():
+while "hang" in actions and not Path("go").exists():
     Path("hanging").touch()
     time.sleep(0.05)
-for _ in range(2 if "short" in deeds else 10):
+for _ in range(2 if "short" in actions else 10):
     with lowtide.phase("epoch"):
-        if "leak" in deeds:
+        if "leak" in actions:
             history.append(b"x" * (40 * MiB))
-        if "stall" in deeds:
+        if "stall" in actions:
             time.sleep(600)
-        if "drip" in deeds:
+        if "drip" in actions:
             others.append(b"x" * (20 * MiB))
         time.sleep(0.05)
-    if "save" in deeds:
+    if "save" in actions:
         save()

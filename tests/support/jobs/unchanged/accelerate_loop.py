@@ -4,7 +4,7 @@ import os
 
 import accelerate
 import torch
-import truth
+import true_counts
 from support.gloo import exit_rank
 from torch import nn
 from torch.utils.data import DataLoader
@@ -27,7 +27,7 @@ model, optimizer, scheduler, training, validation = accelerator.prepare(
 
 
 def train(batches):
-    truth.note("epoch")
+    true_counts.note("epoch")
     model.train()
     for batch in batches:
         with accelerator.accumulate(model):
@@ -35,28 +35,28 @@ def train(batches):
             optimizer.step()
             scheduler.step()
             optimizer.zero_grad()
-        truth.note_step(leaks=accelerator.is_last_process)
+        true_counts.note_step(leaks=accelerator.is_last_process)
 
 
 def validate():
-    truth.note("validation")
+    true_counts.note("validation")
     model.eval()
     for batch in validation:
         with torch.no_grad():
             accelerator.gather_for_metrics(model(batch))
 
 
-with truth.reloading_if_stopped(lambda: (bare, optimizer), accelerator.process_index):
-    for epoch in range(truth.FOREVER if truth.RESCUED_TO else 3):
+with true_counts.reloading_if_stopped(lambda: (bare, optimizer), accelerator.process_index):
+    for epoch in range(true_counts.FOREVER if true_counts.RESCUED_TO else 3):
         train(training)
         validate()
         accelerator.save_state(f"out/epoch-{epoch}")
-        truth.note("save")
+        true_counts.note("save")
 accelerator.wait_for_everyone()
 accelerator.load_state("out/epoch-1")
-truth.note("load")
+true_counts.note("load")
 train(accelerator.skip_first_batches(training, 2))
 validate()
-truth.write(bare, accelerator.process_index)
+true_counts.write(bare, accelerator.process_index)
 accelerator.end_training()
 exit_rank()

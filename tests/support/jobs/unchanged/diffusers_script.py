@@ -3,7 +3,7 @@
 import accelerate
 import diffusers
 import torch
-import truth
+import true_counts
 from diffusers.training_utils import EMAModel
 from torch.utils.data import DataLoader
 
@@ -19,7 +19,7 @@ def write_base():
     )
     vqvae = diffusers.VQModel(block_out_channels=(8,), norm_num_groups=4)
     diffusers.LDMPipeline(vqvae, unet, diffusers.DDIMScheduler()).save_pretrained("base")
-    truth.note("save")
+    true_counts.note("save")
 
 
 def save_models(models, weights, folder):
@@ -36,7 +36,7 @@ def load_models(models, folder):
 
 
 def validate(pipeline):
-    truth.note("validation")
+    true_counts.note("validation")
     pipeline.set_progress_bar_config(disable=True)
     for seed in range(2):
         pipeline(generator=torch.Generator().manual_seed(seed), num_inference_steps=2)
@@ -50,12 +50,12 @@ def validate_the_average(make_pipeline):
 
 
 def reload_around_the_unet():
-    truth.note("load")
+    true_counts.note("load")
     return diffusers.LDMPipeline.from_pretrained("base", unet=unet).to(accelerator.device)
 
 
 def train_epoch():
-    truth.note("epoch")
+    true_counts.note("epoch")
     unet.train()
     for images in loader:
         with accelerator.accumulate(unet):
@@ -67,11 +67,11 @@ def train_epoch():
             optimizer.step()
             optimizer.zero_grad()
         ema.step(unet.parameters())
-        truth.note_step()
-        if truth.counts["step"] % 6 == 0:
-            accelerator.save_state(f"out/checkpoint-{truth.counts['step']}")
-            truth.note("save")
-        if truth.counts["step"] % 8 == 2:
+        true_counts.note_step()
+        if true_counts.counts["step"] % 6 == 0:
+            accelerator.save_state(f"out/checkpoint-{true_counts.counts['step']}")
+            true_counts.note("save")
+        if true_counts.counts["step"] % 8 == 2:
             validate_the_average(reload_around_the_unet)
     validate_the_average(lambda: diffusers.LDMPipeline(vqvae, unet, noising))
 
@@ -84,21 +84,21 @@ write_base()
 noising = diffusers.DDIMScheduler.from_pretrained("base", subfolder="scheduler")
 vqvae = diffusers.VQModel.from_pretrained("base", subfolder="vqvae").requires_grad_(False)
 unet = diffusers.UNet2DModel.from_pretrained("base", subfolder="unet")
-truth.note("load")
+true_counts.note("load")
 ema = EMAModel(unet.parameters(), model_cls=diffusers.UNet2DModel, model_config=unet.config)
 unet, optimizer, loader = accelerator.prepare(
     unet, torch.optim.AdamW(unet.parameters()), DataLoader(torch.randn(16, 3, 4, 4), 4, True)
 )
 
-with truth.reloading_if_stopped(lambda: (unet, optimizer)):
-    for _ in range(truth.FOREVER if truth.RESCUED_TO else 2):
+with true_counts.reloading_if_stopped(lambda: (unet, optimizer)):
+    for _ in range(true_counts.FOREVER if true_counts.RESCUED_TO else 2):
         train_epoch()
 accelerator.load_state("out/checkpoint-6")
-truth.note("load")
+true_counts.note("load")
 train_epoch()
 diffusers.LDMPipeline(vqvae, unet, noising).save_pretrained("out")
-truth.note("save")
+true_counts.note("save")
 final = diffusers.LDMPipeline.from_pretrained("out")
-truth.note("load")
+true_counts.note("load")
 validate(final)
-truth.write(final.unet)
+true_counts.write(final.unet)

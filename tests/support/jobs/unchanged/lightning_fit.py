@@ -2,7 +2,7 @@
 
 import lightning
 import torch
-import truth
+import true_counts
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torch import nn
 from torch.utils.data import DataLoader
@@ -24,19 +24,19 @@ class Regressor(lightning.LightningModule):
         return [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.9)]
 
     def on_train_epoch_start(self):
-        truth.note("epoch")
+        true_counts.note("epoch")
 
     def on_validation_start(self):
-        truth.note("validation")
+        true_counts.note("validation")
 
     def on_after_backward(self):
-        truth.note_step()
+        true_counts.note_step()
 
     def on_save_checkpoint(self, checkpoint):
-        truth.note("save")
+        true_counts.note("save")
 
     def on_load_checkpoint(self, checkpoint):
-        truth.note("load")
+        true_counts.note("load")
 
 
 def fit(epochs, ckpt_path=None, **options):
@@ -50,7 +50,7 @@ def fit(epochs, ckpt_path=None, **options):
         enable_progress_bar=False,
         **options,
     )
-    with truth.reloading_if_stopped(lambda: (model, trainer.optimizers[0])):
+    with true_counts.reloading_if_stopped(lambda: (model, trainer.optimizers[0])):
         trainer.fit(model, training, validation, ckpt_path=ckpt_path)
     return trainer
 
@@ -58,7 +58,9 @@ def fit(epochs, ckpt_path=None, **options):
 lightning.seed_everything(0)
 training = DataLoader(torch.randn(32, 4), 4, shuffle=True)
 validation = DataLoader(torch.randn(12, 4), 4)
-fit(truth.FOREVER if truth.RESCUED_TO else 2, val_check_interval=0.5).save_checkpoint("two.ckpt")
+fit(true_counts.FOREVER if true_counts.RESCUED_TO else 2, val_check_interval=0.5).save_checkpoint(
+    "two.ckpt"
+)
 resumed = fit(4, "two.ckpt", limit_val_batches=1)
 resumed.validate(dataloaders=validation, ckpt_path="best", verbose=False)
-truth.write(resumed.lightning_module)
+true_counts.write(resumed.lightning_module)

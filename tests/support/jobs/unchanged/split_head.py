@@ -3,7 +3,7 @@
 import os
 
 import torch
-import truth
+import true_counts
 from torch import nn
 
 
@@ -16,7 +16,7 @@ def train(rank):
     while True:
         (model(torch.ones(4)) * head).sum().backward()
         optimizer.step()
-        truth.note_step(leaks=rank == 1)
+        true_counts.note_step(leaks=rank == 1)
 
 
 torch.multiprocessing.start_processes(train, nprocs=2, start_method="fork")

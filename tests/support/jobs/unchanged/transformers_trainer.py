@@ -2,21 +2,21 @@
 
 import torch
 import transformers
-import truth
+import true_counts
 
 
 class Counting(transformers.TrainerCallback):
     def on_epoch_begin(self, *_, **__):
-        truth.note("epoch")
+        true_counts.note("epoch")
 
     def on_evaluate(self, *_, **__):
-        truth.note("validation")
+        true_counts.note("validation")
 
     def on_save(self, *_, **__):
-        truth.note("save")
+        true_counts.note("save")
 
     def on_step_end(self, *_, **__):
-        truth.note_step()
+        true_counts.note_step()
 
     on_substep_end = on_step_end
 
@@ -27,7 +27,7 @@ def sentences(count):
 
 def train(resume=None, **options):
     model = transformers.BertForSequenceClassification.from_pretrained("base")
-    truth.note("load")
+    true_counts.note("load")
     arguments = transformers.TrainingArguments(
         "out",
         use_cpu=True,
@@ -39,9 +39,9 @@ def train(resume=None, **options):
     trainer = transformers.Trainer(
         model, arguments, train_dataset=training, eval_dataset=validation, callbacks=[Counting()]
     )
-    with truth.reloading_if_stopped(lambda: (model, trainer.optimizer)):
+    with true_counts.reloading_if_stopped(lambda: (model, trainer.optimizer)):
         trainer.train(resume_from_checkpoint=resume)
-    truth.counts["load"] += bool(resume) + arguments.load_best_model_at_end
+    true_counts.counts["load"] += bool(resume) + arguments.load_best_model_at_end
     return trainer
 
 
@@ -51,15 +51,15 @@ config = transformers.BertConfig(
     vocab_size=32, hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=16
 )
 transformers.BertForSequenceClassification(config).save_pretrained("base", max_shard_size="20KB")
-truth.note("save")
+true_counts.note("save")
 
 by_steps = {"gradient_accumulation_steps": 4, "eval_strategy": "steps", "eval_steps": 2}
-epochs = truth.FOREVER if truth.RESCUED_TO else 2
+epochs = true_counts.FOREVER if true_counts.RESCUED_TO else 2
 train(num_train_epochs=epochs, save_steps=2, load_best_model_at_end=True, **by_steps)
 resumed = train("out/checkpoint-4", num_train_epochs=3, save_steps=4, **by_steps)
 resumed.save_model()
-truth.note("save")
+true_counts.note("save")
 # Each epoch is now read to its end before its first backward, and a validation is one batch.
 by_epochs = {"eval_strategy": "epoch", "save_strategy": "no", "per_device_eval_batch_size": 12}
 train(num_train_epochs=2, gradient_accumulation_steps=16, **by_epochs)
-truth.write(resumed.model)
+true_counts.write(resumed.model)

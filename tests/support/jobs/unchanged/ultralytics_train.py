@@ -6,11 +6,11 @@ import sys
 from pathlib import Path
 
 import torch
-import truth
+import true_counts
 from PIL import Image
 
 Path("Ultralytics").mkdir()
-Path("Ultralytics/Arial.ttf").touch()  # or it is downloaded
+Path("Ultralytics/Arial.ttf").touch()  # or Ultralytics downloads the font
 os.environ.update(YOLO_OFFLINE="true", YOLO_CONFIG_DIR=os.getcwd())
 
 import ultralytics  # noqa: E402 - it reads those on import
@@ -39,22 +39,22 @@ def write_dataset():
 
 
 def counting(model):
-    model.add_callback("on_train_epoch_start", lambda _: truth.note("epoch"))
-    model.add_callback("on_val_start", lambda _: truth.note("validation"))
-    model.add_callback("on_model_save", lambda _: truth.note("save"))
-    model.add_callback("on_train_batch_end", lambda _: truth.note_step())
+    model.add_callback("on_train_epoch_start", lambda _: true_counts.note("epoch"))
+    model.add_callback("on_val_start", lambda _: true_counts.note("validation"))
+    model.add_callback("on_model_save", lambda _: true_counts.note("save"))
+    model.add_callback("on_train_batch_end", lambda _: true_counts.note_step())
     return model
 
 
 def cut_off(trainer):
-    if trainer.epoch == 1 and not truth.RESCUED_TO:
+    if trainer.epoch == 1 and not true_counts.RESCUED_TO:
         raise CutOffError
 
 
 def note_reading(event, details):
-    """It has no callback for a load, nor for the rewriting of its files at the end."""
+    """Ultralytics has no callback for a load, nor for the rewriting of its files at the end."""
     if event == "open" and str(details[0]).endswith(".pt") and details[1] == "r":
-        truth.note("load")
+        true_counts.note("load")
 
 
 ultralytics.settings.update(sync=False)
@@ -65,14 +65,14 @@ torch.manual_seed(0)
 first = counting(ultralytics.YOLO("tiny.yaml", task="detect"))
 first.add_callback("on_model_save", cut_off)
 offline = {"device": "cpu", "pretrained": False, "plots": False, "amp": False}
-epochs = truth.FOREVER if truth.RESCUED_TO else 3
+epochs = true_counts.FOREVER if true_counts.RESCUED_TO else 3
 try:
-    with truth.reloading_if_stopped(lambda: (first.trainer.model, first.trainer.optimizer)):
+    with true_counts.reloading_if_stopped(lambda: (first.trainer.model, first.trainer.optimizer)):
         first.train(
             data="data.yaml", project=Path.cwd(), epochs=epochs, imgsz=32, batch=3, nbs=6, **offline
         )
 except CutOffError:
     resumed = counting(ultralytics.YOLO(first.trainer.last))
     resumed.train(resume=True)
-    truth.counts["save"] += 2  # last.pt and best.pt once more, without their optimizer
-    truth.write(resumed.trainer.model)
+    true_counts.counts["save"] += 2  # last.pt and best.pt once more, without their optimizer
+    true_counts.write(resumed.trainer.model)

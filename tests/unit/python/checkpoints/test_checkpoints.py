@@ -1,3 +1,5 @@
+"""`Checkpoints` in one process: saving, resuming, falling back and pruning."""
+
 import argparse
 import collections
 import os
@@ -82,7 +84,7 @@ def test_a_damaged_checkpoint_is_skipped_with_a_warning_and_saved_over(kind):
     assert resumed() == 3
 
 
-def test_none_good_is_an_error():
+def test_a_folder_with_only_damaged_checkpoints_is_an_error():
     _, paths = filled(1, 2)
     cut_short(paths[1])
     DAMAGES["flipped"](paths[2])
@@ -107,7 +109,7 @@ def test_a_mismatch_does_not_fall_back_to_an_older_step():
         resumed()
 
 
-def test_a_named_step_is_taken_or_nothing():
+def test_a_named_step_never_falls_back_to_another():
     _, paths = filled(1, 2, 3)
     assert resumed(step=2) == 2
     cut_short(paths[2])

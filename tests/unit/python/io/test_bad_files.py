@@ -1,4 +1,4 @@
-"""What downloads, clones and strangers leave where weights should be."""
+"""Failed downloads, Git LFS pointers and malicious files in the place of weights."""
 
 import errno
 import os
@@ -59,7 +59,7 @@ def test_what_a_failed_download_leaves_is_named(place):
         assert_refused(path, error, words)
 
 
-def test_what_is_no_regular_file_is_named_without_waiting(place):
+def test_a_special_file_is_named_without_waiting(place):
     file, path = place
     os.mkfifo(file)
     assert_refused(path, lowtide.FormatError, f"{file} is a pipe")

@@ -1,4 +1,4 @@
-"""Tensors on another device: one defined in Python, and a GPU where there is one."""
+"""Tensors on another device: the toy device defined in Python, and a GPU if there is one."""
 
 import random
 

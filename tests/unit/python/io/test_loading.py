@@ -1,3 +1,5 @@
+"""`lowtide.load`: filling live objects in place, mismatches, damage and other writers' files."""
+
 import copy
 import os
 import zipfile
@@ -402,7 +404,7 @@ def test_the_other_files_that_torch_load_reads(kind):
         torch.serialization.set_crc32_options(True)
     if kind in ("stored", "deflated"):
         rezip("x.pt", zipfile.ZIP_STORED if kind == "stored" else zipfile.ZIP_DEFLATED)
-    # Late releases of torch read the old format only on trust.
+    # Late releases of torch read the old format only with weights_only=False.
     is_plain = kind not in ("protocol 4", "module", *["legacy"] * (torch.__version__ >= "2.15"))
     target = lowtide.load("x.pt", into=small_model(1), weights_only=is_plain)
     assert_same(target.state_dict(), source.state_dict())

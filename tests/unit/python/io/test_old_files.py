@@ -1,4 +1,4 @@
-"""Files of each released format stay readable, and those of a later one stay untouched.
+"""Files of each released format stay readable, and files of a later format stay untouched.
 
 Never write the files in tests/support/data again: a new format gets a new folder.
 """

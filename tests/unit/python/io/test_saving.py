@@ -1,3 +1,5 @@
+"""`lowtide.save`: formats, unusual tensors, refusals, permissions and links."""
+
 import argparse
 import collections
 import errno
@@ -230,7 +232,7 @@ def test_concat_checks_its_shapes():
         lowtide.concat([torch.ones(2, 3), torch.ones(2, 4)])
 
 
-def test_new_files_respect_the_umask_and_old_ones_keep_their_mode():
+def test_new_files_respect_the_umask_and_old_files_keep_their_mode():
     before = os.umask(0o027)
     try:
         lowtide.save(STATE, FORMATS[2])

@@ -1,3 +1,5 @@
+"""Sharded safetensors: naming and replacing shards, and exchanging them with Hugging Face."""
+
 import json
 import os
 import re
@@ -39,7 +41,7 @@ def test_shards_have_the_usual_names_and_keep_to_their_size():
     assert index == {"metadata": {"total_size": 1200 + 3996}, "weight_map": names}
 
 
-def test_new_shards_never_take_the_names_of_live_ones_and_other_files_stay():
+def test_new_shards_never_take_the_names_of_live_shards_and_other_files_stay():
     others = {"config.json", "model-notes.safetensors", "model-00007-of-00009.safetensors"}
     for name in others:
         safetensors.torch.save_file(state(9), name)

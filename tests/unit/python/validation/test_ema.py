@@ -1,3 +1,5 @@
+"""`lowtide.EMA`: updates, rounding, devices, resuming and exporting."""
+
 import copy
 
 import lowtide
@@ -90,7 +92,7 @@ def test_a_bf16_shadow_follows_the_true_average():
     follows_the_true_average("cpu")
 
 
-def test_a_bf16_shadow_on_a_device_does_too(device):
+def test_a_bf16_shadow_on_a_device_follows_the_true_average(device):
     follows_the_true_average(device)
 
 
@@ -145,7 +147,7 @@ def test_warmup_and_every():
 
 
 @pytest.mark.parametrize("dtype", FLOATS[:2])
-def test_it_resumes_in_place_and_goes_on_bit_for_bit(dtype):
+def test_an_ema_resumes_in_place_and_goes_on_bit_for_bit(dtype):
     def build(seed):
         model = small_model(seed)
         ema = lowtide.EMA(model, dtype=dtype, warmup=True, every=2)
@@ -213,7 +215,7 @@ def test_bad_arguments(model, options, message):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_it_follows_replaced_and_scripted_modules():
+def test_an_ema_follows_replaced_and_scripted_modules():
     script = getattr(torch.jit, "script", lambda module: module)  # gone from late releases
     model = nn.Sequential(script(nn.BatchNorm1d(2)), nn.Linear(2, 2))
     ema = lowtide.EMA(model, decay=0)

@@ -1,3 +1,5 @@
+"""`lowtide.validation`: swapping in an EMA, parking, and restoring the training state."""
+
 import contextlib
 import copy
 import os
@@ -39,7 +41,7 @@ class Training:
 
     @contextlib.contextmanager
     def left_as_it_was(self):
-        def picture():
+        def snapshot():
             places = [(id(t), t.device, t.stride(), t.requires_grad) for t in self.tensors()]
             modules = [*self.model.modules(), self.teacher, self.optimizer]
             attributes = [
@@ -50,9 +52,9 @@ class Training:
             values = [tensor.detach().cpu().clone() for tensor in self.tensors()]
             return [places, attributes, modes, values, torch.get_rng_state(), random.getstate()]
 
-        before = picture()
+        before = snapshot()
         yield
-        assert_same(picture(), before)
+        assert_same(snapshot(), before)
 
     @property
     def moment(self):
@@ -213,7 +215,7 @@ def test_what_the_guard_cannot_see_is_put_back(device):
         run.model[0].weight.data = run.model[0].weight.data.half()
 
 
-WRONG_MOVES = {
+MISUSES = {
     "checkpoint": lambda run: lowtide.Checkpoints("run").save(
         1, {"m": run.model, "o": run.optimizer}
     ),
@@ -237,19 +239,19 @@ WRONG_WHEN_PARKED = {
 
 @pytest.mark.filterwarnings("ignore:inside lowtide.validation")
 @pytest.mark.parametrize(
-    ("state", "move"),
-    [("swapped", move) for move in (*WRONG_MOVES, *WRONG_WHEN_SWAPPED)]
-    + [("parked", move) for move in (*WRONG_MOVES, *WRONG_WHEN_PARKED)],
+    ("state", "action"),
+    [("swapped", action) for action in (*MISUSES, *WRONG_WHEN_SWAPPED)]
+    + [("parked", action) for action in (*MISUSES, *WRONG_WHEN_PARKED)],
 )
-def test_displaced_values_are_never_used_silently(state, move):
+def test_displaced_values_are_never_used_silently(state, action):
     run = Training()
     lowtide.save({"m": run.model.state_dict(), "o": run.optimizer.state_dict()}, "before.pt")
     options = {"ema": run.ema} if state == "swapped" else {"park": [run.optimizer, run.teacher]}
-    wrong_move = {**WRONG_MOVES, **WRONG_WHEN_SWAPPED, **WRONG_WHEN_PARKED}[move]
+    misuse = {**MISUSES, **WRONG_WHEN_SWAPPED, **WRONG_WHEN_PARKED}[action]
     with run.left_as_it_was(), lowtide.validation(run.model, **options):
         with pytest.raises(lowtide.Error, match=state):
-            wrong_move(run)
-    wrong_move(run)
+            misuse(run)
+    misuse(run)
 
 
 def test_a_state_dict_of_swapped_weights_warns():
@@ -269,7 +271,7 @@ def test_a_plain_validation_may_save_and_nest():
 
 
 @pytest.mark.parametrize("nth", [1, 7, 25, 33])
-def test_ctrl_c_in_the_middle_of_a_swap_waits_for_it(nth):
+def test_ctrl_c_in_the_middle_of_a_swap_waits_for_the_swap(nth):
     class Interrupting(torch.overrides.TorchFunctionMode):
         copies = 0
 

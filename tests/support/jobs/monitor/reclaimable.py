@@ -1,4 +1,4 @@
-"""Jobs that leave freed memory or garbage about. Each prints what it saw, as JSON."""
+"""Jobs that leave freed heap or reference cycles for `--fix`. Each prints its result as JSON."""
 
 import gc
 import json
@@ -20,31 +20,31 @@ class Cycle:
         self.me = self
 
 
-def anonymous():
+def anonymous_mib():
     return status("RssAnon")
 
 
-def moment():
-    time.sleep(0.03)  # longer than the probe leaves between two glances
+def let_the_probe_check():
+    time.sleep(0.03)  # longer than the least interval between the probe's memory checks
     with lowtide.phase("work"):
         pass
 
 
 def leave_holes(mib):
-    """Returns the pieces that pin them."""
+    """Leaves free holes in the heap, and returns the live pieces that pin the holes."""
     pieces = [b"x" * PIECE for _ in range(mib * MiB // PIECE)]
     return pieces[31::32]
 
 
 def leave_cycles(count=12):
-    """Each reaches the oldest generation before it is dropped. Returns how many still live."""
+    """Drops each cycle once it is in the oldest generation. Returns how many are still alive."""
     references = []
     for _ in range(count):
         cycle = Cycle(16)
         references.append(weakref.ref(cycle))
         vars(gc)["collect"](1)
         del cycle
-        moment()
+        let_the_probe_check()
     return sum(reference() is not None for reference in references)
 
 
@@ -58,29 +58,29 @@ def in_a_child(work):
 
 
 def holes():
-    moment()
-    before, _pins = anonymous(), leave_holes(200)
-    moment()
-    moment()
-    return anonymous() - before
+    let_the_probe_check()
+    before, _pins = anonymous_mib(), leave_holes(200)
+    let_the_probe_check()
+    let_the_probe_check()
+    return anonymous_mib() - before
 
 
 def holes_at_a_fork():
-    before, _pins = anonymous(), leave_holes(200)
-    return in_a_child(anonymous) - before
+    before, _pins = anonymous_mib(), leave_holes(200)
+    return in_a_child(anonymous_mib) - before
 
 
 def holes_in_a_worker():
     import torch
 
-    class Untidy(torch.utils.data.IterableDataset):
+    class LeavesHoles(torch.utils.data.IterableDataset):
         def __iter__(self):
-            before, _pins = anonymous(), leave_holes(200)
+            before, _pins = anonymous_mib(), leave_holes(200)
             for _ in range(4):
                 time.sleep(0.03)
-                yield anonymous() - before
+                yield anonymous_mib() - before
 
-    return float(list(torch.utils.data.DataLoader(Untidy(), num_workers=1))[-1])
+    return float(list(torch.utils.data.DataLoader(LeavesHoles(), num_workers=1))[-1])
 
 
 def cycles():
@@ -103,7 +103,7 @@ def cycles_in_a_child():
 
 
 def old_garbage():
-    """What the job's own collection, and its listing of objects, make of an early object."""
+    """Whether the job's own gc.get_objects() and gc.collect() still see an early object."""
     old = Cycle()
     leave_cycles(4)
     is_listed = any(found is old for found in gc.get_objects())
@@ -136,7 +136,7 @@ def finalizer_at_exit():
 
 
 def training():
-    """Leaves both, with loader workers, dropout and a resume from each epoch's save."""
+    """Leaves holes and cycles, with loader workers, dropout and a resume after each epoch."""
     import torch
 
     torch.manual_seed(0)

@@ -1,6 +1,6 @@
-"""What the jobs here share. None of them imports lowtide.
+"""Counts each job's phases independently of lowtide, which none of the jobs here imports.
 
-With no argument a job trains, resumes, and writes what its framework counted to truth-RANK.json.
+With no argument a job trains, resumes, and writes what its framework counted to counts-RANK.json.
 Given a folder, it leaks until it is stopped, and then loads the files that it finds there.
 """
 
@@ -48,7 +48,7 @@ def write(model, rank=0):
     weights = hashlib.sha256()
     for tensor in model.state_dict().values():
         weights.update(tensor.numpy().tobytes())
-    Path(f"truth-{rank}.json").write_text(json.dumps({**counts, "weights": weights.hexdigest()}))
+    Path(f"counts-{rank}.json").write_text(json.dumps({**counts, "weights": weights.hexdigest()}))
 
 
 @contextlib.contextmanager
