@@ -30,7 +30,7 @@ struct InputLimit {
  private:
   [[noreturn]] void throw_exceeded(std::string_view subject) const {
     std::string digits = std::to_string(max);
-    for (auto end = digits.size(); end > 3; end -= 3) digits.insert(end - 3, ",");
+    for (auto end = digits.size(); end > 3; end -= 3) digits.insert(end - 3, 1, ',');
     throw UnsupportedError(fmt::format("{} is past the limit of {} {}", subject, digits, unit));
   }
 };

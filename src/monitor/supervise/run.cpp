@@ -19,10 +19,10 @@ namespace {
 constexpr Seconds helper_exit_time = 0.1;     // multiprocessing's helpers end just after the job
 constexpr Seconds fork_server_exit_time = 5;  // it must unload torch
 constexpr Seconds rendezvous_interval = 0.25;
-constexpr std::size_t max_command_length = std::size_t{64} * 1024;
+constexpr std::size_t max_recorded_command_length = std::size_t{64} * 1024;
 
 std::vector<std::string> truncated(std::vector<std::string> command) {
-  std::size_t remaining = max_command_length;
+  std::size_t remaining = max_recorded_command_length;
   for (std::size_t i = 0; i < command.size(); ++i) {
     if (command[i].size() >= remaining) {
       command[i] = command[i].substr(0, remaining) + "...";
