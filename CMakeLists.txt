@@ -4,7 +4,7 @@ file(STRINGS pyproject.toml version_line REGEX "^version = ")
 string(REGEX MATCH "[0-9.]+" version "${version_line}")
 project(lowtide VERSION ${version} LANGUAGES CXX)
 
-option(LOWTIDE_DEVELOP "Build the tests and benchmark tools, with warnings as errors" OFF)
+option(LOWTIDE_DEVELOP "Also build the tests and the benchmarks' tools" OFF)
 option(LOWTIDE_TESTS "Add only the C++ tests, for a sanitizer or another processor" OFF)
 option(LOWTIDE_MANYLINUX "Give the extension its own C++ library, as a release wheel needs" OFF)
 option(LOWTIDE_FUZZ "Build the fuzzers, under ASan and UBSan; needs Clang" OFF)
@@ -14,19 +14,23 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 
 include(cmake/dependencies.cmake)
 
 # Most of an install's time goes to the optimiser. Only the layers that move tensors or decode
 # recordings ask for more, below.
 set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  add_compile_options(--param=ggc-min-heapsize=524288)  # KiB before GCC collects its own garbage
+endif()
 
 add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Wno-missing-field-initializers
                     -ffunction-sections)
 add_compile_options(-ffp-contract=off)  # the same figures on a processor that can fuse a * b + c
 add_compile_definitions(LOWTIDE_VERSION="${PROJECT_VERSION}")
-if(LOWTIDE_DEVELOP)
-  add_compile_options(-Werror)
+if(LOWTIDE_TESTS)
+  add_compile_options(-Werror)  # not in optimised builds, where GCC has false warnings
 endif()
 
 # One translation unit per library, so that templates are compiled once. Names in anonymous

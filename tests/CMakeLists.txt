@@ -21,6 +21,8 @@ foreach(folder IN LISTS layer_folders)
   endif()
 endforeach()
 
+set(CMAKE_CXX_VISIBILITY_PRESET default)  # the next two libraries replace symbols of others
+
 add_library(fake_nvml SHARED support/native/fake_nvml.cpp)
 set_target_properties(fake_nvml PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1
                                            LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fake_nvml)
