@@ -1,4 +1,3 @@
-#include "../support/native/fake_root.h"
 #include "base/text.h"
 #include "monitor/sampling/process_tree.h"
 #include "platform/linux/oom/log_parser.h"
@@ -6,6 +5,7 @@
 #include "platform/oom_kills.h"
 #include "platform/page_counts.h"
 #include "platform/process.h"
+#include "support/native/fake_root.h"
 #include "target.h"
 
 namespace lowtide::fuzzing {
