@@ -10,7 +10,6 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "cli/commands.h"
-#include "cli/console.h"
 #include "cli/help.h"
 #include "monitor/trials/trial_runner.h"
 #include "platform/terminal.h"

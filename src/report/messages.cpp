@@ -3,15 +3,15 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
-#include "report/findings/finding_text.h"
+#include "report/findings/cause_text.h"
 #include "report/findings/phrases.h"
-#include "report/trials/sentences.h"
+#include "report/trials.h"
 
 namespace lowtide::messages {
 namespace {
 
 std::string describe(const Finding& finding) {
-  const FindingText text = text_of(finding);
+  const CauseText text = text_of(finding);
   return fmt::format("warning ({}): {} {}", name_of(finding.cause), text.summary, text.remedy);
 }
 

@@ -1,8 +1,7 @@
 #include "report/report.h"
 
-#include "report/json/json.h"
 #include "report/render/render.h"
-#include "report/run/documents.h"
+#include "report/run/run_report.h"
 
 namespace lowtide {
 

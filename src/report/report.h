@@ -6,7 +6,7 @@
 #include "monitor/diagnose/diagnosis.h"
 #include "monitor/summary/run_summary.h"
 #include "report/document/document.h"
-#include "report/trials/documents.h"
+#include "report/trials.h"
 
 /// The results of commands. Each is built as a Document and then rendered, except as JSON.
 namespace lowtide {
@@ -22,5 +22,10 @@ std::string closing_report(const RunSummary& summary, const Diagnosis& diagnosis
 /// These two have no HTML format.
 std::string comparison_report(Format format, const ComparedRun& before, const ComparedRun& after);
 std::string experiment_report(Format format, const FinishedExperiment& finished);
+
+/// The JSON formats, which docs/watching.md and docs/isolate.md describe.
+void write_run_json(const TextSink& write, const RunSummary& summary, const Diagnosis& diagnosis);
+std::string comparison_json(const ComparedRun& before, const ComparedRun& after);
+std::string experiment_json(const FinishedExperiment& finished);
 
 }  // namespace lowtide

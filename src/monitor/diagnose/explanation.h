@@ -97,7 +97,7 @@ struct LastReading {
   std::optional<Bytes> room;
 };
 
-/// Why a job ended as it did, or what it survived. report/endings/ puts it into words.
+/// Why a job ended as it did, or what it survived. report/findings/ puts it into words.
 struct Explanation {
   EndingCause cause = EndingCause::exception;
   Confidence confidence = Confidence::confirmed;

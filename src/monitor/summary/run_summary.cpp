@@ -11,6 +11,9 @@ constexpr std::size_t max_summarized_processes = 512;
 constexpr std::size_t max_texts = 64;  // versions, and notices
 constexpr std::size_t max_earlier_attempts = 10'000;
 constexpr std::size_t max_library_loads = 256;
+constexpr std::size_t max_rescues = 256;
+constexpr std::size_t max_running_totals = 256;
+constexpr std::size_t max_kinds_of_fix = 32;
 constexpr Seconds max_import_time = 30;
 constexpr std::size_t max_recent_samples = 12;  // in a job with no steps, some are of tear-down
 
@@ -24,6 +27,21 @@ CompactSample sample_of(const RankUsage& rank, const Sample& sample) {
           .worker_count = rank.worker_count};
 }
 
+/// Adds each of `fixes` to the entry of `totals` that has the same action.
+void add_fixes(std::vector<Fix>& totals, const std::vector<Fix>& fixes) {
+  for (const Fix& fix : fixes) {
+    const auto total = std::ranges::find(totals, fix.action, &Fix::action);
+    if (total == totals.end()) {
+      if (totals.size() < max_kinds_of_fix) totals.push_back(fix);
+      continue;
+    }
+    total->count = std::min(total->count + fix.count, max_bytes);
+    if (fix.bytes) total->bytes = std::min(total->bytes.value_or(0) + *fix.bytes, max_bytes);
+    total->seconds += fix.seconds;
+    if (fix.detail) total->detail = fix.detail;
+  }
+}
+
 template <typename... Visitors>
 struct Overloaded : Visitors... {
   using Visitors::operator()...;
@@ -34,6 +52,28 @@ struct Overloaded : Visitors... {
 const CompactSample& RankHistory::level() const {
   return *std::ranges::max_element(recent, {}, [](const CompactSample& sample) {
     return std::pair(sample.worker_count > 0, sample.usage.total());
+  });
+}
+
+void Actions::add(const ProbeMessage& message) {
+  if (message.rescue && rescues.size() < max_rescues) rescues.push_back(message);
+  if (message.fixes.empty()) return;
+  running_totals_[message.pid] = message.fixes;
+  if (message.event == "exit" || running_totals_.size() > max_running_totals) {
+    const Pid dropped = message.event == "exit" ? message.pid : running_totals_.begin()->first;
+    add_fixes(final_totals_, running_totals_.extract(dropped).mapped());
+  }
+}
+
+std::vector<Fix> Actions::fixes() const {
+  auto totals = final_totals_;
+  for (const auto& [pid, of_process] : running_totals_) add_fixes(totals, of_process);
+  return totals;
+}
+
+bool Actions::job_stopped_itself() const {
+  return std::ranges::any_of(rescues, [](const ProbeMessage& message) {
+    return message.rescue && message.rescue->by_job;
   });
 }
 

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "monitor/recording/records.h"
-#include "monitor/summary/actions.h"
 #include "monitor/summary/censuses.h"
 #include "monitor/summary/ending_records.h"
 #include "monitor/summary/peaks.h"
@@ -32,6 +31,25 @@ struct RankHistory {
   /// The highest of `recent`, preferring those with workers: the others may have been taken
   /// between two sets of workers, or after the last.
   [[nodiscard]] const CompactSample& level() const;
+};
+
+/// What --rescue and --fix did to the job in one attempt.
+class Actions {
+ public:
+  void add(const ProbeMessage& message);
+
+  /// One entry for each kind of fix, summed over the processes.
+  [[nodiscard]] std::vector<Fix> fixes() const;
+
+  /// Whether the job called `lowtide.stop()`.
+  [[nodiscard]] bool job_stopped_itself() const;
+
+  std::optional<Alarm> alarm;
+  std::vector<ProbeMessage> rescues;  // each has a `rescue`
+
+ private:
+  std::map<Pid, std::vector<Fix>> running_totals_;  // of live processes; each message replaces one
+  std::vector<Fix> final_totals_;                   // of the other processes
 };
 
 /// One start of the job in brief: all that is kept of it once --restart begins the next.

@@ -342,7 +342,7 @@ void write(FindingWriter& out, const evidence::IdleWeights& idle) {
 
 }  // namespace
 
-FindingText text_of(const Finding& finding) {
+CauseText text_of(const Finding& finding) {
   FindingWriter out(finding);
   out.write_opening();
   std::visit([&](const auto& of_cause) { write(out, of_cause); }, finding.evidence);

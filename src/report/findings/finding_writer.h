@@ -4,14 +4,13 @@
 #include <utility>
 
 #include "monitor/diagnose/finding.h"
-#include "report/findings/finding_text.h"
-#include "report/findings/text_builder.h"
+#include "report/findings/cause_text.h"
 
 namespace lowtide {
 
 /// A finding's text in the making, with the sentences and phrases that causes share. Each cause's
 /// own sentences are in causes.cpp.
-struct FindingWriter : TextBuilder<FindingText> {
+struct FindingWriter : TextBuilder {
   explicit FindingWriter(const Finding& found);
 
   /// The sentences on shared evidence that come before, and after, the cause's own.

@@ -6,7 +6,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include "platform/signals.h"
+
 namespace lowtide {
+
+std::string size_or_unknown(std::optional<Bytes> size) {
+  return size ? format_size(*size) : "unknown";
+}
 
 std::string format_rounded_size(double bytes) {
   return format_size(std::llround(bytes));
@@ -36,6 +42,40 @@ std::string format_window(const WindowBounds& window) {
   if (window.by_epoch) return fmt::format("epochs {} to {}", window.first_epoch, window.last_epoch);
   return fmt::format("{} to {} into the run", format_duration(window.from),
                      format_duration(window.to));
+}
+
+std::string describe_outcome(const Ending& ending) {
+  switch (ending.outcome) {
+    case Outcome::running:
+      return "Still running";
+    case Outcome::stopped:
+      if (const auto code = ending.exit_code.value_or(0); code != 0) {
+        return fmt::format("Stopped as asked, but with code {}", code);
+      }
+      return "Stopped as asked";
+    case Outcome::over_limit:
+      return "Ended at its memory limit";
+    case Outcome::rescued:
+      return "Rescued";
+    case Outcome::oom_killed:
+      return "OOM-killed";
+    case Outcome::gpu_oom:
+      return "Out of GPU memory";
+    case Outcome::killed: {
+      const auto signal = static_cast<int>(ending.signal.value_or(0));
+      return fmt::format("Killed by signal {} ({})", signal, describe_signal(signal));
+    }
+    case Outcome::exited:
+      if (!ending.exit_code) return "Ended, with an unknown exit code";
+      return fmt::format("Exited with code {}", *ending.exit_code);
+    case Outcome::lost:
+      break;
+  }
+  return "Lost (a freeze, a power cut, or lowtide was killed too)";
+}
+
+std::string brief_outcome(const Ending& ending) {
+  return ending.outcome == Outcome::lost ? "Lost" : describe_outcome(ending);
 }
 
 std::string describe_alarm(const Alarm& alarm) {

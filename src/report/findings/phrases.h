@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,6 +11,8 @@
 
 /// Phrases that all parts of a report share.
 namespace lowtide {
+
+std::string size_or_unknown(std::optional<Bytes> size);
 
 /// format_size() for an estimate.
 std::string format_rounded_size(double bytes);
@@ -28,6 +31,9 @@ std::string format_moment(const Place& place, Seconds time);
 
 /// "epochs 3 to 16", or "12 s to 40 s into the run".
 std::string format_window(const WindowBounds& window);
+
+std::string describe_outcome(const Ending& ending);  // "Exited with code 0"
+std::string brief_outcome(const Ending& ending);     // short enough for a table
 
 /// The numbers that led to a rescue, as sentences.
 std::string describe_alarm(const Alarm& alarm);

@@ -6,8 +6,7 @@
 
 #include "base/json.h"
 #include "report/findings/phrases.h"
-#include "report/run/blocks.h"
-#include "report/run/sentences.h"
+#include "report/run/run_report.h"
 
 namespace lowtide {
 namespace {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "report/document/prose.h"
-#include "report/run/blocks.h"
+#include "report/run/run_report.h"
 
 namespace lowtide {
 namespace {

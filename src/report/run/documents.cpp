@@ -1,5 +1,3 @@
-#include "report/run/documents.h"
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -9,12 +7,10 @@
 #include "base/text.h"
 #include "monitor/recording/codec.h"
 #include "report/document/prose.h"
-#include "report/endings/ending_text.h"
-#include "report/findings/finding_text.h"
+#include "report/findings/cause_text.h"
 #include "report/findings/phrases.h"
 #include "report/render/render.h"
-#include "report/run/blocks.h"
-#include "report/run/sentences.h"
+#include "report/run/run_report.h"
 
 namespace lowtide {
 namespace {
@@ -24,6 +20,54 @@ constexpr const char* column_legend =
     "File cache is the machine's or the cgroup's, and the kernel can drop it. Summed RSS counts a "
     "shared page once for each process; PSS divides it among them; USS leaves it out. A dash is "
     "unknown.";
+
+/// "after 12 s: 3 epochs, 90 steps"
+std::string time_and_work(const RunSummary& summary) {
+  std::vector<std::string> done;
+  for (const char* phase : {"epoch", "validation", "save", "load"}) {
+    const auto count = summary.count_of(phase);
+    if (count > 0) done.push_back(format_count(count, phase));
+  }
+  if (const auto steps = summary.steps.value_or(0); steps > 0) {
+    done.push_back(format_count(steps, "step"));
+  }
+  return fmt::format("after {}{}{}", format_duration(summary.duration()), done.empty() ? "" : ": ",
+                     fmt::join(done, ", "));
+}
+
+std::string ending_sentence(const RunSummary& summary) {
+  const auto ending = describe_outcome(summary.ending);
+  const bool needs_comma = ending.find(',') != std::string::npos && !ending.ends_with(')');
+  return fmt::format("{}{} {}.", ending, needs_comma ? "," : "", time_and_work(summary));
+}
+
+std::string describe_limit(const MemoryLimit& limit) {
+  const auto size = format_size(limit.bytes);
+  if (limit.source == LimitSource::flag) return "the --limit of " + size;
+  return (limit.source == LimitSource::cgroup ? "the cgroup's " : "the machine's ") + size;
+}
+
+/// "4% of the cgroup's 28.0 GiB, in epoch 3"
+std::string peak_context(const RunSummary& summary) {
+  if (!summary.peak) return "It ended before its memory could be read";
+  const Peak& peak = *summary.peak;
+  const bool has_place = peak.place.phase || peak.place.epoch > 0 || summary.last_step;
+  auto place = has_place ? format_place(peak.place) : "at " + format_duration(peak.time);
+  if (!summary.limit || summary.limit->bytes <= 0) return place;
+  const double share = static_cast<double>(peak.bytes) / static_cast<double>(summary.limit->bytes);
+  return fmt::format("{:.0f}% of {}, {}", 100 * share, describe_limit(*summary.limit), place);
+}
+
+std::string peak_sentences(const RunSummary& summary) {
+  auto text = peak_context(summary) + '.';
+  if (!summary.peak) return text;
+  text = fmt::format("Peak {}, {}", format_size(summary.peak->bytes), text);
+  if (summary.gpu_peak) text += fmt::format(" GPU peak {}.", format_size(*summary.gpu_peak));
+  if (const auto swap = summary.swap_peak.value_or(0); swap >= MiB) {
+    text += fmt::format(" Up to {} more was in swap.", format_size(swap));
+  }
+  return text;
+}
 
 /// ", on rank 3 of node 1". Empty unless the finding is of one rank or node alone.
 std::string rank_and_node(const Finding& finding) {

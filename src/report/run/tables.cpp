@@ -9,8 +9,8 @@
 #include <utility>
 
 #include "monitor/recording/codec.h"
-#include "report/run/blocks.h"
-#include "report/run/sentences.h"
+#include "report/findings/phrases.h"
+#include "report/run/run_report.h"
 
 namespace lowtide {
 namespace {

@@ -1,4 +1,4 @@
-#include "report/endings/ending_text.h"
+#include "report/findings/cause_text.h"
 
 #include <doctest/doctest.h>
 
@@ -7,7 +7,7 @@
 namespace lowtide {
 namespace {
 
-EndingText text_of_ending(std::initializer_list<Record> records) {
+CauseText text_of_ending(std::initializer_list<Record> records) {
   RunSummary summary(16);
   summary.add(Header{.pid = 1});
   for (const Record& record : records) summary.add(record);

@@ -2,13 +2,33 @@
 
 #include <fmt/format.h>
 
+#include <optional>
 #include <string>
 #include <utility>
+#include <vector>
+
+#include "monitor/diagnose/diagnosis.h"
 
 namespace lowtide {
 
-/// Collects the sentences of a finding or an ending.
-template <typename Text>
+/// A finding or an ending in words. Code is in backticks, and text from the job is not escaped.
+struct CauseText {
+  std::string summary;
+  std::vector<std::string> evidence;
+  std::string remedy;               // may be empty for an ending
+  std::vector<std::string> quotes;  // of an ending: lines of a log, or of an exception
+};
+
+CauseText text_of(const Finding& finding);
+CauseText text_of(const Explanation& explanation);
+
+/// A sentence on how `rank` stands out, if it does.
+std::optional<std::string> describe_difference(const Rank& rank);
+
+/// What the recording does and does not show of OOM kills.
+std::string describe_oom_kills(const RunSummary& summary);
+
+/// Collects the sentences of a CauseText.
 class TextBuilder {
  public:
   template <typename... Args>
@@ -26,7 +46,7 @@ class TextBuilder {
     append(text.remedy, fmt::format(sentence, std::forward<Args>(args)...));
   }
 
-  Text text;
+  CauseText text;
 
  private:
   static void append(std::string& paragraph, const std::string& sentence) {

@@ -3,11 +3,22 @@
 #include <vector>
 
 #include "monitor/diagnose/diagnosis.h"
-#include "monitor/summary/run_summary.h"
 #include "report/document/document.h"
 
-/// The larger parts of a run's report. A table or section that does not apply to the run is empty.
+/// A run's report, for three kinds of reader.
 namespace lowtide {
+
+/// How the job ended, its peak, a table and the diagnosis, on one screen.
+Document terminal_document(const RunSummary& summary, const Diagnosis& diagnosis,
+                           bool with_notices);
+
+/// To paste into a bug report: it has what maintainers ask for, but not the host's name.
+Document issue_document(const RunSummary& summary, const Diagnosis& diagnosis);
+
+/// Everything, with the diagnosis first and a chart. Both arguments must outlive the result.
+Document page_document(const RunSummary& summary, const Diagnosis& diagnosis);
+
+// Their larger parts. A table or section that does not apply to the run is empty.
 
 /// Memory by epoch or, with no epochs, over time. The rows are evenly spaced.
 Table memory_table(const RunSummary& summary, std::size_t max_rows);

@@ -1,5 +1,3 @@
-#include "report/json/json.h"
-
 #include <cmath>
 #include <functional>
 #include <nlohmann/json.hpp>
@@ -8,9 +6,9 @@
 
 #include "monitor/recording/codec.h"
 #include "monitor/trials/run_metrics.h"
-#include "report/endings/ending_text.h"
-#include "report/findings/finding_text.h"
-#include "report/trials/sentences.h"
+#include "report/findings/cause_text.h"
+#include "report/report.h"
+#include "report/trials.h"
 
 namespace lowtide::json {
 namespace {
@@ -47,7 +45,7 @@ Json null_if_empty(const std::string& text) {
 }
 
 Json finding_json(const Finding& finding) {
-  const FindingText text = text_of(finding);
+  const CauseText text = text_of(finding);
   return {{"cause", name_of(finding.cause)},
           {"severity", name_of(finding.severity)},
           {"confidence", name_of(finding.confidence)},
@@ -147,7 +145,7 @@ Json sample_json(const Sample& sample) {
 
 /// The value of `ending`, which docs/causes.md describes.
 Json ending_json(const Explanation& explanation, const EndingRecords& records) {
-  const EndingText text = text_of(explanation);
+  const CauseText text = text_of(explanation);
   Json ending{{"cause", name_of(explanation.cause)},
               {"confidence", name_of(explanation.confidence)},
               {"fatal", explanation.fatal},

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "monitor/trials/experiment.h"
@@ -10,7 +11,7 @@
 #include "monitor/trials/search.h"
 #include "report/document/document.h"
 
-/// The results of `isolate` and `compare`.
+/// The results of `isolate` and `compare`. Code is in backticks, and nothing is escaped.
 namespace lowtide {
 
 struct FinishedExperiment {
@@ -34,5 +35,20 @@ std::string comparison_conclusion(const trials::RunMetrics& before,
 
 /// Nothing unless both sizes are known.
 std::optional<Bytes> size_change(std::optional<Bytes> before, std::optional<Bytes> after);
+
+/// "`a`, `b` and `c`".
+std::string list_inputs(const trials::Experiment& experiment, trials::Variant variant);
+
+std::string describe_problem(const trials::Problem& problem);
+
+/// "problem", "healthy", "too-close" or "inconclusive".
+std::string_view result_label(trials::TrialOutcome outcome);
+
+/// A clause to follow "run 3". Nothing unless the trial is inconclusive.
+std::optional<std::string> why_inconclusive(const trials::Trial& trial);
+
+/// One sentence on which inputs are to blame, or why none can be named.
+std::string experiment_conclusion(const trials::Experiment& experiment,
+                                  const trials::SearchResult& result);
 
 }  // namespace lowtide

@@ -1,5 +1,3 @@
-#include "report/endings/ending_text.h"
-
 #include <fmt/ranges.h>
 
 #include <cctype>
@@ -9,15 +7,16 @@
 #include "monitor/recording/codec.h"
 #include "monitor/summary/outcome.h"
 #include "platform/signals.h"
+#include "report/findings/cause_text.h"
 #include "report/findings/phrases.h"
-#include "report/findings/text_builder.h"
 
+// The sentences of each ending: one `write` for each kind of evidence in diagnose/explanation.h.
 namespace lowtide {
 namespace {
 
 constexpr std::size_t max_gpu_holders_named = 4;
 
-struct EndingWriter : TextBuilder<EndingText> {
+struct EndingWriter : TextBuilder {
   const Explanation& explanation;
 };
 
@@ -365,7 +364,7 @@ void write(EndingWriter& out, const Thrashing& thrashing) {
 
 }  // namespace
 
-EndingText text_of(const Explanation& explanation) {
+CauseText text_of(const Explanation& explanation) {
   EndingWriter out{.explanation = explanation};
   std::visit([&](const auto& of_ending) { write(out, of_ending); }, explanation.evidence);
   if (const auto& survived = explanation.survived_kill) {

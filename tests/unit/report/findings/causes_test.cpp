@@ -1,4 +1,4 @@
-#include "report/findings/finding_text.h"
+#include "report/findings/cause_text.h"
 
 #include <doctest/doctest.h>
 
