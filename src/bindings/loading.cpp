@@ -8,7 +8,6 @@
 #include "checkpoint/formats/archive_io.h"
 #include "checkpoint/formats/damage.h"
 #include "checkpoint/store/checkpoint_folder.h"
-#include "checkpoint/store/checkpoint_names.h"
 #include "checkpoint/store/open.h"
 #include "checkpoint/store/parts.h"
 

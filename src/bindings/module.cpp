@@ -4,12 +4,12 @@
 #include "base/error.h"
 #include "base/units.h"
 #include "bindings/bindings.h"
-#include "checkpoint/io/chunk.h"
 #include "checkpoint/io/progress_meter.h"
 #include "checkpoint/tensor/crc32.h"
 #include "checkpoint/tensor/lerp.h"
 #include "checkpoint/tensor/view.h"
-#include "platform/pages.h"
+#include "platform/file_cache.h"
+#include "platform/process.h"
 
 namespace lowtide::bindings {
 namespace {

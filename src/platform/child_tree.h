@@ -1,11 +1,11 @@
 #pragma once
 
-#include <filesystem>
 #include <map>
 #include <string>
 #include <vector>
 
 #include "base/pid.h"
+#include "platform/file.h"
 #include "platform/signals.h"
 
 namespace lowtide {
@@ -17,7 +17,7 @@ class ChildTree {
   struct Command {
     std::vector<std::string> arguments;
     std::map<std::string, std::string> environment;  // added to this process's
-    std::filesystem::path log;                       // for stdout and stderr; stdin is empty
+    fs::path log;                                    // for stdout and stderr; stdin is empty
   };
 
   /// Create it with no other thread running. Throws SystemError.
@@ -33,7 +33,7 @@ class ChildTree {
 
  private:
   Pid supervisor_ = 0;
-  EventSource lifeline_ = EventSource::none;  // the supervisor ends the tree when this is closed
+  File lifeline_;  // the supervisor ends the tree when this is closed
 };
 
 }  // namespace lowtide

@@ -78,7 +78,8 @@ class File {
   /// A second handle that shares this one's position and lock.
   [[nodiscard]] File duplicate() const;
 
-  /// For the code inside platform/.
+  /// For the code inside platform/. The constructor owns the handle that a system call returned.
+  explicit File(Handle handle);
   [[nodiscard]] Handle handle() const { return handle_; }
 
   FileStatus status(std::error_code& error) const;
@@ -125,8 +126,35 @@ class File {
   std::error_code open_error_;
 };
 
+/// Throws SystemError, "<action> <path>: <reason>".
+File open_or_throw(const fs::path& path, OpenMode mode, const char* action);
+
 /// The whole file, or nothing if it cannot be read.
 std::optional<std::string> read_file(const fs::path& path, std::error_code& error);
 std::optional<std::string> read_file(const fs::path& path);
+
+/// Reads a file of any length one line at a time, in bounded memory.
+class LineReader {
+ public:
+  struct Line {
+    std::string_view text;  // without its newline; valid until the next call
+    bool complete;          // false for a last line that has no newline
+  };
+
+  /// A line longer than `max_length` bytes may be returned truncated, and its rest skipped.
+  LineReader(File file, std::size_t max_length) : file_(std::move(file)), max_length_(max_length) {}
+
+  /// Returns nothing at the end of the file. Throws SystemError.
+  std::optional<Line> next();
+
+ private:
+  bool refill();
+
+  File file_;
+  std::size_t max_length_;
+  std::string buffer_;
+  std::size_t start_ = 0;  // of the next line in the buffer
+  bool skipping_ = false;  // inside the rest of a truncated line
+};
 
 }  // namespace lowtide

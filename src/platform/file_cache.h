@@ -12,12 +12,35 @@ namespace lowtide {
 /// Direct I/O needs addresses, offsets and lengths that are multiples of this.
 inline constexpr Bytes io_alignment = 4 * KiB;
 
+/// The size of one read or write request.
+inline constexpr Bytes chunk_size = 2 * MiB;
+
 constexpr Bytes round_down(Bytes size, Bytes unit) {
   return size / unit * unit;
 }
 constexpr Bytes round_up(Bytes size, Bytes unit) {
   return round_down(size + unit - 1, unit);
 }
+
+/// `span::subspan` for signed sizes.
+template <typename Byte>
+std::span<Byte> subspan(std::span<Byte> bytes, Bytes offset, Bytes size) {
+  return bytes.subspan(static_cast<std::size_t>(offset), static_cast<std::size_t>(size));
+}
+
+/// Page-aligned memory for direct I/O, which takes no RAM until it is used. Throws SystemError.
+class IoBuffer {
+ public:
+  explicit IoBuffer(Bytes size);
+  IoBuffer(const IoBuffer&) = delete;
+  IoBuffer& operator=(const IoBuffer&) = delete;
+  ~IoBuffer();
+
+  [[nodiscard]] std::span<std::byte> bytes() const { return bytes_; }
+
+ private:
+  std::span<std::byte> bytes_;
+};
 
 /// Fills a new file, by direct I/O where the file system allows it. Throws SystemError.
 class UncachedOutput {

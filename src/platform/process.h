@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include <set>
 #include "base/pid.h"
 #include "base/units.h"
 
@@ -109,6 +110,29 @@ class RssGauge {
   std::shared_ptr<const Native> native_;
 };
 
+/// A process's pages, counted three ways.
+struct PageCounts {
+  MemorySplit rss;          // every page that it maps
+  MemorySplit pss;          // each page divided among the processes that map it
+  MemorySplit uss;          // the pages that no other process maps
+  Bytes unheld_shared = 0;  // the part of `pss.shared` outside the segments that are held open
+};
+
+/// Walks page tables, which takes about 10 ms per GiB.
+class PageCounter {
+ public:
+  /// `viewer` is any process of the job: its view of the file systems decides which files are
+  /// shared memory. `held` are the segments that the job holds open.
+  PageCounter(const Process& viewer, SharedSegments held);
+
+  /// Throws SystemError.
+  [[nodiscard]] PageCounts read(const Process& process) const;
+
+ private:
+  std::set<std::uint64_t> shared_memory_devices_;
+  SharedSegments held_;
+};
+
 /// Every process on the machine, in ascending order. Throws SystemError.
 std::vector<Pid> list_pids(const std::filesystem::path& root = system_root);
 
@@ -116,6 +140,9 @@ Pid current_pid();
 
 /// One "NAME=value" for each variable.
 std::vector<std::string> current_environment();
+
+/// Returns the heap's free pages to the system.
+void trim_heap();
 
 /// Separates the folders in PATH and PYTHONPATH.
 extern const char path_list_separator;

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "base/pid.h"
+#include "platform/file.h"
 #include "platform/signals.h"
 
 namespace lowtide {
@@ -22,13 +23,10 @@ class DatagramSocket {
 
   /// Listens at an unused address. Throws SystemError.
   explicit DatagramSocket(std::size_t max_message_size);
-  DatagramSocket(const DatagramSocket&) = delete;
-  DatagramSocket& operator=(const DatagramSocket&) = delete;
-  ~DatagramSocket();
 
   /// Printable, so that it can be passed in an environment variable.
   [[nodiscard]] const std::string& address() const { return address_; }
-  [[nodiscard]] EventSource events() const { return events_; }
+  [[nodiscard]] EventSource events() const { return EventSource{socket_.handle()}; }
 
   /// Nothing if no message is waiting.
   std::optional<Datagram> receive();
@@ -37,7 +35,7 @@ class DatagramSocket {
   void reply(const std::string& reply_address, std::string_view text) const;
 
  private:
-  EventSource events_ = EventSource::none;
+  File socket_;
   std::string address_;
   std::string buffer_;
 };

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "checkpoint/formats/damage.h"
-#include "checkpoint/io/chunk.h"
+#include "platform/file_cache.h"
 
 namespace lowtide {
 

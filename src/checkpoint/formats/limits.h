@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/json.h"
 
 namespace lowtide {
 
@@ -49,5 +50,10 @@ inline constexpr InputLimit nesting{64, "levels of nesting"};
 inline constexpr InputLimit blanks{65'535, "line ends and tabs in a row"};
 
 }  // namespace limits
+
+/// Runs parse_json() on text from the file at `path`, within these limits. `part` names
+/// the text in messages, such as "its header". Throws CorruptError or UnsupportedError.
+void walk_json(const std::filesystem::path& path, std::string_view part, std::string_view text,
+               const JsonVisitor& visit);
 
 }  // namespace lowtide

@@ -8,7 +8,6 @@
 
 #include "base/text.h"
 #include "checkpoint/formats/damage.h"
-#include "checkpoint/formats/json_text.h"
 #include "checkpoint/formats/limits.h"
 #include "platform/file_cache.h"
 

@@ -8,7 +8,6 @@
 #include "base/file_sniffing.h"
 #include "base/text.h"
 #include "checkpoint/formats/damage.h"
-#include "checkpoint/formats/json_text.h"
 #include "checkpoint/formats/limits.h"
 
 namespace lowtide {

@@ -12,9 +12,7 @@ namespace {
 
 File open_regular_file(const fs::path& path) {
   require_regular_file(path);
-  File file(path, OpenMode::read);
-  throw_on_error(file.open_error(), "cannot open", path);
-  return file;
+  return open_or_throw(path, OpenMode::read, "cannot open");
 }
 
 Bytes size_of_file(const File& file, const fs::path& path) {

@@ -3,12 +3,10 @@
 #include <array>
 #include <future>
 
-#include "checkpoint/io/chunk.h"
 #include "checkpoint/io/progress_meter.h"
 #include "checkpoint/io/reader.h"
 #include "checkpoint/io/writer.h"
 #include "platform/file_cache.h"
-#include "platform/pages.h"
 
 namespace lowtide {
 

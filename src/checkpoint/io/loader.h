@@ -3,13 +3,11 @@
 #include <span>
 #include <vector>
 
-#include "checkpoint/io/chunk.h"
 #include "checkpoint/io/progress_meter.h"
 #include "checkpoint/io/reader.h"
 #include "checkpoint/tensor/crc32.h"
 #include "checkpoint/tensor/view.h"
 #include "platform/file_cache.h"
-#include "platform/pages.h"
 
 namespace lowtide {
 

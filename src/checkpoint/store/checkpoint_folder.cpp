@@ -6,7 +6,6 @@
 #include "checkpoint/formats/damage.h"
 #include "checkpoint/formats/zip.h"
 #include "checkpoint/io/file_io.h"
-#include "checkpoint/store/checkpoint_names.h"
 #include "checkpoint/store/lock.h"
 #include "checkpoint/store/open.h"
 #include "checkpoint/store/verify.h"

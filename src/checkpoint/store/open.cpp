@@ -13,7 +13,6 @@
 #include "checkpoint/formats/safetensors.h"
 #include "checkpoint/formats/zip.h"
 #include "checkpoint/io/file_io.h"
-#include "checkpoint/store/checkpoint_names.h"
 #include "platform/folder.h"
 
 namespace lowtide {

@@ -3,11 +3,42 @@
 #include <string>
 #include <vector>
 
+#include <optional>
+#include <string_view>
 #include "checkpoint/formats/archive.h"
 #include "checkpoint/formats/shard_index.h"
 
-/// Finds and opens saved files. These functions throw any kind of Error.
+/// Recognises, finds and opens saved files. Opening throws any kind of Error.
 namespace lowtide {
+
+// A checkpoint is recognised by its file name, and by the root folder inside its zip file, which
+// also gives the format's version.
+inline constexpr std::string_view step_prefix = "step-";
+inline constexpr std::string_view parts_suffix = ".parts";
+
+inline constexpr std::string_view checkpoint_root_prefix = "lowtide-checkpoint-";
+inline constexpr std::string_view single_file_root = "lowtide-checkpoint-1";
+inline constexpr std::string_view head_root = "lowtide-checkpoint-2";  // see parts.h
+
+inline bool is_known_root(std::string_view root) {
+  return root == single_file_root || root == head_root;
+}
+
+/// `stem` with ".pt", or with that suffix in other capitals if only such a file exists.
+inline fs::path with_checkpoint_suffix(const fs::path& stem) {
+  for (const char* suffix : {".pt", ".PT", ".Pt", ".pT"}) {
+    const fs::path path = fs::path(stem).concat(suffix);
+    if (std::error_code ignored; fs::exists(fs::symlink_status(path, ignored))) return path;
+  }
+  return fs::path(stem).concat(".pt");
+}
+
+/// The head file that a parts folder is named after. Nothing if the name is not a parts folder's.
+inline std::optional<fs::path> head_of_parts(const fs::path& folder) {
+  const std::string name = folder.filename().string();
+  if (!name.starts_with(step_prefix) || !name.ends_with(parts_suffix)) return std::nullopt;
+  return with_checkpoint_suffix(folder.parent_path() / name.substr(0, name.find('.')));
+}
 
 /// Detects the file's format from its first bytes, and reads its header.
 Archive open_archive(const fs::path& path, OpenFor purpose = OpenFor::loading);

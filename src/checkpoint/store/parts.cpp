@@ -6,11 +6,10 @@
 #include "checkpoint/formats/damage.h"
 #include "checkpoint/formats/limits.h"
 #include "checkpoint/formats/zip.h"
-#include "checkpoint/io/chunk.h"
 #include "checkpoint/io/file_io.h"
-#include "checkpoint/store/checkpoint_names.h"
 #include "checkpoint/store/lock.h"
 #include "checkpoint/store/open.h"
+#include "platform/file_cache.h"
 #include "platform/folder.h"
 
 namespace lowtide {
@@ -54,12 +53,6 @@ fs::path existing_part(const fs::path& head, const PartList& list, const std::st
 }
 
 constexpr std::string_view marker_name = ".lowtide.unsettled";
-
-File open_for_writing(const fs::path& path, OpenMode mode = OpenMode::create) {
-  File file(path, mode);
-  throw_on_error(file.open_error(), "cannot write", path);
-  return file;
-}
 
 /// Skips symbolic links, which lowtide never makes.
 std::vector<fs::path> parts_folders_in(const fs::path& checkpoints) {
@@ -132,7 +125,7 @@ PartsFolder::PartsFolder(const fs::path& head, ProgressMeter& progress) : progre
     path_ = fs::path(head).replace_extension(random_token().append(parts_suffix));
   }
   try {
-    marker_ = open_for_writing(path_ / marker_name);
+    marker_ = open_or_throw(path_ / marker_name, OpenMode::create, "cannot write");
     try_lock_at(marker_, path_ / marker_name);
     throw_on_error(marker_.write(token_), "cannot write in", path_);
     throw_on_error(marker_.sync(), "cannot write in", path_);
@@ -153,7 +146,7 @@ PartsFolder::~PartsFolder() {
 
 void PartsFolder::write_metadata(std::string_view pickle) const {
   const fs::path path = path_ / metadata_part;
-  write_whole_file(open_for_writing(path), path, pickle, progress_);
+  write_whole_file(open_or_throw(path, OpenMode::create, "cannot write"), path, pickle, progress_);
 }
 
 std::string PartsFolder::seal(const std::vector<std::string>& names) const {
@@ -176,7 +169,7 @@ bool is_same_folder(const fs::path& folder, const std::string& token) {
 
 std::unique_ptr<Save> begin_part_save(const fs::path& path, std::vector<Entry> records,
                                       ProgressMeter& progress) {
-  return std::make_unique<InPlaceSave>(open_for_writing(path), path,
+  return std::make_unique<InPlaceSave>(open_or_throw(path, OpenMode::create, "cannot write"), path,
                                        frame_zip(std::move(records), "archive"), progress);
 }
 
@@ -206,7 +199,7 @@ std::vector<fs::path> mark_parts_of(const fs::path& head) {
       // A damaged head owns every folder named after it, except one that is being written.
       if (path_exists(folder / marker_name)) continue;
     }
-    open_for_writing(folder / marker_name, OpenMode::update_or_create);
+    open_or_throw(folder / marker_name, OpenMode::update_or_create, "cannot write");
     marked.push_back(folder);
   }
   return marked;

@@ -9,7 +9,6 @@
 #include "checkpoint/formats/archive_io.h"
 #include "checkpoint/formats/damage.h"
 #include "checkpoint/io/file_io.h"
-#include "checkpoint/store/checkpoint_names.h"
 #include "checkpoint/store/open.h"
 #include "checkpoint/store/parts.h"
 #include "platform/folder.h"

@@ -13,6 +13,9 @@ namespace lowtide {
 /// The CRC-32 that zip files use. It is 0 for no data.
 using Crc = std::uint32_t;
 
+/// Data is copied and checksummed in blocks that are small enough to stay in the processor's cache.
+inline constexpr Bytes cpu_cache_block_size = 128 * KiB;
+
 /// Continues the checksum `crc` over `data`.
 Crc crc32(std::span<const std::byte> data, Crc crc = 0, Isa isa = best_isa());
 

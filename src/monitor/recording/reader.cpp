@@ -11,8 +11,8 @@
 #include "base/file_sniffing.h"
 #include "base/text.h"
 #include "monitor/recording/codec.h"
+#include "platform/file.h"
 #include "platform/folder.h"
-#include "platform/line_reader.h"
 
 namespace lowtide {
 namespace {
@@ -94,8 +94,7 @@ bool is_locked(const fs::path& recording) {
 RecordingState read_recording(const fs::path& path,
                               const std::function<void(const Record&)>& consume) {
   require_regular_file(path);
-  File file(path, OpenMode::read);
-  throw_on_error(file.open_error(), "cannot read", path);
+  File file = open_or_throw(path, OpenMode::read, "cannot read");
   RecordingState state{.live = is_being_written(file)};
   LineReader lines(std::move(file), max_line_length);
   bool has_header = false;

@@ -16,8 +16,7 @@ constexpr std::size_t max_backlog = std::size_t{512} * 1024;
 }  // namespace
 
 File RecordingWriter::create(const fs::path& path) {
-  File file(path, OpenMode::create_log);
-  throw_on_error(file.open_error(), "cannot create", path);
+  File file = open_or_throw(path, OpenMode::create_log, "cannot create");
   std::ignore = file.lock();  // without locks, readers use the modification time
   try {
     sync_folder(folder_of(path));  // or a power cut could lose the file with all its synced lines

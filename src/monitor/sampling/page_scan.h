@@ -7,7 +7,7 @@
 
 #include "base/token_bucket.h"
 #include "monitor/sampling/process_tree.h"
-#include "platform/page_counts.h"
+#include "platform/process.h"
 
 namespace lowtide {
 

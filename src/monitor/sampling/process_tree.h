@@ -10,7 +10,6 @@
 #include "monitor/recording/records.h"
 #include "monitor/sampling/progress.h"
 #include "platform/machine.h"
-#include "platform/page_counts.h"
 #include "platform/process.h"
 
 namespace lowtide {

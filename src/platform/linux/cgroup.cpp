@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include <utility>
 #include "base/text.h"
-#include "platform/linux/file_descriptor.h"
 #include "platform/linux/procfs.h"
 #include "platform/machine.h"
 #include "platform/oom_kills.h"
@@ -158,7 +158,7 @@ struct OomCounter::Native {
   Cgroup cgroup;
   std::vector<Level> levels;  // from the process's own cgroup upwards
   fs::path vmstat;
-  Fd cgroup_counter;  // if there is one, it replaces `vmstat`
+  File cgroup_counter;  // if there is one, it replaces `vmstat`
 };
 
 OomCounter::OomCounter(const Process& process) : native_(std::make_shared<Native>()) {
@@ -175,7 +175,7 @@ OomCounter::OomCounter(const Process& process) : native_(std::make_shared<Native
     const auto file = level.folder / (cgroup.is_v2 ? v2_kill_counter : v1_kill_counter);
     if (!read_kill_count(file)) continue;
     source_ = file;
-    cgroup_counter = open_for_reading(file);
+    cgroup_counter = File(file, OpenMode::read);
     break;
   }
   count_ = read_kill_count(source_);
@@ -188,9 +188,8 @@ std::optional<std::int64_t> OomCounter::read_cgroup_count(const std::string& sou
 }
 
 std::int64_t OomCounter::take_new_kills() {
-  const auto now = is_per_cgroup()
-                       ? keyed_number(reread(native_->cgroup_counter).value_or(""), "oom_kill")
-                       : read_kill_count(native_->vmstat);
+  const auto now = is_per_cgroup() ? keyed_number(reread(native_->cgroup_counter), "oom_kill")
+                                   : read_kill_count(native_->vmstat);
   if (!now) return 0;
   return std::max<std::int64_t>(*now - std::exchange(count_, now).value_or(*now), 0);
 }

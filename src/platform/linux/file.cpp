@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
 #include "platform/folder.h"
 #include "platform/linux/file_descriptor.h"
 
@@ -73,20 +74,21 @@ FileStatus status_of(const fs::path& path, Symlinks symlinks, std::error_code& e
   return portable_status(status);
 }
 
+File::File(Handle handle) : handle_(handle), open_error_(error_from(handle)) {}
+
 File::File(const fs::path& path, OpenMode mode, fs::perms permissions)
-    : handle_(::open(path.c_str(), static_cast<int>(open_flags(mode) | unsigned{O_CLOEXEC}),
-                     static_cast<mode_t>(permissions))),
-      open_error_(error_from(handle_)) {}
+    : File(::open(path.c_str(), static_cast<int>(open_flags(mode) | unsigned{O_CLOEXEC}),
+                  static_cast<mode_t>(permissions))) {}
 
 File::~File() {
-  const Fd closes_at_once(fd_of(*this));
+  if (handle_ == closed) return;
+  const int saved_errno = errno;  // callers read errno after locals have gone out of scope
+  ::close(fd_of(*this));
+  errno = saved_errno;
 }
 
 File File::duplicate() const {
-  File copy;
-  copy.handle_ = ::fcntl(fd_of(*this), F_DUPFD_CLOEXEC, 0);
-  copy.open_error_ = error_from(copy.handle_);
-  return copy;
+  return File(::fcntl(fd_of(*this), F_DUPFD_CLOEXEC, 0));
 }
 
 FileStatus File::status(std::error_code& error) const {
@@ -143,6 +145,22 @@ LockState File::lock_state() const {
   }
   ::flock(fd_of(*this), LOCK_UN);
   return LockState::free;
+}
+
+Pipe::Pipe() {
+  std::array<int, 2> ends{};
+  if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw SystemError("cannot make a pipe", last_error());
+  read_end = File(ends[0]);
+  write_end = File(ends[1]);
+}
+
+bool write_all(int fd, std::string_view& data) {
+  while (!data.empty()) {
+    const auto count = TEMP_FAILURE_RETRY(::write(fd, data.data(), data.size()));
+    if (count < 0) return false;
+    data.remove_prefix(static_cast<std::size_t>(count));
+  }
+  return true;
 }
 
 }  // namespace lowtide

@@ -35,6 +35,20 @@ bool are_all_resident(const File& file, const PageRange& range) {
 
 }  // namespace
 
+IoBuffer::IoBuffer(Bytes size) {
+  const auto length = static_cast<std::size_t>(size);
+  void* start = ::mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) throw SystemError("cannot allocate a buffer", last_error());
+  // If a DataLoader forks during direct I/O, copy-on-write can hand the data to the wrong process.
+  ::madvise(start, length, MADV_DONTFORK);
+  ::madvise(start, length, MADV_HUGEPAGE);  // fewer pages to pin, and longer requests
+  bytes_ = {static_cast<std::byte*>(start), length};
+}
+
+IoBuffer::~IoBuffer() {
+  ::munmap(bytes_.data(), bytes_.size());
+}
+
 UncachedOutput::UncachedOutput(const File& file, fs::path name, Bytes size)
     : file_(file), name_(std::move(name)) {
   if (size > 0 && TEMP_FAILURE_RETRY(::fallocate(fd_of(file_), 0, 0, size)) != 0) {

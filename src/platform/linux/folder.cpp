@@ -106,8 +106,8 @@ std::error_code exchange_paths(const fs::path& first, const fs::path& second) {
 }
 
 void sync_folder(const fs::path& folder) {
-  const Fd handle(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (handle && TEMP_FAILURE_RETRY(::fsync(handle.get())) == 0) return;
+  const File handle(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (handle && TEMP_FAILURE_RETRY(::fsync(fd_of(handle))) == 0) return;
   // Some file systems cannot sync a folder, and a write-only folder cannot be opened.
   if (errno != EINVAL && errno != EACCES) throw SystemError("cannot sync", folder, last_error());
 }

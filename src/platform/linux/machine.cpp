@@ -7,7 +7,6 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "platform/linux/file_descriptor.h"
 #include "platform/linux/procfs.h"
 
 namespace lowtide {
@@ -31,21 +30,21 @@ SystemInfo read_system_info(const fs::path& root) {
 /// The files stay open, which makes each reading a single system call.
 struct Machine::Native {
   explicit Native(const fs::path& root)
-      : meminfo(open_for_reading(root / "proc/meminfo")),
-        loadavg(open_for_reading(root / "proc/loadavg")),
-        pressure(open_for_reading(root / "proc/pressure/memory")),
+      : meminfo(root / "proc/meminfo", OpenMode::read),
+        loadavg(root / "proc/loadavg", OpenMode::read),
+        pressure(root / "proc/pressure/memory", OpenMode::read),
         dev_shm(root / "dev/shm") {}
 
-  Fd meminfo;
-  Fd loadavg;
-  Fd pressure;
+  File meminfo;
+  File loadavg;
+  File pressure;
   fs::path dev_shm;
 };
 
 Machine::Machine(const fs::path& root) : native_(std::make_shared<Native>(root)) {}
 
 MachineMemory Machine::memory() const {
-  const auto text = reread(native_->meminfo).value_or("");
+  const auto text = reread(native_->meminfo);
   MachineMemory memory{
       .total = keyed_number(text, "MemTotal:"),
       .available = keyed_number(text, "MemAvailable:"),
@@ -60,7 +59,7 @@ MachineMemory Machine::memory() const {
 }
 
 std::optional<MemoryPressure> Machine::pressure() const {
-  return parse_pressure(reread(native_->pressure).value_or(""));
+  return parse_pressure(reread(native_->pressure));
 }
 
 std::optional<SpaceUsage> Machine::shared_memory_space() const {
@@ -71,7 +70,7 @@ std::optional<SpaceUsage> Machine::shared_memory_space() const {
 }
 
 std::optional<std::int64_t> Machine::newest_pid() const {
-  const auto text = reread(native_->loadavg).value_or("");
+  const auto text = reread(native_->loadavg);
   const auto words = split(text);
   if (words.size() < 5 || words[4] == "0") return std::nullopt;  // sandboxes fake this file
   return parse_integer(words[4]);

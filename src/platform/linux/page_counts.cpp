@@ -1,4 +1,4 @@
-#include "platform/page_counts.h"
+// PageCounter, which reads /proc/PID/smaps.
 
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -8,9 +8,10 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "platform/line_reader.h"
+#include "platform/file.h"
 #include "platform/linux/file_descriptor.h"
 #include "platform/linux/procfs.h"
+#include "platform/process.h"
 
 namespace lowtide {
 namespace {
@@ -78,9 +79,9 @@ PageCounter::PageCounter(const Process& viewer, SharedSegments held) : held_(std
     if (mount.type == "tmpfs") shared_memory_devices_.insert(mount.device);
   }
   // memfds, System V segments and anonymous shared mappings live on a mount that is not listed.
-  const Fd unlisted(::memfd_create("lowtide", MFD_CLOEXEC));
+  const File unlisted(::memfd_create("lowtide", MFD_CLOEXEC));
   struct stat file{};
-  if (unlisted && ::fstat(unlisted.get(), &file) == 0) shared_memory_devices_.insert(file.st_dev);
+  if (unlisted && ::fstat(fd_of(unlisted), &file) == 0) shared_memory_devices_.insert(file.st_dev);
 }
 
 // `smaps_rollup` would walk the same page tables, and only `smaps` splits USS by kind, says which

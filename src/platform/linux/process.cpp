@@ -10,6 +10,7 @@
 #include <climits>
 #include <ctime>
 
+#include <malloc.h>
 #include "base/error.h"
 #include "base/text.h"
 #include "platform/linux/file_descriptor.h"
@@ -39,16 +40,16 @@ std::vector<std::string> read_null_separated(const fs::path& path) {
 template <typename Visit>
 DescriptorScan visit_descriptors(const Process& process, Visit visit) {
   const auto path = proc_path(process, "fd");
-  const Fd folder = open_for_reading(path);
+  const File folder(path, OpenMode::read);
   const auto numbers = numbered_entries(path);
   if (!folder || !numbers) return {.was_denied = errno == EACCES};
   std::array<char, PATH_MAX> target{};
   for (const int number : *numbers) {
     if (number <= STDERR_FILENO) continue;
     const auto entry = std::to_string(number);
-    const auto length = ::readlinkat(folder.get(), entry.c_str(), target.data(), target.size());
+    const auto length = ::readlinkat(fd_of(folder), entry.c_str(), target.data(), target.size());
     if (length <= 0) continue;
-    visit(folder.get(), entry.c_str(),
+    visit(fd_of(folder), entry.c_str(),
           std::string_view(target.data(), static_cast<std::size_t>(length)));
   }
   return {.count = std::ssize(*numbers)};
@@ -152,11 +153,13 @@ std::vector<OutputFile> Process::output_files() const {
 
 /// An open `statm` takes one system call to read, and never refers to a later owner of the pid.
 struct RssGauge::Native {
-  Fd statm;
+  File statm;
 };
 
-RssGauge::RssGauge(const Process& process)
-    : native_(std::make_shared<Native>(Native{open_for_reading(proc_path(process, "statm"))})) {}
+RssGauge::RssGauge(const Process& process) {
+  File statm(proc_path(process, "statm"), OpenMode::read);
+  native_ = std::make_shared<Native>(Native{std::move(statm)});
+}
 
 bool RssGauge::can_open_another(std::size_t open_gauges) {
   constexpr std::size_t reserved = 32;
@@ -166,7 +169,7 @@ bool RssGauge::can_open_another(std::size_t open_gauges) {
 
 std::optional<RssGauge::Reading> RssGauge::read() const {
   static const Bytes page_bytes = ::sysconf(_SC_PAGESIZE);
-  const auto text = reread(native_->statm).value_or("");
+  const auto text = reread(native_->statm);
   const auto pages = split(text);
   if (pages.size() < 3 || pages[0] == "0") return std::nullopt;  // a zombie reads all zeros
   const auto resident = parse_integer(pages[1]);
@@ -191,6 +194,12 @@ std::vector<std::string> current_environment() {
   std::vector<std::string> environment;
   for (char* const* entry = environ; *entry != nullptr; ++entry) environment.emplace_back(*entry);
   return environment;
+}
+
+void trim_heap() {
+#ifdef __GLIBC__
+  ::malloc_trim(0);
+#endif
 }
 
 }  // namespace lowtide

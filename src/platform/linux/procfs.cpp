@@ -4,7 +4,12 @@
 
 #include <algorithm>
 
+#include <dirent.h>
+#include <unistd.h>
+#include <array>
+#include <memory>
 #include "base/text.h"
+#include "platform/linux/file_descriptor.h"
 
 namespace lowtide {
 namespace {
@@ -31,8 +36,29 @@ std::string read_or_empty(const fs::path& path) {
   return read_file(path).value_or("");
 }
 
+std::string reread(const File& file) {
+  std::array<char, 4096> text{};
+  const auto count = ::pread(fd_of(file), text.data(), text.size(), 0);
+  if (count < 0) return {};
+  return {text.data(), static_cast<std::size_t>(count)};
+}
+
 std::optional<std::int64_t> read_integer(const fs::path& path) {
   return parse_integer(trim(read_or_empty(path)));
+}
+
+std::optional<std::vector<int>> numbered_entries(const fs::path& folder) {
+  const auto close = [](DIR* listing) { ::closedir(listing); };
+  const std::unique_ptr<DIR, decltype(close)> listing(::opendir(folder.c_str()), close);
+  if (!listing) return std::nullopt;
+  std::vector<int> numbers;
+  while (const dirent* entry = ::readdir(listing.get())) {
+    if (const auto number = parse_integer(entry->d_name)) {
+      numbers.push_back(static_cast<int>(*number));
+    }
+  }
+  std::ranges::sort(numbers);
+  return numbers;
 }
 
 std::optional<MemoryPressure> parse_pressure(std::string_view text) {

@@ -19,8 +19,14 @@ fs::path proc_path(const Process& process, const char* name);
 /// Empty if the file cannot be read, so that parsing it yields no readings.
 std::string read_or_empty(const fs::path& path);
 
+/// Reads a short kernel file again from its start, in a single system call. Empty on failure.
+std::string reread(const File& file);
+
 /// For a file that holds a single integer.
 std::optional<std::int64_t> read_integer(const fs::path& path);
+
+/// The entries of a /proc folder that are numbers, ascending. Nothing if it cannot be listed.
+std::optional<std::vector<int>> numbered_entries(const fs::path& folder);
 
 /// Parses /proc/pressure/memory, or a cgroup's memory.pressure.
 std::optional<MemoryPressure> parse_pressure(std::string_view text);

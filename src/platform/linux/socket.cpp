@@ -2,35 +2,28 @@
 
 #include <sys/socket.h>
 #include <sys/un.h>
-#include <unistd.h>
 
 #include <array>
 #include <cstring>
 
 #include "base/error.h"
 #include "platform/linux/file_descriptor.h"
-#include "platform/linux/signals.h"
 
 namespace lowtide {
 
 DatagramSocket::DatagramSocket(std::size_t max_message_size) : buffer_(max_message_size, '\0') {
-  Fd socket(::socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  socket_ = File(::socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   sockaddr_un bound{.sun_family = AF_UNIX};
   socklen_t length = sizeof bound;
   auto* address = reinterpret_cast<sockaddr*>(&bound);
   const int on = 1;
   // Given no name, bind() picks one in the abstract namespace: a zero byte, then hex digits.
-  if (!socket || ::setsockopt(socket.get(), SOL_SOCKET, SO_PASSCRED, &on, sizeof on) != 0 ||
-      ::bind(socket.get(), address, sizeof(sa_family_t)) != 0 ||
-      ::getsockname(socket.get(), address, &length) != 0) {
+  if (!socket_ || ::setsockopt(fd_of(socket_), SOL_SOCKET, SO_PASSCRED, &on, sizeof on) != 0 ||
+      ::bind(fd_of(socket_), address, sizeof(sa_family_t)) != 0 ||
+      ::getsockname(fd_of(socket_), address, &length) != 0) {
     throw SystemError("cannot open a socket", last_error());
   }
   address_.assign(&bound.sun_path[1], length - offsetof(sockaddr_un, sun_path) - 1);
-  events_ = EventSource{socket.release()};
-}
-
-DatagramSocket::~DatagramSocket() {
-  ::close(fd_of(events_));
 }
 
 std::optional<DatagramSocket::Datagram> DatagramSocket::receive() {
@@ -43,7 +36,7 @@ std::optional<DatagramSocket::Datagram> DatagramSocket::receive() {
                 .msg_iovlen = 1,
                 .msg_control = control.data(),
                 .msg_controllen = control.size()};
-  const auto size = ::recvmsg(fd_of(events_), &header, 0);
+  const auto size = ::recvmsg(fd_of(socket_), &header, 0);
   if (size < 0) return std::nullopt;
 
   Datagram datagram{.text = {buffer_.data(), static_cast<std::size_t>(size)},
@@ -62,7 +55,7 @@ std::optional<DatagramSocket::Datagram> DatagramSocket::receive() {
 
 void DatagramSocket::reply(const std::string& reply_address, std::string_view text) const {
   if (reply_address.empty()) return;
-  ::sendto(fd_of(events_), text.data(), text.size(), MSG_NOSIGNAL,
+  ::sendto(fd_of(socket_), text.data(), text.size(), MSG_NOSIGNAL,
            reinterpret_cast<const sockaddr*>(reply_address.data()),
            static_cast<socklen_t>(reply_address.size()));
 }

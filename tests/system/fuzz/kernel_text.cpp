@@ -3,7 +3,6 @@
 #include "platform/linux/oom/log_parser.h"
 #include "platform/machine.h"
 #include "platform/oom_kills.h"
-#include "platform/page_counts.h"
 #include "platform/process.h"
 #include "support/native/fake_root.h"
 #include "target.h"

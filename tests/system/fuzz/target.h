@@ -21,10 +21,10 @@ inline void require(bool holds) {
 
 /// A file in memory that holds `contents` until the next call. Its path never changes.
 inline fs::path file_with(std::string_view contents) {
-  static const Fd file(::memfd_create("input", 0));
-  require(::ftruncate(file.get(), 0) == 0 && ::lseek(file.get(), 0, SEEK_SET) == 0 &&
-          write_all(file.get(), contents));
-  return fmt::format("/proc/self/fd/{}", file.get());
+  static const File file(::memfd_create("input", 0));
+  require(::ftruncate(fd_of(file), 0) == 0 && ::lseek(fd_of(file), 0, SEEK_SET) == 0 &&
+          write_all(fd_of(file), contents));
+  return fmt::format("/proc/self/fd/{}", fd_of(file));
 }
 
 }  // namespace lowtide::fuzzing

@@ -14,8 +14,8 @@
 #include <span>
 
 #include "base/error.h"
-#include "platform/file.h"
 #include "platform/linux/file_descriptor.h"
+#include "platform/linux/procfs.h"
 #include "platform/linux/signals.h"
 
 namespace lowtide {
@@ -35,8 +35,7 @@ struct SignalReport {
 void set_process_title(const std::vector<std::string>& command) {
   ::prctl(PR_SET_NAME, "signal-witness");
   const auto title = fmt::format("witness {}", fmt::join(command, " "));
-  const std::span arguments(program_invocation_name,
-                            read_file("/proc/self/cmdline").value_or("").size());
+  const std::span arguments(program_invocation_name, read_or_empty("/proc/self/cmdline").size());
   if (arguments.empty()) return;
   std::ranges::fill(arguments, '\0');
   title.copy(arguments.data(), arguments.size() - 1);
@@ -70,7 +69,7 @@ class SignalSentinel {
     const Pid parent = ::getpid();
     pid_ = ::fork();
     if (pid_ < 0) throw SystemError("cannot fork", last_error());
-    if (pid_ == 0) report_signals(pipe.write_end.get(), parent, command);
+    if (pid_ == 0) report_signals(fd_of(pipe.write_end), parent, command);
     reports_ = std::move(pipe.read_end);
   }
   SignalSentinel(const SignalSentinel&) = delete;
@@ -94,10 +93,10 @@ class SignalSentinel {
       const bool found = std::ranges::any_of(unmatched_, matches);
       const auto timeout =
           found ? 0ms : ceil<milliseconds>(asked + report_timeout - steady_clock::now());
-      pollfd waiting{.fd = reports_.get(), .events = POLLIN};
+      pollfd waiting{.fd = fd_of(reports_), .events = POLLIN};
       SignalReport report;
       if (::poll(&waiting, 1, static_cast<int>(std::max(timeout, 0ms).count())) <= 0 ||
-          ::read(reports_.get(), &report, sizeof report) != sizeof report) {
+          ::read(fd_of(reports_), &report, sizeof report) != sizeof report) {
         // Drop every match: repeats of a pending signal merge, so the sentinel may have got more.
         return std::erase_if(unmatched_, matches) > 0;
       }
@@ -107,7 +106,7 @@ class SignalSentinel {
 
  private:
   Pid pid_ = 0;
-  Fd reports_;
+  File reports_;
   std::vector<SignalReport> unmatched_;
 };
 
@@ -137,10 +136,10 @@ Pid fork_and_exec(const std::vector<std::string>& command,
     restore_inherited_signals();
     ::execvpe(arguments.front(), arguments.data(), variables.data());
     code = errno;
-    ::_exit(::write(failure.write_end.get(), &code, sizeof code) < 0 ? 126 : 127);
+    ::_exit(::write(fd_of(failure.write_end), &code, sizeof code) < 0 ? 126 : 127);
   }
-  failure.write_end = Fd();
-  if (::read(failure.read_end.get(), &code, sizeof code) != sizeof code) return pid;
+  failure.write_end = File();
+  if (::read(fd_of(failure.read_end), &code, sizeof code) != sizeof code) return pid;
   ::waitpid(pid, nullptr, 0);
   throw LaunchError("cannot run '" + command.front() + "'", {code, std::generic_category()});
 }
@@ -229,8 +228,8 @@ bool is_process_group_gone(Pid group) {
 }
 
 void release_stdin_and_stdout() {
-  const Fd null(::open("/dev/null", O_RDWR | O_CLOEXEC));
-  for (const int fd : {STDIN_FILENO, STDOUT_FILENO}) ::dup2(null.get(), fd);
+  const File null(::open("/dev/null", O_RDWR | O_CLOEXEC));
+  for (const int fd : {STDIN_FILENO, STDOUT_FILENO}) ::dup2(fd_of(null), fd);
 }
 
 void raise_open_file_limit() {

@@ -20,6 +20,7 @@
 #include "base/error.h"
 #include "platform/clock.h"
 #include "platform/linux/file_descriptor.h"
+#include "platform/linux/procfs.h"
 #include "platform/linux/signals.h"
 #include "platform/process.h"
 
@@ -54,7 +55,7 @@ constexpr Seconds cleanup_timeout = 60;     // for another user's process, or on
 
 /// Nobody who waits for one of the parent's pipes or locks should have to wait for the supervisor.
 void release_parent_descriptors(int log, int lifeline, int signals) {
-  ::dup2(Fd(::open("/dev/null", O_RDONLY | O_CLOEXEC)).get(), STDIN_FILENO);
+  ::dup2(fd_of(File(::open("/dev/null", O_RDONLY | O_CLOEXEC))), STDIN_FILENO);
   for (const int fd : {STDOUT_FILENO, STDERR_FILENO}) ::dup2(log, fd);
   for (const int fd : numbered_entries("/proc/self/fd").value_or(std::vector<int>{})) {
     const bool is_ours = ::fcntl(fd, F_GETFD) == FD_CLOEXEC;  // the job inherits the others
@@ -129,20 +130,19 @@ void end_descendants(std::optional<Pid> instance) {
 }  // namespace
 
 ChildTree::ChildTree(const SignalListener& signals, const Command& command) {
-  const File log(command.log, OpenMode::append);
-  throw_on_error(log.open_error(), "cannot create", command.log);
+  const File log = open_or_throw(command.log, OpenMode::append, "cannot create");
   Pipe lifeline;
   supervisor_ = ::fork();
   if (supervisor_ < 0) throw SystemError("cannot fork", last_error());
   if (supervisor_ == 0) {
-    lifeline.write_end = Fd();
-    supervise_tree(command, log, lifeline.read_end.get(), fd_of(signals.events()));
+    lifeline.write_end = File();
+    supervise_tree(command, log, fd_of(lifeline.read_end), fd_of(signals.events()));
   }
-  lifeline_ = EventSource{lifeline.write_end.release()};
+  lifeline_ = std::move(lifeline.write_end);
 }
 
 ChildTree::~ChildTree() {
-  ::close(fd_of(lifeline_));
+  lifeline_ = File();
   if (supervisor_ != 0) ::waitpid(supervisor_, nullptr, 0);
 }
 

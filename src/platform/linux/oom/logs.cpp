@@ -33,7 +33,7 @@ Seconds time_of_boot() {
       .count();
 }
 
-std::optional<Pid> spawn_with_stdout(const Fd& output, std::vector<std::string> command) {
+std::optional<Pid> spawn_with_stdout(const File& output, std::vector<std::string> command) {
   std::vector<char*> arguments;
   arguments.reserve(command.size() + 1);
   for (auto& word : command) arguments.push_back(word.data());
@@ -41,7 +41,7 @@ std::optional<Pid> spawn_with_stdout(const Fd& output, std::vector<std::string> 
 
   posix_spawn_file_actions_t streams;
   ::posix_spawn_file_actions_init(&streams);
-  ::posix_spawn_file_actions_adddup2(&streams, output.get(), STDOUT_FILENO);
+  ::posix_spawn_file_actions_adddup2(&streams, fd_of(output), STDOUT_FILENO);
   ::posix_spawn_file_actions_addopen(&streams, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   ::posix_spawn_file_actions_addopen(&streams, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
   Pid pid = 0;
@@ -52,14 +52,14 @@ std::optional<Pid> spawn_with_stdout(const Fd& output, std::vector<std::string> 
 }
 
 /// False if reading failed or timed out.
-bool parse_until_end(const Fd& input, const Stopwatch& clock, Seconds timeout,
+bool parse_until_end(const File& input, const Stopwatch& clock, Seconds timeout,
                      OomLogParser& parser) {
   std::string line;
   std::array<char, 4096> chunk{};
   while (clock.elapsed() < timeout) {
-    pollfd waiting{.fd = input.get(), .events = POLLIN};
+    pollfd waiting{.fd = fd_of(input), .events = POLLIN};
     if (::poll(&waiting, 1, 50) <= 0) continue;
-    const auto size = ::read(input.get(), chunk.data(), chunk.size());
+    const auto size = ::read(fd_of(input), chunk.data(), chunk.size());
     if (size <= 0) return size == 0;
     for (const char c : std::string_view(chunk.data(), static_cast<std::size_t>(size))) {
       if (c == '\n') {
@@ -86,14 +86,14 @@ bool wait_for_success(Pid pid, const Stopwatch& clock, Seconds timeout) {
 }  // namespace
 
 struct KernelOomLog::Native {
-  Fd kmsg;
+  File kmsg;
   OomLogParser parser;
 };
 
 KernelOomLog::KernelOomLog(const fs::path& root) : native_(std::make_shared<Native>()) {
-  Fd kmsg = open_for_reading(root / "dev/kmsg");
+  File kmsg(root / "dev/kmsg", OpenMode::read);
   // Some containers put /dev/null or a terminal there. The real device refuses a non-zero offset.
-  if (kmsg && ::isatty(kmsg.get()) == 0 && ::lseek(kmsg.get(), 1, SEEK_SET) < 0) {
+  if (kmsg && ::isatty(fd_of(kmsg)) == 0 && ::lseek(fd_of(kmsg), 1, SEEK_SET) < 0) {
     native_->kmsg = std::move(kmsg);
   }
 }
@@ -103,14 +103,14 @@ bool KernelOomLog::is_readable() const {
 }
 
 void KernelOomLog::skip_to_end() {
-  if (is_readable()) ::lseek(native_->kmsg.get(), 0, SEEK_END);
+  if (is_readable()) ::lseek(fd_of(native_->kmsg), 0, SEEK_END);
 }
 
 bool KernelOomLog::read_new_lines() {
   if (!is_readable()) return false;
   std::array<char, 8192> record{};  // a read gives one record, and fails if that does not fit
   for (int count = 0; count < max_records_per_read; ++count) {
-    const auto size = ::read(native_->kmsg.get(), record.data(), record.size());
+    const auto size = ::read(fd_of(native_->kmsg), record.data(), record.size());
     if (size < 0 && errno == EPIPE) continue;  // the kernel overwrote some unread records
     if (size <= 0) break;
     const std::string_view text(record.data(), static_cast<std::size_t>(size));
@@ -137,7 +137,7 @@ std::optional<std::vector<LoggedKill>> read_journal_kills(std::string_view boot_
        fmt::format("--since=@{:.0f}", std::max(std::floor(since), 0.0)),
        fmt::format("--until=@{:.0f}", std::ceil(until)), "--identifier=kernel",
        "--identifier=systemd", "--identifier=systemd-oomd", "--identifier=earlyoom"});
-  output.write_end = Fd();
+  output.write_end = File();
   if (!pid) return std::nullopt;
   OomLogParser parser;
   const bool read_to_end = parse_until_end(output.read_end, clock, timeout, parser);

@@ -2,7 +2,7 @@
 #include <sys/sysmacros.h>
 
 #include "base/error.h"
-#include "platform/page_counts.h"
+#include "platform/process.h"
 #include "support/native/fake_root.h"
 
 namespace lowtide {

@@ -1,9 +1,8 @@
-#include "checkpoint/formats/json_text.h"
+#include "checkpoint/formats/limits.h"
 
 #include <algorithm>
 
 #include "checkpoint/formats/damage.h"
-#include "checkpoint/formats/limits.h"
 
 namespace lowtide {
 namespace {
