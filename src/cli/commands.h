@@ -55,10 +55,6 @@ struct VerifyCommand {
   std::vector<std::string> paths;
 };
 
-/// Prints "lowtide: " and the text, with control characters escaped so that it stays one line. It
-/// goes to stderr, since stdout belongs to the job or to a command's result.
-void print_message(const std::string& text);
-
 /// Each returns the exit code, or throws Error.
 int execute(const RunCommand& command);
 int execute(const AttachCommand& command);
