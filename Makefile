@@ -18,6 +18,7 @@ CTEST := ctest --output-on-failure --no-tests=error --parallel $(JOBS) --test-di
 PYTEST := pytest $(PYTEST_FLAGS)
 # A file's tests stay in one worker, since they share its fixtures.
 PYTEST_PARALLEL := $(PYTEST) --numprocesses $(WORKERS) --dist loadfile
+# The longest files come first, so that no worker is left with one at the end.
 SYSTEM_TESTS := $(addprefix tests/system/,frameworks monitor python report)
 AARCH64 := qemu-aarch64 -L /usr/aarch64-linux-gnu
 PYTHON_VERSION := $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_python_version())')
@@ -46,7 +47,7 @@ test-python: develop
 	$(PYTEST) -m serial tests/integration/monitor
 
 test-system: develop $(VENV)/.system
-	$(PYTEST_PARALLEL) $(SYSTEM_TESTS)
+	$(PYTEST_PARALLEL) --no-loadscope-reorder $(SYSTEM_TESTS)
 
 test-all: lint test test-system test-threads test-aarch64
 

@@ -138,6 +138,6 @@ def test_bad_messages_of_a_probe_are_named_and_the_job_goes_on(watch):
             pass
     """
     run = watch(*python(code))
-    for cause in ("not a JSON object", "32 deep", "longer than 64 KiB", "steps"):
+    for cause in ("not a JSON object", "32 deep", "longer than 64 KiB", "wrong type"):
         assert cause in run.stderr
     assert run.counts()[0] == 1

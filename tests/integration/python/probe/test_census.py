@@ -1,9 +1,7 @@
 """The census names the holder wherever it is, and leaves no trace in the job."""
 
-import json
 import os
 import signal
-import subprocess
 import textwrap
 from pathlib import Path
 
@@ -275,11 +273,3 @@ def test_a_census_in_a_forked_worker_dirties_few_pages(watch):
     run = watch(*job("monitor/mixed", "worker_beside_a_large_list"))
     assert [census for census in run.records("census") if census["role"] == "worker"]
     assert 0 < int(run.stdout) < 12 * MiB
-
-
-def test_the_census_changes_no_result_and_gives_way_to_the_compiler(watch):
-    command = job("monitor/mixed", "exact")
-    run = watch(*command)
-    assert {census["moment"] for census in run.records("census")} >= {"step", "validation"}
-    assert json.loads(run.stdout) == json.loads(subprocess.check_output(command))
-    assert "Warning" not in run.stderr

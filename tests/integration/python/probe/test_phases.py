@@ -5,39 +5,13 @@ import sys
 
 import lowtide
 import pytest
-from support.harness import job, problems, python
+from support.harness import job, python
 
 
-@pytest.mark.parametrize(
-    ("loop", "counts", "steps"),
-    [
-        ("plain", (3, 3, 3, 1), 15),
-        ("subclass", (3, 3, 3, 1), 15),
-        ("breaking_out_early", (3, 3, 0, 0), 15),
-        ("validation_inside_the_epoch", (2, 4, 0, 0), 12),
-        ("two_loaders", (3, 0, 0, 0), 21),
-        ("taking_turns", (3, 0, 0, 0), 24),
-        ("accumulating_two_loaders", (3, 0, 0, 0), 6),
-        ("without_backward", (3, 0, 0, 0), 15),
-        ("endless_subclass", (4, 3, 3, 1), 17),
-        ("nested_backward", (2, 0, 0, 0), 10),
-        ("other_files", (1, 0, 3, 1), 5),
-        ("checkpoints_of_several_files", (2, 0, 4, 2), 10),
-        ("read_to_the_end_first", (3, 3, 0, 0), 15),
-        ("only_the_validation_has_a_loader", (0, 3, 0, 0), 15),
-        ("counting_its_batches", (3, 3, 0, 0), 15),
-        ("sampling_between_steps", (3, 3, 0, 0), 30),
-        ("explicit_marks", (2, 2, 2, 0), 20),
-        ("in_a_child", (3, 3, 3, 1), 16),
-        ("two_ranks", (3, 0, 3, 0), 15),
-    ],
-)
-def test_counts_equal_what_the_loop_did(watch, loop, counts, steps):
-    run = watch(*job("monitor/loops", loop))
-    assert (run.counts(), run.report["steps"]) == (counts, steps)
-    assert [row["epoch"] for row in run.report["epochs"]] == list(range(1, counts[0] + 1))
-    assert problems(run.report) == []
-    assert "probe" not in " ".join(run.report["notices"])
+def test_a_plain_loop_has_its_epochs_validations_saves_and_load(watch):
+    """tests/system/python/test_loop_shapes.py has the other shapes."""
+    run = watch(*job("monitor/loops", "plain"))
+    assert (run.counts(), run.report["steps"]) == ((3, 3, 3, 1), 15)
 
 
 def test_counts_stay_exact_when_marks_are_rate_limited(watch):
