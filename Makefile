@@ -102,7 +102,7 @@ lint: develop $(VENV)/.lint
 	mypy
 	@clang-format --dry-run --Werror $(CXX_FILES)
 	run-clang-tidy.py -quiet -j $(JOBS) -p build/native -extra-arg=-DDOCTEST_COUNTER=__COUNTER__ \
-	  -extra-arg=-Wno-c2y-extensions -extra-arg=-Qunused-arguments 'unity_\d+_cxx'
+	  -extra-arg=-Wno-c2y-extensions -extra-arg=-Qunused-arguments '^(?!.*nanobind-static).*unity_\d+_cxx'
 
 format: $(VENV)/.lint
 	ruff check --fix-only .

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <ranges>
-
 #include <utility>
+
 #include "base/text.h"
 #include "platform/linux/procfs.h"
 #include "platform/machine.h"
@@ -11,8 +11,8 @@
 
 namespace lowtide {
 
-/// Where the files of a process's memory cgroup are.
-struct Cgroup {
+/// Where the files of a process's memory cgroup are. `MemoryGroup::Native` derives from it.
+struct Cgroup {  // NOLINT(misc-use-internal-linkage)
   /// Empty if the process has no memory cgroup that is mounted here.
   static std::optional<Cgroup> of(const Process& process);
 
