@@ -61,9 +61,10 @@ test-threads: $(VENV)/.test
 test-aarch64: develop
 	$(CMAKE) -B build/aarch64 -DLOWTIDE_TESTS=ON -DCMAKE_SYSTEM_NAME=Linux \
 	  -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++
-	cmake --build build/aarch64 --target lowtide test_tensor test_io
+	cmake --build build/aarch64 --target lowtide test_tensor test_io test_store
 	$(AARCH64) build/aarch64/tests/test_tensor
 	$(AARCH64) build/aarch64/tests/test_io
+	$(AARCH64) build/aarch64/tests/test_store
 	AARCH64="$(AARCH64)" $(PYTEST) tests/system/release/test_aarch64.py
 
 test-gpu: develop $(VENV)/.system

@@ -6,11 +6,11 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include <set>
 #include "base/pid.h"
 #include "base/units.h"
 

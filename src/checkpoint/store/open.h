@@ -1,10 +1,10 @@
 #pragma once
 
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include <optional>
-#include <string_view>
 #include "checkpoint/formats/archive.h"
 #include "checkpoint/formats/shard_index.h"
 

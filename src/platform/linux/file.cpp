@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <array>
+
 #include "platform/folder.h"
 #include "platform/linux/file_descriptor.h"
 

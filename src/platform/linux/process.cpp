@@ -1,6 +1,7 @@
 #include "platform/process.h"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -10,7 +11,6 @@
 #include <climits>
 #include <ctime>
 
-#include <malloc.h>
 #include "base/error.h"
 #include "base/text.h"
 #include "platform/linux/file_descriptor.h"

@@ -1,13 +1,13 @@
 #include "platform/linux/procfs.h"
 
+#include <dirent.h>
 #include <sys/sysmacros.h>
+#include <unistd.h>
 
 #include <algorithm>
-
-#include <dirent.h>
-#include <unistd.h>
 #include <array>
 #include <memory>
+
 #include "base/text.h"
 #include "platform/linux/file_descriptor.h"
 

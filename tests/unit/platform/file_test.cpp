@@ -4,6 +4,7 @@
 
 #include <utility>
 #include <vector>
+
 #include "support/native/fake_root.h"
 
 namespace lowtide {
