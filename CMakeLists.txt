@@ -81,7 +81,10 @@ target_compile_options(lowtide_tensor PRIVATE -O3 -fno-trapping-math)
 foreach(layer base recording io formats)
   target_compile_options(lowtide_${layer} PRIVATE $<$<CONFIG:Release>:-O2>)
 endforeach()
-target_link_libraries(lowtide_base PUBLIC fmt::fmt-header-only nlohmann_json::nlohmann_json)
+# Only fmt's headers: base/fmt_library.cpp compiles its functions.
+target_include_directories(lowtide_base SYSTEM PUBLIC
+                           $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
+target_link_libraries(lowtide_base PUBLIC nlohmann_json::nlohmann_json)
 target_link_libraries(lowtide_platform PUBLIC Threads::Threads PRIVATE ${CMAKE_DL_LIBS})
 
 # Compiles the files in `folder` into a layer, through cmake/embed_<name>.cmake.

@@ -12,7 +12,7 @@ if(Python_EXECUTABLE)
 endif()
 
 find_package(Threads REQUIRED)
-find_package(fmt CONFIG REQUIRED)
+find_package(fmt 12 CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG QUIET)
 find_package(CLI11 CONFIG QUIET)
 if(NOT nlohmann_json_FOUND OR NOT CLI11_FOUND)
