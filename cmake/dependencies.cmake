@@ -1,4 +1,4 @@
-# pip supplies these through pyproject.toml; a distribution's packages serve as well.
+# pip supplies these through pyproject.toml; a distribution's packages serve as well, if recent.
 
 # cmeel wheels unpack into a prefix of their own, which nothing registers with CMake.
 if(Python_EXECUTABLE)
