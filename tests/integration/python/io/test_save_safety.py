@@ -12,6 +12,14 @@ from support.harness import python
 from support.jobs.checkpoint import crashes
 
 DIRECT, BUFFERED = {}, {"REFUSE_DIRECT": "1"}
+# Fewer faults than this would mean that the fault library misses some of a save's calls.
+MIN_FAULTS = {
+    "safetensors": 9,
+    "torch": 9,
+    "shards": 38,
+    "shards over one file": 32,
+    "checkpoints": 15,
+}
 each_target = pytest.mark.parametrize("target", crashes.TARGETS.values(), ids=crashes.TARGETS)
 each_io_mode = pytest.mark.parametrize("env", [DIRECT, BUFFERED], ids=["direct", "buffered"])
 
@@ -21,10 +29,11 @@ def test_sigkill_leaves_the_old_or_the_new_state(fork_server, target):
     assert len(fork_server.call(crashes.kill_saves, target, 8)) == 8
 
 
-@each_target
+@pytest.mark.parametrize("name", crashes.TARGETS)
 @each_io_mode
-def test_a_failed_system_call_leaves_the_old_or_the_new_state(fork_server, target, env):
-    assert fork_server.call(crashes.break_saves, target, 0.03, env=env) >= 9
+def test_a_failed_system_call_leaves_the_old_or_the_new_state(fork_server, name, env):
+    count = fork_server.call(crashes.break_saves, crashes.TARGETS[name], 0.03, env=env)
+    assert count >= MIN_FAULTS[name]
 
 
 @each_target
