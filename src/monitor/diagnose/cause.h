@@ -34,6 +34,7 @@ enum class Cause : std::uint8_t {
   training_state,
   step_spike,
   other_process,
+  backlog,
 };
 
 /// Why a job ended, or what it survived.
@@ -62,7 +63,7 @@ constexpr auto enum_names(Cause /*tag*/) {
        "retained-batches", "loader-queue",         "file-cache",         "save-spike",
        "load-spike",       "validation-spike",     "duplicate-weights",  "idle-weights",
        "gpu-growth",       "gpu-fragmentation",    "unexplained-growth", "activations",
-       "training-state",   "step-spike",           "other-process"});
+       "training-state",   "step-spike",           "other-process",      "backlog"});
 }
 constexpr auto enum_names(EndingCause /*tag*/) {
   return std::to_array<std::string_view>({"kernel-oom", "systemd-oomd", "earlyoom", "lost",

@@ -12,7 +12,7 @@ namespace lowtide {
 std::string describe_holder(const Holder& holder);
 
 /// A finding's text in the making, with the sentences and phrases that causes share. Each cause's
-/// own sentences are in causes.cpp.
+/// own sentences are in causes/.
 struct FindingWriter : TextBuilder {
   explicit FindingWriter(const Finding& found);
 
@@ -35,8 +35,5 @@ struct FindingWriter : TextBuilder {
   const Holder holder;     // empty if the finding has none
   const std::string when;  // `holder` was seen: "in epoch 3"
 };
-
-/// Shown by an account of the device, or by the figures in torch's error alone.
-void write(FindingWriter& out, const evidence::GpuFragmentation& oom);
 
 }  // namespace lowtide

@@ -5,6 +5,7 @@
 #include <cctype>
 #include <ranges>
 
+#include "report/findings/causes/causes.h"
 #include "report/findings/phrases.h"
 #include "report/gpu/gpu_report.h"
 

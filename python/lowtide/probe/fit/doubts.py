@@ -6,9 +6,9 @@ import sys
 from collections.abc import Callable
 from types import FrameType
 
+from ..census.lines import line_of
 from ..census.roots import stack_of
 from ..frames import is_library_file, module_name
-from ..gpu.owners.lines import line_of
 
 _MAX_OF_A_KIND = 8
 _PRINTING = ("__format__", "__repr__", "__str__")

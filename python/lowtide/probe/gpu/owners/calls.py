@@ -9,10 +9,10 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from ...census.introspect import items_of
+from ...census.lines import line_of
+from ...census.loops import outermost_loop
 from ...census.roots import stack_of
 from ...frames import PROBE_PACKAGE, is_library_file, module_name
-from .lines import line_of
-from .loops import outermost_loop
 
 STEPS_RECORDED = 4  # more than two, since some jobs train two models by turns
 _MAX_CALLS = 100_000  # in one activity; each costs a few microseconds

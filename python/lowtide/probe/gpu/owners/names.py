@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from ...census import introspect
 from ...census.holders import MODULE_DICTS, attribute_accessor, entry_accessor, item_accessor
+from ...census.lines import Lines, Statement, line_of
+from ...census.loops import outermost_loop
 from ...census.roots import Root, Roots
-from .lines import Lines, Statement, line_of
-from .loops import outermost_loop
 from .reach import may_reach, names_in
 from .search import Search
 

@@ -1,0 +1,31 @@
+#include "report/findings/causes/causes.h"
+
+#include "report/findings/phrases.h"
+#include "report/gpu/gpu_report.h"
+
+namespace lowtide {
+
+void write(FindingWriter& out, const evidence::GpuFragmentation& oom) {
+  out.summary(
+      "The GPU ran out of memory for {}, although torch had {} reserved and unused, in pieces.",
+      format_size(oom.requested), format_size(oom.unused));
+  out.evidence("Live tensors took {} of the {} that it had reserved.", format_size(oom.allocated),
+               format_size(oom.allocated + oom.unused));
+  if (oom.has_expandable_segments) {
+    out.remedy(
+        "Expandable segments are on already. Pad the inputs to a few sizes, or run the largest "
+        "batch first.");
+  } else {
+    out.remedy("Set `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`.");
+  }
+}
+
+CauseText text_of(const Finding& finding) {
+  FindingWriter out(finding);
+  out.write_opening();
+  std::visit([&](const auto& of_cause) { write(out, of_cause); }, finding.evidence);
+  out.write_closing();
+  return out.text;
+}
+
+}  // namespace lowtide
