@@ -6,12 +6,13 @@ foreach(name IN LISTS names)
   if(NOT name STREQUAL "sitecustomize.py")
     set(name "_lowtide_probe/${name}")
   endif()
-  string(APPEND entries "    {\"${name}\", R\"python(${text})python\"},\n")
+  string(APPEND entries "    {\"${name}\", R\"python(${text})python\"sv},\n")
 endforeach()
 
 file(WRITE ${OUTPUT} "#include \"monitor/supervise/probe_link.h\"
 
 std::span<const lowtide::ProbeFile> lowtide::probe_files() {
+  using namespace std::string_view_literals;  // Clang will not count so long a text when compiling
   static constexpr ProbeFile files[] = {
 ${entries}  };
   return files;
