@@ -1,36 +1,14 @@
-#include <cmath>
 #include <ranges>
 #include <utility>
 
 #include "monitor/recording/codec.h"
-#include "monitor/trials/run_metrics.h"
 #include "report/findings/cause_text.h"
 #include "report/gpu/gpu_json.h"
 #include "report/json_values.h"
 #include "report/report.h"
 #include "report/run_json.h"
-#include "report/trials.h"
 
 namespace lowtide::json {
-namespace {
-
-constexpr int report_format = 1;
-constexpr int comparison_format = 1;
-constexpr int experiment_format = 1;
-
-/// Rounded to milliseconds.
-Json seconds(Seconds time) {
-  return std::round(time * 1000) / 1000;
-}
-
-/// On one line by default. Bytes that are not UTF-8 are replaced.
-std::string dump(const Json& value, int indent = -1) {
-  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
-}
-
-Json null_if_empty(const std::string& text) {
-  return text.empty() ? Json() : Json(text);
-}
 
 Json finding_json(const Finding& finding) {
   const CauseText text = text_of(finding);
@@ -52,115 +30,9 @@ Json finding_json(const Finding& finding) {
           {"remedy", text.remedy}};
 }
 
-// How a run ended
+namespace {
 
-Json victim_json(const Victim& victim) {
-  return {{"pid", or_null(victim.pid)},
-          {"name", null_if_empty(victim.name)},
-          {"role", name_of(victim.role)},
-          {"rank", or_null(victim.rank)},
-          {"bytes", or_null(victim.bytes)}};
-}
-
-Json place_json(const Place& place) {
-  return {{"phase", or_null(place.phase)}, {"epoch", place.epoch > 0 ? Json(place.epoch) : Json()}};
-}
-
-Json kill_json(const OomKill& kill) {
-  Json fields{{"killer", name_of(kill.killer)},
-              {"seconds", seconds(kill.time)},
-              {"victim", victim_json(kill.victim)},
-              {"limit_source", kill.source ? Json(name_of(*kill.source)) : Json()},
-              {"limit_bytes", or_null(kill.limit)},
-              {"cgroup", or_null(kill.cgroup)},
-              {"whole_group", kill.whole_group}};
-  fields.update(place_json(kill.place));
-  return fields;
-}
-
-Json kills_json(const EndingRecords& records) {
-  Json kills = array_of(records.kills, kill_json);
-  if (!records.post_mortem) return kills;
-  for (const OomKill& kill : records.post_mortem->kills) kills.push_back(kill_json(kill));
-  return kills;
-}
-
-Json exception_json(const ExceptionInfo& exception) {
-  return {{"type", exception.type},
-          {"message", exception.message},
-          {"line", or_null(exception.line)},
-          {"function", or_null(exception.function)},
-          {"causes", exception.causes}};
-}
-
-Json gpu_oom_json(const Explanation& explanation) {
-  const auto* exhausted = std::get_if<evidence::GpuExhausted>(&explanation.evidence);
-  if (exhausted == nullptr) return nullptr;
-  const GpuOom oom = explanation.gpu_oom.value_or(GpuOom{});
-  Json holders = Json::array();
-  for (const Holder& holder : exhausted->holders) {
-    holders.push_back({{"holder", or_null(holder.path)}, {"bytes", holder.device}});
-  }
-  return {
-      {"requested_bytes", oom.requested > 0 ? Json(oom.requested) : Json()},
-      {"allocated_bytes", or_null(oom.allocated)},
-      {"reserved_bytes", oom.allocated && oom.unused ? Json(*oom.allocated + *oom.unused) : Json()},
-      {"capacity_bytes", or_null(oom.capacity)},
-      {"free_bytes", or_null(oom.free)},
-      {"holders", holders}};
-}
-
-Json descriptors_json(const DescriptorUse& use) {
-  return {{"pid", use.pid}, {"open", use.open}, {"limit", use.limit}};
-}
-
-Json thrashing_json(const Thrashing& thrashing) {
-  return {{"from_seconds", seconds(thrashing.from)},
-          {"to_seconds", seconds(thrashing.to)},
-          {"stalled_seconds", seconds(thrashing.stalled)},
-          {"peak_percent", thrashing.peak}};
-}
-
-Json rebooted_json(const EndingRecords& records) {
-  const auto boot = records.post_mortem ? records.post_mortem->boot : PostMortem::Boot::unknown;
-  if (boot == PostMortem::Boot::same) return false;
-  return boot == PostMortem::Boot::rebooted ? Json(true) : Json();
-}
-
-Json sample_json(const Sample& sample) {
-  return {
-      {"seconds", seconds(sample.time)},     {"phase", or_null(sample.place.phase)},
-      {"total_bytes", sample.usage.total()}, {"room_bytes", or_null(room_at(sample))},
-      {"swap_bytes", or_null(sample.swap)},  {"stalled_percent", or_null(sample.pressure_full)}};
-}
-
-/// The value of `ending`, which docs/causes.md describes.
-Json ending_json(const Explanation& explanation, const EndingRecords& records) {
-  const CauseText text = text_of(explanation);
-  Json ending{{"cause", name_of(explanation.cause)},
-              {"confidence", name_of(explanation.confidence)},
-              {"fatal", explanation.fatal},
-              {"summary", text.summary},
-              {"evidence", text.evidence},
-              {"remedy", null_if_empty(text.remedy)},
-              {"log", text.quotes},
-              {"victim", or_null(explanation.victim, victim_json)}};
-  ending.update(place_json(explanation.place.value_or(Place{})));
-  const Json kill = kill_json(explanation.kill.value_or(OomKill{}));
-  for (const char* key : {"limit_source", "limit_bytes", "cgroup"}) ending[key] = kill[key];
-  const auto& at_exit = records.exit_conditions;
-  ending.update({{"kills", kills_json(records)},
-                 {"exception", or_null(explanation.failure, exception_json)},
-                 {"gpu", gpu_oom_json(explanation)},
-                 {"descriptors", or_null(explanation.descriptors, descriptors_json)},
-                 {"dev_shm_used_bytes", at_exit ? or_null(at_exit->dev_shm_last) : Json()},
-                 {"thrashing", or_null(records.stalls.thrashing(), thrashing_json)},
-                 {"rebooted", rebooted_json(records)},
-                 {"last_seconds", array_of(records.last_seconds(), sample_json)}});
-  return ending;
-}
-
-// The rest of a run's report
+constexpr int report_format = 1;
 
 Json split_json(const MemorySplit& split) {
   return {{"anonymous_bytes", split.anonymous},
@@ -329,61 +201,6 @@ void write_list(const TextSink& write, const std::string& name, const auto& item
   write("]");
 }
 
-// `compare` and `isolate`
-
-Json slope_json(const trials::Slope& slope) {
-  const auto rate = [&](double span) {
-    return span > 0 ? Json(std::llround(slope.rise / span)) : Json();
-  };
-  return {{"bytes_per_epoch", rate(slope.epochs)},
-          {"bytes_per_second", rate(slope.seconds)},
-          {"noise_bytes", std::llround(slope.noise)},
-          {"steady", slope.steady}};
-}
-
-/// `fields`, followed by what `isolate` and `compare` both give for a run.
-Json with_metrics(Json fields, const trials::RunMetrics& metrics) {
-  Json phases = Json::object();
-  for (const auto& [name, phase] : metrics.phases) {
-    phases[name] = {{"peak_bytes", phase.peak},
-                    {"spike_bytes", or_null(phase.spike)},
-                    {"gpu_allocated_bytes", or_null(phase.gpu_peak)}};
-  }
-  fields.update({{"outcome", name_of(metrics.ending.outcome)},
-                 {"exit_code", or_null(metrics.ending.exit_code)},
-                 {"signal", or_null(metrics.ending.signal)},
-                 {"seconds", seconds(metrics.duration)},
-                 {"epoch_count", metrics.epochs},
-                 {"peak_bytes", or_null(metrics.peak)},
-                 {"gpu_peak_bytes", or_null(metrics.gpu_peak)},
-                 {"gpu_memory", gpu_memory_json(metrics.gpu_memory.get())},
-                 {"growth", or_null(metrics.slope, slope_json)},
-                 {"gpu_growth", or_null(metrics.gpu_slope, slope_json)},
-                 {"phases", phases},
-                 {"findings", array_of(metrics.findings, finding_json)}});
-  return fields;
-}
-
-Json compared_run_json(const ComparedRun& run) {
-  return with_metrics({{"recording", run.recording.string()}, {"command", run.command}},
-                      run.metrics);
-}
-
-Json trial_json(const trials::Experiment& experiment, const trials::Trial& trial) {
-  Json values = Json::object();
-  for (std::size_t at = 0; at < experiment.inputs.size(); ++at) {
-    values[experiment.inputs[at].name] = experiment.value_of(at, trial.variant);
-  }
-  return with_metrics({{"number", trial.number},
-                       {"folder", trial.folder.string()},
-                       {"reused", trial.is_reused},
-                       {"restored", experiment.names_of(trial.variant)},
-                       {"values", values},
-                       {"result", result_label(trial.outcome)},
-                       {"reason", or_null(why_inconclusive(trial))}},
-                      trial.metrics);
-}
-
 }  // namespace
 }  // namespace lowtide::json
 
@@ -401,45 +218,4 @@ void lowtide::write_run_json(const TextSink& write, const RunSummary& summary,
   write_list(write, "epochs", summary.epochs(), epoch_json);
   write_list(write, "processes", std::views::values(summary.processes), process_json);
   write("}\n");
-}
-
-std::string lowtide::comparison_json(const ComparedRun& before, const ComparedRun& after) {
-  using namespace json;
-  const auto comparison = trials::Comparison::of(before.metrics, after.metrics);
-  const auto later_finding = [](const auto& pair) { return finding_json(pair.after); };
-  const Json fields{
-      {"format", comparison_format},
-      {"conclusion", comparison_conclusion(before.metrics, after.metrics)},
-      {"peak_change_bytes", or_null(size_change(before.metrics.peak, after.metrics.peak))},
-      {"gpu_change",
-       gpu_change_json(before.metrics.gpu_memory.get(), after.metrics.gpu_memory.get())},
-      {"gone", array_of(comparison.gone, finding_json)},
-      {"unproven", array_of(comparison.unproven, finding_json)},
-      {"remaining", array_of(comparison.remaining, later_finding)},
-      {"new", array_of(comparison.added, finding_json)},
-      {"before", compared_run_json(before)},
-      {"after", compared_run_json(after)}};
-  return dump(fields, 1) + '\n';
-}
-
-std::string lowtide::experiment_json(const FinishedExperiment& finished) {
-  using namespace json;
-  const auto& [experiment, folder, result] = finished;
-  Json sets = Json::array();
-  for (const auto set : result.blame.sets) sets.push_back(experiment.names_of(set));
-  Json runs = Json::array();
-  for (const auto& trial : result.trials) runs.push_back(trial_json(experiment, trial));
-  const Json fields{{"format", experiment_format},
-                    {"reproduced", result.problem.has_value()},
-                    {"culprits", experiment.names_of(result.blame.culprits())},
-                    {"sets", sets},
-                    {"undecided", experiment.names_of(result.blame.undecided)},
-                    {"conclusive", result.is_conclusive()},
-                    {"conclusion", experiment_conclusion(experiment, result)},
-                    {"problem", or_null(result.problem, describe_problem)},
-                    {"command", experiment.command},
-                    {"folder", folder.string()},
-                    {"limit_bytes", or_null(experiment.stop_conditions.memory)},
-                    {"runs", runs}};
-  return dump(fields, 1) + '\n';
 }

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "report/findings/cause_text.h"
 #include "report/findings/phrases.h"
-#include "report/trials.h"
+#include "report/trials/trials.h"
 
 namespace lowtide::messages {
 namespace {

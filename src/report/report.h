@@ -7,7 +7,7 @@
 #include "monitor/fit/answer.h"
 #include "monitor/summary/run_summary.h"
 #include "report/document/document.h"
-#include "report/trials.h"
+#include "report/trials/trials.h"
 
 /// The results of commands. Each is built as a Document and then rendered, except as JSON.
 namespace lowtide {

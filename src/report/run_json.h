@@ -10,4 +10,12 @@ namespace lowtide {
 void write_run_json(const TextSink& write, const RunSummary& summary, const Diagnosis& diagnosis,
                     json::Json fields = {});
 
+namespace json {
+
+Json finding_json(const Finding& finding);
+
+/// The value of `ending`, which docs/causes.md describes.
+Json ending_json(const Explanation& explanation, const EndingRecords& records);
+
+}  // namespace json
 }  // namespace lowtide
