@@ -25,6 +25,7 @@ Json finding_json(const Finding& finding) {
           {"holder", or_null(finding.holder)},
           {"device", finding.device},
           {"location", or_null(finding.location)},
+          {"source", or_null(finding.source)},
           {"summary", text.summary},
           {"evidence", text.evidence},
           {"remedy", text.remedy}};

@@ -147,7 +147,7 @@ std::vector<HolderGrowth> DiagnosisContext::growing_holders(const std::optional<
 
 void set_holder(Finding& finding, const Holder& holder, const Census& census) {
   finding.holder = holder.path;
-  finding.location = holder.line;
+  finding.location = holder.addition ? holder.addition->line : holder.line;
   finding.rank = census.rank;
   finding.seen = {holder, CensusTime::of(census)};
 }

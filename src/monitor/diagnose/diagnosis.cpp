@@ -45,6 +45,13 @@ void add_earlier_finding(std::vector<Finding>& findings, Finding earlier, std::i
   }
 }
 
+void quote_locations(std::vector<Finding>& findings, const TextMap& source_lines) {
+  for (Finding& finding : findings) {
+    const auto line = source_lines.find(finding.location.value_or(""));
+    if (line != source_lines.end()) finding.source = line->second;
+  }
+}
+
 }  // namespace
 
 void RunHistory::add(const Record& record) {
@@ -87,6 +94,7 @@ Diagnosis diagnose_last_attempt(const RunSummary& summary) {
   attribute_to_ranks(context);
   diagnosis.findings = std::move(context.findings);
   add_gpu_findings(diagnosis.findings, summary);
+  quote_locations(diagnosis.findings, summary.source_lines);
   sort_largest_first(diagnosis.findings);
   return diagnosis;
 }

@@ -99,6 +99,7 @@ struct Finding {
   std::optional<std::int64_t> attempt;   // that showed it, unless the last one did
   std::optional<std::string> holder;     // the path from a variable to what holds the memory
   std::optional<std::string> location;   // "train.py:22", the line to change
+  std::optional<std::string> source;     // the code on that line; no detector need set it
   bool on_gpu = false;                   // so `bytes` and the rates are device memory
   std::string device = "cpu";            // or torch's name for the GPU
   Seconds from = 0;                      // the part of the run that shows it; a moment for a spike

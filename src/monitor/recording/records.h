@@ -74,6 +74,14 @@ struct Notice {
   std::string text;
 };
 
+inline constexpr std::size_t max_source_lines = 1000;  // per attempt
+
+/// The code on a line that another record names. Written once in each attempt.
+struct SourceLine {
+  std::string location;  // "train.py:41"
+  std::string text;
+};
+
 // Samples
 
 /// The process tree's anonymous and shared memory, each page counted once. Pages that a forked
@@ -165,6 +173,15 @@ struct GpuSample {
 
 inline constexpr std::size_t max_holders = 40;  // per census, so that their sum cannot overflow
 
+/// The statement of the job's code that adds to a holder, or that closes a cycle.
+struct Addition {
+  std::optional<std::string> line;  // "train.py:41"
+  std::string how;  // "item", "key", "sum", "join", "in_place", "carry", "assign" or "call"
+  std::optional<std::string> target;  // the holder as the statement names it: "self.losses"
+  std::optional<std::string> value;   // what the statement adds: "loss"
+  bool needs_graph = false;           // the job calls `backward` on what the holder has
+};
+
 /// A variable, and the objects that are reachable from it but not from a nearer variable.
 struct Holder {
   std::optional<std::string> path;  // "__main__.trainer.history"; nothing if it has no name
@@ -173,11 +190,17 @@ struct Holder {
   bool deep = false;                // only a deep census finds this holder
   bool of_dataset = false;
   std::optional<std::int64_t> items;
+  std::optional<std::int64_t> max_items;  // a deque's `maxlen`, or a cache's `maxsize`
+  std::int64_t instances = 0;             // the like holders that a path with "[*]" stands for
+  std::optional<std::string> item_kind;   // the usual type of its items: "h5py.Dataset"
+  std::optional<std::string> keeper;      // a library's store that it is: see census/keepers.py
+  std::optional<Addition> addition;       // sought only for a holder that has grown
 
   Bytes bytes = 0;          // of the process's private memory
   Bytes small_objects = 0;  // the part that a forked child copies by reading: a page of each object
   Bytes shared = 0;
   Bytes device = 0;
+  Bytes beyond_views = 0;  // the part of those three that its views and slices pin, but do not show
 
   std::int64_t tensors = 0;
   std::int64_t segments = 0;     // of shared memory
@@ -430,6 +453,6 @@ struct ProbeReply {
 
 using Record = std::variant<Header, Versions, MemoryLimit, Notice, Sample, ProcessSample, GpuSample,
                             ProbeMessage, Ending, Census, Alarm, OomSources, OomKill,
-                            ExitConditions, GpuAccount>;
+                            ExitConditions, GpuAccount, SourceLine>;
 
 }  // namespace lowtide

@@ -13,7 +13,7 @@ namespace lowtide::schema {
 /// In the order of Record's alternatives.
 inline constexpr auto record_types = std::to_array<std::string_view>(
     {"header", "versions", "limit", "notice", "sample", "process", "gpu", "probe", "end", "census",
-     "alarm", "lookout", "oom", "inquest", "gpu_account"});
+     "alarm", "lookout", "oom", "inquest", "gpu_account", "source"});
 static_assert(record_types.size() == std::variant_size_v<Record>);
 
 void fields(Is<MemorySplit> auto& split, auto visit) {
@@ -60,6 +60,11 @@ void fields(Is<MemoryLimit> auto& limit, auto visit) {
 void fields(Is<Notice> auto& notice, auto visit) {
   visit("time", notice.time);
   visit("text", notice.text);
+}
+
+void fields(Is<SourceLine> auto& line, auto visit) {
+  visit("location", line.location);
+  visit("text", line.text);
 }
 
 void fields(Is<RankUsage> auto& usage, auto visit) {
@@ -134,6 +139,14 @@ void fields(Is<GpuSample> auto& gpu, auto visit) {
   visit("job", gpu.job);
 }
 
+void fields(Is<Addition> auto& addition, auto visit) {
+  visit("line", addition.line);
+  visit("how", addition.how);
+  visit("target", addition.target);
+  visit("value", addition.value);
+  visit("needs_graph", addition.needs_graph);
+}
+
 void fields(Is<Holder> auto& holder, auto visit) {
   visit("path", holder.path);
   visit("kind", holder.kind);
@@ -141,10 +154,16 @@ void fields(Is<Holder> auto& holder, auto visit) {
   visit("deep", holder.deep);
   visit("of_dataset", holder.of_dataset);
   visit("items", holder.items);
+  visit("max_items", holder.max_items);
+  visit("instances", holder.instances);
+  visit("item_kind", holder.item_kind);
+  visit("keeper", holder.keeper);
+  visit("addition", holder.addition);
   visit("bytes", holder.bytes);
   visit("small_objects", holder.small_objects);
   visit("shared", holder.shared);
   visit("device", holder.device);
+  visit("beyond_views", holder.beyond_views);
   visit("tensors", holder.tensors);
   visit("segments", holder.segments);
   visit("graphs", holder.graphs);

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "monitor/recording/harmless.h"
+#include "monitor/recording/source_masker.h"
 #include "monitor/recording/text_masker.h"
 #include "monitor/recording/vocabulary.h"
 
@@ -110,6 +111,11 @@ void mask_field(std::optional<std::string>& text, std::string (*masker)(std::str
 void mask_holder(Holder& holder) {
   mask_field(holder.path, mask_variable);
   mask_field(holder.line, mask_path);
+  if (auto& addition = holder.addition) {
+    mask_field(addition->line, mask_path);
+    mask_field(addition->target, mask_code);
+    mask_field(addition->value, mask_code);
+  }
 }
 
 void mask_gpu_account(GpuAccount& account) {

@@ -106,6 +106,11 @@ void RunSummary::add(const Record& record) {
                    if (message.event == "exit") files.mark_exiting(message.pid);
                  },
                  [&](const Census& census) { censuses.add(census); },
+                 [&](const SourceLine& line) {
+                   if (source_lines.size() < max_source_lines) {
+                     source_lines.emplace(line.location, line.text);
+                   }
+                 },
                  [&](const Alarm& alarm) { actions.alarm = alarm; },
                  [&](const OomSources& oom_sources) { ending_records.oom_sources = oom_sources; },
                  [&](const OomKill& kill) { ending_records.add(kill); },

@@ -109,6 +109,7 @@ struct RunSummary {
   Simulation simulation;  // of all processes, under `lowtide fit`
   Actions actions;
   Censuses censuses;
+  TextMap source_lines;  // the code at each location
   EndingRecords ending_records;
   Peaks peaks;
   FileUse files;

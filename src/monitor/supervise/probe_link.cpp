@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "monitor/recording/codec.h"
 #include "monitor/recording/secrets.h"
+#include "monitor/supervise/source_quoter.h"
 #include "platform/child_process.h"
 #include "platform/folder.h"
 #include "platform/machine.h"
@@ -120,7 +121,8 @@ std::optional<ProbeLink::Received> ProbeLink::receive() {
   if (message == nullptr || !datagram->sender) throw Error("it is not from a probe");
   message->pid = *datagram->sender;
   mask_secrets_in(*message);
-  return Received{std::move(*message), std::move(datagram->reply_address)};
+  return Received{std::move(*message), std::move(datagram->reply_address),
+                  locations_in(datagram->text)};
 }
 
 void ProbeLink::reply(const Received& to, const ProbeReply& reply) const {

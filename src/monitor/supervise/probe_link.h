@@ -46,6 +46,7 @@ class ProbeLink {
   struct Received {
     ProbeMessage message;
     std::string reply_address;
+    std::vector<std::string> locations;  // of source lines that it names; not masked
   };
 
   /// `environment` ("NAME=value" each), changed so that Python loads the probe. The probe needs

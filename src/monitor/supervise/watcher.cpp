@@ -68,14 +68,27 @@ void Watcher::receive_messages() {
     if (!received) return;
     ProbeMessage& message = received->message;
     if (message.census) {
+      record_source_lines(*received);
       record_census(message.pid, std::move(*message.census));
       continue;
     }
     if (message.failure) exit_evidence_.add_descriptor_use(message.pid, *message.failure);
     if (!sampler_.handle_message(message)) continue;
+    record_source_lines(*received);
     message.time = run_log_.now();
     controller_.on_message(message);
     unanswered_.push_back(std::move(*received));
+  }
+}
+
+void Watcher::record_source_lines(const ProbeLink::Received& received) {
+  const auto sender = processes().find(received.message.pid);
+  if (received.locations.empty() || sender == processes().end()) return;
+  const std::chrono::duration<double> age(run_log_.now() - sender->second.first_seen);
+  const auto start = std::chrono::system_clock::now() -
+                     std::chrono::duration_cast<SourceQuoter::Time::duration>(age);
+  for (const auto& location : received.locations) {
+    if (const auto line = source_quoter_.quote(location, start)) run_log_.recorder().write(*line);
   }
 }
 

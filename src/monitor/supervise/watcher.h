@@ -9,6 +9,7 @@
 #include "monitor/supervise/exit_evidence.h"
 #include "monitor/supervise/job_controller.h"
 #include "monitor/supervise/probe_link.h"
+#include "monitor/supervise/source_quoter.h"
 
 namespace lowtide {
 
@@ -42,6 +43,7 @@ class Watcher {
   template <typename Work>
   void catch_failure(Work work);
   void receive_messages();
+  void record_source_lines(const ProbeLink::Received& received);
   void send_replies();
   std::optional<CensusRequest> plan_census(const ProbeMessage& message);
   void record_census(Pid pid, Holdings holdings);
@@ -55,6 +57,7 @@ class Watcher {
   ExitEvidence exit_evidence_;
   JobController controller_;
   CensusPlanner census_planner_;
+  SourceQuoter source_quoter_;
   Warner warner_;
   std::vector<ProbeLink::Received> unanswered_;
   Seconds next_wait_ = 0;

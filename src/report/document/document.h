@@ -95,6 +95,7 @@ struct FindingList {
     std::string size;
     std::optional<std::string> holder;
     std::optional<std::string> location;
+    std::optional<std::string> source;  // the code at `location`
     std::string summary;
     std::vector<std::string> evidence;
     std::string remedy;

@@ -38,10 +38,10 @@ void add_mistakes(Document& document, const Diagnosis& diagnosis, std::size_t mo
     if (!finding.on_gpu || finding.severity != Severity::problem || is_step) continue;
     if (most-- == 0) return;
     const CauseText text = text_of(finding);
-    document.add(Paragraph{
-        fmt::format("PROBLEM ({}):", name_of(finding.cause)),
-        fmt::format("{} {}{}", text.summary,
-                    finding.location ? "At " + *finding.location + ": " : "", text.remedy)});
+    const auto source = finding.source ? ", `" + *finding.source + '`' : "";
+    const auto place = finding.location ? "At " + *finding.location + source + ": " : "";
+    document.add(Paragraph{fmt::format("PROBLEM ({}):", name_of(finding.cause)),
+                           fmt::format("{} {}{}", text.summary, place, text.remedy)});
   }
 }
 

@@ -104,6 +104,7 @@ std::string finding_details(const FindingList::Item& finding) {
   auto markup = fmt::format(R"(<p class="summary">{}</p><dl>)", prose(finding.summary, holder));
   if (finding.holder) markup += "<dt>Held by</dt><dd>" + code(holder) + "</dd>";
   if (finding.location) markup += "<dt>Line</dt><dd>" + code(*finding.location) + "</dd>";
+  if (finding.source) markup += "<dd>" + code(*finding.source) + "</dd>";
   if (!finding.evidence.empty()) markup += "<dt>Evidence</dt>";
   for (const auto& line : finding.evidence) markup += "<dd>" + prose(line, holder) + "</dd>";
   if (!finding.remedy.empty()) {

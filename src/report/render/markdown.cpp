@@ -180,8 +180,11 @@ std::string render(const FindingList::Item& finding) {
   auto markup = fmt::format("\n#### {}: {}, {}{}\n\n{}\n", code(finding.cause), finding.severity,
                             finding.confidence, finding.where, sentence(finding.summary));
   if (finding.holder) markup += "- **Held by:** " + code(holder) + '\n';
-  if (finding.location)
-    markup += "- **Line:** " + styled(*finding.location, TextStyle::code) + '\n';
+  if (finding.location) {
+    const auto source =
+        finding.source ? ": " + code(excerpt(*finding.source, max_sentence_size)) : "";
+    markup += "- **Line:** " + styled(*finding.location, TextStyle::code) + source + '\n';
+  }
   for (const auto& evidence : finding.evidence) markup += "- " + sentence(evidence);
   if (!finding.remedy.empty()) markup += "- **Remedy:** " + sentence(finding.remedy);
   return markup;

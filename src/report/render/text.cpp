@@ -64,9 +64,10 @@ std::string render(const FindingList& findings) {
     text += wrap_text(fmt::format("{} ({}){}: {}", finding.is_problem ? "PROBLEM" : "Note",
                                   finding.cause, finding.where, finding.summary));
     if (is_first) text += paragraph(fmt::format("{}", fmt::join(finding.evidence, " ")), "  ");
+    const auto place = finding.location ? "At " + *finding.location + ": " : "";
+    if (finding.source) text += paragraph(place, "  ") + "    " + printable(*finding.source) + '\n';
     if (!is_first && !finding.is_problem) continue;
-    text += paragraph((finding.location ? "At " + *finding.location + ": " : "") + finding.remedy,
-                      "  ");
+    text += paragraph((finding.source ? "" : place) + finding.remedy, "  ");
   }
   return text;
 }

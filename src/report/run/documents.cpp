@@ -169,6 +169,7 @@ FindingList finding_list(const Diagnosis& diagnosis) {
          .size = format_size(finding.bytes) + (finding.on_gpu ? " on the GPU" : ""),
          .holder = finding.holder,
          .location = finding.location,
+         .source = finding.source,
          .summary = std::move(text.summary),
          .evidence = std::move(text.evidence),
          .remedy = std::move(text.remedy)});

@@ -32,21 +32,6 @@ class Root(NamedTuple):
     def path(self) -> str:
         return f"{self.scope}.{self.name}" if self.scope else self.name
 
-    def line(self) -> str | None:
-        """The location of the variable's last assignment before the frame's current instruction."""
-        if self.frame is None:
-            return None
-        code, line, assigned_at = self.frame.f_code, None, None
-        line_starts = dict(dis.findlinestarts(code))
-        for op in dis.get_instructions(code):
-            if op.offset > self.frame.f_lasti:
-                break
-            line = line_starts.get(op.offset) or line
-            names = op.argval if type(op.argval) is tuple else (op.argval,)
-            if op.opname.startswith("STORE_") and op.opname != "STORE_ATTR" and self.name in names:
-                assigned_at = line
-        return f"{code.co_filename}:{assigned_at}" if assigned_at else None
-
 
 class Roots:
     """Separates user code from libraries, so that a holder can get the name that the user knows."""

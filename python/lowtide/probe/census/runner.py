@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from . import garbage, introspect
 from .holders import Attribution, Holder
+from .lines import Lines
 from .roots import Root, Roots, running_frames
 from .tensors import FoundStorage, TorchObjects
 from .walk import Node, Visitor, Walk, visitor_for
@@ -175,7 +176,9 @@ class _Census:
         return {
             "path": _truncate(holder.path) if root.name else None,
             "kind": _truncate(_TYPE_NAMES.get(kind, kind)),
-            "line": _truncate(root.line()) if wants_line and holder.node is holder.root else None,
+            "line": _truncate(_assigning_line(root))
+            if wants_line and holder.node is holder.root
+            else None,
             "deep": holder.root in self._deep_roots,
             "of_dataset": bool(self._torch_objects and self._torch_objects.in_dataset(holder.node)),
             "items": introspect.length_of(value),
@@ -187,6 +190,11 @@ def _choose_visitor(roots: Roots, torch_objects: TorchObjects | None, kind: type
     """Not a method of `_Census`, which would form a cycle that keeps all visited objects alive."""
     visitor = torch_objects.visitor_for(kind) if torch_objects else None
     return visitor or visitor_for(kind, roots.is_user_class)
+
+
+def _assigning_line(root: Root) -> str | None:
+    statement = Lines().assignment(root.frame, root.name) if root.frame else None
+    return statement.line() if statement else None
 
 
 def _message_fields(totals: dict[str, float]) -> dict[str, int]:
