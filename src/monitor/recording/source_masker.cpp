@@ -6,7 +6,6 @@
 
 #include "base/text.h"
 #include "monitor/recording/harmless.h"
-#include "monitor/recording/secrets.h"
 #include "monitor/recording/text_masker.h"
 #include "monitor/recording/vocabulary.h"
 
@@ -98,12 +97,12 @@ bool mentions_a_secret(std::span<const CodeToken> tokens) {
   });
 }
 
-/// A key in brackets is judged as it is in a holder's path, and any other string as free text.
+/// A key in brackets may be any name. Any other string is judged as free text.
 std::string mask_literal(std::string_view literal, bool is_key, bool is_near_secret) {
   const std::string quote(1, literal.front());
   const auto contents = contents_of(literal);
   if (is_near_secret) return quote + std::string(secret_mask) + quote;
-  const bool is_kept = is_key && mask_name(contents) == contents && !may_be_passphrase(contents);
+  const bool is_kept = is_key && harmless::is_identifier(contents);
   std::string masked = quote + std::string(contents) + quote;
   if (!is_kept) masked = mask_text(masked);
   std::ranges::replace(masked, '\n', ' ');
