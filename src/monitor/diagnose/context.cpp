@@ -90,6 +90,7 @@ Finding& DiagnosisContext::claim(evidence::OfCause evidence, Growth& growth, dou
   GrowthShare share{.region = growth.region,
                     .is_spread = growth.is_spread,
                     .window = growth.window.bounds(),
+                    .bytes = std::llround(bytes),
                     .rate = growth.rate_of(bytes),
                     .first_level = growth.metric(growth.window.samples.front()).value_or(0),
                     .last_level = growth.metric(growth.window.samples.back()).value_or(0),
@@ -97,8 +98,9 @@ Finding& DiagnosisContext::claim(evidence::OfCause evidence, Growth& growth, dou
                     .forecast = forecast(summary, growth, overall_rate)};
   if (bytes < 0.85 * growth.trend.rise) share.total_rate = growth.trend.rate;
 
-  Finding& finding =
-      add(std::move(evidence), std::llround(bytes), share.window.from, share.window.to);
+  const double earlier = growth.window.earlier_rise(growth.metric, growth.trend.rate);
+  const Bytes in_all = std::llround(bytes * (1 + (earlier / growth.trend.rise)));
+  Finding& finding = add(std::move(evidence), in_all, share.window.from, share.window.to);
   finding.growth = share;
   finding.on_gpu = growth.is_on_gpu();
   finding.bytes_per_second = std::llround(growth.per_second(bytes));
@@ -112,7 +114,7 @@ Finding& DiagnosisContext::claim(evidence::OfCause evidence, Growth& growth, dou
                                share.forecast->time_left < 10 * summary.duration() &&
                                growth.per_second(bytes) >= overall_rate / 4;
   finding.severity =
-      finding.bytes >= min_problem || threatens_limit ? Severity::problem : Severity::note;
+      share.bytes >= min_problem || threatens_limit ? Severity::problem : Severity::note;
   if (!is_confirmed) finding.confidence = Confidence::likely;
   return finding;
 }

@@ -6,6 +6,7 @@
 
 #include "monitor/diagnose/causes/causes.h"
 #include "monitor/diagnose/gpu/findings.h"
+#include "monitor/diagnose/overlaps.h"
 
 namespace lowtide {
 namespace {
@@ -83,7 +84,7 @@ bool Diagnosis::has_problem() const {
 void sort_largest_first(std::vector<Finding>& findings) {
   std::ranges::sort(findings, {}, [](const Finding& finding) {
     return std::tuple(finding.severity, !finding.is_main_cause, finding.cause == Cause::file_cache,
-                      -finding.bytes);
+                      finding.cause == Cause::unexplained_growth, -finding.bytes);
   });
 }
 
@@ -93,6 +94,7 @@ Diagnosis diagnose_last_attempt(const RunSummary& summary) {
   for (const auto detect : detectors) detect(context);
   attribute_to_ranks(context);
   diagnosis.findings = std::move(context.findings);
+  merge_overlaps(diagnosis.findings, summary);
   add_gpu_findings(diagnosis.findings, summary);
   quote_locations(diagnosis.findings, summary.source_lines);
   sort_largest_first(diagnosis.findings);

@@ -38,6 +38,7 @@ struct GrowthShare {
   MemoryRegion region = MemoryRegion::trainer;
   bool is_spread = false;  // over several regions, of which `region` grows most
   WindowBounds window;
+  Bytes bytes = 0;                   // within the window; the finding's cover the whole run
   double rate = 0;                   // per epoch or per second, as `window.by_epoch` says
   std::optional<double> total_rate;  // of the region, if clearly more than `rate`
   Bytes first_level = 0;
@@ -86,6 +87,9 @@ struct NodeSpread {
 /// A cause of memory use, and the evidence for it. report/findings/ puts it into words. It does
 /// not point into the summary of its attempt or node, which it outlives.
 struct Finding {
+  /// `bytes`, without what grew during warm-up. Thresholds apply to this.
+  [[nodiscard]] Bytes judged_bytes() const { return growth ? growth->bytes : bytes; }
+
   Cause cause = Cause::unexplained_growth;
   Severity severity = Severity::note;
   Confidence confidence = Confidence::likely;

@@ -46,7 +46,7 @@ std::vector<RankRise> rises_in(const RunSummary& summary, const Growth& growth) 
 
 void attribute_by_growth(Finding& finding, const Growth& growth,
                          const std::vector<RankRise>& rises) {
-  const auto claimed = static_cast<double>(finding.bytes);
+  const auto claimed = static_cast<double>(finding.judged_bytes());
   const RankRise& top = rises.front();
   const double next = rises.size() > 1 ? std::max(rises[1].bytes, 0.0) : 0;
   if (top.bytes < claimed / 2 || next > top.bytes / 4) {

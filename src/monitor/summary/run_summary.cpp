@@ -222,12 +222,12 @@ void RunSummary::track_progress(const Sample& sample) {
   // Until a step is seen, start-up is taken to end when libraries stop being mapped, or workers
   // start.
   const bool is_starting = sample.file > file_peak.value_or(0) + MiB || sample.worker_count;
-  if (!last_step && is_starting && sample.time < max_import_time && !has_had_workers_) {
+  if (!last_step && is_starting && sample.time < max_import_time && !has_had_workers) {
     start_up_end = sample.time;
     if (library_load_times.size() < max_library_loads) library_load_times.push_back(sample.time);
     files.reset_mapped();
   }
-  has_had_workers_ = has_had_workers_ || sample.worker_count;
+  has_had_workers = has_had_workers || sample.worker_count;
   if (sample.ended == "epoch" && first_epoch_ends.size() < 2)
     first_epoch_ends.push_back(sample.time);
 }

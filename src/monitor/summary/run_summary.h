@@ -122,6 +122,7 @@ struct RunSummary {
   std::vector<Seconds> library_load_times;  // before the first step
   std::vector<Seconds> first_epoch_ends;    // two at most
   std::optional<Seconds> last_step;
+  bool has_had_workers = false;
 
  private:
   void begin_attempt(const Header& next_header);
@@ -134,7 +135,6 @@ struct RunSummary {
 
   std::size_t max_epochs_;
   std::map<Pid, Simulation> simulations_;
-  bool has_had_workers_ = false;
   bool has_stepped_ = false;  // since the last sample that listed ranks
   std::int64_t epoch_stride_ = 1;
   std::vector<CompactSample> epochs_;

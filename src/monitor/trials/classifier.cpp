@@ -48,7 +48,7 @@ bool recurs(const Finding& note, std::span<const RunMetrics> earlier) {
   const auto has_similar = [&](const RunMetrics& run) {
     return std::ranges::any_of(run.findings, is_similar);
   };
-  return (note.confidence == Confidence::confirmed || note.bytes >= max_healthy_drift) &&
+  return (note.confidence == Confidence::confirmed || note.judged_bytes() >= max_healthy_drift) &&
          std::ranges::any_of(earlier, has_similar);
 }
 
@@ -81,7 +81,7 @@ bool proves_problem(const Problem& problem, const Finding& finding) {
 
 /// Slight growth of another kind, such as the drift that workers bring.
 bool is_side_effect(const Problem& problem, const Finding& finding) {
-  return !is_problem(finding) && finding.bytes < max_healthy_drift &&
+  return !is_problem(finding) && finding.judged_bytes() < max_healthy_drift &&
          device_of(finding) == problem.device && !is_among(finding, problem.background) &&
          !resembles_problem(problem, finding);
 }

@@ -44,6 +44,9 @@ void write_growth(FindingWriter& out, const GrowthShare& growth) {
       format_size(growth.last_level), format_window(growth.window),
       format_rounded_size(growth.noise),
       growth.total_rate ? " That is " + out.format_rate(*growth.total_rate) + " in all." : "");
+  if (out.finding.bytes > growth.bytes + (growth.bytes / 10)) {
+    out.evidence("With what was added before that, this comes to {}.", out.size);
+  }
 }
 
 }  // namespace

@@ -133,6 +133,12 @@ std::string diagnosis_title(const Diagnosis& diagnosis) {
          (notes > 0 ? " and " + format_count(notes, "note") : " found");
 }
 
+/// Whether the total ended so far above its start that a reader would call it growth.
+bool has_risen(const Window& window) {
+  const Bytes first = window.samples.front().usage.total();
+  return window.samples.back().usage.total() - first >= std::max(32 * MiB, first / 10);
+}
+
 /// Says that nothing grows, or that it is too early to tell. Empty if there is a problem or growth.
 std::string no_growth_remark(const RunSummary& summary, const Diagnosis& diagnosis) {
   if (diagnosis.has_problem()) return {};
@@ -143,15 +149,27 @@ std::string no_growth_remark(const RunSummary& summary, const Diagnosis& diagnos
   if (!diagnosis.window) return "The run is too short to tell whether memory grows.";
   const Window& window = *diagnosis.window;
   const bool few_epochs = !window.by_epoch && summary.count_of("epoch") > 1;
-  return fmt::format("{}No steady growth: the total went from {} to {} over {}.",
-                     few_epochs ? "There are too few epochs to compare. " : "",
-                     format_size(window.samples.front().usage.total()),
-                     format_size(window.samples.back().usage.total()),
-                     format_window(window.bounds()));
+  const char* caveat = few_epochs ? "There are too few epochs to compare. " : "";
+  const auto change =
+      fmt::format("from {} to {} over {}", format_size(window.samples.front().usage.total()),
+                  format_size(window.samples.back().usage.total()), format_window(window.bounds()));
+  if (!has_risen(window))
+    return fmt::format("{}No steady growth: the total went {}.", caveat, change);
+  if (const CompactSample* level = window.levelled_off_at()) {
+    return fmt::format(
+        "{}The total rose {}, but no further after {}.", caveat, change,
+        window.by_epoch ? fmt::format("epoch {}", level->epoch) : format_duration(level->time));
+  }
+  return fmt::format(
+      "{}The total rose {}, too unevenly for a forecast. A longer run would show whether it goes "
+      "on.",
+      caveat, change);
 }
 
 Headline diagnosis_headline(const RunSummary& summary, const Diagnosis& diagnosis) {
-  const auto tone = diagnosis.window ? Headline::Tone::good : Headline::Tone::unknown;
+  const auto& window = diagnosis.window;
+  const bool is_settled = window && (!has_risen(*window) || window->levelled_off_at() != nullptr);
+  const auto tone = is_settled ? Headline::Tone::good : Headline::Tone::unknown;
   return {diagnosis_title(diagnosis), no_growth_remark(summary, diagnosis),
           diagnosis.has_problem() ? Headline::Tone::problem : tone};
 }

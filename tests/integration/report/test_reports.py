@@ -136,7 +136,7 @@ def test_text_gives_every_problem_s_remedy_and_the_first_finding_s_evidence(trai
     )
     assert not any(part in text for part in ("It peaks at", "drop every reference", "No problem"))
     notes = staged(training, "text", "notes").rpartition("\n\n")[2]
-    assert notes.startswith("No problem found. No steady growth")
+    assert notes.startswith("No problem found. The total rose")
     assert notes.endswith("`del` removes only one.\n")
     assert "No problem found.\nNote (idle-weights)" in staged(training, "text", "drift")
 

@@ -32,10 +32,45 @@ constexpr std::array ram_regions{
     RamRegion{MemoryRegion::other, &Growths::other, usage_of<&Usage::other>},
 };
 
-std::optional<Growth> growth_of(const Window& window, const SampleMetric& metric,
-                                MemoryRegion region, bool is_spread = false) {
-  const auto trend = window.trend(metric);
-  if (!trend || !trend->steady || trend->rise < min_growth) return std::nullopt;
+/// A trend ignores outliers, but a report gives it beside the levels at the window's ends, and the
+/// two must agree. So this drops a few outlying ends, and lowers the trend to what is left. False
+/// if the memory has mostly come back.
+bool hold_to_ends(Window& window, Trend& trend, const SampleMetric& metric) {
+  auto& samples = window.samples;
+  std::erase_if(samples, [&](const CompactSample& sample) { return !metric(sample); });
+  const auto rise = [&](std::size_t from, std::size_t to) {
+    return static_cast<double>(metric(samples[to]).value_or(0) - metric(samples[from]).value_or(0));
+  };
+  const auto drop_first = [&] {
+    window.earlier.push_back(samples.front());
+    samples.erase(samples.begin());
+  };
+  while (samples.size() > min_trend_points && window.position_of(samples[1]) <= trend.from) {
+    drop_first();
+  }
+  const auto most_shown = [&] { return rise(0, samples.size() - 1) + (2 * trend.noise); };
+  const auto least_rise = [&] { return 0.85 * trend.rate * window.span(); };
+  for (auto spare = samples.size() / 8; spare > 0 && most_shown() < least_rise(); --spare) {
+    const std::size_t last = samples.size() - 1;
+    const std::size_t middle = last / 2;
+    if (rise(0, middle) < rise(middle, last)) {
+      drop_first();
+    } else {
+      samples.pop_back();
+    }
+  }
+  const double fitted = std::min(trend.rise, trend.rate * window.span());
+  if (rise(0, samples.size() - 1) < fitted / 2) return false;
+  trend.rise = std::min(fitted, most_shown());
+  trend.rate = std::min(trend.rate, most_shown() / window.span());
+  return true;
+}
+
+std::optional<Growth> growth_of(Window window, const SampleMetric& metric, MemoryRegion region,
+                                bool is_spread = false) {
+  auto trend = window.trend(metric);
+  if (!trend || !trend->steady || !hold_to_ends(window, *trend, metric)) return std::nullopt;
+  if (trend->rise < min_growth) return std::nullopt;
   const bool is_uneven_leak = !window.by_epoch && !trend->slows && trend->rise >= 4 * min_growth;
   if (window.is_brief() && !trend->even && !is_uneven_leak) return std::nullopt;
   const bool is_straight =

@@ -4,6 +4,7 @@
 #include <array>
 #include <cassert>
 #include <cmath>
+#include <ranges>
 #include <span>
 #include <vector>
 
@@ -105,6 +106,7 @@ std::optional<Trend> fit_stairs(std::span<const TrendPoint> points) {
   if (!stays_up || period <= 0 || points.back().x - positions.back() >= 1.5 * period)
     return std::nullopt;
   trend.rate = trend.rise / stairs / period;
+  trend.from = positions.front() - period;
   return trend;
 }
 
@@ -126,14 +128,22 @@ std::optional<Window> over_epochs(const RunSummary& summary) {
   if (samples.back().time < summary.last_step.value_or(0) / 2) return std::nullopt;
   const auto warm_up =
       std::min(std::max<std::size_t>(2, samples.size() / 5), samples.size() - min_trend_points);
-  samples.erase(samples.begin(), samples.begin() + static_cast<std::ptrdiff_t>(warm_up));
-  return Window{.by_epoch = true, .samples = std::move(samples)};
+  const auto first = samples.begin() + static_cast<std::ptrdiff_t>(warm_up);
+  Window window{
+      .by_epoch = true, .samples = {first, samples.end()}, .earlier = {samples.begin(), first}};
+  const auto by_time = summary.by_time.samples();
+  const auto start =
+      std::ranges::lower_bound(by_time, summary.start_up_end, {}, &CompactSample::time);
+  if (start != by_time.end() && start->time < samples.front().time) {
+    window.earlier.insert(window.earlier.begin(), *start)->epoch = 0;
+  }
+  return window;
 }
 
-/// Loaders take two epochs to warm up, which matters unless an epoch is long.
+/// Loader workers take two epochs to warm up, which matters unless an epoch is long.
 Seconds end_of_warm_up(const RunSummary& summary) {
   const auto& ends = summary.first_epoch_ends;
-  if (summary.count_of("epoch") < 2 || ends.empty() ||
+  if (!summary.has_had_workers || summary.count_of("epoch") < 2 || ends.empty() ||
       ends[0] > summary.start_up_end + brief_window) {
     return summary.start_up_end;
   }
@@ -159,10 +169,11 @@ std::optional<Window> over_time(const RunSummary& summary) {
       warm_up_end = *std::prev(later);
   }
   const Seconds start = warm_up_end + ((end - warm_up_end) / 10);
-  Window window{.samples = summary.by_time.samples()};
-  std::erase_if(window.samples, [&](const CompactSample& sample) {
-    return sample.time < start || sample.time > end;
-  });
+  Window window;
+  for (const CompactSample& sample : summary.by_time.samples()) {
+    if (sample.time < std::min(summary.start_up_end, start) || sample.time > end) continue;
+    (sample.time < start ? window.earlier : window.samples).push_back(sample);
+  }
   if (const auto& trainers = summary.censuses.of_trainers(); !trainers.empty()) {
     for (const Census& census : trainers.begin()->second.at_steps) {  // ranks pause together
       window.pauses.push_back({census.time - census.holdings.seconds, census.time});
@@ -182,9 +193,10 @@ std::optional<Window> Window::of(const RunSummary& summary) {
 
 std::optional<Window> Window::second_half() const {
   if (samples.size() < min_samples_to_halve) return std::nullopt;
-  Window half{.by_epoch = by_epoch,
-              .samples = {samples.begin() + (std::ssize(samples) / 2), samples.end()},
-              .pauses = pauses};
+  Window half = *this;
+  const auto middle = half.samples.begin() + (std::ssize(samples) / 2);
+  half.earlier.insert(half.earlier.end(), half.samples.begin(), middle);
+  half.samples.erase(half.samples.begin(), middle);
   if (!by_epoch && half.duration() < 2 * min_timed_window) return std::nullopt;
   return half;
 }
@@ -211,6 +223,33 @@ std::optional<Trend> Window::trend(const SampleMetric& metric) const {
   const auto stairs = by_epoch ? fit_stairs(points) : std::nullopt;
   if (!stairs || stairs->rise < min_rise_in_stairs) return trend;
   return !trend.steady || stairs->rise > 2 * trend.rise ? stairs : trend;
+}
+
+double Window::earlier_rise(const SampleMetric& metric, double rate) const {
+  // Each stretch counts for no more than the rate allows, which leaves out warm-up, and for no more
+  // than it rose, which leaves out the time before a late start.
+  const double stretch = span() / 6;
+  double rise = 0;
+  const CompactSample* later = &samples.front();
+  for (const CompactSample& sample : std::views::reverse(earlier)) {
+    const double length = position_of(*later) - position_of(sample);
+    const auto from = metric(sample);
+    const auto to = metric(*later);
+    if (!from || !to || (length < stretch && &sample != &earlier.front())) continue;
+    rise += std::min(static_cast<double>(*to - *from), rate * length);
+    later = &sample;
+  }
+  return std::max(rise, 0.0);
+}
+
+const CompactSample* Window::levelled_off_at() const {
+  const Bytes last = samples.back().usage.total();
+  const Bytes tolerance = std::abs(last - samples.front().usage.total()) / 16;
+  auto from = std::prev(samples.end());
+  while (from != samples.begin() && std::abs(std::prev(from)->usage.total() - last) <= tolerance) {
+    --from;
+  }
+  return position_of(samples.back()) - position_of(*from) >= span() / 6 ? &*from : nullptr;
 }
 
 bool Window::is_brief() const {
