@@ -4,9 +4,9 @@ Rules for all of its modules:
 - Use only the standard library of Python 3.9.
 - At start-up, import nothing that Python has not already loaded or built in. Another import would
   be slow, and would shadow a script's own `random.py` or `token.py`. The census imports freely,
-  because it is loaded only after training has begun.
+  because it is loaded only once the job has grown.
 - Change nothing that the job can observe. Attach with `patching`, and only to a library's own code.
-- Start no thread, and keep no descriptor open.
+- Keep no descriptor open, and start no thread but the one in `quiet_thread`.
 - Never let a failure of the probe reach the job: see `Tracker`.
 
 The modules beside this file import no subfolder, and a subfolder imports only those before it:
@@ -23,6 +23,7 @@ from .environment import read_versions
 from .gpu.allocator import read_allocator_stats
 from .gpu.oom import read_gpu_oom
 from .hooks import census_requests, exceptions
+from .hooks.heartbeat import Heartbeat
 from .hooks.phase_detector import PhaseDetector
 from .hooks.torch_hooks import TorchHooks
 from .import_hook import ImportHook
@@ -48,9 +49,10 @@ def start() -> None:
     link = Link(address, needs_replies=bool(rescue_folder))
     _tracker = tracker = Tracker(link, MemoryStats(read_allocator_stats), read_gpu_oom)
     _detector = PhaseDetector(tracker)
-    census_requests.install(link, tracker, _detector)
     atexit.register(tracker.shut_down)
     exceptions.install(tracker)
+    heartbeat = Heartbeat(tracker)  # its exit handler runs before those above
+    census_requests.install(link, tracker, _detector, heartbeat)
     if rescue_folder:
         from .rescue.rescuer import Rescuer
 
@@ -63,6 +65,8 @@ def start() -> None:
         fixes.install(tracker)
     if os.environ.get("LOWTIDE_FIT"):
         ImportHook(tracker, {"torch": lambda torch: _simulate(torch, tracker)}).install()
+    else:
+        heartbeat.install()
 
 
 def _simulate(torch: ModuleType, tracker: Tracker) -> None:

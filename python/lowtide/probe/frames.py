@@ -19,6 +19,11 @@ def module_name(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
+def is_standard_file(path: str) -> bool:
+    is_standard = path.startswith(_STANDARD_LIBRARY) or os.sep + "lib-dynload" + os.sep in path
+    return is_standard and "-packages" + os.sep not in path
+
+
 def is_library_file(path: str) -> bool:
     return path.startswith(_STANDARD_LIBRARY) or "-packages" + os.sep in path
 

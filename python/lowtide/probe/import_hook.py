@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import sys
+from _thread import get_ident
 
+from .frames import is_standard_file
 from .patching import hide_current_frame
 from .typedefs import TYPE_CHECKING, Any, ModulePatch, ModuleType, Sequence
 
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
     from importlib.machinery import ModuleSpec
+
+_standard_only_threads: set[int] = set()
 
 
 class ImportHook:
@@ -34,6 +38,8 @@ class ImportHook:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
+        if _standard_only_threads and path is None and get_ident() in _standard_only_threads:
+            _refuse_unless_standard(name)
         if name not in self._patches or name in self._searching:
             return None
         self._searching.add(name)  # other import hooks delegate too, which would recurse forever
@@ -50,6 +56,32 @@ class ImportHook:
     def _patch(self, name: str, module: ModuleType) -> None:
         with self._guard:
             self._patches[name](module)
+
+
+def import_unlisted(name: str) -> Any:
+    """Imports a module at start-up, so that a script can still have its own of that name."""
+    was_listed, module = name in sys.modules, __import__(name)
+    if not was_listed:
+        del sys.modules[name]
+    return module
+
+
+class StandardImportsOnly:
+    """Within it, the calling thread refuses to import a job's own `token.py` or `json.py` in the
+    place of Python's. A job without torch may not have imported those yet."""
+
+    def __enter__(self) -> None:
+        _standard_only_threads.add(get_ident())
+
+    def __exit__(self, *_: object) -> None:
+        _standard_only_threads.discard(get_ident())
+
+
+def _refuse_unless_standard(name: str) -> None:
+    if name not in sys.builtin_module_names:
+        spec = sys.modules["_frozen_importlib_external"].PathFinder.find_spec(name)
+        if spec is not None and spec.origin and not is_standard_file(spec.origin):
+            raise ImportError(f"the job has its own module named {name}")
 
 
 class _PatchingLoader:

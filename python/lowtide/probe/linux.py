@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import _socket
 import os
+from _thread import get_native_id
 
+from .import_hook import import_unlisted
 from .typedefs import Any, Callable
 
 _PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")
@@ -57,6 +59,27 @@ def anonymous_bytes() -> int:
     """The resident memory that no file backs. Cheaper to read than `ProcessMemory`."""
     _, resident, file_backed, *_ = _read("/proc/self/statm", 128).split()
     return (int(resident) - int(file_backed)) * _PAGE_SIZE
+
+
+class PageCounters:
+    """The kernel's counts for this process, which can be read without opening a file."""
+
+    def __init__(self) -> None:
+        self._resource = import_unlisted("resource")
+
+    def read(self) -> tuple[int, int]:
+        """The highest RSS so far, and the total of the pages that have faulted, in bytes."""
+        usage = self._resource.getrusage(self._resource.RUSAGE_SELF)
+        return usage.ru_maxrss * 1024, usage.ru_minflt * _PAGE_SIZE
+
+
+def own_thread_id() -> int:
+    return get_native_id()
+
+
+def has_thread_ended(thread_id: int) -> bool:
+    """The kernel counts a thread for a little longer than Python does."""
+    return not os.access(f"/proc/self/task/{thread_id}", os.F_OK)
 
 
 class ProcessMemory:

@@ -2,7 +2,8 @@
 
 A "mark" message reports a change of phase, and a "tick" is periodic. Both carry the whole state, so
 a lost message loses no count. The watcher's reply carries orders: stop, rescue, or take a census.
-A message invites a census by naming a `moment`: "step", "validation", "save", "load" or "batch".
+A message invites a census by naming a `moment`: "step", "validation", "save", "load", "batch" or,
+from the probe's own thread, "peak".
 """
 
 from __future__ import annotations
@@ -68,6 +69,8 @@ class Tracker:
         self._reported_phase: Phase | None = None
         self._counts: dict[str, int] = {}
         self.steps = 0
+        self.sent_at = 0.0  # the time of the latest message
+        self._gpu_state: dict[str, object] = {}  # in the latest message from the job's threads
         self._rank: int | None = None
         self._versions: dict[str, str] = {}
         self.orders: dict[str, Any] = {}  # the watcher's latest reply
@@ -101,6 +104,13 @@ class Tracker:
             self.enabled = False
             self._link.send({"event": "tick", "fault": repr(error)[:200]}, wait=False)
         return True
+
+    def try_lock(self) -> bool:
+        """For the probe's own thread, which never waits for the job."""
+        return self._lock.acquire(blocking=False)
+
+    def unlock(self) -> None:
+        self._lock.release()
 
     def shut_down(self) -> None:
         with self:
@@ -211,6 +221,12 @@ class Tracker:
         with self:
             self._send(event, **fields)
 
+    def send_from_own_thread(self, moment: str | None, **fields: object) -> None:
+        """Leaves the GPU's peaks alone, since only the job's threads know their device."""
+        message = {"event": "tick", "moment": moment, **self._gpu_state, **self._state("tick")}
+        message["gpu_recent_reserved"] = message.get("gpu_reserved")
+        self._exchange({**message, **fields}, moment, (), wait=True)
+
     def mark(self, roots: ExtraRoots = (), *, is_save: bool = False, **fields: object) -> None:
         """Reports a change of phase. Marks over the rate limit are dropped, unless the watcher
         would be left with a phase that has ended, or might end the job in the middle of a save."""
@@ -254,17 +270,24 @@ class Tracker:
     ) -> None:
         if not self.enabled:
             return
-        self._reported_phase = phase = self._phases[-1] if self._phases else None
+        phase = self._phases[-1] if self._phases else None
         # Waiting lets the watcher measure this exact point. The start of a detected epoch needs no
         # measurement, so a job waits there only if it is "guarded": if the watcher may end it.
         opens_epoch = event == "mark" and phase and phase.name == "epoch" and not phase.explicit
         is_unguarded = self.orders and not self.orders.get("guarded")
         is_worker_update = self.role == "worker" and moment is None
         wait = not (is_worker_update or (opens_epoch and is_unguarded and not fields.get("ended")))
-        message = {"event": event, "moment": moment, **self._state(event), **fields}
+        message = {"event": event, "moment": moment, **self._state(event)}
+        self._gpu_state = self.read_gpu_state()
+        self._exchange({**message, **self._gpu_state, **fields}, moment, roots, wait=wait)
+
+    def _exchange(
+        self, message: dict[str, object], moment: str | None, roots: ExtraRoots, *, wait: bool
+    ) -> None:
+        self.sent_at = monotonic()
         reply = self._link.send(message, wait=wait)
         self.enabled = self._link.is_open
-        if reply is not None and event != "exit":
+        if reply is not None and message["event"] != "exit":
             import json
 
             self.orders = json.loads(reply)
@@ -272,6 +295,7 @@ class Tracker:
                 self.on_census_order(self.orders["census"], moment, roots)
 
     def _state(self, event: str) -> dict[str, object]:
+        self._reported_phase = self._phases[-1] if self._phases else None
         self._rank = read_rank(self._rank)
         epochs = [phase for phase in self._phases if phase.name == "epoch"]
         state: dict[str, object] = {
@@ -290,4 +314,4 @@ class Tracker:
         if event != "exit":
             self.last_stats = self._memory_stats.read()
             state.update(self.last_stats)
-        return {**state, **self.read_gpu_state()}
+        return state

@@ -12,14 +12,24 @@ constexpr Bytes min_increment = 16 * MiB;
 constexpr Bytes min_phase_increment = 24 * MiB;
 constexpr Bytes min_worker_increment = 6 * MiB;
 
+constexpr Bytes min_peak_rise = 96 * MiB;      // above the level at steps
+constexpr Bytes min_stepless_size = 64 * MiB;  // of a process, without what it inherited
+
+constexpr Seconds min_routine_interval = 0.6;
+constexpr double routine_interval_per_second = 15;  // that the last census took
+constexpr Seconds min_growth_before_deep = 4;       // in a process with no steps
+
 constexpr Bytes min_census_headroom = 64 * MiB;
+constexpr Bytes min_last_census_headroom = 24 * MiB;  // its time, and so its memory, is less
 constexpr Bytes min_deep_census_headroom = 256 * MiB;
 constexpr Bytes max_deep_census_memory = 512 * MiB;
 constexpr Seconds census_timeout = 0.5;
 constexpr Seconds deep_census_timeout = 1.5;
 constexpr Seconds worker_census_timeout = 0.1;
+constexpr Seconds last_census_timeout = 0.25;
 constexpr Seconds reserved_for_trainers = 1;  // of the time budget
-constexpr int unexplained_before_deep = 2;    // the first is usually a library warming up
+constexpr Seconds overdraft_near_limit = 1;
+constexpr int unexplained_before_deep = 2;  // the first is usually a library warming up
 constexpr std::int64_t worker_warm_up_epochs = 3;
 constexpr std::int64_t last_follow_up_step = 4096;
 
@@ -42,32 +52,98 @@ std::optional<CensusRequest> CensusPlanner::consider(const ProbeMessage& message
   const std::string moment = message.moment.value_or("");
   const bool load_begins = message.event == "mark" && message.phase == "load" && !message.ended;
   const bool is_first = !history.baseline && (in_worker || moment == "validation");
+  if (!history.has_steps && moment == "step" &&
+      (message.steps > 0 || history.epochs_without_steps > 0)) {
+    begin_steps(history);
+  }
   if (moment == "step" || load_begins || is_first) history.baseline = now.own;
   if (moment == "step") {
     history.last_in_validation.reset();
     history.unexplained_in_validation = 0;
   }
-  if (moment.empty() || !history.baseline) return std::nullopt;
+  if (moment.empty()) return std::nullopt;
+  if (moment == "peak" && wants_last_census(history, now)) {
+    history.at_request = now;
+    history.last_headroom = reading.headroom;
+    return CensusRequest{last_census_timeout};
+  }
 
   const Bytes headroom = reading.headroom.value_or(max_bytes);
-  if (!wants_census(history, now, message) || headroom < min_census_headroom ||
-      !time_budget_.allows(in_worker ? reserved_for_trainers : 0, reading.now)) {
+  const bool is_stepless = !in_worker && !history.has_steps && message.steps == 0 &&
+                           (moment == "peak" || moment == "validation");
+  const bool is_wanted =
+      (is_stepless && wants_without_steps(history, now)) ||
+      (moment == "peak" ? !is_stepless && wants_at_peak(history, now)
+                        : history.baseline && wants_census(history, now, message));
+  const Seconds reserve = in_worker || moment == "peak" ? reserved_for_trainers : 0;
+  if (!is_wanted || headroom < min_census_headroom || !time_budget_.allows(reserve, reading.now)) {
     return std::nullopt;
   }
   history.at_request = now;
   if (in_worker) return CensusRequest{worker_census_timeout};
-  const int unexplained =
-      moment == "step" ? history.unexplained : history.unexplained_in_validation;
-  const bool deep = (moment == "step" || moment == "validation") &&
-                    unexplained >= unexplained_before_deep && headroom >= min_deep_census_headroom;
+  // Setting a job up leaves much unexplained, but is soon over.
+  const bool has_grown_for_long =
+      history.after_warm_up &&
+      reading.now >= history.after_warm_up->reading.now + min_growth_before_deep;
+  int unexplained = moment == "validation" ? history.unexplained_in_validation : 0;
+  if (moment == "step" || (is_stepless && has_grown_for_long)) {
+    unexplained = std::max(unexplained, history.unexplained);
+  }
+  const bool deep = unexplained >= unexplained_before_deep && headroom >= min_deep_census_headroom;
   return CensusRequest{deep ? deep_census_timeout : census_timeout, deep,
                        std::min(headroom / 4, max_deep_census_memory)};
+}
+
+/// What was learnt while the job was being set up says nothing about its steps.
+void CensusPlanner::begin_steps(History& history) {
+  history.has_steps = true;
+  history.highest = 0;
+  if (history.epochs_without_steps == 0) history.last_in_training.reset();
+  history.first_level.reset();
+  history.after_warm_up.reset();
+  history.unexplained = 0;
+}
+
+/// Near the limit, a census is taken whenever the headroom has fallen to a third, and once more
+/// when --limit is passed.
+bool CensusPlanner::wants_last_census(const History& history, const Snapshot& now) const {
+  const Reading& reading = now.reading;
+  const Bytes headroom = reading.headroom.value_or(max_bytes);
+  const bool has_risen = now.own >= history.highest + (headroom == 0 ? MiB : min_increment) &&
+                         reading.anonymous >= reading.inherited + min_stepless_size;
+  return reading.is_near_limit() && has_risen &&
+         3 * headroom < history.last_headroom.value_or(max_bytes) &&
+         reading.kernel_headroom.value_or(max_bytes) >= min_last_census_headroom &&
+         time_budget_.allows(-overdraft_near_limit, reading.now);
+}
+
+bool CensusPlanner::wants_without_steps(const History& history, const Snapshot& now) {
+  const Reading& reading = now.reading;
+  if (reading.now < history.next_routine || now.own < reading.inherited + min_stepless_size) {
+    return false;
+  }
+  // Shared memory is the whole job's, so it must not give every process of a pool a census.
+  const bool is_only_others = reading.inherited > 0 && now.own < history.highest + min_increment;
+  return !is_only_others && wants_at_step(history, now, 0);
+}
+
+/// Between two steps, a census is worth its time only well above the earlier ones.
+bool CensusPlanner::wants_at_peak(const History& history, const Snapshot& now) {
+  const Bytes baseline = history.baseline.value_or(now.own);
+  const Bytes known_rise = std::max<Bytes>(history.highest - baseline, 0);
+  const auto earlier = history.max_rise_by_phase.find("peak");
+  const Bytes max_rise =
+      std::max(known_rise, earlier == history.max_rise_by_phase.end() ? 0 : earlier->second);
+  return now.own - baseline >= max_rise + std::max(min_peak_rise, max_rise / 2);
 }
 
 bool CensusPlanner::wants_census(const History& history, const Snapshot& now,
                                  const ProbeMessage& message) const {
   const bool in_worker = message.role == Role::worker;
-  if (!in_worker && message.moment == "step") return wants_at_step(history, now, message.steps);
+  if (!in_worker && message.moment == "step") {
+    const bool is_first = !history.has_steps && history.epochs_without_steps == 0;
+    return is_first || wants_at_step(history, now, message.steps);
+  }
   Bytes max_rise = 0;
   const auto known =
       history.max_rise_by_phase.find(in_worker ? "batch" : message.moment.value_or(""));
@@ -108,11 +184,21 @@ void CensusPlanner::receive(Census& census) {
     now.graphs = std::min(now.graphs + graph_count(holder), max_bytes);
   }
 
+  history.highest = std::max(history.highest, now.own);
+  history.next_routine =
+      census.time + std::max(min_routine_interval, routine_interval_per_second * holdings.seconds);
+  const bool is_stepless = !history.has_steps && holdings.steps == 0;
   if (holdings.moment == "step") {
+    if (is_stepless) ++history.epochs_without_steps;
     learn_from_step(history, now, holdings);
     return;
   }
-  history.max_rise_by_phase[holdings.moment] = census.rise;
+  if (is_stepless && (holdings.moment == "peak" || holdings.moment == "validation")) {
+    learn_from_step(history, now, holdings);
+    if (holdings.moment == "peak") return;
+  }
+  Bytes& max_rise = history.max_rise_by_phase[holdings.moment];
+  max_rise = std::max(max_rise, census.rise);
   if (census.role == Role::worker) {
     max_worker_rise_ = std::max(max_worker_rise_, census.rise);
   } else if (holdings.moment == "validation") {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -10,20 +11,28 @@
 
 namespace lowtide {
 
-/// Decides when a process is asked for a census: as training begins, and then only when its memory
-/// reaches a new high, so that a healthy run soon has none.
+/// Decides when a process is asked for a census: as training begins, and otherwise only when its
+/// memory reaches a new height, so that a healthy run soon has none.
 class CensusPlanner {
  public:
   /// A process as it waits for the reply to a message.
   struct Reading {
     Seconds now = 0;
     Bytes anonymous = 0;  // including swap
+    Bytes inherited = 0;  // the part that it had from its parent, when it was forked
     Bytes shared = 0;     // this and the next two are the whole job's
     Bytes copied = 0;
     std::int64_t workers = 0;
     std::int64_t descriptors = 0;
     std::int64_t epoch = 0;
-    std::optional<Bytes> headroom;
+    std::optional<Bytes> headroom;         // to the nearest limit, which may be --limit
+    std::optional<Bytes> kernel_headroom;  // to a limit at which the kernel kills
+    Bytes limit = 0;
+
+    /// Whether the next spike may be the job's last.
+    [[nodiscard]] bool is_near_limit() const {
+      return headroom && *headroom < std::max(limit / 4, 128 * MiB);
+    }
   };
 
   /// Whether to pass the message to consider(). A job that is being rescued is not disturbed.
@@ -63,8 +72,18 @@ class CensusPlanner {
     int unexplained = 0;  // censuses in a row that found less than had been added
     int unexplained_in_validation = 0;
     std::optional<std::int64_t> follow_up_step;
+
+    bool has_steps = false;              // until then, `last_in_training` is of any moment
+    int epochs_without_steps = 0;        // that had a census at their end
+    Bytes highest = 0;                   // `own` at any census
+    Seconds next_routine = 0;            // the earliest time for a census that can wait
+    std::optional<Bytes> last_headroom;  // at the last census near the limit
   };
 
+  [[nodiscard]] bool wants_last_census(const History& history, const Snapshot& now) const;
+  static bool wants_without_steps(const History& history, const Snapshot& now);
+  static bool wants_at_peak(const History& history, const Snapshot& now);
+  static void begin_steps(History& history);
   [[nodiscard]] bool wants_census(const History& history, const Snapshot& now,
                                   const ProbeMessage& message) const;
   static bool wants_at_step(const History& history, const Snapshot& now, std::int64_t steps);

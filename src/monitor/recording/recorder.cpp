@@ -80,6 +80,12 @@ void Recorder::offer_census(const Census& census) {
   if (censuses_.allows(trainers_reserve, census.time)) censuses_.spend(emit(census), census.time);
 }
 
+void Recorder::offer_height(const Height& height, bool is_near_limit) {
+  if (heights_.allows(is_near_limit ? 0 : burst / 9, height.time)) {
+    heights_.spend(emit(height), height.time);
+  }
+}
+
 void Recorder::offer_gpu_detail(const Record& record, Seconds now, bool is_vital) {
   if (gpu_details_.allows(is_vital ? 0 : burst / 3, now)) gpu_details_.spend(emit(record), now);
 }

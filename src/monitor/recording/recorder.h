@@ -40,6 +40,9 @@ class Recorder {
   /// Keeps a census, unless there have been far more than a diagnosis needs.
   void offer_census(const Census& census);
 
+  /// Keeps a new height. A part of the budget is only for those that may be the job's last.
+  void offer_height(const Height& height, bool is_near_limit);
+
   /// Keeps an account of a GPU, or a message with new GPU peaks. A part of the budget is only for
   /// what `is_vital`, as an OOM is.
   void offer_gpu_detail(const Record& record, Seconds now, bool is_vital);
@@ -58,6 +61,7 @@ class Recorder {
   TokenBucket extra_samples_{20, burst};  // bytes per second
   TokenBucket details_{14, burst};
   TokenBucket censuses_{2, burst / 2};
+  TokenBucket heights_{1, burst / 3};
   TokenBucket gpu_details_{4, burst};
   TokenBucket exit_evidence_{1, burst / 6};
   std::optional<Sample> last_written_;

@@ -216,13 +216,37 @@ struct Holder {
   Bytes unused = 0;        // modules that are neither trained nor seen to be called
 };
 
+/// A call in progress. A stack lists the job's own, outermost first, and then those of the library
+/// that the last of them has called.
+struct StackFrame {
+  std::string line;                     // "train.py:41"
+  std::optional<std::string> function;  // nothing at the top level of a module
+  std::optional<std::string> library;   // its module, unless the code is the job's own
+  std::optional<std::string> call;      // "cat": the native function that the innermost frame is in
+};
+
+/// Where a process was when its anonymous memory reached a new height. Far cheaper than a census.
+struct Height {
+  Seconds time = 0;
+  Pid pid = 0;
+  std::optional<std::int64_t> rank;
+  Place place;
+  std::int64_t steps = 0;
+  Bytes level = 0;  // the probe fills in this and the rest
+  bool importing = false;
+  std::vector<StackFrame> stack;
+};
+
 /// The part of a Census that the probe fills in.
 struct Holdings {
-  std::string moment;  // "step", "validation", "save", "load", or a worker's "batch"
+  // "step", "validation", "save", "load", a worker's "batch", "peak" (wherever the job happened to
+  // be as its memory rose), or "failure" (an allocation has failed and ended the process)
+  std::string moment;
   std::int64_t steps = 0;
   std::int64_t steps_traced = 0;  // steps during which calls of modules were traced
   bool makes_graphs = false;      // autograd has recorded an operation since the last step
   std::optional<std::string> line;
+  std::vector<StackFrame> stack;
   bool deep = false;
   bool timed_out = false;  // the census reached its budget before it had seen every object
   Seconds seconds = 0;
@@ -244,6 +268,7 @@ struct Census {
   Role role = Role::other;
   std::optional<std::int64_t> rank;
   std::int64_t epoch = 0;
+  std::optional<std::string> phase;  // of the process
   Bytes level = 0;  // the process's anonymous memory; except in a worker, shared and GPU memory too
   Bytes rise = 0;   // of unshared memory, since the last step or the start of the load or worker
   Holdings holdings;
@@ -429,6 +454,7 @@ struct ProbeMessage {
   std::vector<GpuPeak> gpu_peaks;
   std::optional<std::int64_t> gpu_ooms;   // allocations that have failed, caught or not
   std::optional<GpuAccount> gpu_account;  // recorded apart from its message
+  std::optional<Height> height;           // likewise
   TextMap versions;
   std::optional<std::string> fault;  // the probe failed in this process, and has switched off
   std::optional<GpuOom> gpu_oom;
@@ -453,6 +479,6 @@ struct ProbeReply {
 
 using Record = std::variant<Header, Versions, MemoryLimit, Notice, Sample, ProcessSample, GpuSample,
                             ProbeMessage, Ending, Census, Alarm, OomSources, OomKill,
-                            ExitConditions, GpuAccount, SourceLine>;
+                            ExitConditions, GpuAccount, SourceLine, Height>;
 
 }  // namespace lowtide

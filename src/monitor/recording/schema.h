@@ -13,7 +13,7 @@ namespace lowtide::schema {
 /// In the order of Record's alternatives.
 inline constexpr auto record_types = std::to_array<std::string_view>(
     {"header", "versions", "limit", "notice", "sample", "process", "gpu", "probe", "end", "census",
-     "alarm", "lookout", "oom", "inquest", "gpu_account", "source"});
+     "alarm", "lookout", "oom", "inquest", "gpu_account", "source", "height"});
 static_assert(record_types.size() == std::variant_size_v<Record>);
 
 void fields(Is<MemorySplit> auto& split, auto visit) {
@@ -177,12 +177,31 @@ void fields(Is<Holder> auto& holder, auto visit) {
   visit("unused", holder.unused);
 }
 
+void fields(Is<StackFrame> auto& frame, auto visit) {
+  visit("line", frame.line);
+  visit("function", frame.function);
+  visit("library", frame.library);
+  visit("call", frame.call);
+}
+
+void fields(Is<Height> auto& height, auto visit) {
+  visit("time", height.time);
+  visit("pid", height.pid);
+  visit("rank", height.rank);
+  visit("place", height.place);
+  visit("steps", height.steps);
+  visit("level", height.level);
+  visit("importing", height.importing);
+  visit("stack", height.stack);
+}
+
 void fields(Is<Holdings> auto& holdings, auto visit) {
   visit("moment", holdings.moment);
   visit("steps", holdings.steps);
   visit("steps_heard", holdings.steps_traced);
   visit("makes_graphs", holdings.makes_graphs);
   visit("line", holdings.line);
+  visit("stack", holdings.stack);
   visit("deep", holdings.deep);
   visit("cut_short", holdings.timed_out);
   visit("seconds", holdings.seconds);
@@ -197,6 +216,7 @@ void fields(Is<Census> auto& census, auto visit) {
   visit("role", census.role);
   visit("rank", census.rank);
   visit("epoch", census.epoch);
+  visit("phase", census.phase);
   visit("level", census.level);
   visit("rise", census.rise);
   fields(census.holdings, visit);
@@ -369,6 +389,7 @@ void fields(Is<ProbeMessage> auto& message, auto visit) {
   visit("gpu_peaks", message.gpu_peaks);
   visit("gpu_ooms", message.gpu_ooms);
   visit("gpu_account", message.gpu_account);
+  visit("height", message.height);
   visit("versions", message.versions);
   visit("fault", message.fault);
   visit("gpu_oom", message.gpu_oom);

@@ -118,6 +118,11 @@ void mask_holder(Holder& holder) {
   }
 }
 
+/// The other fields are names in the job's code.
+void mask_stack(std::vector<StackFrame>& stack) {
+  for (StackFrame& frame : stack) mask_field(frame.line, mask_path);
+}
+
 void mask_gpu_account(GpuAccount& account) {
   const auto mask_holder_and_line = [](auto& entry) {
     mask_field(entry.holder, mask_variable);
@@ -212,6 +217,7 @@ void mask_secrets_in(ProbeMessage& message) {
     std::ranges::for_each(failure->holders, mask_holder);
   }
   if (message.gpu_account) mask_gpu_account(*message.gpu_account);
+  if (message.height) mask_stack(message.height->stack);
   if (message.simulation) {
     for (Doubt& doubt : message.simulation->doubts) {
       mask_field(doubt.line, mask_path);
@@ -221,6 +227,7 @@ void mask_secrets_in(ProbeMessage& message) {
   if (auto& census = message.census) {
     mask_field(census->fault, mask_secrets);
     mask_field(census->line, mask_path);
+    mask_stack(census->stack);
     std::ranges::for_each(census->holders, mask_holder);
     if (census->garbage) mask_holder(*census->garbage);
   }

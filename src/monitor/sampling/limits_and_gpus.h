@@ -47,8 +47,10 @@ class LimitsAndGpus {
   [[nodiscard]] const MachineMemory& memory() const { return memory_; }
   [[nodiscard]] const std::vector<GpuSample>& gpus() const { return gpus_; }
 
- private:
+  /// To the nearest limit at which the kernel kills, as last read.
   [[nodiscard]] std::optional<Bytes> kernel_headroom() const;
+
+ private:
   void record_limit();
   void read_gpus(TrackedProcesses& processes);
 

@@ -81,7 +81,8 @@ std::int64_t JobProgress::epochs_of_same_rank(const ProbeMessage& message) const
 std::optional<Bytes> JobProgress::sum(std::optional<Bytes> ProbeMessage::* figure) const {
   std::optional<Bytes> total;
   for (const auto& [pid, message] : probes_) {
-    if (message.role == Role::trainer) total = sum_known(total, message.*figure);
+    const Role counted = has_seen_trainer_ ? Role::trainer : Role::other;
+    if (message.role == counted) total = sum_known(total, message.*figure);
     total = std::min(total, {max_bytes});
   }
   return total;

@@ -33,7 +33,7 @@ class JobProgress {
   /// The epochs done by the other processes of the sender's rank, live or exited.
   [[nodiscard]] std::int64_t epochs_of_same_rank(const ProbeMessage& message) const;
 
-  /// The sum of one figure over the trainers.
+  /// The sum of one figure over the trainers or, if the job has had none, over its processes.
   [[nodiscard]] std::optional<Bytes> sum(std::optional<Bytes> ProbeMessage::* figure) const;
 
   /// What torch has reserved in all processes, including those that have taken no step.

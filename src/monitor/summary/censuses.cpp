@@ -1,6 +1,7 @@
 #include "monitor/summary/censuses.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "monitor/summary/series.h"
 
@@ -9,26 +10,57 @@ namespace {
 
 constexpr std::size_t max_step_censuses = 16;
 constexpr std::ptrdiff_t max_censuses_per_phase = 4;
+constexpr std::size_t max_peak_censuses = 8;
+constexpr std::size_t max_heights = 64;
 constexpr std::size_t max_histories = 24;
 
 Seconds last_time(const CensusHistory& history) {
-  return std::max(history.at_steps.empty() ? 0 : history.at_steps.back().time,
-                  history.in_phases.empty() ? 0 : history.in_phases.back().time);
+  const auto last_of = [](const auto& list) { return list.empty() ? 0 : list.back().time; };
+  return std::max(
+      {last_of(history.at_steps), last_of(history.in_phases), last_of(history.at_peaks)});
+}
+
+/// Makes room by dropping the history that is least likely to be needed.
+CensusHistory& history_in(std::map<Pid, CensusHistory>& histories, Pid pid) {
+  if (histories.size() >= max_histories && !histories.contains(pid)) {
+    histories.erase(std::ranges::min_element(histories, {}, [](const auto& entry) {
+      const CensusHistory& history = entry.second;
+      return std::tuple(history.has_steps, !history.at_steps.empty(), last_time(history));
+    }));
+  }
+  return histories[pid];
+}
+
+void add_to_series(CensusHistory& history, const Census& census) {
+  auto& censuses = history.at_steps;
+  const auto is_step = [](const Census& one) { return one.holdings.moment == "step"; };
+  // The end of a single epoch with no steps has nothing else to be compared with.
+  const bool steps_begin = !history.has_steps && is_step(census) &&
+                           (census.holdings.steps > 0 || std::ranges::any_of(censuses, is_step));
+  if (steps_begin) std::erase_if(censuses, std::not_fn(is_step));
+  history.has_steps = history.has_steps || steps_begin || census.holdings.moment == "batch";
+  censuses.push_back(census);
+  // The first census stays: it shows what was there when training began.
+  if (censuses.size() > max_step_censuses) censuses.erase(censuses.begin() + 1);
 }
 
 void add_to(CensusHistory& history, const Census& census) {
   const std::string& moment = census.holdings.moment;
-  if (moment == "step" || moment == "batch") {
-    auto& censuses = history.at_steps;
-    censuses.push_back(census);
-    // The first census stays: it shows what was there when training began.
-    if (censuses.size() > max_step_censuses) censuses.erase(censuses.begin() + 1);
-  } else if (interrupts_training(moment)) {
+  const bool is_stepless = !history.has_steps && census.holdings.steps == 0;
+  if (moment == "step" || moment == "batch" ||
+      (is_stepless && (moment == "peak" || moment == "validation"))) {
+    add_to_series(history, census);
+  }
+  if (interrupts_training(moment)) {
     auto& censuses = history.in_phases;
     const auto is_same_phase = [&](const Census& other) { return other.holdings.moment == moment; };
     if (std::ranges::count_if(censuses, is_same_phase) >= max_censuses_per_phase) {
       censuses.erase(std::ranges::find_if(censuses, is_same_phase));
     }
+    censuses.push_back(census);
+  } else if (moment == "peak" || moment == "failure") {
+    auto& censuses = history.at_peaks;
+    if (censuses.size() >= max_peak_censuses) censuses.erase(censuses.begin());
     censuses.push_back(census);
   }
 }
@@ -36,17 +68,23 @@ void add_to(CensusHistory& history, const Census& census) {
 }  // namespace
 
 const Census* CensusHistory::step_before(const Census& census) const {
+  if (!has_steps) return nullptr;
   const auto later = std::ranges::lower_bound(at_steps, census.time, {}, &Census::time);
   return later == at_steps.begin() ? nullptr : &*std::prev(later);
 }
 
 void Censuses::add(const Census& census) {
-  auto& histories = census.role == Role::worker ? workers_ : trainers_;
-  if (histories.size() >= max_histories && !histories.contains(census.pid)) {
-    histories.erase(std::ranges::min_element(
-        histories, {}, [](const auto& entry) { return last_time(entry.second); }));
+  add_to(history_in(census.role == Role::worker ? workers_ : trainers_, census.pid), census);
+}
+
+void Censuses::add(const Height& height) {
+  if (heights_.size() >= max_histories && !heights_.contains(height.pid)) {
+    heights_.erase(std::ranges::min_element(
+        heights_, {}, [](const auto& entry) { return entry.second.back().level; }));
   }
-  add_to(histories[census.pid], census);
+  auto& heights = heights_[height.pid];
+  if (heights.size() >= max_heights) heights.erase(heights.begin());
+  heights.push_back(height);
 }
 
 std::vector<HolderRef> Censuses::holders(std::string_view moment) const {
@@ -54,7 +92,9 @@ std::vector<HolderRef> Censuses::holders(std::string_view moment) const {
   for (const auto& [pid, history] : trainers_) {
     for (const auto* censuses : {&history.at_steps, &history.in_phases}) {
       for (const Census& census : *censuses) {
-        if (!moment.empty() && census.holdings.moment != moment) continue;
+        const bool is_wanted =
+            censuses == &history.at_steps ? moment == "step" : moment == census.holdings.moment;
+        if (!moment.empty() && !is_wanted) continue;
         for (const Holder& holder : census.holdings.holders) {
           all.push_back({&holder, &census, &history});
         }

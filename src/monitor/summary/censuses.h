@@ -11,10 +11,16 @@ namespace lowtide {
 
 /// The censuses of one process, oldest first.
 struct CensusHistory {
-  std::vector<Census> at_steps;   // or at a worker's batches; comparable from one to the next
+  // Comparable from one to the next: at steps, at a worker's batches or, as long as the process has
+  // taken no step, wherever it was.
+  std::vector<Census> at_steps;
   std::vector<Census> in_phases;  // in validations, saves and loads
+  std::vector<Census> at_peaks;   // the last few at new heights, or at a failed allocation
 
-  /// The last of `at_steps` that was taken before `census`, or null.
+  /// Whether `at_steps` were taken at steps, batches or the ends of epochs.
+  bool has_steps = false;
+
+  /// The last census at a step that was taken before `census`, or null.
   [[nodiscard]] const Census* step_before(const Census& census) const;
 };
 
@@ -29,16 +35,22 @@ struct HolderRef {
 class Censuses {
  public:
   void add(const Census& census);
+  void add(const Height& height);
 
   [[nodiscard]] const std::map<Pid, CensusHistory>& of_trainers() const { return trainers_; }
   [[nodiscard]] const std::map<Pid, CensusHistory>& of_workers() const { return workers_; }
 
-  /// The holders in the trainers' censuses at `moment` or, if that is empty, in all of them.
+  /// The last few dozen of each process, oldest first. No list is empty.
+  [[nodiscard]] const std::map<Pid, std::vector<Height>>& heights() const { return heights_; }
+
+  /// The holders in the trainers' censuses at `moment` or, if that is empty, in `at_steps` and
+  /// `in_phases`. "step" stands for all of `at_steps`.
   [[nodiscard]] std::vector<HolderRef> holders(std::string_view moment = "") const;
 
  private:
-  std::map<Pid, CensusHistory> trainers_;  // including processes that only save or load
+  std::map<Pid, CensusHistory> trainers_;  // and every other process that is no loader's worker
   std::map<Pid, CensusHistory> workers_;
+  std::map<Pid, std::vector<Height>> heights_;
 };
 
 /// A quantity that can be read off a holder, such as `&Holder::bytes`.

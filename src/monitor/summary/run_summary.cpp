@@ -111,6 +111,7 @@ void RunSummary::add(const Record& record) {
                      source_lines.emplace(line.location, line.text);
                    }
                  },
+                 [&](const Height& height) { censuses.add(height); },
                  [&](const Alarm& alarm) { actions.alarm = alarm; },
                  [&](const OomSources& oom_sources) { ending_records.oom_sources = oom_sources; },
                  [&](const OomKill& kill) { ending_records.add(kill); },

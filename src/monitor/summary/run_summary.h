@@ -76,6 +76,9 @@ struct RunSummary {
   [[nodiscard]] Seconds duration() const;
   [[nodiscard]] std::int64_t count_of(const std::string& phase) const;
 
+  /// Whether a backward was seen. Otherwise a report must not speak of training.
+  [[nodiscard]] bool trains() const { return steps.value_or(0) > 0; }
+
   /// Whether the job has run out of RAM, or come within a tenth of its limit.
   [[nodiscard]] bool is_short_of_ram() const;
 

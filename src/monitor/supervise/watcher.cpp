@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <utility>
+
 #include "base/error.h"
 #include "monitor/sampling/sample_totals.h"
 #include "platform/child_process.h"
@@ -73,9 +75,11 @@ void Watcher::receive_messages() {
       continue;
     }
     if (message.failure) exit_evidence_.add_descriptor_use(message.pid, *message.failure);
+    auto height = std::exchange(message.height, {});
     if (!sampler_.handle_message(message)) continue;
     record_source_lines(*received);
     message.time = run_log_.now();
+    if (height) record_height(message, std::move(*height));
     controller_.on_message(message);
     unanswered_.push_back(std::move(*received));
   }
@@ -106,23 +110,43 @@ void Watcher::send_replies() {
   });
 }
 
+std::optional<CensusPlanner::Reading> Watcher::read_process(Pid pid) const {
+  const auto found = processes().find(pid);
+  if (found == processes().end()) return std::nullopt;
+  const TrackedProcess& process = found->second;
+  Sample job{.usage = sampler_.usage()};
+  add_process_totals(processes(), job);
+  const auto& limit = run_log_.summary().limit;
+  return {{.now = run_log_.now(),
+           .anonymous = process.memory.rss.anonymous + process.memory.swap.value_or(0),
+           .inherited = process.inherited_at_fork,
+           .shared = job.usage.shared,
+           .copied = job.copied.value_or(0),
+           .workers = job.worker_count.value_or(0),
+           .descriptors = process.descriptors.value_or(0),
+           .epoch = sampler_.progress().place().epoch,
+           .headroom = sampler_.limits_and_gpus().headroom_at(job.usage.total()),
+           .kernel_headroom = sampler_.limits_and_gpus().kernel_headroom(),
+           .limit = limit ? limit->bytes : 0}};
+}
+
 /// The sampler must have handled the message.
 std::optional<CensusRequest> Watcher::plan_census(const ProbeMessage& message) {
   if (!CensusPlanner::is_relevant(message, run_log_.summary())) return std::nullopt;
-  const auto found = processes().find(message.pid);
-  if (found == processes().end()) return std::nullopt;
-  const TrackedProcess& sender = found->second;
-  Sample job{.usage = sampler_.usage()};
-  add_process_totals(processes(), job);
-  return census_planner_.consider(
-      message, {.now = run_log_.now(),
-                .anonymous = sender.memory.rss.anonymous + sender.memory.swap.value_or(0),
-                .shared = job.usage.shared,
-                .copied = job.copied.value_or(0),
-                .workers = job.worker_count.value_or(0),
-                .descriptors = sender.descriptors.value_or(0),
-                .epoch = sampler_.progress().place().epoch,
-                .headroom = sampler_.limits_and_gpus().headroom_at(job.usage.total())});
+  const auto reading = read_process(message.pid);
+  return reading ? census_planner_.consider(message, *reading) : std::nullopt;
+}
+
+void Watcher::record_height(const ProbeMessage& message, Height height) {
+  height.time = message.time;
+  height.pid = message.pid;
+  height.rank = message.rank;
+  height.place = {.phase = message.phase, .epoch = sampler_.progress().place().epoch};
+  height.steps = message.steps;
+  const auto reading = read_process(message.pid);
+  const bool is_near_limit = reading && reading->is_near_limit();
+  run_log_.recorder().offer_height(height, is_near_limit);
+  if (is_near_limit) run_log_.sync_soon();
 }
 
 void Watcher::record_census(Pid pid, Holdings holdings) {
@@ -133,8 +157,13 @@ void Watcher::record_census(Pid pid, Holdings holdings) {
                 .role = sender->role,
                 .rank = sender->rank,
                 .epoch = sampler_.progress().place().epoch,
+                .phase = sender->phase,
                 .holdings = std::move(holdings)};
-  census_planner_.receive(census);
+  if (census.holdings.moment == "failure") {  // nobody asked for it
+    census.level = read_process(pid).value_or(CensusPlanner::Reading{}).anonymous;
+  } else {
+    census_planner_.receive(census);
+  }
   if (const auto& fault = census.holdings.fault) {
     run_log_.notice("a census failed, so a holder may go unnamed: " + *fault);
   } else {

@@ -45,7 +45,9 @@ class Watcher {
   void receive_messages();
   void record_source_lines(const ProbeLink::Received& received);
   void send_replies();
+  [[nodiscard]] std::optional<CensusPlanner::Reading> read_process(Pid pid) const;
   std::optional<CensusRequest> plan_census(const ProbeMessage& message);
+  void record_height(const ProbeMessage& message, Height height);
   void record_census(Pid pid, Holdings holdings);
   void check_for_missing_probes();
   void warn();

@@ -32,7 +32,8 @@ class TorchObjects:
         self.modules: list[Node] = []
         self.optimizers: list[Any] = []
         autograd_nodes = torch._C._autograd._get_sequence_nr()
-        self._autograd_nodes_per_step = max(autograd_nodes / max(steps, 1), 1)
+        # Each thread has its own count, so the probe's thread cannot tell one step from the next.
+        self._autograd_nodes_per_step = max(autograd_nodes / max(steps, 1) or float("inf"), 1)
         self._seen_autograd_nodes: set[int] = set()  # so the terms of one loss share a traversal
 
     def visitor_for(self, kind: type) -> Visitor | None:

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import sys
 
+from .. import stack
 from ..frames import reraise_if_from_job
 from ..gpu.allocator import is_tracing
+from ..import_hook import StandardImportsOnly
 from ..link import Link
 from ..tracker import Tracker
 from ..typedefs import Any, ExtraRoots
+from .heartbeat import Heartbeat
 from .phase_detector import PhaseDetector
 
 
-def install(link: Link, tracker: Tracker, detector: PhaseDetector) -> None:
+def install(link: Link, tracker: Tracker, detector: PhaseDetector, heartbeat: Heartbeat) -> None:
     autograd_nodes_at_step = 0
 
     def on_step() -> None:
@@ -27,11 +30,18 @@ def install(link: Link, tracker: Tracker, detector: PhaseDetector) -> None:
         try:
             if is_tracing():
                 return
-            from ..census.runner import CensusContext, take_census
+            frames = stack.describe(heartbeat.working_stack())
+            with StandardImportsOnly():
+                from ..census.runner import CensusContext, take_census
 
-            result = take_census(CensusContext(moment, steps, calls.called_ids, roots), **order)
+                result = take_census(CensusContext(moment, steps, calls.called_ids, roots), **order)
+            result["stack"] = frames
+            own_lines = [frame["line"] for frame in frames if not frame["library"]]
+            if moment == "peak" and own_lines:
+                result["line"] = own_lines[-1]
         except Exception as error:
-            reraise_if_from_job(error)
+            if moment != "peak":  # the job's signal handlers run only in its own thread
+                reraise_if_from_job(error)
             result = {"fault": repr(error)[:200]}
         if moment == "step":
             calls.check_for_unused(any("unused" in holder for holder in result.get("holders", ())))

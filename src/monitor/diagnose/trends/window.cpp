@@ -175,7 +175,10 @@ std::optional<Window> over_time(const RunSummary& summary) {
     (sample.time < start ? window.earlier : window.samples).push_back(sample);
   }
   if (const auto& trainers = summary.censuses.of_trainers(); !trainers.empty()) {
-    for (const Census& census : trainers.begin()->second.at_steps) {  // ranks pause together
+    const auto longest = std::ranges::max_element(trainers, {}, [](const auto& entry) {
+      return std::pair(entry.second.has_steps, entry.second.at_steps.size());
+    });
+    for (const Census& census : longest->second.at_steps) {  // ranks pause together
       window.pauses.push_back({census.time - census.holdings.seconds, census.time});
     }
   }

@@ -61,10 +61,8 @@ def test_the_probe_loads_no_module_that_a_script_could_shadow(watch, bare_python
     }
 
 
-def test_the_probe_keeps_no_thread_and_no_descriptor(watch):
-    command = python(
-        MARK + "\nimport os; print(os.listdir('/proc/self/fd'), len(os.listdir('/proc/self/task')))"
-    )
+def test_the_probe_keeps_no_descriptor(watch):
+    command = python(MARK + "\nimport os; print(os.listdir('/proc/self/fd'))")
     assert watch(*command).stdout == subprocess.check_output(command, text=True)
 
 

@@ -1,0 +1,115 @@
+"""Reports from the probe's own thread when memory reaches a new height, or no hook has reported.
+
+Such a message has the moment "peak", and its reply may order a census like any other.
+"""
+
+from __future__ import annotations
+
+import sys
+from time import monotonic
+
+from .. import stack
+from ..import_hook import ImportHook, StandardImportsOnly
+from ..linux import PageCounters, anonymous_bytes, call_in_forked_child
+from ..main_thread import MainThreadPause
+from ..memory_stats import MiB
+from ..quiet_thread import QuietThread
+from ..tracker import Tracker
+from ..typedefs import Any, FrameType
+
+_MIN_SLEEP = 0.04  # seconds; the sleeps lengthen while memory reaches no new height
+_MAX_SLEEP = 0.25
+_MIN_SILENCE = 0.5  # seconds without a message, after which one is sent
+_MAX_SILENCE = 2.0
+_FIRST_RISE = 32 * MiB  # a process that stays smaller is left alone
+_MIN_RISE = 16 * MiB
+
+
+class Heartbeat:
+    def __init__(self, tracker: Tracker) -> None:
+        self._tracker = tracker
+        self._counters = PageCounters()
+        self._thread = QuietThread(self._beat, _MIN_SLEEP)
+        self._reset()
+        call_in_forked_child(self._reset)
+
+    def _reset(self) -> None:
+        self._pause: MainThreadPause | None = None
+        self._has_reported = False
+        self._started = self._rose_at = self._looked_at = monotonic()
+        self._height = 0  # of anonymous memory, when the last stack was sent
+        self._highest_rss = self._touched = 0  # at the last look
+
+    def install(self) -> None:
+        """Of forked children, only multiprocessing's get a thread: others may need to be alone."""
+        ImportHook(self._tracker, {"multiprocessing.util": self._hook_children}).install()
+        self._start()
+
+    def _hook_children(self, util: Any) -> None:
+        util.register_after_fork(self, Heartbeat._start)
+
+    def _start(self) -> None:
+        self._highest_rss, self._touched = self._counters.read()
+        self._height = anonymous_bytes()
+        self._thread.start()
+
+    def working_stack(self) -> list[FrameType]:
+        """That of the caller or, if this thread calls, of the job's thread that is at work."""
+        return stack.frames_of(sys._getframe()) or stack.working_stack(self._stacks())
+
+    def _stacks(self) -> list[list[FrameType]]:
+        threads = sys._current_frames()
+        del threads[self._thread.ident or 0]  # this frame would be in a cycle with the dict
+        main = threads.pop(self._thread.main_thread, None)
+        return [stack.frames_of(innermost) for innermost in (main, *threads.values())]
+
+    def _beat(self) -> float | None:
+        """Most beats make one system call, and open nothing."""
+        tracker, now = self._tracker, monotonic()
+        if not tracker.enabled or tracker.role == "worker":
+            return None
+        highest_rss, touched = self._counters.read()
+        may_have_risen = max(highest_rss - self._highest_rss, touched - self._touched)
+        silence = min(max((now - self._started) / 20, _MIN_SILENCE), _MAX_SILENCE)
+        is_silent = self._has_reported and now > max(tracker.sent_at, self._looked_at) + silence
+        is_due = is_silent and (touched > self._touched or "gpu_allocated" in tracker.last_stats)
+        if (is_due or may_have_risen >= self._rise_to_report()) and self._look(is_due):
+            self._highest_rss, self._touched = self._counters.read()
+            self._looked_at = now
+        return min(max((now - self._rose_at) / 50, _MIN_SLEEP), _MAX_SLEEP)
+
+    def _rise_to_report(self) -> int:
+        return max(_MIN_RISE, self._height // 64) if self._has_reported else _FIRST_RISE
+
+    def _look(self, is_due: bool) -> bool:
+        """False if the job is inside the probe, which is then reporting for itself."""
+        if self._pause is None:
+            with StandardImportsOnly():
+                import json  # noqa: F401  # now, since a paused job may be half way through it
+
+                self._pause = MainThreadPause()
+        if not self._tracker.try_lock():
+            return False
+        try:
+            with self._pause:
+                self._report(is_due)
+        except (OSError, MemoryError):  # no descriptor or memory is left, perhaps only for now
+            pass
+        finally:
+            self._tracker.unlock()
+        return True
+
+    def _report(self, is_due: bool) -> None:
+        size = anonymous_bytes()
+        is_higher = size >= self._height + (_MIN_RISE if is_due else self._rise_to_report())
+        if not (is_higher or is_due):
+            return
+        stacks = self._stacks()
+        is_importing = any(map(stack.is_importing, stacks))
+        height = None
+        if is_higher:
+            self._height, self._rose_at, self._has_reported = size, monotonic(), True
+            frames = stack.describe(stack.working_stack(stacks))
+            height = {"level": size, "importing": is_importing, "stack": frames}
+        del stacks  # a frame that is held outlives its call, and so do its variables
+        self._tracker.send_from_own_thread(None if is_importing else "peak", height=height)
