@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import os
+from time import time
 
 from .typedefs import FrameType
 
 PROBE_PACKAGE = __name__.partition(".")[0]
+PROBE_START_TIME = time()
 _MAX_CHAIN_LENGTH = 8
 _STANDARD_LIBRARY = (os.path.dirname(os.__file__) + os.sep, "<frozen ")
 _CALLED_BY_PROBE = (
-    *(PROBE_PACKAGE, "collections", "contextlib", "ctypes", "dis", "importlib", "json"),
+    *(PROBE_PACKAGE, "ast", "collections", "contextlib", "ctypes", "dis", "importlib", "json"),
     *("multiprocessing", "re", "torch", "typing", "weakref"),
 )
 

@@ -26,6 +26,7 @@ class UnrootedObjects(NamedTuple):
 
     garbage: list[Any]
     unnamed: list[Any]  # perhaps held only by the interpreter's stack, as in `for x in cycle(y)`
+    contexts: list[Any]  # of autograd's Functions; a graph keeps them, out of the collector's sight
     is_complete: bool
 
 
@@ -56,7 +57,16 @@ def find_unrooted(max_copied_bytes: int) -> UnrootedObjects:
     while reachable:
         keys = map(id, gc.get_referents(*reachable))
         reachable = [candidates.pop(key) for key in keys if key in candidates]
-    return UnrootedObjects(list(candidates.values()), cycle_iterators + lists, is_complete)
+    kinds = {id(kind): kind for kind in map(type, objects)}
+    of_functions = {
+        key for key, kind in kinds.items() if "_forward_cls" in introspect.members_of(kind)
+    }
+    contexts = (
+        [value for value in objects if id(type(value)) in of_functions] if of_functions else []
+    )
+    return UnrootedObjects(
+        list(candidates.values()), cycle_iterators + lists, contexts, is_complete
+    )
 
 
 def objects_except_tuples(generations: tuple[int, ...]) -> list[Any]:

@@ -1,25 +1,29 @@
 """Assigns the walk's nodes to holders: the expressions, like `trainer.history`, that a user knows.
 
 A holder's path follows attributes and keys while they single out a large object, and stops at a
-collection of similar items.
+collection of similar items. It passes through one as `[*]` where the items grow, and not their
+number. The same attribute of a model's like layers is one holder too.
 """
 
 from __future__ import annotations
 
-import gc
 from collections import Counter, defaultdict
-from types import FunctionType
-from typing import Any
+from itertools import takewhile
+from typing import NamedTuple
 
 from ..memory_stats import MiB
 from . import introspect
-from .roots import Root
+from .accessors import MODULE_DICTS, attribute_accessor, entry_accessor, item_accessor
+from .growth import GrowthMemory
+from .keepers import HOOK_TABLE
+from .roots import Root, Roots
 from .walk import Node
 
 _MIN_SCORE = MiB
+_MIN_SCORE_IF_GROWING = 4096  # one of many like parts, which may be large together
 _MAX_DEPTH = 32
 _MAX_RECORD_LENGTH = 32  # a longer container is a collection, whose items are not named
-_MAX_KEY_LENGTH = 40
+_MAX_NAMED_KEYS = 4  # of growing items in one dict
 
 # A node's score is the bytes that it and its descendants hold. These are the bytes per unit of each
 # field: a count stands in for memory that the walk cannot see.
@@ -28,33 +32,73 @@ _SCORE_PER_UNIT = {
     "tensors": MiB / 256,
     "segments": MiB / 32,
     "opaque": MiB / 32,
+    "hooks": MiB / 32,
     "graphs": MiB / 4,
     "graph_steps": MiB / 4,
     "workers": MiB,
 }
-MODULE_DICTS = ("._modules", "._parameters", "._buffers")
 
 
 class Holder:
-    def __init__(self, node: Node, root: Node, path: str, score: float) -> None:
+    def __init__(self, node: Node, root: Node, path: str) -> None:
         self.node = node
+        self.nodes: list[Node] = []  # several, if the path has `[*]`
         self.root = root
         self.path = path
-        self.score = score
+        self.score = 0.0
         self.totals: dict[str, float] = defaultdict(float)
+
+
+class _Layer(NamedTuple):
+    """The innermost layer on the way to a node."""
+
+    model: str  # the path of the outermost module
+    steps: tuple[str, ...]  # from there to the layer
+    kind: int  # the id of its class
+
+
+class _Route(NamedTuple):
+    """Only a node in the role "value" becomes a holder, so a model's layers count for the model.
+    The other roles are "attributes" (a `__dict__`), "module_dict" and "module_member"."""
+
+    root: Node
+    path: str
+    role: str = "value"
+    depth: int = 0
+    layer: _Layer | None = None
+    is_to_growth: bool = False  # followed only for the sake of something that grows
+    is_obscure: bool = False  # the path has names that only a library knows
 
 
 class Attribution:
     """Computes `holders`, the largest first, and `holder_of`, each node's nearest holder."""
 
-    def __init__(self, nodes: list[Node], root_of: dict[Node, Root], module_ids: set[int]) -> None:
+    def __init__(
+        self,
+        nodes: list[Node],
+        root_of: dict[Node, Root],
+        module_ids: set[int],
+        roots: Roots,
+        memory: GrowthMemory,
+    ) -> None:
         self._module_ids = module_ids
-        self._large_children: dict[Node | None, list[Node]] = defaultdict(list)
-        self.holder_of: dict[Node | None, Holder] = {}
+        self._roots = roots
+        self._memory = memory
+        self._children: dict[Node | None, list[Node]] = defaultdict(list)  # large or growing
+        self._grown = memory.find_grown(nodes)
+        self._growing = set(self._grown)  # with the nodes that lead to them
+        self._by_key: dict[object, Holder] = {}
+        self._layers: dict[Holder, list[_Layer]] = defaultdict(list)
         self._score(nodes)
-        for root in self._large_children[None]:
-            self._claim(root, root, root_of[root].path(), "value", 0)
-        self.holders = sorted(self.holder_of.values(), key=lambda holder: -holder.score)
+        for node in self._children[None]:
+            root = root_of[node]
+            self._claim(node, _Route(node, root.path(), is_obscure=not roots.is_users(root)))
+        self._name_layers()
+        self.holders = [holder for holder in self._by_key.values() if holder.score >= _MIN_SCORE]
+        self.holders.sort(key=lambda holder: -holder.score)
+        self.holder_of: dict[Node | None, Holder] = {
+            node: holder for holder in self.holders for node in holder.nodes
+        }
         for node in nodes:
             if holder := self.holder_of.get(node) or self.holder_of.get(node.parent):
                 self.holder_of[node] = holder
@@ -65,32 +109,89 @@ class Attribution:
             node.score += node.size
             if node.amounts:
                 node.score += sum(_SCORE_PER_UNIT.get(f, 0) * n for f, n in node.amounts.items())
+            is_growing = node in self._growing
             if node.parent is not None:
                 node.parent.score += node.score
-            if node.score >= _MIN_SCORE:
-                self._large_children[node.parent].append(node)
+                if is_growing:
+                    self._growing.add(node.parent)
+            if node.score >= (_MIN_SCORE_IF_GROWING if is_growing else _MIN_SCORE):
+                self._children[node.parent].append(node)
 
-    def _claim(self, node: Node, root: Node, path: str, role: str, depth: int) -> float:
-        """Creates the holders at and below `node`, and returns the score that they account for.
-
-        Only a node in the role "value" becomes a holder, so a model's layers count for the model.
-        The other roles are "attributes" (a `__dict__`), "module_dict" and "module_member".
-        """
+    def _claim(self, node: Node, route: _Route) -> float:
+        """Creates the holders at and below `node`, and returns the score that they account for."""
+        route = self._enter(node, route)
         claimed = 0.0
-        for child in self._large_children.get(node, ()) if depth < _MAX_DEPTH else ():
-            accessor = self._accessor(node, child, role)
-            if accessor is None:
+        is_last = route.depth >= _MAX_DEPTH or HOOK_TABLE.search(route.path)
+        for child in () if is_last else self._children.get(node, ()):
+            if route.is_to_growth and child not in self._growing:
                 continue
-            if accessor in MODULE_DICTS or accessor == "":
-                accessor, child_role = "", "module_dict" if accessor else "attributes"
-            else:
-                child_role = "module_member" if role == "module_dict" else "value"
-            claimed += self._claim(child, root, path + accessor, child_role, depth + 1)
-        rest = node.score - claimed
-        if rest < _MIN_SCORE or not (role == "value" or "unused" in (node.amounts or ())):
+            if (accessor := self._accessor(node, child, route.role)) is not None:
+                claimed += self._claim(child, self._extend(route, node, child, accessor))
+
+        amounts, rest = node.amounts or {}, node.score - claimed
+        is_growing_buffer = route.role == "module_member" and node in self._grown
+        is_named = route.role == "value" or is_growing_buffer or "unused" in amounts
+        is_part = node in self._grown and (route.layer or "[*]" in route.path)
+        if route.is_to_growth or not is_named or rest < (1 if is_part else _MIN_SCORE):
             return claimed
-        self.holder_of[node] = Holder(node, root, path, rest)
-        return node.score
+        self._add_holder(node, route, rest)
+        return node.score if rest >= _MIN_SCORE else claimed
+
+    def _enter(self, node: Node, route: _Route) -> _Route:
+        kind = type(node.value)
+        if node in self._grown and route.role in ("value", "module_member"):
+            route = route._replace(is_to_growth=False)
+        if issubclass(kind, type) and route.depth > 0:
+            route = route._replace(path=_class_path(node.value), is_obscure=False, layer=None)
+        elif route.is_obscure and route.role == "value" and self._roots.is_user_class(kind):
+            first = self._memory.named_instances.setdefault(id(kind), id(node.value))
+            if first == id(node.value):
+                route = route._replace(path=_class_path(kind), is_obscure=False, layer=None)
+        if id(node.value) not in self._module_ids:
+            return route
+        if route.role == "value" or route.layer is None:
+            return route._replace(layer=_Layer(route.path, (), id(kind)))
+        model, steps, _ = route.layer
+        step = route.path[len(model) + sum(map(len, steps)) :]
+        return route._replace(layer=_Layer(model, (*steps, step), id(kind)))
+
+    def _extend(self, route: _Route, node: Node, child: Node, accessor: str) -> _Route:
+        role = "module_member" if route.role == "module_dict" else "value"
+        if accessor in MODULE_DICTS or accessor == "":
+            accessor, role = "", "module_dict" if accessor else "attributes"
+        owner = node.parent if route.role == "attributes" and node.parent else node
+        is_private = accessor.startswith("._") and not self._roots.is_user_class(type(owner.value))
+        return route._replace(
+            path=route.path + accessor.replace(".__func__", ""),
+            role=role,
+            depth=route.depth + 1,
+            is_to_growth=route.is_to_growth or accessor == "[*]" or child.score < _MIN_SCORE,
+            is_obscure=route.is_obscure or is_private,
+        )
+
+    def _add_holder(self, node: Node, route: _Route, score: float) -> None:
+        key: object = route.path if "[*]" in route.path else node
+        layer = route.layer if id(node.value) not in self._module_ids else None
+        if layer and layer.steps:
+            attribute = route.path[len(layer.model) + sum(map(len, layer.steps)) :]
+            key = layer.model, layer.kind, attribute
+        if key not in self._by_key:
+            self._by_key[key] = Holder(node, route.root, route.path)
+        holder = self._by_key[key]
+        holder.nodes.append(node)
+        holder.score += score
+        if layer and layer.steps:
+            self._layers[holder].append(layer)
+
+    def _name_layers(self) -> None:
+        """A name goes by all the layers that have ever shared it, so that it stays the same."""
+        for key, holder in self._by_key.items():
+            if layers := self._layers.get(holder):
+                known = self._memory.layers.setdefault(key, set())
+                known.update(layer.steps for layer in layers)
+                model, steps, _ = layers[0]
+                attribute = holder.path[len(model) + sum(map(len, steps)) :]
+                holder.path = model + "".join(_pattern_of(list(known))) + attribute
 
     def _accessor(self, node: Node, child: Node, role: str) -> str | None:
         """The code that leads to `child`, like `.history` or `['loss']`. None ends the path."""
@@ -101,60 +202,53 @@ class Attribution:
         length = introspect.length_of(node.value)
         if length is None:
             return attribute_accessor(node.value, child.value)
-        if length > _MAX_RECORD_LENGTH or not self._is_record_field(node, child):
-            return None
-        return item_accessor(node.value, child.value)
+        if length <= _MAX_RECORD_LENGTH and self._is_record_field(node, child):
+            return item_accessor(node.value, child.value)
+        is_tensor = "tensors" in (child.amounts or ())
+        is_fixed = node not in self._grown and introspect.container_type(node.value) is not tuple
+        return "[*]" if is_fixed and child in self._growing and not is_tensor else None
 
     def _is_linked_list(self, node: Node, child: Node, role: str) -> bool:
         owner = node.parent if role == "attributes" and node.parent else node
         if type(owner.value) is not type(child.value) or id(child.value) in self._module_ids:
             return False
-        return introspect.length_of(child.value) is None
+        return introspect.length_of(child.value) is None and not callable(child.value)
 
     def _is_record_field(self, container: Node, child: Node) -> bool:
         """Whether `child` is a distinct field of `container`, and not one of many similar items."""
-        siblings = self._large_children[container]
+        children = self._children[container]
+        is_dict = introspect.container_type(container.value) is dict
+        is_container = introspect.length_of(child.value) is not None
+        if is_dict and not all(type(key) is str for key in list(dict.keys(container.value))):
+            return False
+        if is_dict and is_container and child in self._growing:
+            return sum(other in self._growing for other in children) <= _MAX_NAMED_KEYS
+        if child.score < _MIN_SCORE:
+            return False
+        siblings = [other for other in children if other.score >= _MIN_SCORE]
         type_counts = Counter(id(type(sibling.value)) for sibling in siblings)
         if len(type_counts) > 1 and type_counts[id(type(child.value))] == 1:
             return True
         dominates = child.score >= 0.6 * container.score
-        is_container = introspect.length_of(child.value) is not None
-        has_large_children = child in self._large_children
-        if introspect.container_type(container.value) is dict:
+        has_large_children = child in self._children
+        if is_dict:
             return dominates and (is_container or has_large_children)
         return len(siblings) == 1 and dominates and has_large_children and not is_container
 
 
-def attribute_accessor(parent: Any, child: Any) -> str | None:
-    """Returns "" if `child` is the parent's `__dict__`."""
-    if issubclass(type(parent), type):
-        return "" if type(child) is dict else None
-    if type(parent) is FunctionType:
-        for name, cell in zip(parent.__code__.co_freevars, parent.__closure__ or ()):
-            if any(held is child for held in gc.get_referents(cell)):
-                return f".<closure>.{name}"
-        return ".__defaults__" if parent.__defaults__ is child else None
-    attributes = introspect.dict_of(parent)
-    if attributes is child:
-        return ""
-    name = _key_of([*attributes.items(), *introspect.slots_of(parent)], child)
-    return f".{name}" if type(name) is str else None
+def _class_path(kind: type) -> str:
+    module = introspect.module_of(kind).replace("__mp_main__", "__main__")
+    return f"{module}.{introspect.name_of(kind)}"
 
 
-def entry_accessor(attributes: dict[Any, Any], child: Any) -> str | None:
-    name = _key_of(list(dict.items(attributes)), child)
-    if type(name) is not str:
-        return None
-    return f"[{name}]" if name.isdecimal() else f".{name}"  # a Sequential numbers its children
+def _pattern_of(paths: list[tuple[str, ...]]) -> list[str]:
+    """The steps that all the paths share, with `[*]` for the rest."""
+    if len(set(map(len, paths))) == 1:
+        return [steps[0] if len(set(steps)) == 1 else "[*]" for steps in zip(*paths)]
+    start = _common_start(paths)
+    end = _common_start([path[len(start) :][::-1] for path in paths])
+    return [*start, "[*]", *end[::-1]]
 
 
-def item_accessor(container: Any, child: Any) -> str | None:
-    base = introspect.container_type(container)
-    items = dict.items(container) if base is dict else enumerate(base.__iter__(container))
-    key = _key_of(list(items), child)
-    is_printable = type(key) is int or (type(key) is str and len(key) <= _MAX_KEY_LENGTH)
-    return f"[{key!r}]" if is_printable and base in (list, tuple, dict) else None
-
-
-def _key_of(items: list[tuple[Any, Any]], child: Any) -> Any:
-    return next((key for key, value in items if value is child), None)
+def _common_start(paths: list[tuple[str, ...]]) -> list[str]:
+    return [steps[0] for steps in takewhile(lambda steps: len(set(steps)) == 1, zip(*paths))]

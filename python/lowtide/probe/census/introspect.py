@@ -56,11 +56,16 @@ def dict_of(value: object) -> dict[Any, Any]:
 def slots_of(value: object) -> Iterator[tuple[str, object]]:
     for base in mro_of(type(value)):
         for name, descriptor in list(members_of(base).items()):
-            if type(descriptor) is MemberDescriptorType:
-                try:
-                    yield name, descriptor.__get__(value)
-                except (AttributeError, TypeError):
-                    continue
+            for held in slot_of(value, descriptor):
+                yield name, held
+
+
+def slot_of(value: object, descriptor: object) -> list[object]:
+    """The slot's value, or nothing if it is unset or `descriptor` is no slot."""
+    try:
+        return [descriptor.__get__(value)] if type(descriptor) is MemberDescriptorType else []
+    except (AttributeError, TypeError):
+        return []
 
 
 def container_type(value: object) -> Any:

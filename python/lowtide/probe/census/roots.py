@@ -53,6 +53,18 @@ class Roots:
     def is_user_frame(self, frame: FrameType) -> bool:
         return id(frame.f_globals) in self._user_namespaces
 
+    def is_users(self, root: Root) -> bool:
+        """Whether the user knows the variable by its name."""
+        if root.frame is not None:
+            return self.is_user_frame(root.frame)
+        return not root.scope or bool(self.user_namespaces_named(root.scope))
+
+    def user_frames(self) -> list[FrameType]:
+        return [frame for frame in self._frames if self.is_user_frame(frame)]
+
+    def user_namespaces(self) -> list[dict[str, Any]]:
+        return list(self._user_namespaces.values())
+
     def user_namespaces_named(self, module: str) -> list[dict[str, Any]]:
         return [ns for ns in self._user_namespaces.values() if _module_name(ns) == module]
 

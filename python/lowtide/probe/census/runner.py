@@ -11,9 +11,10 @@ from functools import partial
 from time import monotonic
 from typing import Any, NamedTuple
 
-from . import garbage, introspect
+from . import cycles, garbage, introspect
+from .descriptions import Descriptions, truncate
+from .growth import GrowthMemory
 from .holders import Attribution, Holder
-from .lines import Lines
 from .roots import Root, Roots, running_frames
 from .tensors import FoundStorage, TorchObjects
 from .walk import Node, Visitor, Walk, visitor_for
@@ -27,11 +28,9 @@ _SAMPLES_IN_WORKER = 64
 _MAX_NODES_IN_WORKER = 3000
 _USER_HEAD_START = 2  # levels of the walk, so that an object gets the user's name, not a library's
 _MAX_HOLDERS = 40
-_MAX_HOLDERS_WITH_LINE = 8
-_MAX_TEXT_LENGTH = 200
-_TYPE_NAMES = {"_lru_cache_wrapper": "lru_cache", "cycle": "itertools.cycle", "Tensor": "tensor"}
 
 _initial_weights: WeakStorageSet | None = None  # the modules' weights at the first step census
+_memory = GrowthMemory()
 _loaded_storages = WeakStorageSet()  # returned by the job's loads
 
 
@@ -75,6 +74,7 @@ class _Census:
         self._walk = self._new_walk(self._torch_objects, timeout, max_nodes)
         self._root_of: dict[Node, Root] = {}
         self._deep_roots: set[Node] = set()  # those that only a deep census has
+        self._descriptions = Descriptions(self._roots, self._walk.nodes, _memory, context.moment)
 
     def of_worker(self) -> dict[str, object]:
         for roots in (self._extra_roots(), self._roots.user_globals()):
@@ -90,7 +90,7 @@ class _Census:
         walk.descend(level)
         weights = self._analyse_weights()
         deep_fields = {} if unrooted is None else self._walk_deep(unrooted)
-        return {**self._report(weights), **deep_fields, "line": _truncate(roots.call_site())}
+        return {**self._report(weights), **deep_fields, "line": truncate(roots.call_site())}
 
     def _new_walk(self, torch_objects: TorchObjects | None, timeout: float, max_nodes: int) -> Walk:
         walk = Walk(partial(_choose_visitor, self._roots, torch_objects), timeout, max_nodes)
@@ -132,27 +132,42 @@ class _Census:
     def _walk_deep(self, unrooted: garbage.UnrootedObjects) -> dict[str, object]:
         walk = self._walk
         first = len(walk.nodes)
-        live = garbage.live_referents(unrooted.garbage) - walk.seen
+        dead, link, kept_by_graphs = self._with_contexts(unrooted)
+        live = garbage.live_referents(dead) - walk.seen
         walk.seen |= live
-        walk.descend([node for x in unrooted.garbage if (node := walk.add_root(x, _SAMPLES))])
+        walk.descend([node for x in dead if (node := walk.add_root(x, _SAMPLES))])
         walk.seen -= live
-        garbage_totals: dict[str, float] = defaultdict(float)
-        for node in walk.nodes[first:]:
-            node.accumulate_into(garbage_totals)
+        described = self._descriptions.of_garbage(dead, walk.nodes[first:], link)
         del walk.nodes[first:]
 
         unnamed = (Root("", "", value) for value in unrooted.unnamed)
-        for roots in (self._roots.library_state(), unnamed):
+        for roots in (kept_by_graphs, self._roots.library_state(), unnamed):
             level = self._add_roots(roots, _SAMPLES_IN_LIBRARY)
             self._deep_roots.update(level)
             walk.descend(level)
         walk.is_complete &= unrooted.is_complete
-        kind = _truncate(garbage.most_common_kind(unrooted.garbage))
-        return {"deep": True, "garbage": {"kind": kind, **_message_fields(garbage_totals)}}
+        return {"deep": True, "garbage": described}
+
+    def _with_contexts(
+        self, unrooted: garbage.UnrootedObjects
+    ) -> tuple[list[Any], cycles.Link | None, list[Root]]:
+        """An output that is put on its own `ctx` is garbage where the collector sees that cycle. It
+        then sees only the last of a chain of them. Elsewhere the outputs are a holder."""
+        dead = {id(value): value for value in unrooted.garbage}
+        closing, roots = None, []
+        for path, links in cycles.outputs_on_contexts(unrooted.contexts, self._torch_objects):
+            if any(id(link.owner) in dead for link in links):
+                parts = [(x.owner, introspect.dict_of(x.owner), x.value) for x in links]
+                dead.update((id(part), part) for of_link in parts for part in of_link)
+                closing = links[0] if len(links) > 1 else closing
+            else:
+                roots.append(Root("", path, [link.value for link in links]))
+        return list(dead.values()), closing, roots
 
     def _report(self, weights: WeightAnalysis | None) -> dict[str, object]:
         modules = self._torch_objects.modules if self._torch_objects else []
-        attribution = Attribution(self._walk.nodes, self._root_of, {id(m.value) for m in modules})
+        module_ids = {id(node.value) for node in modules}
+        attribution = Attribution(self._walk.nodes, self._root_of, module_ids, self._roots, _memory)
         holders, holder_of = attribution.holders[:_MAX_HOLDERS], attribution.holder_of
         if weights is not None:
             possible_copies: dict[Holder | None, list[FoundStorage]] = defaultdict(list)
@@ -163,46 +178,15 @@ class _Census:
         for node in modules:
             if node in holder_of:
                 holder_of[node].totals["modules"] += node.scale
-        return {
-            "cut_short": not self._walk.is_complete,
-            "holders": [self._describe(holder, index) for index, holder in enumerate(holders)],
-        }
-
-    def _describe(self, holder: Holder, index: int) -> dict[str, object]:
-        root, value = self._root_of[holder.root], holder.node.value
-        kind = introspect.name_of(type(value))
-        # The assignment's line matters for short-lived holders, and is slow to find.
-        wants_line = self._context.moment != "step" and index < _MAX_HOLDERS_WITH_LINE
-        return {
-            "path": _truncate(holder.path) if root.name else None,
-            "kind": _truncate(_TYPE_NAMES.get(kind, kind)),
-            "line": _truncate(_assigning_line(root))
-            if wants_line and holder.node is holder.root
-            else None,
-            "deep": holder.root in self._deep_roots,
-            "of_dataset": bool(self._torch_objects and self._torch_objects.in_dataset(holder.node)),
-            "items": introspect.length_of(value),
-            **_message_fields(holder.totals),
-        }
+        described = self._descriptions.of_holders(holders, self._root_of)
+        for holder, fields in zip(holders, described):
+            fields["deep"] = holder.root in self._deep_roots
+            objects = self._torch_objects
+            fields["of_dataset"] = bool(objects and objects.in_dataset(holder.node))
+        return {"cut_short": not self._walk.is_complete, "holders": described}
 
 
 def _choose_visitor(roots: Roots, torch_objects: TorchObjects | None, kind: type) -> Visitor:
     """Not a method of `_Census`, which would form a cycle that keeps all visited objects alive."""
     visitor = torch_objects.visitor_for(kind) if torch_objects else None
     return visitor or visitor_for(kind, roots.is_user_class)
-
-
-def _assigning_line(root: Root) -> str | None:
-    statement = Lines().assignment(root.frame, root.name) if root.frame else None
-    return statement.line() if statement else None
-
-
-def _message_fields(totals: dict[str, float]) -> dict[str, int]:
-    totals = {**totals, "bytes": totals.get("bytes", 0) + totals.get("small_objects", 0)}
-    return {name: round(amount) for name, amount in totals.items() if amount >= 0.5}
-
-
-def _truncate(text: str | None) -> str | None:
-    if text is None or len(text) <= _MAX_TEXT_LENGTH:
-        return text
-    return "..." + text[-_MAX_TEXT_LENGTH:]

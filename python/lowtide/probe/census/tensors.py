@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import gc
-import heapq
 import sys
+from collections import OrderedDict
 from typing import Any, NamedTuple
 
 from . import introspect
-from .walk import NO_CHILDREN, Children, Node, Visitor, referents
+from .graphs import Spans
+from .walk import NO_CHILDREN, Children, Node, Visitor, is_base_of_array, referents
 
 _TENSOR_OVERHEAD = 400  # bytes: the Python object, TensorImpl and StorageImpl
-_MAX_AUTOGRAD_NODES = 20_000
-_MAX_AUTOGRAD_NODES_PER_TENSOR = 3000
-_NO_SEQUENCE_NUMBER = 2**63  # AccumulateGrad nodes have the highest possible number
+_MAX_ALIASES = 3  # of a tensor that is whole: itself, what a graph has saved, and an array's copy
 
 
 class FoundStorage(NamedTuple):
@@ -31,10 +30,7 @@ class TorchObjects:
         self.storages: dict[int, FoundStorage] = {}  # by `_cdata`
         self.modules: list[Node] = []
         self.optimizers: list[Any] = []
-        autograd_nodes = torch._C._autograd._get_sequence_nr()
-        # Each thread has its own count, so the probe's thread cannot tell one step from the next.
-        self._autograd_nodes_per_step = max(autograd_nodes / max(steps, 1) or float("inf"), 1)
-        self._seen_autograd_nodes: set[int] = set()  # so the terms of one loss share a traversal
+        self._spans = Spans(torch._C._autograd._get_sequence_nr(), steps)
 
     def visitor_for(self, kind: type) -> Visitor | None:
         if kind is self.torch.UntypedStorage:
@@ -70,19 +66,43 @@ class TorchObjects:
             return None
         return storage if _has_memory(storage) else None
 
+    def grad_fn_of(self, value: Any) -> Any:
+        if not issubclass(type(value), self.tensor_base):
+            return None
+        try:
+            return self.tensor_base.grad_fn.__get__(value)
+        except RuntimeError:  # a view whose base was changed in a way that autograd forbids
+            return None
+
     def _tensor(self, node: Node) -> Children:
         node.size += _TENSOR_OVERHEAD * node.scale
         node.add("tensors", node.scale)
         self._add_graph(node)
-        storage = self.storage_of(node.value)
-        if storage is not None and storage._cdata not in self.storages:
-            scale = node.scale
-            if scale > 1:  # the sampled tensors may be views of one storage, like a batch's rows
-                scale = max(scale / max(self._count_tensors(storage), 1), 1)
-            size = _add_storage(node, storage, scale)
-            self.storages[storage._cdata] = FoundStorage(node, storage, size)
-        attributes = [child for child in gc.get_referents(node.value) if type(child) is dict]
-        return attributes, len(attributes)
+        if (storage := self.storage_of(node.value)) is not None:
+            self._add_viewed_storage(node, storage)
+        held = gc.get_referents(node.value)
+        tables = [child for child in held if type(child) is dict or type(child) is OrderedDict]
+        return tables, len(tables)  # its attributes, and its hooks
+
+    def _add_viewed_storage(self, node: Node, storage: Any) -> None:
+        base, whole = self.tensor_base, storage.nbytes()
+        shown = (
+            min(base.nbytes.__get__(node.value), whole)
+            if type(node.value) is self.torch.Tensor
+            else whole
+        )
+        if not is_base_of_array(node):
+            node.add("beyond_views", -shown * node.scale)
+        if storage._cdata in self.storages:
+            return
+        scale = node.scale
+        if scale > 1:  # the sampled tensors may be views of one storage, like a batch's rows
+            views = self._count_tensors(storage) - base._is_view(node.value)  # less their base
+            is_alone = shown == whole and views <= _MAX_ALIASES
+            scale = scale if is_alone else max(scale / max(views, 1), 1)
+        size = _add_storage(node, storage, scale)
+        node.add("beyond_views", size)
+        self.storages[storage._cdata] = FoundStorage(node, storage, size)
 
     def _bare_storage(self, node: Node) -> Children:
         """A storage can outlive its tensors, as in the cycle that torch 2.6's `save` leaves."""
@@ -94,35 +114,11 @@ class TorchObjects:
         return int(self.torch._C._storage_Use_Count(storage._cdata)) - 1  # less the Python object
 
     def _add_graph(self, node: Node) -> None:
-        try:
-            grad_fn = self.tensor_base.grad_fn.__get__(node.value)
-        except RuntimeError:  # a view whose base was changed in a way that autograd forbids
+        if (grad_fn := self.grad_fn_of(node.value)) is None:
             return
-        if grad_fn is None:
-            return
-        steps = self._steps_in_graph(grad_fn) if node.scale == 1 and _stands_alone(node) else 1
         node.add("graphs", node.scale)
-        if steps > 2:  # steps are estimated, so the graph of one step can seem to span two
+        if node.scale == 1 and _stands_alone(node) and (steps := self._spans.of(grad_fn)):
             node.add("graph_steps", steps)
-
-    def _steps_in_graph(self, grad_fn: Any) -> int:
-        """Counts the steps that created the graph's nodes. Going oldest first, a running sum of
-        losses costs one node per step. Saved tensors are not read: unpacking one can run a hook,
-        or recompute a checkpointed block."""
-        queue, seen = [(grad_fn._sequence_nr(), grad_fn)], self._seen_autograd_nodes
-        steps = set()
-        for _ in range(min(_MAX_AUTOGRAD_NODES_PER_TENSOR, _MAX_AUTOGRAD_NODES - len(seen))):
-            if not queue:
-                break
-            number, function = heapq.heappop(queue)
-            steps.add(number // self._autograd_nodes_per_step)
-            seen.add(number)
-            for earlier, _ in function.next_functions:
-                number = _NO_SEQUENCE_NUMBER if earlier is None else earlier._sequence_nr()
-                if number < _NO_SEQUENCE_NUMBER and number not in seen:
-                    seen.add(number)
-                    heapq.heappush(queue, (number, earlier))
-        return len(steps)
 
     def _module(self, node: Node) -> Children:
         self.modules.append(node)

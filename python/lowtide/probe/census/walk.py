@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import gc
 import sys
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
 from time import monotonic
-from types import CodeType, FunctionType, MethodDescriptorType, ModuleType
+from types import CodeType, FunctionType, MethodDescriptorType, MethodType, ModuleType
 from typing import Any
 
 from . import introspect
@@ -64,10 +64,11 @@ class Node:
     def accumulate_into(self, totals: dict[str, float]) -> None:
         totals["small_objects"] += self.size
         for field, amount in (self.amounts or {}).items():
-            totals[field] += amount
+            is_span = field == "graph_steps"
+            totals[field] = max(totals[field], amount) if is_span else totals[field] + amount
 
 
-Children = tuple[Sequence[Any], int]  # a sample of an object's children, and their total number
+Children = tuple[Sequence[Any], float]  # a sample of an object's children, and their total number
 Visitor = Callable[[Node], Children]  # also adds the object's own size to the node
 NO_CHILDREN: Children = ((), 0)
 
@@ -81,6 +82,7 @@ class Walk:
         self.is_complete = True
         self._visitor_for = visitor_for
         self._visitors: dict[int, Visitor] = {}  # by the id of the type
+        self._methods: list[Node] = []  # visited last, as any other path to an object reads better
         self._deadline = monotonic() + timeout
         self._max_nodes = max_nodes
 
@@ -94,12 +96,19 @@ class Walk:
     def descend(self, level: list[Node], max_levels: int = sys.maxsize) -> list[Node]:
         """Returns the next level: the nodes that were reached but not yet visited."""
         for _ in range(max_levels):
+            is_last = not level and max_levels == sys.maxsize
+            if is_last:
+                level, self._methods = self._methods, []
             if not level:
                 break
             next_level: dict[int, Node] = {}
             for node in level:
+                if type(node.value) is MethodType and not is_last:
+                    self._methods.append(node)
+                    continue
                 if len(self.nodes) % 64 == 0 and self._is_over_budget(len(next_level)):
                     self.is_complete = False
+                    self._methods.clear()
                     return []
                 self._visit(node, next_level)
             level = list(next_level.values())
@@ -193,7 +202,10 @@ def _native(node: Node) -> Children:
 def _function(node: Node) -> Children:
     function = node.value
     children = gc.get_referents(*function.__closure__ or ())
-    children += [value for value in (function.__defaults__, function.__kwdefaults__) if value]
+    children += [function.__defaults__] if function.__defaults__ else []
+    # Its keyword defaults and attributes. Asking for `__dict__` would create one.
+    tables = (held for held in gc.get_referents(function) if type(held) is dict and held)
+    children += [table for table in tables if table is not function.__globals__]
     return children, len(children)
 
 
@@ -231,6 +243,8 @@ def _dict(node: Node) -> Children:
     mapping = node.value
     node.add_size(dict.__sizeof__(mapping))
     count = dict.__len__(mapping)
+    if count > 1 and type(mapping) is OrderedDict and _is_table_of_hooks(mapping):
+        node.add("hooks", count * node.scale)
     if count <= node.max_samples or (count <= _MAX_ATTRIBUTES and _may_be_attributes(mapping)):
         children = gc.get_referents(mapping)
         return children, len(children)
@@ -239,18 +253,37 @@ def _dict(node: Node) -> Children:
     return [part for pair in pairs for part in pair], 2 * count
 
 
+def _is_table_of_hooks(mapping: dict[Any, Any]) -> bool:
+    """torch keeps them by the numbers of their handles."""
+    return all(
+        type(key) is int and callable(hook) for key, hook in [*islice(dict.items(mapping), 1)]
+    )
+
+
 def _may_be_attributes(mapping: dict[Any, Any]) -> bool:
     """An object's attributes are unlike each other, so a sample would not represent them."""
     first = [*islice(dict.keys(mapping), 1)]
     return bool(first) and type(first[0]) is str and first[0].isidentifier()
 
 
+def is_base_of_array(node: Node) -> bool:
+    ndarray: Any = getattr(sys.modules.get("numpy"), "ndarray", ())
+    view = node.parent.value if node.parent else None
+    return issubclass(type(view), ndarray) and ndarray.base.__get__(view) is node.value
+
+
 def _array(node: Node) -> Children:
     ndarray = sys.modules["numpy"].ndarray
     array = node.value
     node.add_size(ndarray.__sizeof__(array))  # includes the data, unless the array is a view
-    if (base := ndarray.base.__get__(array)) is not None:
-        return [base], 1
+    base, shown = ndarray.base.__get__(array), ndarray.nbytes.__get__(array)
+    if is_base_of_array(node):
+        node.add("beyond_views", shown * node.scale)
+    if base is not None:
+        if issubclass(type(base), ndarray) or introspect.name_of(type(base)) == "Tensor":
+            node.add("beyond_views", -shown * node.scale)
+        views = max(sys.getrefcount(base) - 2, 1)  # sampled arrays may be rows of one batch
+        return [base], max(1 / views, 1 / node.scale)
     if ndarray.dtype.__get__(array).kind != "O":
         return NO_CHILDREN
     count = ndarray.size.__get__(array)

@@ -8,7 +8,7 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
 from ...census import introspect
-from ...census.holders import MODULE_DICTS, attribute_accessor, entry_accessor, item_accessor
+from ...census.accessors import MODULE_DICTS, attribute_accessor, entry_accessor, item_accessor
 from ...census.lines import Lines, Statement, line_of
 from ...census.loops import outermost_loop
 from ...census.roots import Root, Roots

@@ -1,0 +1,228 @@
+"""Describes holders for the watcher: their figures, their bounds and their lines."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict, deque
+from functools import cached_property
+from itertools import islice
+from types import FrameType, FunctionType
+from typing import Any
+
+from ..memory_stats import MiB
+from . import cycles, garbage, introspect, keepers
+from .growth import GrowthMemory
+from .holders import Holder
+from .lines import Lines, line_of
+from .roots import Root, Roots
+from .sites import files
+from .sites.search import Site, Sites, Sought
+from .walk import Node
+
+_MAX_HOLDERS_WITH_LINE = 8
+_MAX_REMEMBERED_PATHS = 1000
+_MAX_TEXT_LENGTH = 200
+_MIN_GARBAGE = 4 * MiB
+_MIN_COPIED_BY_FORKS = 12 * MiB
+_MIN_REPEATED_HOOKS = 8
+_TYPE_NAMES = {"_lru_cache_wrapper": "lru_cache", "cycle": "itertools.cycle", "Tensor": "tensor"}
+_LAST_NAME = re.compile(r"(?:\.<\w+>)?(\.?\w+)(?:\[[^\]]*\])*$")
+
+_additions: dict[str, Site | None] = {}  # by the path of the holder
+
+
+class Descriptions:
+    """The job's source is searched only for a holder that has grown, so seldom in a healthy job."""
+
+    def __init__(self, roots: Roots, nodes: list[Node], memory: GrowthMemory, moment: str) -> None:
+        self._roots = roots
+        self._nodes = nodes
+        self._memory = memory
+        self._is_routine = moment in ("step", "batch")
+        self._is_first = not memory.scores
+        self._searches_left = _MAX_HOLDERS_WITH_LINE
+        for frame in roots.user_frames() if self._is_first else ():
+            files.source_of(frame.f_code.co_filename)  # before the user edits it for the next run
+
+    @cached_property
+    def _sites(self) -> Sites:
+        return Sites(self._roots, self._roots.user_frames(), [node.value for node in self._nodes])
+
+    def of_holders(self, holders: list[Holder], root_of: dict[Node, Root]) -> list[dict[str, Any]]:
+        described = [self._describe(h, root_of[h.root], index) for index, h in enumerate(holders)]
+        scores = self._memory.scores
+        if len(scores) > _MAX_REMEMBERED_PATHS:
+            scores.clear()
+            _additions.clear()
+        scores[""] = 0
+        if self._is_routine:  # so whatever a phase has added is new to its censuses
+            scores.update((holder.path, holder.score) for holder in holders)
+        return described
+
+    def of_garbage(
+        self, dead: list[Any], nodes: list[Node], link: cycles.Link | None
+    ) -> dict[str, Any]:
+        """`link` closes the cycle, if that is known already."""
+        totals: dict[str, float] = defaultdict(float)
+        sizes: dict[int, float] = defaultdict(float)
+        for node in nodes:
+            node.accumulate_into(totals)
+            amounts = node.amounts or {}
+            size = node.size + sum(amounts.get(field, 0) for field in ("bytes", "shared", "device"))
+            sizes[id(_path_to(node)[0])] += size + amounts.get("graphs", 0) * MiB
+        fields = {"kind": truncate(garbage.most_common_kind(dead)), **_message_fields(totals)}
+        if link is None and sum(sizes.values()) >= _MIN_GARBAGE:
+            link = cycles.closing_link(dead, sizes, self._roots)
+        if link is None:
+            return fields
+        keeper = keepers.keeper_of(link.path(), [])
+        return {
+            **fields,
+            "path": truncate(link.path()),
+            "keeper": keeper and keeper.name,
+            "item_kind": keepers.kind_name(type(link.value)),
+            "addition": _addition_fields(self._site_of_link(link)),
+        }
+
+    def _describe(self, holder: Holder, root: Root, index: int) -> dict[str, Any]:
+        value = holder.node.value
+        kind = introspect.name_of(type(value))
+        *owners, _ = _path_to(holder.node)
+        name = _LAST_NAME.search(holder.path)
+        is_variable = bool(name) and (not owners or ".<" in (name[0] if name else ""))
+        sought = Sought(
+            [node.value for node in holder.nodes],
+            owners,
+            (name[1].lstrip(".") if is_variable else name[1]) if name else "",
+            str(root.frame.f_globals.get("__name__")) if root.frame else root.scope,
+            has_graphs=4 * holder.totals["graphs"] > holder.totals["tensors"],
+            spans_steps=holder.totals["graph_steps"] > 0,
+            keeper=keepers.keeper_of(holder.path, [*owners, value]),
+        )
+        path, site = holder.path, None
+        if self._searches_left > 0 and self._has_grown(holder):
+            self._searches_left -= 1
+            if root.name:
+                site = _additions[path] = self._addition(sought, root)
+            elif type(value) is list:
+                path, site = self._sites.running_collection() or ("", None)
+        elif root.name and index < _MAX_HOLDERS_WITH_LINE:
+            site = _additions.get(path)
+        if site and site.how == "hook":
+            sought = sought._replace(keeper=keepers.HOOKS)
+        # The assignment's line matters for short-lived holders, and is slow to find.
+        wants_line = not self._is_routine and index < _MAX_HOLDERS_WITH_LINE and root.name
+        items, max_items = _items_and_bound(value)
+        return {
+            "path": truncate(path) if root.name or site else None,
+            "kind": truncate(_TYPE_NAMES.get(kind, kind)),
+            "line": truncate(self._assigning_line(sought, root)) if wants_line else None,
+            "items": items and sum(_items_and_bound(x)[0] or 0 for x in sought.values),
+            "max_items": max_items and max_items * len(holder.nodes),
+            "instances": len(holder.nodes) if len(holder.nodes) > 1 else None,
+            "item_kind": truncate(_item_kind(value)) if site else None,
+            "keeper": sought.keeper and sought.keeper.name,
+            "addition": _addition_fields(site),
+            **_message_fields(holder.totals),
+        }
+
+    def _has_grown(self, holder: Holder) -> bool:
+        if holder.totals["small_objects"] >= _MIN_COPIED_BY_FORKS and holder.path not in _additions:
+            return True
+        if self._is_first and self._is_routine:
+            return False
+        before = self._memory.scores.get(holder.path, 0)
+        has_span = holder.totals["graph_steps"] > 0 and holder.path not in _additions
+        return has_span or holder.score >= before + max(MiB / 2, before / 50)
+
+    def _addition(self, sought: Sought, root: Root) -> Site | None:
+        site = self._sites.addition(sought)
+        if site is None and root.frame is not None and self._roots.is_user_frame(root.frame):
+            statement = Lines().addition([root.frame.f_code], sought.name)  # it may have no source
+            return Site(statement.line(), "item") if statement else None
+        if site is None and root.frame is not None:  # a library's loop gathers it
+            callers = [frame for frame in self._roots.user_frames() if _calls(frame, root.frame)]
+            return Site(line_of(callers[-1]), "call") if callers else None
+        return self._registration(site, sought) or site
+
+    def _registration(self, site: Site | None, sought: Sought) -> Site | None:
+        """If the statement is in a hook that is registered again and again, that is the mistake."""
+        if site is None or sought.keeper is keepers.HOOKS:
+            return None
+        for node in self._nodes:
+            if (node.amounts or {}).get("hooks", 0) >= _MIN_REPEATED_HOOKS:
+                hook = next(reversed(dict.values(node.value)), None)
+                if self._sites.is_in_function(site, hook):
+                    *owners, table = _path_to(node)
+                    hooks = Sought([table], owners, "", sought.module, keeper=keepers.HOOKS)
+                    found = self._sites.addition(hooks)
+                    return found and found._replace(how="hook")
+        return None
+
+    def _assigning_line(self, sought: Sought, root: Root) -> str | None:
+        if not sought.owners and root.frame is not None:
+            is_users = self._roots.is_user_frame(root.frame)
+            statement = Lines().assignment(root.frame, root.name) if is_users else None
+            return statement.line() if statement else None
+        site = self._sites.assignment(sought)
+        return site.line if site else None
+
+    def _site_of_link(self, link: cycles.Link) -> Site | None:
+        if type(link.owner) is FrameType:
+            return self._sites.in_function(link.owner, link.name)
+        if type(link.owner) is FunctionType:
+            code = link.owner.__code__
+            is_users = self._roots.user_namespaces_named(str(link.owner.__module__))
+            return Site(f"{code.co_filename}:{code.co_firstlineno}", "assign") if is_users else None
+        sites = Sites(self._roots, self._roots.user_frames(), [link.owner])
+        return sites.closing(link.owner, link.name, link.value)
+
+
+def _path_to(node: Node | None) -> list[Any]:
+    values = []
+    while node is not None and len(values) < 100:
+        values.append(node.value)
+        node = node.parent
+    return values[::-1]
+
+
+def _calls(caller: FrameType, frame: FrameType | None) -> bool:
+    while frame is not None and frame is not caller:
+        frame = frame.f_back
+    return frame is not None
+
+
+def _items_and_bound(value: Any) -> tuple[int | None, int | None]:
+    kind = type(value)
+    if keepers.kind_name(kind) == "functools._lru_cache_wrapper":
+        info = kind.cache_info(value)
+        return info.currsize, info.maxsize
+    bound = vars(deque)["maxlen"].__get__(value) if issubclass(kind, deque) else None
+    return introspect.length_of(value), bound
+
+
+def _item_kind(container: Any) -> str | None:
+    base = introspect.container_type(container)
+    if base is None:
+        return None
+    try:
+        items = [*islice(dict.values(container) if base is dict else base.__iter__(container), 16)]
+    except RuntimeError:  # another thread has changed the container
+        return None
+    kinds = Counter(keepers.kind_name(type(item)) for item in items)
+    return kinds.most_common(1)[0][0] if kinds else None
+
+
+def _addition_fields(site: Site | None) -> dict[str, Any] | None:
+    return {**site._asdict(), "line": truncate(site.line)} if site else None
+
+
+def _message_fields(totals: dict[str, float]) -> dict[str, int]:
+    totals = {**totals, "bytes": totals.get("bytes", 0) + totals.get("small_objects", 0)}
+    return {name: round(amount) for name, amount in totals.items() if amount >= 0.5}
+
+
+def truncate(text: str | None) -> str | None:
+    if text is None or len(text) <= _MAX_TEXT_LENGTH:
+        return text
+    return "..." + text[-_MAX_TEXT_LENGTH:]

@@ -1,0 +1,45 @@
+"""Reads and indexes the job's source files, each at most once."""
+
+from __future__ import annotations
+
+import os
+import stat
+
+from ...frames import PROBE_START_TIME, reraise_if_from_job
+from .index import Index
+
+_MAX_FILE_BYTES = 512 * 1024
+_MAX_KEPT_BYTES = 4 * 1024 * 1024
+
+_sources: dict[str, bytes] = {}  # empty for a file that cannot be used
+_indexes: dict[str, Index | None] = {}
+
+
+def source_of(file: str) -> bytes:
+    """Empty if the file has changed since the process began, and so may not be what runs."""
+    if file not in _sources:
+        _sources[file] = b""
+        room = min(_MAX_KEPT_BYTES - sum(map(len, _sources.values())), _MAX_FILE_BYTES)
+        try:
+            status = os.stat(file)
+            is_unchanged = status.st_mtime <= PROBE_START_TIME
+            if stat.S_ISREG(status.st_mode) and is_unchanged and status.st_size <= room:
+                with open(file, "rb") as opened:
+                    _sources[file] = opened.read().removeprefix(b"\xef\xbb\xbf")
+        except (OSError, ValueError) as error:
+            reraise_if_from_job(error)
+    return _sources[file]
+
+
+def is_indexed(file: str) -> bool:
+    return file in _indexes
+
+
+def index_of(file: str) -> Index | None:
+    if file not in _indexes:
+        _indexes[file] = None
+        try:
+            _indexes[file] = Index(source) if (source := source_of(file)) else None
+        except (SyntaxError, ValueError, RecursionError) as error:
+            reraise_if_from_job(error)
+    return _indexes[file]

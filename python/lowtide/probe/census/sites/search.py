@@ -1,0 +1,321 @@
+"""Chooses, among the statements that could add to a holder, the one that the evidence fits best."""
+
+from __future__ import annotations
+
+import dis
+from collections.abc import Iterable, Iterator
+from time import monotonic
+from types import FrameType, FunctionType
+from typing import Any, NamedTuple
+
+from ...frames import is_library_file
+from .. import introspect
+from ..cycles import function_of_context
+from ..keepers import Keeper
+from ..roots import Roots
+from . import files
+from .expressions import ANY_ITEM
+from .index import Call, Place, Write
+from .values import File, Values
+
+_TIMEOUT = 0.15  # seconds in which a census may index further files
+_ON_THE_CONTAINER = ("item", "key")
+_KEEPING_A_GRAPH = ("carry", "in_place", "join", "sum")
+_ADDING_FUNCTIONS = ("heappush", "insort", "setattr")
+_ONLY_READING = ("clear", "close", "compute", "eval", "flush", "reset", "to", "train", "zero_grad")
+_MIN_SCORE = 1
+
+
+class Sought(NamedTuple):
+    """What is known of a holder."""
+
+    values: list[Any]  # several, if its path has `[*]`
+    owners: list[Any]  # the objects on the way from its variable, the nearest last
+    name: str  # its last attribute, as ".history", or else its variable
+    module: str  # of the variable
+    has_graphs: bool = False
+    spans_steps: bool = False
+    keeper: Keeper | None = None
+
+
+class Site(NamedTuple):
+    """An `Addition` of records.h."""
+
+    line: str
+    how: str
+    target: str | None = None
+    value: str | None = None
+    needs_graph: bool = False
+
+
+class Sites:
+    def __init__(self, roots: Roots, frames: list[FrameType], objects: Iterable[Any]) -> None:
+        self._roots = roots
+        self._namespaces = {
+            path: namespace
+            for namespace in roots.user_namespaces()
+            if type(path := namespace.get("__file__")) is str and not is_library_file(path)
+        }
+        self._running = [(frame.f_code.co_filename, frame.f_lineno) for frame in frames]
+        self._files: list[File] = []
+        self._values = Values(roots, objects, self._files)
+        self._deadline = monotonic() + _TIMEOUT
+
+    def addition(self, sought: Sought) -> Site | None:
+        calls = sought.keeper.calls if sought.keeper else ()
+        self._open_files(sought, calls or (sought.name.lstrip("."),))
+        if site := self._cache_decorator(sought) or self._named_call(sought, calls):
+            return site
+        score, site = max(self._writes(sought), key=_first, default=(0, None))
+        if score < _MIN_SCORE and not sought.keeper:  # another file may know it by another name
+            self._open_files(sought, ("",))
+            score, site = max(self._writes(sought), key=_first, default=(0, None))
+        if site and site.how != "assign" and score >= _MIN_SCORE:
+            return site
+        is_weak = score < _MIN_SCORE or not (sought.spans_steps or sought.has_graphs)
+        return (self._feeding_call(sought) if is_weak else None) or site
+
+    def assignment(self, sought: Sought) -> Site | None:
+        """The statement that made an attribute's or an item's value."""
+        self._open_files(sought, (sought.name.lstrip("."),))
+        found = (
+            (match - 4 * write.is_small + self._nearness(file, write.place), _site(file, write))
+            for file, write, match, depth in self._matches(sought)
+            if depth == 0 and write.how not in (*_ON_THE_CONTAINER, "in_place")
+        )
+        return max(found, key=_first, default=(0, None))[1]
+
+    def running_collection(self) -> tuple[str, Site] | None:
+        """The comprehension that is being filled, and the variable that will get it, if any."""
+        for path, line in self._running[::-1]:
+            index = files.index_of(path) if path in self._namespaces else None
+            for write in index.collections if index else ():
+                if index and line in write.place.lines:
+                    file = File(path, index, self._namespaces[path])
+                    return _variable_path(file, write), _site(file, write)
+        return None
+
+    def in_function(self, frame: FrameType, variable: str) -> Site | None:
+        """The last statement of the function that sets the variable."""
+        code = frame.f_code
+        index = files.index_of(code.co_filename) if code.co_filename in self._namespaces else None
+        for write in index.writes[::-1] if index else ():
+            if write.place.scope.line == code.co_firstlineno and write.target.name == variable:
+                line = f"{code.co_filename}:{write.place.lines.start}"
+                return Site(line, write.how, write.target_text, write.value_text)
+        return None
+
+    def closing(self, owner: Any, attribute: str, value: Any) -> Site | None:
+        """The statement that puts `value` in the attribute, or else the one that builds `owner`."""
+        kind = function_of_context(owner) or type(owner)
+        sought = Sought([value], [owner], f".{attribute}", introspect.module_of(kind))
+        self._open_files(sought, (attribute, introspect.name_of(kind)))
+        found = []
+        for file, write, match, _ in self._matches(sought):
+            is_named = sought.name in write.target.steps
+            in_class = write.place.scope.class_name == introspect.name_of(kind)
+            score = min(match, 5) + in_class - 4 * write.is_small + (write.how != "assign")
+            found += [(score, _site(file, write))] * is_named
+        site = max(found, key=_first, default=(0, None))[1]
+        return site or self._named_call(sought, (introspect.name_of(kind),))
+
+    def is_in_function(self, site: Site, callback: Any) -> bool:
+        """`callback` may be a function, a method, a `partial` or an object that can be called."""
+        parts = [callback, introspect.class_attribute(type(callback), "__call__")]
+        parts += [value for _, value in introspect.slots_of(callback)]
+        codes = [part.__code__ for part in parts if type(part) is FunctionType]
+        return any(
+            f"{code.co_filename}:{line}" == site.line
+            for code in codes
+            for _, line in dis.findlinestarts(code)
+        )
+
+    def _open_files(self, sought: Sought, words: tuple[str, ...]) -> None:
+        """First the files that define the holder or are running, then any that has a word."""
+        kinds = [kind for value in sought.owners[::-1] for kind in introspect.mro_of(type(value))]
+        modules = [*map(introspect.module_of, kinds), sought.module]
+        by_module = {ns.get("__name__"): path for path, ns in self._namespaces.items()}
+        likely = [*map(by_module.get, modules), *(path for path, _ in self._running[::-1])]
+        likely.append(by_module.get("__main__") or by_module.get("__mp_main__"))
+        opened = {file.path for file in self._files}
+        for path in dict.fromkeys([*likely, *self._namespaces]):
+            if path is None or path in opened or path not in self._namespaces:
+                continue
+            if not files.is_indexed(path):
+                if self._files and monotonic() > self._deadline:
+                    continue
+                source = files.source_of(path)
+                if path not in likely and not any(word.encode() in source for word in words):
+                    continue
+            if index := files.index_of(path):
+                self._files.append(File(path, index, self._namespaces[path]))
+                self._values.forget()
+
+    def _matches(self, sought: Sought) -> Iterator[tuple[File, Write, int, int]]:
+        """Each write that reaches the holder, how surely, and how many steps below it it ends."""
+        tuples = [value for value in sought.values if type(value) is tuple and len(value) < 16]
+        wanted = {id(value) for held in (sought.values, *tuples) for value in held}
+        for file in self._files:
+            for write in file.index.writes:
+                target = write.target
+                levels = self._values.along(target, write.place.scope, file)
+                at = next(
+                    (i for i, x in enumerate(levels) if not wanted.isdisjoint(map(id, x))), -1
+                )
+                if at >= 0:
+                    is_exact = ANY_ITEM not in target.steps[:at]
+                    is_named = target._replace(steps=target.steps[:at]).last_name() == sought.name
+                    yield file, write, 7 + is_exact + is_named, len(target.steps) - at
+                elif target.last_name().lstrip(".") == sought.name.lstrip("."):
+                    names = (target.name, *target.steps)
+                    at = max(i for i, name in enumerate(names) if name == target.last_name())
+                    is_other_variable = at == 0 and sought.name[0] != "." and sought.owners == []
+                    if not levels[at] and not is_other_variable:
+                        yield file, write, 4, len(target.steps) - at
+
+    def _writes(self, sought: Sought) -> Iterator[tuple[int, Site]]:
+        newest = {id(item) for value in sought.values[:8] for item in _newest_items(value)}
+        for file, write, score, depth in self._matches(sought):
+            if write.how == "assign" and depth > 0 and write.target.steps[-1][0] == "[":
+                text = write.target_text and write.target_text.rpartition("[")[0]
+                write, depth = write._replace(how="key", target_text=text), depth - 1
+            if write.how == "sum" and depth == 0 and _is_list(sought.values[0]):
+                write = write._replace(how="item")
+            if write.how == "in_place" and not sought.has_graphs:
+                continue
+            score += self._nearness(file, write.place) - min(depth, 2)
+            score -= 0 if write.place.may_repeat() else 6
+            score -= 6 * (write.how == "assign") + 5 * write.is_small
+            score -= 5 * (sought.has_graphs and write.is_detached)
+            score += 2 * (sought.spans_steps and write.how in _KEEPING_A_GRAPH)
+            if write.value and write.how != "assign":
+                added = self._values.along(write.value, write.place.scope, file)[-1]
+                score += 3 * any(id(value) in newest for value in added)
+                score -= 3 * (bool(added) and all(type(x) in (int, float, str) for x in added))
+            yield score, _site(file, write)
+
+    def _nearness(self, file: File, place: Place) -> int:
+        """Whether the statement's loop is running, and whether anything calls its function."""
+        lines = [line for path, line in self._running if path == file.path]
+        if place.loop and any(line in place.loop for line in lines):
+            return 2
+        name = place.scope.name
+        is_called = any(call.name == name for other in self._files for call in other.index.calls)
+        return int(is_called or bool(place.scope.class_name))
+
+    def _calls(self) -> Iterator[tuple[File, Call, list[list[Any]]]]:
+        for file in self._files:
+            for call in file.index.calls:
+                function, scope = call.function, call.place.scope
+                yield file, call, self._values.along(function, scope, file) if function else []
+
+    def _is_running(self, file: File, call: Call) -> bool:
+        return any(path == file.path and line in call.place.lines for path, line in self._running)
+
+    def _repeats(self, file: File, call: Call) -> bool:
+        """A call that is running may be a library's loop."""
+        return call.place.may_repeat() or self._is_running(file, call)
+
+    def _call_score(self, file: File, call: Call) -> int:
+        repeats = 4 * self._repeats(file, call) + (call.place.loop is not None)
+        return repeats + bool(call.arguments) + self._nearness(file, call.place)
+
+    def _named_call(self, sought: Sought, names: tuple[str, ...]) -> Site | None:
+        """One of the calls that are known to feed a library's store, the first name preferred."""
+        owners = set(map(id, sought.owners))
+        found = []
+        for file, call, levels in self._calls() if names else ():
+            if call.name in names:
+                is_on_owner = len(levels) > 1 and not owners.isdisjoint(map(id, levels[-2]))
+                score = self._call_score(file, call) + 2 * is_on_owner
+                found.append(((score, -names.index(call.name)), _call_site(file, call)))
+        return max(found, key=_first, default=(0, None))[1]
+
+    def _feeding_call(self, sought: Sought) -> Site | None:
+        """A call on the library's object that owns the holder, or else into that library."""
+        owners = [*sought.owners, sought.values[0]]
+        nearness = {
+            id(owner): position
+            for position, owner in enumerate(owners, start=1)
+            if not (introspect.container_type(owner) or self._roots.is_user_class(type(owner)))
+        }
+        nearest = next((x for x in sought.owners[::-1] if not introspect.container_type(x)), None)
+        if self._roots.is_user_class(type(nearest)) and id(sought.values[0]) not in nearness:
+            nearness = {id(nearest): len(owners)} if sought.keeper else {}
+        package, found = sought.module.partition(".")[0], []
+        for file, call, levels in self._calls():
+            if call.name in _ONLY_READING or not levels:
+                continue
+            near = max((nearness.get(id(x), 0) for level in levels[-2:] for x in level), default=0)
+            if call.name in _ADDING_FUNCTIONS and (first := call.arguments.get(0)):
+                passed = self._values.along(first, call.place.scope, file)[-1]
+                near = len(owners) * any(value is sought.values[0] for value in passed)
+            is_library = not self._roots.user_namespaces_named(sought.module)
+            if near or (is_library and any(_package_of(x) == package for x in levels[0])):
+                found.append(
+                    (
+                        (self._repeats(file, call), near, self._call_score(file, call)),
+                        _call_site(file, call),
+                    )
+                )
+        return max(found, key=_first, default=(0, None))[1]
+
+    def _cache_decorator(self, sought: Sought) -> Site | None:
+        cached = introspect.dict_of(sought.values[0]).get("__wrapped__")
+        if not (
+            sought.keeper and sought.keeper.name == "lru_cache" and type(cached) is FunctionType
+        ):
+            return None
+        code = cached.__code__
+        index = files.index_of(code.co_filename) if code.co_filename in self._namespaces else None
+        for call in index.calls if index else ():
+            if (
+                call.name in ("@lru_cache", "@cache")
+                and call.place.scope.line == code.co_firstlineno
+            ):
+                return Site(f"{code.co_filename}:{call.place.lines.start}", "call", code.co_name)
+        return None
+
+
+def _first(pair: tuple[Any, Any]) -> Any:
+    return pair[0]
+
+
+def _site(file: File, write: Write) -> Site:
+    line, needs_graph = f"{file.path}:{write.place.lines.start}", bool(write.target.name)
+    needs_graph = needs_graph and file.index.feeds_backward(write)
+    return Site(line, write.how, write.target_text, write.value_text, needs_graph)
+
+
+def _call_site(file: File, call: Call) -> Site:
+    return Site(f"{file.path}:{call.place.lines.start}", "call", call.receiver_text)
+
+
+def _variable_path(file: File, write: Write) -> str:
+    if not write.target.name:
+        return ""
+    scope, module = write.place.scope, file.namespace["__name__"]
+    function = ".".join(filter(None, (scope.class_name, scope.name, "<locals>")))
+    return ".".join(filter(None, (module, function if scope.parent else "", write.target.text())))
+
+
+def _is_list(value: Any) -> bool:
+    return introspect.container_type(value) is list
+
+
+def _newest_items(container: Any) -> list[Any]:
+    base = introspect.container_type(container)
+    if base in (None, set, frozenset, tuple):
+        return []
+    newest = reversed(dict.values(container)) if base is dict else base.__reversed__(container)
+    return [item for item, _ in zip(newest, range(2))]
+
+
+def _package_of(value: Any) -> str:
+    """Of a module or a function, or else of the value's class."""
+    if type(value) is FunctionType:
+        return str(value.__module__).partition(".")[0]
+    is_class = issubclass(type(value), type)
+    name = None if is_class else introspect.dict_of(value).get("__name__")
+    module = name if type(name) is str else introspect.module_of(value if is_class else type(value))
+    return module.partition(".")[0]
