@@ -76,6 +76,13 @@ void FindingWriter::write_opening() {
 }
 
 void FindingWriter::write_closing() {
+  if (holder.max_items && holder.items > 0) {
+    const double parts =
+        static_cast<double>(*holder.max_items) / static_cast<double>(holder.items.value_or(1));
+    const auto full = format_rounded_size(parts * static_cast<double>(total_bytes(holder)));
+    summary("It stops at {}{}.", format_count(*holder.max_items, "item"),
+            holder.graphs > 0 ? "" : ", or about " + full);
+  }
   if (const auto& below = finding.below_training) {
     evidence("It peaks at {}, below the {} of training itself.", format_size(below->peak),
              format_size(below->training_peak));
@@ -101,6 +108,11 @@ std::string describe_holder(const Holder& holder) {
   std::string kind = holder.kind.value_or("object");
   const bool takes_an =
       kind.starts_with("lru") || kind.starts_with("nd") || kind.find_first_of("aeioAEIO") == 0;
+  if (holder.instances > 1) {
+    const auto items = holder.items ? " with " + format_count(*holder.items, "item") : "";
+    return fmt::format("`{}`, {}{},", holder.path.value_or("?"),
+                       format_count(holder.instances, kind), items);
+  }
   if (holder.items) kind += " of " + format_count(*holder.items, "item");
   if (!holder.path) return fmt::format("{} {} that has no name", takes_an ? "An" : "A", kind);
   return fmt::format("`{}`, {} {},", *holder.path, takes_an ? "an" : "a", kind);

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "monitor/diagnose/causes/causes.h"
+#include "monitor/diagnose/causes/holder_claims.h"
 
 namespace lowtide {
 namespace {
@@ -36,9 +37,10 @@ void find_retained_batches(DiagnosisContext& context) {
     batches.descriptors = rising_descriptors(*window);
   }
 
-  if (growth && (batches.descriptors || !holders.empty())) {
-    Finding& finding = context.claim(batches, *growth, growth->unclaimed, !holders.empty());
-    if (!holders.empty()) set_holder(finding, holders.front());
+  if (growth && !holders.empty()) {
+    claim_for_holder(context, batches, *growth, growth->unclaimed, holders.front());
+  } else if (growth && batches.descriptors) {
+    context.claim(batches, *growth, growth->unclaimed, false);
   } else if (!holders.empty()) {
     const HolderGrowth& grown = holders.front();
     const bool is_many = grown.amount >= many_segments;

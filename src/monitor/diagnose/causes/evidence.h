@@ -10,6 +10,7 @@
 #include "base/units.h"
 #include "monitor/diagnose/cause.h"
 #include "monitor/diagnose/gpu/suspects.h"
+#include "monitor/recording/records.h"
 
 /// One struct for each way in which a cause can show itself, with the numbers particular to it.
 /// Numbers that several causes share are in Finding. A rate is per epoch if the finding's growth
@@ -34,9 +35,14 @@ struct ShmUse {
 
 // The trainer's memory
 
-struct RetainedGraph : For<Cause::retained_graph> {};
+struct RetainedGraph : For<Cause::retained_graph> {
+  bool trains = true;          // the job has called `backward`
+  std::vector<Holder> others;  // that keep graphs too, by other lines
+};
 
-struct RetainedObjects : For<Cause::retained_objects> {};
+struct RetainedObjects : For<Cause::retained_objects> {
+  std::vector<Holder> others;  // to which the same line adds
+};
 
 /// The holder gathers objects of extension types, whose sizes a census cannot see.
 struct RetainedOpaqueObjects : For<Cause::retained_objects> {};

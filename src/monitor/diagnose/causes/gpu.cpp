@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "monitor/diagnose/causes/causes.h"
+#include "monitor/diagnose/causes/holder_claims.h"
 
 namespace lowtide {
 namespace {
@@ -50,8 +51,12 @@ void find_gpu_growth(DiagnosisContext& context) {
   }
   if (holders.empty() && has_garbage_on_gpu(context)) return;  // that is uncollected-cycles
 
-  Finding& finding = context.claim(evidence::GpuGrowth{.is_allocated = is_allocated}, *growth,
-                                   growth->unclaimed, is_allocated);
+  const evidence::GpuGrowth on_gpu{.is_allocated = is_allocated};
+  if (is_allocated && !holders.empty()) {
+    claim_for_holder(context, on_gpu, *growth, growth->unclaimed, holders.front());
+    return;
+  }
+  Finding& finding = context.claim(on_gpu, *growth, growth->unclaimed, is_allocated);
   if (!holders.empty()) set_holder(finding, holders.front());
 }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "monitor/diagnose/causes/causes.h"
+#include "monitor/diagnose/causes/holder_claims.h"
 
 // Detectors of what Python objects keep alive in a trainer.
 namespace lowtide {
@@ -10,13 +11,19 @@ constexpr double min_holder_growth = 16.0 * MiB;
 constexpr std::size_t max_holders_named = 3;
 constexpr std::int64_t min_graphs = 8;
 
-/// The same holder on several ranks makes one finding.
-std::vector<std::vector<HolderGrowth>> group_by_path(const std::vector<HolderGrowth>& holders) {
+bool have_same_line(const Holder& one, const Holder& other) {
+  return one.addition && other.addition && one.addition->line == other.addition->line;
+}
+
+/// The same holder on several ranks makes one finding, and so do holders that one line adds to.
+std::vector<std::vector<HolderGrowth>> group_alike(const std::vector<HolderGrowth>& holders) {
   std::vector<std::vector<HolderGrowth>> groups;
   for (const HolderGrowth& grown : holders) {
     if (grown.holder->graphs > grown.holder->tensors / 4) continue;  // that is retained-graph
-    auto group = std::ranges::find(groups, grown.holder->path,
-                                   [](const auto& known) { return known.front().holder->path; });
+    auto group = std::ranges::find_if(groups, [&](const auto& known) {
+      const Holder& first = *known.front().holder;
+      return first.path == grown.holder->path || have_same_line(first, *grown.holder);
+    });
     if (group == groups.end()) group = groups.emplace(group);
     group->push_back(grown);
   }
@@ -24,20 +31,55 @@ std::vector<std::vector<HolderGrowth>> group_by_path(const std::vector<HolderGro
   return groups;
 }
 
-/// The holder with the most graphs, if that is several times what it began with.
+evidence::RetainedObjects evidence_of(const std::vector<HolderGrowth>& group) {
+  evidence::RetainedObjects objects;
+  for (const HolderGrowth& grown : group) {
+    const auto& path = grown.holder->path;
+    const bool is_new = path != group.front().holder->path &&
+                        std::ranges::count(objects.others, path, &Holder::path) == 0;
+    if (is_new && objects.others.size() < max_holders_named)
+      objects.others.push_back(*grown.holder);
+  }
+  return objects;
+}
+
+/// Whatever is computed from a state that is carried across steps has as long a graph as the state
+/// has. So the statement that sets a holder tells the cause from its effects.
+std::int64_t blame_for(const Holder& holder) {
+  const auto how = holder.addition.value_or(Addition{}).how;
+  if (how == "carry" || how == "in_place") return 4;
+  return how.empty() || how == "assign" ? 1 : 2;
+}
+
+bool graphs_have_multiplied(const HolderRef& seen) {
+  const auto at_first = value_in(&seen.history->at_steps.front(), *seen.holder, graph_count);
+  return graph_count(*seen.holder) >= std::max(min_graphs, 2 * at_first);
+}
+
 std::optional<HolderRef> find_graph_holder(const RunSummary& summary) {
+  const auto rank = [](const Holder& holder) {
+    return std::pair(holder.path.has_value(), graph_count(holder) * blame_for(holder));
+  };
   std::optional<HolderRef> found;
-  std::int64_t max_graphs = min_graphs - 1;
   for (const HolderRef& seen : summary.censuses.holders("step")) {
-    const Holder& holder = *seen.holder;
-    const auto graphs = graph_count(holder);
-    const auto at_first = value_in(&seen.history->at_steps.front(), holder, graph_count);
-    const bool would_lose_name = found && found->holder->path && !holder.path;
-    if (graphs <= max_graphs || graphs < 3 * at_first || would_lose_name) continue;
-    max_graphs = graphs;
-    found = seen;
+    if (graphs_have_multiplied(seen) && (!found || rank(*seen.holder) > rank(*found->holder))) {
+      found = seen;
+    }
   }
   return found;
+}
+
+/// The graphs stay for as long as any holder keeps them, so the user must hear of them all.
+evidence::RetainedGraph evidence_of(const HolderRef& seen, const RunSummary& summary) {
+  evidence::RetainedGraph graph{.trains = summary.trains()};
+  for (const Holder& other : seen.census->holdings.holders) {
+    const bool is_cause = blame_for(other) > 1 && !have_same_line(other, *seen.holder);
+    if (is_cause && graph.others.size() < max_holders_named &&
+        graphs_have_multiplied({&other, seen.census, seen.history})) {
+      graph.others.push_back(other);
+    }
+  }
+  return graph;
 }
 
 /// The holder's graphs in its process's census number `index`.
@@ -66,34 +108,38 @@ Bytes rise_with_graphs(const HolderRef& seen) {
 
 /// Graphs that have stopped multiplying, as in a bounded queue, explain no later growth.
 bool graphs_keep_growing(const HolderRef& seen) {
-  constexpr std::int64_t uncountable = 1000;  // the probe follows a graph only so far
   const std::size_t last = seen.history->at_steps.size() - 1;
-  return seen.holder->graph_steps >= uncountable ||
-         graphs_at(seen, last) > graphs_at(seen, last / 2);
+  // The probe follows a graph only so far, and so a long one may seem to have stopped.
+  const bool is_long = seen.holder->graph_steps >= min_graphs &&
+                       graphs_at(seen, last) >= graph_count(*seen.holder) / 10 * 9;
+  return is_long || graphs_at(seen, last) > graphs_at(seen, last / 2);
 }
 
 }  // namespace
 
 void find_retained_objects(DiagnosisContext& context) {
   auto& growth = context.growths.trainer;
-  for (const auto& on_ranks : group_by_path(context.growing_holders(growth, &Holder::bytes))) {
-    const HolderGrowth& largest = on_ranks.front();
+  for (const auto& group : group_alike(context.growing_holders(growth, &Holder::bytes))) {
+    const HolderGrowth& largest = group.front();
     if (context.has_named(*largest.holder)) continue;
     double bytes = 0;
-    for (const HolderGrowth& grown : on_ranks) {
+    for (const HolderGrowth& grown : group) {
       bytes += growth ? grown.rise_over(growth->window)
                       : static_cast<double>(std::min(grown.amount, grown.process_rise()));
     }
     if (growth && std::min(bytes, growth->unclaimed) >= min_holder_growth) {
       if (!largest.holder->path && !growth->is_mostly_unclaimed()) continue;
-      context.claim(evidence::RetainedObjects{}, *growth, bytes, true);
+      claim_for_holder(context, evidence_of(group), *growth, bytes, largest);
     } else if (!growth && context.is_large(static_cast<Bytes>(bytes))) {
-      context.add(evidence::RetainedObjects{}, static_cast<Bytes>(bytes), largest);
+      set_holder(context.add(evidence_of(group), static_cast<Bytes>(bytes), largest), largest);
+      excuse_if_bounded(context, context.findings.back());
     } else {
       continue;
     }
-    set_holder(context.findings.back(), largest);
-    if (on_ranks.size() > 1) context.findings.back().rank.reset();
+    const auto is_elsewhere = [&](const auto& grown) {
+      return grown.peak->pid != largest.peak->pid;
+    };
+    if (std::ranges::any_of(group, is_elsewhere)) context.findings.back().rank.reset();
   }
 }
 
@@ -127,24 +173,26 @@ void find_uncollected_cycles(DiagnosisContext& context) {
   }
   Finding& finding = context.findings.back();
   finding.on_gpu = is_mostly_on_gpu(garbage);
-  finding.rank = worst->rank;
-  finding.seen = {garbage, CensusTime::of(*worst)};
+  set_holder(finding, garbage, *worst);
 }
 
 void find_retained_graph(DiagnosisContext& context) {
   const auto seen = find_graph_holder(context.summary);
   if (!seen || context.has_named(*seen->holder)) return;
+  auto graph = evidence_of(*seen, context.summary);
+  Holder holder = *seen->holder;
+  if (const auto steps = seen->census->holdings.steps; steps > 0) {
+    holder.graph_steps = std::min(holder.graph_steps, steps);  // older probes summed the spans
+  }
   auto& growth = context.growths.trainer;
   if (growth && graphs_keep_growing(*seen) && growth->unclaimed >= growth->trend.rise / 5) {
     // Claim all: a census cannot see a graph's saved tensors, nor the heap that its nodes pin.
-    context.claim(evidence::RetainedGraph{}, *growth, growth->unclaimed, true);
+    claim_for_holder(context, std::move(graph), *growth, growth->unclaimed, holder, *seen->census);
   } else if (const Bytes rise = rise_with_graphs(*seen); context.is_large(rise)) {
-    context.add(evidence::RetainedGraph{}, rise, seen->history->at_steps.front().time,
-                seen->census->time);
-  } else {
-    return;
+    const Seconds from = seen->history->at_steps.front().time;
+    set_holder(context.add(std::move(graph), rise, from, seen->census->time), holder,
+               *seen->census);
   }
-  set_holder(context.findings.back(), *seen->holder, *seen->census);
 }
 
 void find_idle_weights(DiagnosisContext& context) {

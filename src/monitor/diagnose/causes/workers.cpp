@@ -2,6 +2,7 @@
 #include <set>
 
 #include "monitor/diagnose/causes/causes.h"
+#include "monitor/diagnose/causes/holder_claims.h"
 
 namespace lowtide {
 namespace {
@@ -153,9 +154,11 @@ void find_worker_growth(DiagnosisContext& context) {
       growth ? std::min(growth->rise_of(allocated_by_workers).value_or(0), growth->unclaimed) : 0;
 
   if (growth && allocated >= growth->trend.rise / 4) {
-    Finding& finding =
-        context.claim(evidence::WorkerGrowth{}, *growth, allocated, !holders.empty());
-    if (!holders.empty()) set_holder(finding, holders.front());
+    if (holders.empty()) {
+      context.claim(evidence::WorkerGrowth{}, *growth, allocated, false);
+    } else {
+      claim_for_holder(context, evidence::WorkerGrowth{}, *growth, allocated, holders.front());
+    }
   } else if (!holders.empty()) {
     add_worker_holder(context, holders);
   }

@@ -1,4 +1,5 @@
 #include "report/findings/causes/causes.h"
+#include "report/findings/causes/remedies.h"
 #include "report/findings/phrases.h"
 
 // The sentences on loader workers, their batches and files.
@@ -10,9 +11,11 @@ void write(FindingWriter& out, const evidence::WorkerCopyOnWrite& copying) {
   out.name_holder("has {} of them, so this levels off near {}",
                   format_size(out.holder.small_objects), format_rounded_size(copying.ceiling));
   out.evidence("Those pages became private to the workers, with no change in their RSS.");
+  const auto target = out.holder.addition.value_or(Addition{}).target;
   out.remedy(
-      "Hold that data in NumPy or Arrow arrays, not in lists or dicts: reading a Python object "
-      "writes to its reference count.");
+      "Hold {} in NumPy or Arrow arrays, not in lists or dicts: reading a Python object writes to "
+      "its reference count.",
+      target ? '`' + *target + '`' : "that data");
 }
 
 void write(FindingWriter& out, const evidence::WorkerGrowth& growth) {
@@ -22,9 +25,17 @@ void write(FindingWriter& out, const evidence::WorkerGrowth& growth) {
   }
   out.name_holder("held {} in one worker {}", format_size(out.holder.bytes), out.when);
   if (out.finding.growth) out.evidence("The workers' own RSS rises, so this is no copy-on-write.");
-  out.remedy("Bound what the dataset keeps, or use fewer workers, or `persistent_workers=False`.");
-  if (!out.finding.seen)
+  if (out.finding.seen) {
+    out.remedy("{} Each worker has a copy of its own.", remedy_for_objects(out.holder));
+  } else {
+    out.remedy("Bound what the dataset keeps, or use fewer workers.");
+  }
+  if (out.finding.growth && !growth.repeats_each_epoch) {
+    out.remedy("With `persistent_workers=False`, each epoch's workers start afresh.");
+  }
+  if (!out.finding.seen) {
     out.remedy("With `num_workers=0`, lowtide can look further for the holder.");
+  }
 }
 
 void write(FindingWriter& out, const evidence::WorkerPileup& pileup) {
@@ -46,9 +57,7 @@ void write(FindingWriter& out, const evidence::RetainedBatches& batches) {
     out.evidence("The trainer's descriptors went from {} to {}, and may run out first.",
                  descriptors->from, descriptors->to);
   }
-  out.remedy(
-      "Keep a `.clone()` of the part that you need, not the batch. `itertools.cycle(loader)` keeps "
-      "every batch: loop over the loader again instead.");
+  out.remedy("{}", remedy_for_batches(out.holder));
 }
 
 void write(FindingWriter& out, const evidence::LoaderQueue& queue) {

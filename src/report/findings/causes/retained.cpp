@@ -1,46 +1,71 @@
+#include <algorithm>
+
 #include "report/findings/causes/causes.h"
+#include "report/findings/causes/remedies.h"
 #include "report/findings/phrases.h"
 
 // The sentences on what a variable or a cycle keeps.
 namespace lowtide {
+namespace {
 
-void write(FindingWriter& out, const evidence::RetainedGraph& /*graph*/) {
+void describe_views(FindingWriter& out) {
+  if (!is_mostly_views(out.holder)) return;
+  const Bytes held = total_bytes(out.holder);
+  out.summary("They are small views that pin large storages: they show {} of that.",
+              format_size(std::max<Bytes>(held - out.holder.beyond_views, 0)));
+}
+
+}  // namespace
+
+void write(FindingWriter& out, const evidence::RetainedGraph& graph) {
+  const Holder& holder = out.holder;
   if (!out.finding.growth) out.summary("Memory climbs by {} as autograd graphs pile up.", out.size);
-  if (out.holder.graph_steps > out.holder.graphs) {  // a running sum of losses
-    out.name_holder("held a graph that reached across {} {}",
-                    format_count(out.holder.graph_steps, "step"), out.when);
-    out.remedy("Add `loss.item()` or `loss.detach()` to it, not the tensor itself.");
+  if (holder.graph_steps > holder.graphs / std::max<std::int64_t>(holder.instances, 1)) {
+    out.name_holder("held a graph that reached across at least {} {}",
+                    format_count(holder.graph_steps, graph.trains ? "step" : "call"), out.when);
   } else {
-    out.name_holder("held {} with their graphs {}", format_count(out.holder.graphs, "tensor"),
+    out.name_holder("held {} with their graphs {}", format_count(holder.graphs, "tensor"),
                     out.when);
-    out.remedy("Keep `loss.item()` or `output.detach()`, not the tensor itself.");
+  }
+  out.remedy("{}", remedy_for_graphs(holder, graph.trains));
+  if (!holder.keeper && !is_mostly_views(holder) && holder.bytes > out.finding.bytes / 2) {
+    out.remedy("The tensors themselves take {}, so keep fewer of them too.",
+               format_size(holder.bytes));
+  }
+  for (const Holder& other : graph.others) {
+    out.remedy("`{}` keeps graphs too, at `{}`.", other.path.value_or("?"),
+               other.addition.value_or(Addition{}).line.value_or("?"));
   }
 }
 
-void write(FindingWriter& out, const evidence::RetainedObjects& /*objects*/) {
+void write(FindingWriter& out, const evidence::RetainedObjects& objects) {
   const auto tensors =
       out.holder.tensors > 0 ? " in " + format_count(out.holder.tensors, "tensor") : "";
   out.name_holder("held {}{} {}", format_size(out.holder.bytes), tensors, out.when);
-  out.remedy(
-      "Keep less there: clear it, bound it, or store numbers rather than whole tensors, arrays or "
-      "figures.");
+  describe_views(out);
+  for (const Holder& other : objects.others) {
+    out.evidence("The same line adds to `{}`, which held {}.", other.path.value_or("?"),
+                 format_size(other.bytes));
+  }
+  out.remedy("{}", remedy_for_objects(out.holder));
 }
 
 void write(FindingWriter& out, const evidence::RetainedOpaqueObjects& /*objects*/) {
   out.name_holder("held {} of an extension's types {}", format_count(out.holder.opaque, "object"),
                   out.when);
-  out.remedy("Clear it or bound it: each of those objects may own native memory.");
+  if (out.holder.item_kind) out.summary("Its items are of type `{}`.", *out.holder.item_kind);
+  out.remedy("{}", remedy_for_handles(out.holder));
 }
 
 void write(FindingWriter& out, const evidence::UncollectedCycles& /*cycles*/) {
   if (!out.finding.growth) out.summary("Memory climbs until Python's collector runs.");
-  out.summary("{} was garbage {}, kept by reference cycles{}.",
+  out.summary("{} was garbage {}, kept by reference cycles{}{}.",
               format_size(total_bytes(out.holder)), out.when,
-              out.holder.kind ? " among " + *out.holder.kind : "");
+              out.holder.kind ? " among " + *out.holder.kind : "",
+              out.holder.path ? ", through `" + *out.holder.path + '`' : "");
   out.evidence("No variable reaches it. It has {}.", format_count(out.holder.tensors, "tensor"));
-  out.remedy(
-      "Break the cycle, with a `weakref` or by clearing the reference back, or call `gc.collect()` "
-      "once an epoch.");
+  out.remedy("{}", remedy_for_cycle(out.holder));
+  if (out.holder.keeper) return;  // the collector cannot see all of a graph
   if (out.finding.ran_with_fix) {
     out.remedy(
         "`--fix` collects only as often as it can afford, and never in a forked process or while "
@@ -58,8 +83,19 @@ void write(FindingWriter& out, const evidence::GpuGrowth& growth) {
   } else {
     out.evidence("This is the driver's count, which includes what torch has merely reserved.");
   }
-  out.remedy(
-      "Keep `.item()` or `.detach().cpu()` of what each step leaves, not the device tensor.");
+  describe_views(out);
+  if (!out.finding.seen) {
+    out.remedy(
+        "Keep `.item()` or `.detach().cpu()` of what each step leaves, not the device tensor.");
+  } else if (out.holder.graphs > 0) {
+    out.remedy("{}", remedy_for_graphs(out.holder, true));
+  } else {
+    out.remedy("{}", remedy_for_objects(out.holder));
+  }
+  if (out.holder.device > out.finding.bytes / 4 && !out.holder.keeper &&
+      !is_mostly_views(out.holder)) {
+    out.remedy("`.detach().cpu()` moves what you must keep to RAM.");
+  }
 }
 
 }  // namespace lowtide
