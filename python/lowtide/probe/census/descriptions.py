@@ -7,7 +7,7 @@ from collections import Counter, defaultdict, deque
 from functools import cached_property
 from itertools import islice
 from types import FrameType, FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..memory_stats import MiB
 from . import cycles, garbage, introspect, keepers
@@ -16,8 +16,11 @@ from .holders import Holder
 from .lines import Lines, line_of
 from .roots import Root, Roots
 from .sites import files
-from .sites.search import Site, Sites, Sought
+from .sites.query import Site, Sought
 from .walk import Node
+
+if TYPE_CHECKING:
+    from .sites.search import Sites
 
 _MAX_HOLDERS_WITH_LINE = 8
 _MAX_REMEMBERED_PATHS = 1000
@@ -46,7 +49,12 @@ class Descriptions:
 
     @cached_property
     def _sites(self) -> Sites:
-        return Sites(self._roots, self._roots.user_frames(), [node.value for node in self._nodes])
+        return self._sites_among([node.value for node in self._nodes])
+
+    def _sites_among(self, objects: list[Any]) -> Sites:
+        from .sites.search import Sites  # few healthy jobs need it
+
+        return Sites(self._roots, self._roots.user_frames(), objects)
 
     def of_holders(self, holders: list[Holder], root_of: dict[Node, Root]) -> list[dict[str, Any]]:
         described = [self._describe(h, root_of[h.root], index) for index, h in enumerate(holders)]
@@ -78,6 +86,7 @@ class Descriptions:
         keeper = keepers.keeper_of(link.path(), [])
         return {
             **fields,
+            "kind": truncate(garbage.most_common_kind([link.owner])),
             "path": truncate(link.path()),
             "keeper": keeper and keeper.name,
             "item_kind": keepers.kind_name(type(link.value)),
@@ -174,8 +183,7 @@ class Descriptions:
             code = link.owner.__code__
             is_users = self._roots.user_namespaces_named(str(link.owner.__module__))
             return Site(f"{code.co_filename}:{code.co_firstlineno}", "assign") if is_users else None
-        sites = Sites(self._roots, self._roots.user_frames(), [link.owner])
-        return sites.closing(link.owner, link.name, link.value)
+        return self._sites_among([link.owner]).closing(link.owner, link.name, link.value)
 
 
 def _path_to(node: Node | None) -> list[Any]:

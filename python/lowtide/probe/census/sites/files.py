@@ -1,4 +1,4 @@
-"""Reads and indexes the job's source files, each at most once."""
+"""Reads the job's source files, each at most once."""
 
 from __future__ import annotations
 
@@ -6,13 +6,11 @@ import os
 import stat
 
 from ...frames import PROBE_START_TIME, reraise_if_from_job
-from .index import Index
 
 _MAX_FILE_BYTES = 512 * 1024
 _MAX_KEPT_BYTES = 4 * 1024 * 1024
 
 _sources: dict[str, bytes] = {}  # empty for a file that cannot be used
-_indexes: dict[str, Index | None] = {}
 
 
 def source_of(file: str) -> bytes:
@@ -29,17 +27,3 @@ def source_of(file: str) -> bytes:
         except (OSError, ValueError) as error:
             reraise_if_from_job(error)
     return _sources[file]
-
-
-def is_indexed(file: str) -> bool:
-    return file in _indexes
-
-
-def index_of(file: str) -> Index | None:
-    if file not in _indexes:
-        _indexes[file] = None
-        try:
-            _indexes[file] = Index(source) if (source := source_of(file)) else None
-        except (SyntaxError, ValueError, RecursionError) as error:
-            reraise_if_from_job(error)
-    return _indexes[file]

@@ -8,8 +8,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple, Union
 
+from ...frames import reraise_if_from_job
 from . import expressions
 from .expressions import Chain, called_name, chain_of, chains_in
+from .files import source_of
 
 _ITEM_METHODS = ("add", "append", "appendleft", "extend", "extendleft", "insert", "put")
 _KEY_METHODS = ("setdefault", "update")
@@ -307,6 +309,23 @@ class Index:
             return None
         text = self._source_lines[node.lineno - 1][node.col_offset : node.end_col_offset]
         return text.decode(errors="replace") if len(text) <= _MAX_TEXT_LENGTH else None
+
+
+_indexes: dict[str, Index | None] = {}
+
+
+def is_indexed(file: str) -> bool:
+    return file in _indexes
+
+
+def index_of(file: str) -> Index | None:
+    if file not in _indexes:
+        _indexes[file] = None
+        try:
+            _indexes[file] = Index(source) if (source := source_of(file)) else None
+        except (SyntaxError, ValueError, RecursionError) as error:
+            reraise_if_from_job(error)
+    return _indexes[file]
 
 
 def _key(scope: Scope, chain: Chain) -> object:

@@ -6,16 +6,16 @@ import dis
 from collections.abc import Iterable, Iterator
 from time import monotonic
 from types import FrameType, FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 from ...frames import is_library_file
 from .. import introspect
 from ..cycles import function_of_context
-from ..keepers import Keeper
 from ..roots import Roots
 from . import files
 from .expressions import ANY_ITEM
-from .index import Call, Place, Write
+from .index import Call, Place, Write, index_of, is_indexed
+from .query import Site, Sought
 from .values import File, Values
 
 _TIMEOUT = 0.15  # seconds in which a census may index further files
@@ -24,28 +24,6 @@ _KEEPING_A_GRAPH = ("carry", "in_place", "join", "sum")
 _ADDING_FUNCTIONS = ("heappush", "insort", "setattr")
 _ONLY_READING = ("clear", "close", "compute", "eval", "flush", "reset", "to", "train", "zero_grad")
 _MIN_SCORE = 1
-
-
-class Sought(NamedTuple):
-    """What is known of a holder."""
-
-    values: list[Any]  # several, if its path has `[*]`
-    owners: list[Any]  # the objects on the way from its variable, the nearest last
-    name: str  # its last attribute, as ".history", or else its variable
-    module: str  # of the variable
-    has_graphs: bool = False
-    spans_steps: bool = False
-    keeper: Keeper | None = None
-
-
-class Site(NamedTuple):
-    """An `Addition` of records.h."""
-
-    line: str
-    how: str
-    target: str | None = None
-    value: str | None = None
-    needs_graph: bool = False
 
 
 class Sites:
@@ -88,7 +66,7 @@ class Sites:
     def running_collection(self) -> tuple[str, Site] | None:
         """The comprehension that is being filled, and the variable that will get it, if any."""
         for path, line in self._running[::-1]:
-            index = files.index_of(path) if path in self._namespaces else None
+            index = index_of(path) if path in self._namespaces else None
             for write in index.collections if index else ():
                 if index and line in write.place.lines:
                     file = File(path, index, self._namespaces[path])
@@ -98,7 +76,7 @@ class Sites:
     def in_function(self, frame: FrameType, variable: str) -> Site | None:
         """The last statement of the function that sets the variable."""
         code = frame.f_code
-        index = files.index_of(code.co_filename) if code.co_filename in self._namespaces else None
+        index = index_of(code.co_filename) if code.co_filename in self._namespaces else None
         for write in index.writes[::-1] if index else ():
             if write.place.scope.line == code.co_firstlineno and write.target.name == variable:
                 line = f"{code.co_filename}:{write.place.lines.start}"
@@ -141,13 +119,13 @@ class Sites:
         for path in dict.fromkeys([*likely, *self._namespaces]):
             if path is None or path in opened or path not in self._namespaces:
                 continue
-            if not files.is_indexed(path):
+            if not is_indexed(path):
                 if self._files and monotonic() > self._deadline:
                     continue
                 source = files.source_of(path)
                 if path not in likely and not any(word.encode() in source for word in words):
                     continue
-            if index := files.index_of(path):
+            if index := index_of(path):
                 self._files.append(File(path, index, self._namespaces[path]))
                 self._values.forget()
 
@@ -267,7 +245,7 @@ class Sites:
         ):
             return None
         code = cached.__code__
-        index = files.index_of(code.co_filename) if code.co_filename in self._namespaces else None
+        index = index_of(code.co_filename) if code.co_filename in self._namespaces else None
         for call in index.calls if index else ():
             if (
                 call.name in ("@lru_cache", "@cache")

@@ -1,0 +1,29 @@
+"""What the search is asked, and what it answers."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from ..keepers import Keeper
+
+
+class Sought(NamedTuple):
+    """What is known of a holder."""
+
+    values: list[Any]  # several, if its path has `[*]`
+    owners: list[Any]  # the objects on the way from its variable, the nearest last
+    name: str  # its last attribute, as ".history", or else its variable
+    module: str  # of the variable
+    has_graphs: bool = False
+    spans_steps: bool = False
+    keeper: Keeper | None = None
+
+
+class Site(NamedTuple):
+    """An `Addition` of records.h."""
+
+    line: str
+    how: str
+    target: str | None = None
+    value: str | None = None
+    needs_graph: bool = False
