@@ -119,6 +119,7 @@ endif()
 
 if(SKBUILD OR LOWTIDE_DEVELOP)
   include(cmake/simulated_gpu.cmake)
+  include(cmake/fix_library.cmake)
 
   file(GLOB binding_sources CONFIGURE_DEPENDS src/bindings/*.cpp)
   nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${binding_sources})
@@ -136,7 +137,8 @@ endif()
 
 if(SKBUILD)
   install(TARGETS _core DESTINATION lowtide)
-  install(TARGETS simulated_cuda simulated_nvml DESTINATION ${SKBUILD_DATA_DIR}/lib/lowtide)
+  install(TARGETS simulated_cuda simulated_nvml lowtide_fix
+          DESTINATION ${SKBUILD_DATA_DIR}/lib/lowtide)
   install(TARGETS lowtide DESTINATION ${SKBUILD_SCRIPTS_DIR})
   install(FILES python/lowtide-probe.pth DESTINATION .)
 else()

@@ -45,6 +45,12 @@ chmod 1777 /tmp
 hostname guest
 until [ -b /dev/nvme0n1 ]; do sleep 0.1; done
 mount -t ext4 /dev/nvme0n1 /disk
+if [ "$packages" = 1 ]; then
+  until [ -b /dev/nvme0n2 ]; do sleep 0.1; done
+  mkdir /packages
+  mount -t ext4 -o ro /dev/nvme0n2 /packages
+  export PYTHONPATH=/packages/library:/packages/library/lib-dynload:/packages/site
+fi
 cd /disk
 
 if [ "$cgroups" = 1 ]; then
@@ -139,6 +145,41 @@ def _python():
     }
 
 
+def _link_or_copy(source, target):
+    try:
+        os.link(os.path.realpath(source), target)
+    except OSError:
+        shutil.copy2(source, target)
+
+
+def _write_packages(image, paths):
+    """A disk with the whole standard library, and `paths` beside it as if they were installed.
+    Returns the system's libraries that those need."""
+    library = Path(sysconfig.get_path("stdlib"))
+    unused = shutil.ignore_patterns("*-packages", "test", "tests", "include", "config-*", "*.a")
+    with tempfile.TemporaryDirectory(dir=image.parent) as folder:
+        root = Path(folder)
+        (root / "site").mkdir()
+        for source, target in [(library, "library"), *((p, f"site/{p.name}") for p in paths)]:
+            if source.is_dir():
+                options = {"ignore": unused, "copy_function": _link_or_copy, "dirs_exist_ok": True}
+                shutil.copytree(source, root / target, **options)
+            else:
+                _link_or_copy(source, root / target)
+        size = sum(path.stat().st_size + 8192 for path in root.rglob("*")) * 11 // 10
+        options = ("-q", "-t", "ext4", "-O", "^has_journal", "-b", "4096", "-d", root)
+        _output(_tool("mke2fs", "e2fsprogs"), *options, image, f"{size // MiB + 64}M")
+        needed = _libraries_of(*root.rglob("*.so"))
+    return {name: path for name, path in needed.items() if not name.startswith(folder)}
+
+
+def installed(*names):
+    """The folders or files of the top-level modules of those names."""
+    specs = [importlib.util.find_spec(name) for name in names]
+    places = [spec.submodule_search_locations or [spec.origin] for spec in specs if spec]
+    return [Path(path) for paths in places for path in paths]
+
+
 def _write_initramfs(path, files):
     """In cpio's "newc" format."""
     folders = {str(parent) for name in files for parent in Path(os.path.normpath(name)).parents}
@@ -156,9 +197,12 @@ def _write_initramfs(path, files):
 
 class Machine:
     """`files` maps paths in the guest to text, bytes or a Path here. They take the guest's memory,
-    but no cgroup's. With `python`, the guest has a `python` that has no torch."""
+    but no cgroup's. With `python`, the guest has a `python` that has no torch. `packages`, from
+    `installed`, gives it more, on a second disk that `remove_disks` should end with."""
 
-    def __init__(self, folder, *, memory=256 * MiB, files=None, python=False):
+    def __init__(
+        self, folder, *, memory=256 * MiB, files=None, python=False, packages=(), disk=512 * MiB
+    ):
         self.disk = folder / "disk"  # a copy of /disk, as the last boot left it
         self._folder = folder
         self._memory = memory
@@ -169,22 +213,35 @@ class Machine:
             _libraries_of(LOWTIDE, busybox) | (_python() if python else {}) | (files or {})
         )
         folder.mkdir(parents=True, exist_ok=True)
-        _output(_tool("mke2fs", "e2fsprogs"), "-q", "-t", "ext4", "-b", "4096", self._image, "512M")
+        size = f"{disk // MiB}M"
+        _output(_tool("mke2fs", "e2fsprogs"), "-q", "-t", "ext4", "-b", "4096", self._image, size)
+        self._packages = folder / "packages.img" if packages else None
+        if packages:
+            self._files |= _write_packages(self._packages, packages)
+
+    def remove_disks(self):
+        for image in self._folder.glob("*.img"):
+            image.unlink()
 
     def boot(self, script, *, cgroups=2, seconds=800):
         """Runs the script to its end or to `cut_the_power`, and returns what it printed."""
         initramfs = self._folder / "initramfs"
         _write_initramfs(initramfs, self._files | {"/script": script})
         drive = f"file={self._image},format=raw,if=none,id=disk,cache=unsafe"
+        processor = "qemu64"
+        disks = ["-drive", drive, "-device", "nvme,serial=disk", "-device", "nvme-ns,drive=disk"]
+        if self._packages:
+            processor = "Nehalem"  # the oldest that NumPy runs on
+            drive = f"file={self._packages},format=raw,if=none,id=packages,readonly=on"
+            disks += ["-drive", drive, "-device", "nvme-ns,drive=packages"]
         command = [
             _tool("qemu-system-x86_64", "qemu-system-x86"),
-            *("-accel", "tcg", "-cpu", "qemu64", "-m", f"{self._memory // MiB}M"),
+            *("-accel", "tcg", "-cpu", processor, "-m", f"{self._memory // MiB}M"),
             *("-icount", "shift=2"),  # the guest's clock counts instructions, however busy we are
             *("-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot"),
             *("-kernel", _kernel(), "-initrd", initramfs),
-            *("-append", f"{_KERNEL_OPTIONS} cgroups={cgroups}"),
-            *("-drive", drive),
-            *("-device", "nvme,drive=disk,serial=disk"),
+            *("-append", f"{_KERNEL_OPTIONS} cgroups={cgroups} packages={bool(self._packages):d}"),
+            *disks,
         ]
         console = self._run(command, seconds)
         initramfs.unlink()

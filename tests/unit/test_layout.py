@@ -35,6 +35,7 @@ _LAYERS = re.findall(r"^add_layer\((.+)\)", (ROOT / "CMakeLists.txt").read_text(
 _FOLDER_OF = {layer.split()[0].rpartition("/")[2]: layer.split()[0] for layer in _LAYERS}
 USES = {folder: [_FOLDER_OF[name] for name in used] for folder, *used in map(str.split, _LAYERS)}
 USES |= {"cli": ["report", "checkpoint/store"], "bindings": ["checkpoint/store"]}
+USES |= {"fix_library": []}
 USES |= {"simulated_gpu/model": [], "simulated_gpu/api": ["simulated_gpu/model"]}
 
 # The C++ standard library's headers have no suffix.
@@ -87,8 +88,8 @@ def test_no_cpp_modules_include_each_other():
     ids=["headers", "calls", "includes"],
 )
 def test_only_the_platform_folder_knows_the_operating_system(pattern):
-    """The simulated GPU is apart from the rest, and stands in for a Linux driver."""
-    linux = files_in("platform/linux", "simulated_gpu")
+    """The two libraries that a job loads are apart from the rest, and stand in for Linux ones."""
+    linux = files_in("platform/linux", "simulated_gpu", "fix_library")
     assert matches(pattern, linux)
     assert matches(pattern, [name for name in CPP if name not in linux]) == []
 

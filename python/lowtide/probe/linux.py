@@ -82,6 +82,14 @@ def has_thread_ended(thread_id: int) -> bool:
     return not os.access(f"/proc/self/task/{thread_id}", os.F_OK)
 
 
+def bytes_written_to_disk() -> int | None:
+    """By this process, so far. None if the kernel keeps no such count."""
+    try:
+        return int(_read("/proc/self/io", 512).partition(b"\nwrite_bytes:")[2].split()[0])
+    except (OSError, IndexError):
+        return None
+
+
 class ProcessMemory:
     """A snapshot of the kernel's figures, in bytes. Taking one costs about 30 microseconds."""
 

@@ -20,6 +20,14 @@ namespace {
 constexpr std::string_view folder_prefix = "lowtide-probe-";
 constexpr const char* claim_name = "claim";  // locked by the watcher; "<boot id> <process group>"
 
+/// Where a build puts it, or else an installation. The probe says so if it is missing.
+fs::path fix_library_path() {
+  constexpr const char* name = "liblowtide_fix.so";
+  const fs::path programs = current_program().parent_path();
+  if (path_exists(programs / name)) return programs / name;
+  return programs.parent_path() / "lib" / "lowtide" / name;
+}
+
 void write_probe(const fs::path& folder) {
   for (const auto& [name, text] : probe_files()) {
     const fs::path path = folder / name;
@@ -102,7 +110,7 @@ std::vector<std::string> ProbeLink::inject(std::vector<std::string> environment,
   for (const char* name : {"LOWTIDE_PROBE", "LOWTIDE_FIX", "LOWTIDE_RESCUE"}) {
     take_variable(environment, name);
   }
-  if (fix) environment.emplace_back("LOWTIDE_FIX=1");
+  if (fix) environment.push_back("LOWTIDE_FIX=" + fix_library_path().string());
   if (rescue_folder) environment.push_back("LOWTIDE_RESCUE=" + rescue_folder->string());
   const std::string folder = folder_.path().string();
   environment.push_back(fmt::format("LOWTIDE_PROBE={}:{}", socket_.address(), folder));

@@ -70,6 +70,14 @@ void add_files_of_all_ranks(Section& section, const Attempt& attempt) {
   }
 }
 
+std::string describe_saving(const Fix& fix) {
+  if (!fix.bytes) return "";
+  const std::string size = format_size(*fix.bytes) + (fix.count > 1 ? " in all" : "");
+  if (fix.action.starts_with("file-backed-")) return ", keeping " + size + " out of RAM";
+  if (fix.action == "share-weights") return ", sparing the GPU " + size;
+  return ", giving back " + format_size(*fix.bytes);
+}
+
 std::string for_steps(std::int64_t steps) {
   return steps == 0 ? "" : " for " + format_count(steps, "step");
 }
@@ -129,8 +137,7 @@ Section fixes_section(const std::vector<Fix>& fixes) {
   for (const Fix& fix : fixes) {
     section.paragraphs.push_back(fmt::format(
         "`{}`: {} in {}{}.{}", fix.action, format_count(fix.count, "time"),
-        format_duration(fix.seconds), fix.bytes ? ", giving back " + format_size(*fix.bytes) : "",
-        fix.detail ? " " + *fix.detail : ""));
+        format_duration(fix.seconds), describe_saving(fix), fix.detail ? " " + *fix.detail : ""));
   }
   if (fixes.empty()) section.paragraphs.emplace_back("`--fix` found nothing to do.");
   return section;

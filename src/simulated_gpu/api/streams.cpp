@@ -59,6 +59,10 @@ EXPORT Status cudaDeviceSynchronize() {
   });
 }
 
+EXPORT Status cuCtxSynchronize() {
+  return cudaDeviceSynchronize();
+}
+
 EXPORT Status cudaStreamQuery(void* stream) {
   return runtime_call([&](Runtime& cuda) {
     require(cuda.stream(stream).capture == nullptr, Status::not_allowed_in_capture);

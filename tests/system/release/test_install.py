@@ -118,7 +118,7 @@ def test_the_wheel_runs_on_glibc_2_28():
 
 def test_the_wheel_s_simulated_gpu_serves_torch():
     zipfile.ZipFile(wheel()).extractall("wheel")
-    libraries = sorted(Path("wheel").absolute().glob("*.data/data/lib/lowtide/*"))
+    libraries = sorted(Path("wheel").absolute().glob("*.data/data/lib/lowtide/*.so.1"))
     card = {"LD_PRELOAD": " ".join(map(str, libraries)), "SIMULATED_GPU_MIB": "1024"}
     code = "import torch; print(torch.ones(3).cuda().tolist(), torch.cuda._device_count_nvml())"
     assert run(sys.executable, "-c", code, env=os.environ | card) == "[1.0, 1.0, 1.0] 1\n"

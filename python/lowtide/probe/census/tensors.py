@@ -136,6 +136,8 @@ def _derives_from(kind: type, base: type) -> bool:
 
 def _has_memory(storage: Any) -> bool:
     try:
+        if storage.device.type == "cuda" and storage.resizable():
+            return bool(storage.nbytes())  # `data_ptr` would copy one that --fix shares
         return storage.device.type != "meta" and bool(storage.data_ptr())
     except RuntimeError:
         return False

@@ -8,13 +8,11 @@ import time
 from ..environment import has_lowtide_package
 from ..hooks.save_load_hooks import is_pickling_a_storage
 from ..import_hook import ImportHook
-from ..linux import call_in_forked_child
 from ..patching import call_instead
 from ..tracker import Tracker
 from ..typedefs import Any, Function, ModulePatch
 from .fix_log import FixLog
-
-_MAX_FALLBACK_REASONS = 8
+from .save_buffers import BufferWriter
 
 
 class StreamedSaves:
@@ -22,7 +20,6 @@ class StreamedSaves:
         self._tracker = tracker
         self._log = log
         self._enabled = False
-        self._fallback_counts: dict[str, int] = {}  # by reason
         self._saving_threads: set[int] = set()  # their calls are for the original writer
 
     def install(self) -> None:
@@ -32,7 +29,6 @@ class StreamedSaves:
             "safetensors.torch": lambda m: self._redirect(m, "save_file", "safetensors.save_file"),
         }
         ImportHook(self._tracker, patches).install()
-        call_in_forked_child(self._fallback_counts.clear)
 
     def _check_for_package(self, _torch: object) -> None:
         self._enabled = has_lowtide_package()
@@ -43,7 +39,7 @@ class StreamedSaves:
         self._enabled = False
         self._tracker.send_now(
             notice=f"{reason}, so --fix leaves torch.save and save_file as they are, neither "
-            "bounded nor atomic; it still trims the heap and collects garbage"
+            "bounded nor atomic; its other remedies still apply"
         )
 
     def _redirect(self, module: Any, name: str, saver: str) -> None:
@@ -62,6 +58,8 @@ class StreamedSaves:
                 fallback_reason = save(saver, function, args, kwargs)
             finally:
                 self._saving_threads.discard(thread)
+            if type(args[1]) is BufferWriter and args[1].is_large():  # it has a row of its own
+                return True
             with tracker:
                 self._log_save(fallback_reason, time.monotonic() - started)
             return True
@@ -83,10 +81,6 @@ class StreamedSaves:
             self._log.add("stream-save", seconds)
             self._log.set_detail("stream-save", "Written atomically, through a small buffer.")
             return
-        counts = self._fallback_counts
-        if fallback_reason not in counts and len(counts) >= _MAX_FALLBACK_REASONS:
-            fallback_reason = "other reasons"
-        counts[fallback_reason] = counts.get(fallback_reason, 0) + 1
-        reasons = "; ".join(f"{reason} ({count})" for reason, count in counts.items())
-        self._log.add("save-fallback", seconds)
-        self._log.set_detail("save-fallback", f"Left to the original writer: {reasons}.")
+        self._log.add_refusal(
+            "save-fallback", "Left to the original writer", fallback_reason, seconds
+        )
