@@ -49,6 +49,7 @@ def mapping_of(tensor):
         start, end = (int(address, 16) for address in line.split()[0].split("-"))
         if start <= tensor.data_ptr() < end:
             return line.split()[1] if line.endswith("(deleted)") else None
+    return None
 
 
 def open_files():
