@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _MAX_HOLDERS_WITH_LINE = 8
 _MAX_REMEMBERED_PATHS = 1000
 _MAX_TEXT_LENGTH = 200
+_MIN_SPIKE = 16 * MiB
 _MIN_GARBAGE = 4 * MiB
 _MIN_COPIED_BY_FORKS = 12 * MiB
 _MIN_REPEATED_HOOKS = 8
@@ -37,11 +38,14 @@ _additions: dict[str, Site | None] = {}  # by the path of the holder
 class Descriptions:
     """The job's source is searched only for a holder that has grown, so seldom in a healthy job."""
 
-    def __init__(self, roots: Roots, nodes: list[Node], memory: GrowthMemory, moment: str) -> None:
+    def __init__(
+        self, roots: Roots, nodes: list[Node], memory: GrowthMemory, moment: str, steps: int
+    ) -> None:
         self._roots = roots
         self._nodes = nodes
         self._memory = memory
         self._is_routine = moment in ("step", "batch")
+        self._is_baseline = self._is_routine or steps == 0  # that later censuses are compared with
         self._is_first = not memory.scores
         self._searches_left = _MAX_HOLDERS_WITH_LINE
         for frame in roots.user_frames() if self._is_first else ():
@@ -63,7 +67,7 @@ class Descriptions:
             scores.clear()
             _additions.clear()
         scores[""] = 0
-        if self._is_routine:  # so whatever a phase has added is new to its censuses
+        if self._is_baseline:
             scores.update((holder.path, holder.score) for holder in holders)
         return described
 
@@ -109,7 +113,7 @@ class Descriptions:
             keeper=keepers.keeper_of(holder.path, [*owners, value]),
         )
         path, site = holder.path, None
-        if self._searches_left > 0 and self._has_grown(holder):
+        if self._searches_left > 0 and self._may_gather(holder, sought):
             self._searches_left -= 1
             if root.name:
                 site = _additions[path] = self._addition(sought, root)
@@ -125,7 +129,7 @@ class Descriptions:
         return {
             "path": truncate(path) if root.name or site else None,
             "kind": truncate(_TYPE_NAMES.get(kind, kind)),
-            "line": truncate(self._assigning_line(sought, root)) if wants_line else None,
+            "line": truncate(self._assigning_line(holder, sought, root)) if wants_line else None,
             "items": items and sum(_items_and_bound(x)[0] or 0 for x in sought.values),
             "max_items": max_items and max_items * len(holder.nodes),
             "instances": len(holder.nodes) if len(holder.nodes) > 1 else None,
@@ -136,13 +140,22 @@ class Descriptions:
         }
 
     def _has_grown(self, holder: Holder) -> bool:
-        if holder.totals["small_objects"] >= _MIN_COPIED_BY_FORKS and holder.path not in _additions:
-            return True
         if self._is_first and self._is_routine:
             return False
         before = self._memory.scores.get(holder.path, 0)
-        has_span = holder.totals["graph_steps"] > 0 and holder.path not in _additions
-        return has_span or holder.score >= before + max(MiB / 2, before / 50)
+        return holder.score >= before + max(MiB / 2, before / 50)
+
+    def _may_gather(self, holder: Holder, sought: Sought) -> bool:
+        """Whether something may be adding to it, as opposed to its having been made since."""
+        is_unsought = holder.path not in _additions
+        if is_unsought and holder.totals["small_objects"] >= _MIN_COPIED_BY_FORKS:
+            return holder.totals["modules"] == 0
+        if sought.spans_steps:
+            return is_unsought or self._has_grown(holder)
+        is_collection = (introspect.length_of(holder.node.value) or 0) > 1 or sought.keeper
+        is_state = "param_groups" in introspect.dict_of(sought.owner())  # an optimizer's
+        is_known = holder.path in self._memory.scores
+        return bool(is_collection or is_known) and not is_state and self._has_grown(holder)
 
     def _addition(self, sought: Sought, root: Root) -> Site | None:
         site = self._sites.addition(sought)
@@ -168,12 +181,13 @@ class Descriptions:
                     return found and found._replace(how="hook")
         return None
 
-    def _assigning_line(self, sought: Sought, root: Root) -> str | None:
+    def _assigning_line(self, holder: Holder, sought: Sought, root: Root) -> str | None:
         if not sought.owners and root.frame is not None:
             is_users = self._roots.is_user_frame(root.frame)
             statement = Lines().assignment(root.frame, root.name) if is_users else None
             return statement.line() if statement else None
-        site = self._sites.assignment(sought)
+        is_new = holder.score >= _MIN_SPIKE and self._has_grown(holder)
+        site = self._sites.assignment(sought) if is_new else None
         return site.line if site else None
 
     def _site_of_link(self, link: cycles.Link) -> Site | None:

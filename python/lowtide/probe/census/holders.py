@@ -143,9 +143,10 @@ class Attribution:
             route = route._replace(is_to_growth=False)
         if issubclass(kind, type) and route.depth > 0:
             route = route._replace(path=_class_path(node.value), is_obscure=False, layer=None)
-        elif route.is_obscure and route.role == "value" and self._roots.is_user_class(kind):
-            first = self._memory.named_instances.setdefault(id(kind), id(node.value))
-            if first == id(node.value):
+        elif route.role == "value" and self._roots.is_user_class(kind):
+            if route.is_obscure:
+                self._memory.named_instances.setdefault(id(kind), id(node.value))
+            if self._memory.named_instances.get(id(kind)) == id(node.value):
                 route = route._replace(path=_class_path(kind), is_obscure=False, layer=None)
         if id(node.value) not in self._module_ids:
             return route

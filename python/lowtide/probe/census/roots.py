@@ -56,7 +56,7 @@ class Roots:
     def is_users(self, root: Root) -> bool:
         """Whether the user knows the variable by its name."""
         if root.frame is not None:
-            return self.is_user_frame(root.frame)
+            return self.is_user_frame(root.frame) and root.name != "self"
         return not root.scope or bool(self.user_namespaces_named(root.scope))
 
     def user_frames(self) -> list[FrameType]:

@@ -74,7 +74,9 @@ class _Census:
         self._walk = self._new_walk(self._torch_objects, timeout, max_nodes)
         self._root_of: dict[Node, Root] = {}
         self._deep_roots: set[Node] = set()  # those that only a deep census has
-        self._descriptions = Descriptions(self._roots, self._walk.nodes, _memory, context.moment)
+        self._descriptions = Descriptions(
+            self._roots, self._walk.nodes, _memory, context.moment, context.steps
+        )
 
     def of_worker(self) -> dict[str, object]:
         for roots in (self._extra_roots(), self._roots.user_globals()):
@@ -84,10 +86,15 @@ class _Census:
     def of_trainer(self, unrooted: garbage.UnrootedObjects | None) -> dict[str, object]:
         walk, roots = self._walk, self._roots
         self._record_loaded_storages()
-        level = self._add_roots([*roots.user_globals(), *roots.frame_locals(user=True)], _SAMPLES)
+        # `self` comes late, so that an object's name does not depend on which method is running.
+        users = [*roots.user_globals(), *roots.frame_locals(user=True)]
+        selves = [root for root in users if root.name == "self"]
+        others = [root for root in selves if not _is_layer(root.value)]
+        level = self._add_roots((root for root in users if root.name != "self"), _SAMPLES)
         level = walk.descend(level, _USER_HEAD_START)
-        level += self._add_roots([*roots.frame_locals(user=False), *self._extra_roots()], _SAMPLES)
-        walk.descend(level)
+        others += [*roots.frame_locals(user=False), *self._extra_roots()]
+        walk.descend(level + self._add_roots(others, _SAMPLES))
+        walk.descend(self._add_roots(selves, _SAMPLES))
         weights = self._analyse_weights()
         deep_fields = {} if unrooted is None else self._walk_deep(unrooted)
         return {**self._report(weights), **deep_fields, "line": truncate(roots.call_site())}
@@ -184,6 +191,10 @@ class _Census:
             objects = self._torch_objects
             fields["of_dataset"] = bool(objects and objects.in_dataset(holder.node))
         return {"cut_short": not self._walk.is_complete, "holders": described}
+
+
+def _is_layer(value: object) -> bool:
+    return "_modules" in introspect.dict_of(value)
 
 
 def _choose_visitor(roots: Roots, torch_objects: TorchObjects | None, kind: type) -> Visitor:

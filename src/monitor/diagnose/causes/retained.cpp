@@ -43,6 +43,16 @@ evidence::RetainedObjects evidence_of(const std::vector<HolderGrowth>& group) {
   return objects;
 }
 
+/// What the holders would have by the end of the run, at the pace of their growth.
+Bytes held_at_end(const std::vector<HolderGrowth>& group, const DiagnosisContext& context) {
+  double bytes = 0;
+  for (const HolderGrowth& grown : group) {
+    const Seconds since = context.summary.duration() - grown.peak->time;
+    bytes += static_cast<double>(grown.holder->bytes) + (grown.per_second * since);
+  }
+  return static_cast<Bytes>(std::min(bytes, static_cast<double>(max_bytes)));
+}
+
 /// Whatever is computed from a state that is carried across steps has as long a graph as the state
 /// has. So the statement that sets a holder tells the cause from its effects.
 std::int64_t blame_for(const Holder& holder) {
@@ -129,7 +139,10 @@ void find_retained_objects(DiagnosisContext& context) {
     }
     if (growth && std::min(bytes, growth->unclaimed) >= min_holder_growth) {
       if (!largest.holder->path && !growth->is_mostly_unclaimed()) continue;
-      claim_for_holder(context, evidence_of(group), *growth, bytes, largest);
+      Finding& finding = claim_for_holder(context, evidence_of(group), *growth, bytes, largest);
+      // What the process added before the window may have been something else's.
+      const Bytes in_window = finding.growth.value_or(GrowthShare{}).bytes;
+      finding.bytes = std::min(finding.bytes, std::max(in_window, held_at_end(group, context)));
     } else if (!growth && context.is_large(static_cast<Bytes>(bytes))) {
       set_holder(context.add(evidence_of(group), static_cast<Bytes>(bytes), largest), largest);
       excuse_if_bounded(context, context.findings.back());

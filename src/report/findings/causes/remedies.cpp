@@ -135,8 +135,9 @@ std::string remedy_for_graphs(const Holder& holder, bool trains) {
   } else if (addition.how == "call") {
     remedy = "Call `.detach()` on the tensors that you pass here.";
   } else {
+    const bool is_loss = addition.value.value_or("loss").find("loss") != std::string::npos;
     remedy = fmt::format("{} {} instead{}.", addition.how == "sum" ? "Add" : "Keep", detached,
-                         holder.bytes > MiB ? "" : ", or `.item()` where a plain number will do");
+                         is_loss ? ", or `.item()` where a plain number will do" : "");
   }
   if (trains) return remedy;
   return remedy +

@@ -87,9 +87,8 @@ class Index:
 
     def __init__(self, source: bytes) -> None:
         self.writes: list[Write] = []
-        self.calls: list[Call] = []
+        self.calls: dict[str, list[Call]] = {}  # by name
         self.collections: list[Write] = []  # comprehensions and the like, perhaps with no target
-        self.functions: list[Scope] = []
         self._inputs: dict[object, set[object]] = defaultdict(set)  # of each variable, by `_key`
         self._source_lines = source.splitlines()
         self._place = Place(Scope("<module>", 1, None), range(1, 2), None, False)
@@ -98,13 +97,20 @@ class Index:
         # For each variable set so far in this pass of a loop, the older variables that it is from.
         self._made_from: dict[Chain, set[Chain]] = {}
         self._visit(ast.parse(_ESCAPE.sub(lambda escape: b"_" * len(escape[0]), source)))
-        self._source_lines = []
+        self._before_backward = self._inputs_of_backward()
+        self._source_lines, self._made_from = [], {}
+        self._inputs.clear()
 
     def feeds_backward(self, write: Write) -> bool:
-        queue: list[object] = ["backward"]
-        for key in queue:
-            queue += self._inputs.get(key, set()).difference(queue)
-        return _key(write.place.scope, write.target) in queue
+        return _key(write.place.scope, write.target) in self._before_backward
+
+    def _inputs_of_backward(self) -> set[object]:
+        found: set[object] = set()
+        new = self._inputs["backward"]
+        while new:
+            found |= new
+            new = {older for key in new for older in self._inputs[key]} - found
+        return found
 
     # Scopes and blocks
 
@@ -123,7 +129,6 @@ class Index:
         arguments = (*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs)
         scope.parameters = [argument.arg for argument in arguments]
         scope.aliases = {parameter: [] for parameter in scope.parameters}
-        self.functions.append(scope)
         self._bind(Chain(name), None)
 
         outer = self._place, self._class_name, self._made_from
@@ -131,7 +136,7 @@ class Index:
         self._class_name = ""
         self._made_from = {Chain(parameter): set() for parameter in scope.parameters}
         for decorator, called in zip(decorators, names):
-            self.calls.append(Call(self._at(decorator), f"@{called}", None, name, {}))
+            self._add_call(Call(self._at(decorator), f"@{called}", None, name, {}))
         self._visit_all(node.body if isinstance(node.body, list) else [node.body])
         self._place, self._class_name, self._made_from = outer
 
@@ -208,7 +213,7 @@ class Index:
         keys: list[int | str] = [*range(len(node.args)), *(k.arg or "" for k in node.keywords)]
         arguments = dict(zip(keys, map(chain_of, values)))
         call = Call(self._at(node), name, chain_of(function), self._text(receiver), arguments)
-        self.calls.append(call)
+        self._add_call(call)
 
         if name in ("backward", "manual_backward"):
             for read in (node.args or [receiver])[:1]:
@@ -262,6 +267,9 @@ class Index:
         self.writes.append(
             Write(place, how, target, shown, chain_of(value), new, is_small, is_detached)
         )
+
+    def _add_call(self, call: Call) -> None:
+        self.calls.setdefault(call.name, []).append(call)
 
     def _add_collection(self, node: ast.expr, item: ast.expr | None) -> None:
         target = self._assigned or Chain("")

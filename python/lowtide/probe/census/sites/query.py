@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from .. import introspect
 from ..keepers import Keeper
 
 
@@ -17,6 +18,10 @@ class Sought(NamedTuple):
     has_graphs: bool = False
     spans_steps: bool = False
     keeper: Keeper | None = None
+
+    def owner(self) -> Any:
+        """The nearest that is no plain container, or None."""
+        return next((x for x in self.owners[::-1] if not introspect.container_type(x)), None)
 
 
 class Site(NamedTuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from time import monotonic
 from types import FrameType, FunctionType
 from typing import Any
@@ -45,7 +46,10 @@ class Sites:
         if site := self._cache_decorator(sought) or self._named_call(sought, calls):
             return site
         score, site = max(self._writes(sought), key=_first, default=(0, None))
-        if score < _MIN_SCORE and not sought.keeper:  # another file may know it by another name
+        is_users = sought.owner() is None or self._roots.is_user_class(type(sought.owner()))
+        if (
+            score < _MIN_SCORE and is_users and not sought.keeper
+        ):  # another file may know it by another name
             self._open_files(sought, ("",))
             score, site = max(self._writes(sought), key=_first, default=(0, None))
         if site and site.how != "assign" and score >= _MIN_SCORE:
@@ -178,12 +182,12 @@ class Sites:
         if place.loop and any(line in place.loop for line in lines):
             return 2
         name = place.scope.name
-        is_called = any(call.name == name for other in self._files for call in other.index.calls)
+        is_called = any(name in other.index.calls for other in self._files)
         return int(is_called or bool(place.scope.class_name))
 
     def _calls(self) -> Iterator[tuple[File, Call, list[list[Any]]]]:
         for file in self._files:
-            for call in file.index.calls:
+            for call in chain.from_iterable(file.index.calls.values()):
                 function, scope = call.function, call.place.scope
                 yield file, call, self._values.along(function, scope, file) if function else []
 
@@ -217,7 +221,7 @@ class Sites:
             for position, owner in enumerate(owners, start=1)
             if not (introspect.container_type(owner) or self._roots.is_user_class(type(owner)))
         }
-        nearest = next((x for x in sought.owners[::-1] if not introspect.container_type(x)), None)
+        nearest = sought.owner()
         if self._roots.is_user_class(type(nearest)) and id(sought.values[0]) not in nearness:
             nearness = {id(nearest): len(owners)} if sought.keeper else {}
         package, found = sought.module.partition(".")[0], []
@@ -246,11 +250,9 @@ class Sites:
             return None
         code = cached.__code__
         index = index_of(code.co_filename) if code.co_filename in self._namespaces else None
-        for call in index.calls if index else ():
-            if (
-                call.name in ("@lru_cache", "@cache")
-                and call.place.scope.line == code.co_firstlineno
-            ):
+        calls = index.calls if index else {}
+        for call in (*calls.get("@lru_cache", ()), *calls.get("@cache", ())):
+            if call.place.scope.line == code.co_firstlineno:
                 return Site(f"{code.co_filename}:{call.place.lines.start}", "call", code.co_name)
         return None
 

@@ -93,10 +93,9 @@ class Values:
             return
         called = scope.class_name if scope.name == "__init__" else scope.name
         for other in self._files:
-            for call in other.index.calls:
-                if call.name == called:
-                    passed = call.arguments.get(name) or call.arguments.get(position)
-                    yield from self.along(passed, call.place.scope, other)[-1] if passed else ()
+            for call in other.index.calls.get(called, ()):
+                passed = call.arguments.get(name) or call.arguments.get(position)
+                yield from self.along(passed, call.place.scope, other)[-1] if passed else ()
 
 
 def _follow(value: Any, step: str) -> list[Any]:
