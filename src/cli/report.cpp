@@ -18,7 +18,9 @@ int execute(const ReportCommand& command) {
   };
   write_report(write, command.format, run.summary, run.diagnosis);
   flush();
-  return command.check && run.diagnosis.has_problem() ? exit_code::problem_found : 0;
+  const bool has_failed =
+      run.diagnosis.has_problem() || run.summary.ending.outcome == Outcome::gpu_oom;
+  return command.check && has_failed ? exit_code::problem_found : 0;
 }
 
 }  // namespace lowtide::cli

@@ -10,6 +10,31 @@
 
 namespace lowtide::json {
 
+namespace {
+
+Json last_climb_json(const LastClimb& climb) {
+  Json stack = Json::array();
+  for (const StackFrame& frame : climb.stack) {
+    stack.push_back({{"line", frame.line},
+                     {"function", or_null(frame.function)},
+                     {"library", or_null(frame.library)},
+                     {"call", or_null(frame.call)}});
+  }
+  Json holders = Json::array();
+  for (const Holder& holder : climb.holders) {
+    holders.push_back({{"holder", or_null(holder.path)},
+                       {"kind", or_null(holder.kind)},
+                       {"bytes", holder.bytes + holder.shared}});
+  }
+  const bool is_known = climb.activity != Activity::unknown;
+  return {{"activity", is_known ? Json(name_of(climb.activity)) : Json()},
+          {"refused_bytes", or_null(climb.refused)},
+          {"stack", stack},
+          {"holders", holders}};
+}
+
+}  // namespace
+
 Json finding_json(const Finding& finding) {
   const CauseText text = text_of(finding);
   return {{"cause", name_of(finding.cause)},
@@ -26,6 +51,7 @@ Json finding_json(const Finding& finding) {
           {"device", finding.device},
           {"location", or_null(finding.location)},
           {"source", or_null(finding.source)},
+          {"out_of_memory", or_null(finding.last_climb, last_climb_json)},
           {"summary", text.summary},
           {"evidence", text.evidence},
           {"remedy", text.remedy}};

@@ -52,7 +52,7 @@ def start() -> None:
     atexit.register(tracker.shut_down)
     exceptions.install(tracker)
     heartbeat = Heartbeat(tracker)  # its exit handler runs before those above
-    census_requests.install(link, tracker, _detector, heartbeat)
+    census_requests.install(tracker, _detector, heartbeat)
     if rescue_folder:
         from .rescue.rescuer import Rescuer
 

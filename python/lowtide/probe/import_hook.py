@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from contextlib import AbstractContextManager
     from importlib.machinery import ModuleSpec
 
-_standard_only_threads: set[int] = set()
+_standard_only_threads: list[int] = []
 
 
 class ImportHook:
@@ -71,10 +71,10 @@ class StandardImportsOnly:
     place of Python's. A job without torch may not have imported those yet."""
 
     def __enter__(self) -> None:
-        _standard_only_threads.add(get_ident())
+        _standard_only_threads.append(get_ident())
 
     def __exit__(self, *_: object) -> None:
-        _standard_only_threads.discard(get_ident())
+        _standard_only_threads.remove(get_ident())
 
 
 def _refuse_unless_standard(name: str) -> None:

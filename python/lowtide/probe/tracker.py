@@ -168,6 +168,8 @@ class Tracker:
         if self.role == "worker" or self.is_in(name, explicit=True):
             return None
         with self:
+            if name == "validation":
+                self.extra_fields["marks_validation"] = True
             if name in ("epoch", "validation"):
                 self.set_role_once("trainer")
             if name == "epoch" and not self.has_explicit_epochs:
@@ -220,6 +222,9 @@ class Tracker:
         """Sends a message, due or not."""
         with self:
             self._send(event, **fields)
+
+    def send_census(self, census: dict[str, object]) -> None:
+        self._link.send({"event": "census", "census": census}, wait=False)
 
     def send_from_own_thread(self, moment: str | None, **fields: object) -> None:
         """Leaves the GPU's peaks alone, since only the job's threads know their device."""

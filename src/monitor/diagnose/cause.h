@@ -35,6 +35,7 @@ enum class Cause : std::uint8_t {
   step_spike,
   other_process,
   backlog,
+  fatal_spike,
 };
 
 /// Why a job ended, or what it survived.
@@ -63,7 +64,8 @@ constexpr auto enum_names(Cause /*tag*/) {
        "retained-batches", "loader-queue",         "file-cache",         "save-spike",
        "load-spike",       "validation-spike",     "duplicate-weights",  "idle-weights",
        "gpu-growth",       "gpu-fragmentation",    "unexplained-growth", "activations",
-       "training-state",   "step-spike",           "other-process",      "backlog"});
+       "training-state",   "step-spike",           "other-process",      "backlog",
+       "fatal-spike"});
 }
 constexpr auto enum_names(EndingCause /*tag*/) {
   return std::to_array<std::string_view>({"kernel-oom", "systemd-oomd", "earlyoom", "lost",

@@ -46,6 +46,12 @@ void add_earlier_finding(std::vector<Finding>& findings, Finding earlier, std::i
   }
 }
 
+/// With no steps to compare, a container that fills within moments is the job reading its data.
+bool is_brief_filling(const Finding& finding) {
+  constexpr Seconds min_duration = 2.5;
+  return finding.census_growth && !finding.last_climb && finding.to - finding.from < min_duration;
+}
+
 void quote_locations(std::vector<Finding>& findings, const TextMap& source_lines) {
   for (Finding& finding : findings) {
     const auto line = source_lines.find(finding.location.value_or(""));
@@ -93,9 +99,12 @@ Diagnosis diagnose_last_attempt(const RunSummary& summary) {
   DiagnosisContext context(summary, diagnosis.window);
   for (const auto detect : detectors) detect(context);
   attribute_to_ranks(context);
+  merge_overlaps(context.findings, summary);
+  explain_last_climb(context);
+  if (!summary.wording().has_epochs) std::erase_if(context.findings, is_brief_filling);
   diagnosis.findings = std::move(context.findings);
-  merge_overlaps(diagnosis.findings, summary);
   add_gpu_findings(diagnosis.findings, summary);
+  for (Finding& finding : diagnosis.findings) finding.in_training = summary.trains();
   quote_locations(diagnosis.findings, summary.source_lines);
   sort_largest_first(diagnosis.findings);
   return diagnosis;

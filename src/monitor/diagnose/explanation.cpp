@@ -386,6 +386,7 @@ std::optional<Explanation> explain_ending(const RunSummary& summary) {
   for (const auto explain : explainers) {
     auto found = explain(context);
     if (!found) continue;
+    found->wording = summary.wording();
     if (!found->kill) found->survived_kill = find_survived_kill(context);
     if (found->cause != EndingCause::thrashing)
       found->thrashing = context.records.stalls.thrashing();

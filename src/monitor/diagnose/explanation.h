@@ -116,6 +116,7 @@ struct Explanation {
   std::optional<GpuOom> gpu_oom;
   std::optional<DescriptorUse> descriptors;
   std::optional<LastReading> last_reading;
+  Wording wording;
 
   // What else the job went through, unless it is the cause.
   std::optional<evidence::SurvivedKill> survived_kill;

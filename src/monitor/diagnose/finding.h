@@ -7,6 +7,7 @@
 
 #include "monitor/diagnose/cause.h"
 #include "monitor/diagnose/causes/evidence.h"
+#include "monitor/diagnose/last_climb.h"
 #include "monitor/diagnose/trends/growth.h"
 #include "monitor/recording/records.h"
 
@@ -119,7 +120,9 @@ struct Finding {
   std::optional<BelowTrainingPeak> below_training;
   std::optional<SingleRankGrowth> single_rank;
   std::optional<NodeSpread> node_spread;
-  bool is_main_cause = false;                 // of a GPU OOM
+  std::optional<LastClimb> last_climb;
+  bool in_training = true;                    // otherwise its sentences must not speak of training
+  bool is_main_cause = false;                 // of running out of memory
   std::optional<std::int64_t> survived_ooms;  // that the job caught, and went on from
   bool ran_with_fix = false;                  // so a remedy must not suggest --fix
 };

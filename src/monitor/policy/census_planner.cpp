@@ -20,7 +20,6 @@ constexpr double routine_interval_per_second = 15;  // that the last census took
 constexpr Seconds min_growth_before_deep = 4;       // in a process with no steps
 
 constexpr Bytes min_census_headroom = 64 * MiB;
-constexpr Bytes min_last_census_headroom = 24 * MiB;  // its time, and so its memory, is less
 constexpr Bytes min_deep_census_headroom = 256 * MiB;
 constexpr Bytes max_deep_census_memory = 512 * MiB;
 constexpr Seconds census_timeout = 0.5;
@@ -36,7 +35,7 @@ constexpr std::int64_t last_follow_up_step = 4096;
 }  // namespace
 
 bool CensusPlanner::is_relevant(const ProbeMessage& message, const RunSummary& summary) {
-  return !summary.actions.alarm && (message.moment || message.event == "mark");
+  return !summary.actions.alarm && (message.moment || message.event == "mark" || message.height);
 }
 
 std::optional<CensusRequest> CensusPlanner::consider(const ProbeMessage& message,
@@ -61,12 +60,13 @@ std::optional<CensusRequest> CensusPlanner::consider(const ProbeMessage& message
     history.last_in_validation.reset();
     history.unexplained_in_validation = 0;
   }
-  if (moment.empty()) return std::nullopt;
   if (moment == "peak" && wants_last_census(history, now)) {
     history.at_request = now;
     history.last_headroom = reading.headroom;
     return CensusRequest{last_census_timeout};
   }
+  history.has_answered_over_limit = reading.headroom == 0 && (message.height || moment == "peak");
+  if (moment.empty()) return std::nullopt;
 
   const Bytes headroom = reading.headroom.value_or(max_bytes);
   const bool is_stepless = !in_worker && !history.has_steps && message.steps == 0 &&
@@ -94,6 +94,16 @@ std::optional<CensusRequest> CensusPlanner::consider(const ProbeMessage& message
                        std::min(headroom / 4, max_deep_census_memory)};
 }
 
+bool CensusPlanner::is_owed_census(const ProbeMessage& last, Bytes anonymous) const {
+  if (last.role == Role::worker || last.event == "exit" || last.fault) return false;
+  const auto found = histories_.find(last.pid);
+  const History none;
+  const History& history = found == histories_.end() ? none : found->second;
+  const Bytes known = std::max(history.highest_anonymous, min_stepless_size);
+  return !history.has_answered_over_limit &&
+         anonymous >= known + std::max(2 * min_increment, anonymous / 32);
+}
+
 /// What was learnt while the job was being set up says nothing about its steps.
 void CensusPlanner::begin_steps(History& history) {
   history.has_steps = true;
@@ -113,7 +123,7 @@ bool CensusPlanner::wants_last_census(const History& history, const Snapshot& no
                          reading.anonymous >= reading.inherited + min_stepless_size;
   return reading.is_near_limit() && has_risen &&
          3 * headroom < history.last_headroom.value_or(max_bytes) &&
-         reading.kernel_headroom.value_or(max_bytes) >= min_last_census_headroom &&
+         reading.kernel_headroom.value_or(max_bytes) >= min_census_headroom &&
          time_budget_.allows(-overdraft_near_limit, reading.now);
 }
 
@@ -185,6 +195,8 @@ void CensusPlanner::receive(Census& census) {
   }
 
   history.highest = std::max(history.highest, now.own);
+  history.highest_anonymous = std::max(history.highest_anonymous, now.reading.anonymous);
+  history.has_answered_over_limit = now.reading.headroom == 0;
   history.next_routine =
       census.time + std::max(min_routine_interval, routine_interval_per_second * holdings.seconds);
   const bool is_stepless = !history.has_steps && holdings.steps == 0;

@@ -43,6 +43,10 @@ class CensusPlanner {
   /// Learns from the result, and gives it the `level` and `rise` at which it was requested.
   void receive(Census& census);
 
+  /// For a job over --limit: whether a process has grown since its last census, and may yet send
+  /// another. `last` is its latest message.
+  [[nodiscard]] bool is_owed_census(const ProbeMessage& last, Bytes anonymous) const;
+
   /// `live` is any container of pids.
   void forget_all_but(const auto& live) {
     std::erase_if(histories_, [&](const auto& entry) { return !live.contains(entry.first); });
@@ -73,9 +77,11 @@ class CensusPlanner {
     int unexplained_in_validation = 0;
     std::optional<std::int64_t> follow_up_step;
 
-    bool has_steps = false;              // until then, `last_in_training` is of any moment
-    int epochs_without_steps = 0;        // that had a census at their end
-    Bytes highest = 0;                   // `own` at any census
+    bool has_steps = false;        // until then, `last_in_training` is of any moment
+    int epochs_without_steps = 0;  // that had a census at their end
+    Bytes highest = 0;             // `own` at any census
+    Bytes highest_anonymous = 0;
+    bool has_answered_over_limit = false;
     Seconds next_routine = 0;            // the earliest time for a census that can wait
     std::optional<Bytes> last_headroom;  // at the last census near the limit
   };

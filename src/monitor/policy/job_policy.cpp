@@ -99,6 +99,7 @@ StopPolicy::Input JobPolicy::stop_input(const JobState& job, Writing writing) co
           .has_steps = job.leader != nullptr && job.leader->role == Role::trainer,
           .stopping = is_stopping_,
           .saving = job.saving,
+          .awaits_census = job.awaits_census,
           .writing = writing,
           .rescue = rescue_};
 }

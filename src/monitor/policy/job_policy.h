@@ -17,6 +17,7 @@ struct JobState {
   std::optional<Bytes> swap;
   std::optional<double> stall_percent;
   bool saving = false;
+  bool awaits_census = false;
   const std::map<Pid, ProbeMessage>* probes = nullptr;  // each live process's last message
   const ProbeMessage* leader = nullptr;                 // the first rank's, if any
 };

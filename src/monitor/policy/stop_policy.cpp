@@ -15,6 +15,7 @@ constexpr Seconds max_pause_in_save = 30;
 
 constexpr Seconds default_grace = 10;  // for the next step, for clean-up, and again after SIGTERM
 constexpr Seconds grace_over_limit = 3;
+constexpr Seconds max_wait_for_census = 2;
 constexpr Seconds grace_after_rescue = 20;
 constexpr Seconds max_shutdown_time = 120;
 constexpr Seconds gap_between_files = 1;  // one checkpoint is often several files
@@ -71,6 +72,13 @@ bool StopPolicy::may_stop_itself(const Input& input) const {
   return conditions_.rescue && (stopping_ || (input.rescue.can_respond && !is_far_over));
 }
 
+/// The probe pauses the job for the census, but cannot pause a native call that is under way.
+bool StopPolicy::may_await_census(const Input& input) const {
+  const Bytes limit = conditions_.memory.value_or(0);
+  return input.awaits_census && input.now < due_since_.value_or(0) + max_wait_for_census &&
+         input.memory - limit <= std::max(limit / 8, 512 * MiB);
+}
+
 bool StopPolicy::wants_stop(const Input& input) const {
   const bool time_is_up = conditions_.duration && input.now >= *conditions_.duration;
   return due_since_ || time_is_up || exceeds_limit(input) || (conditions_.any() && input.stopping);
@@ -109,6 +117,7 @@ StopPolicy::Action StopPolicy::decide(const Input& input) {
 
   if (terminated_at_) return now >= *terminated_at_ + grace_period() ? Action::kill : Action::none;
   if (!is_urgent && may_stop_itself(input) && in_grace) return Action::none;
+  if (!is_urgent && may_await_census(input)) return Action::none;
   if (input.saving) rescued_ = false;  // another rank's part of the rescue is cut short
   terminated_at_ = now;
   return Action::terminate;

@@ -61,10 +61,11 @@ class StopPolicy {
   struct Input {
     Seconds now = 0;
     Bytes memory = 0;
-    bool is_critical = false;  // see critical_headroom()
-    bool has_steps = false;    // so the probe can stop the job from inside, between two steps
-    bool stopping = false;     // the probe is stopping the job
-    bool saving = false;       // according to the probe
+    bool is_critical = false;    // see critical_headroom()
+    bool has_steps = false;      // so the probe can stop the job from inside, between two steps
+    bool stopping = false;       // the probe is stopping the job
+    bool saving = false;         // according to the probe
+    bool awaits_census = false;  // that would show why the job is over its limit
     Writing writing = Writing::no;
     RescueState rescue;
   };
@@ -92,6 +93,7 @@ class StopPolicy {
   [[nodiscard]] bool exceeds_limit(const Input& input) const;
   [[nodiscard]] Seconds grace_period() const;
   [[nodiscard]] bool may_stop_itself(const Input& input) const;
+  [[nodiscard]] bool may_await_census(const Input& input) const;
   [[nodiscard]] bool is_saving(const Input& input) const;
 
   StopConditions conditions_;

@@ -223,6 +223,7 @@ struct StackFrame {
   std::optional<std::string> function;  // nothing at the top level of a module
   std::optional<std::string> library;   // its module, unless the code is the job's own
   std::optional<std::string> call;      // "cat": the native function that the innermost frame is in
+  bool in_loop = false;
 };
 
 /// Where a process was when its anonymous memory reached a new height. Far cheaper than a census.
@@ -437,8 +438,9 @@ struct ProbeMessage {
 
   std::optional<std::string> phase;
   std::optional<std::string> ended;
-  bool epoch_opening = false;    // a pass over a loader may be an epoch, but has had no step yet
-  bool workers_leaving = false;  // the loader's workers exit as soon as the watcher replies
+  bool marks_validation = false;  // the job has called `lowtide.phase("validation")`
+  bool epoch_opening = false;     // a pass over a loader may be an epoch, but has had no step yet
+  bool workers_leaving = false;   // the loader's workers exit as soon as the watcher replies
   bool saving = false;
   bool stopping = false;  // the process is ending the job at the watcher's request
   std::optional<std::string> path;

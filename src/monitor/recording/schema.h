@@ -182,6 +182,7 @@ void fields(Is<StackFrame> auto& frame, auto visit) {
   visit("function", frame.function);
   visit("library", frame.library);
   visit("call", frame.call);
+  visit("in_loop", frame.in_loop);
 }
 
 void fields(Is<Height> auto& height, auto visit) {
@@ -373,6 +374,7 @@ void fields(Is<ProbeMessage> auto& message, auto visit) {
   visit("rank", message.rank);
   visit("phase", message.phase);
   visit("ended", message.ended);
+  visit("marks_validation", message.marks_validation);
   visit("epoch_opening", message.epoch_opening);
   visit("workers_leaving", message.workers_leaving);
   visit("saving", message.saving);

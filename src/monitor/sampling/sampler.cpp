@@ -93,6 +93,7 @@ bool Sampler::handle_message(ProbeMessage message) {
   if (message.fault) run_log_.notice("the probe switched itself off: " + *message.fault);
   if (const auto text = std::exchange(message.notice, {})) run_log_.notice(*text);
 
+  message.height.reset();  // the watcher records it apart
   if (auto account = std::exchange(message.gpu_account, {})) {
     record_gpu_account(message, std::move(*account));
   }

@@ -31,6 +31,14 @@ CensusHistory& history_in(std::map<Pid, CensusHistory>& histories, Pid pid) {
   return histories[pid];
 }
 
+std::string own_lines(const Height& height) {
+  std::string lines;
+  for (const StackFrame& frame : height.stack) {
+    if (!frame.library) lines += frame.line;
+  }
+  return lines;
+}
+
 void add_to_series(CensusHistory& history, const Census& census) {
   auto& censuses = history.at_steps;
   const auto is_step = [](const Census& one) { return one.holdings.moment == "step"; };
@@ -83,8 +91,21 @@ void Censuses::add(const Height& height) {
         heights_, {}, [](const auto& entry) { return entry.second.back().level; }));
   }
   auto& heights = heights_[height.pid];
+  const auto is_same_place = [&](const Height& other) {
+    return other.steps == height.steps && other.importing == height.importing &&
+           own_lines(other) == own_lines(height);
+  };
+  // Of a run of heights at one place, the first and the last say all.
+  if (heights.size() >= 2 && std::all_of(heights.end() - 2, heights.end(), is_same_place)) {
+    heights.pop_back();
+  }
   if (heights.size() >= max_heights) heights.erase(heights.begin());
   heights.push_back(height);
+}
+
+void Censuses::restart_series(Pid pid) {
+  const auto found = trainers_.find(pid);
+  if (found != trainers_.end() && !found->second.has_steps) found->second.at_steps.clear();
 }
 
 std::vector<HolderRef> Censuses::holders(std::string_view moment) const {

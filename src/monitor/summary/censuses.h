@@ -37,6 +37,9 @@ class Censuses {
   void add(const Census& census);
   void add(const Height& height);
 
+  /// Leaves a process's set-up out of `at_steps`, if it has taken no step.
+  void restart_series(Pid pid);
+
   [[nodiscard]] const std::map<Pid, CensusHistory>& of_trainers() const { return trainers_; }
   [[nodiscard]] const std::map<Pid, CensusHistory>& of_workers() const { return workers_; }
 

@@ -5,6 +5,8 @@
 #include <tuple>
 #include <utility>
 
+#include "monitor/summary/activity.h"
+
 namespace lowtide {
 namespace {
 
@@ -16,6 +18,7 @@ constexpr std::size_t max_gpus = 256;
 constexpr std::size_t max_rescues = 256;
 constexpr std::size_t max_running_totals = 256;
 constexpr std::size_t max_kinds_of_fix = 32;
+constexpr Bytes max_rise_in_start_up = 64 * MiB;
 constexpr Seconds max_import_time = 30;
 constexpr std::size_t max_recent_samples = 12;  // in a job with no steps, some are of tear-down
 
@@ -101,17 +104,18 @@ void RunSummary::add(const Record& record) {
                    if (message.gpu_oom && !gpu_oom) gpu_oom = message;
                    gpu.add(message);
                    if (message.simulation) add_simulation(message.pid, *message.simulation);
+                   marks_validation_ = marks_validation_ || message.marks_validation;
                    actions.add(message);
                    ending_records.add(message);
                    if (message.event == "exit") files.mark_exiting(message.pid);
                  },
-                 [&](const Census& census) { censuses.add(census); },
+                 [&](const Census& census) { add_census(census); },
                  [&](const SourceLine& line) {
                    if (source_lines.size() < max_source_lines) {
                      source_lines.emplace(line.location, line.text);
                    }
                  },
-                 [&](const Height& height) { censuses.add(height); },
+                 [&](const Height& height) { add_height(height); },
                  [&](const Alarm& alarm) { actions.alarm = alarm; },
                  [&](const OomSources& oom_sources) { ending_records.oom_sources = oom_sources; },
                  [&](const OomKill& kill) { ending_records.add(kill); },
@@ -121,6 +125,34 @@ void RunSummary::add(const Record& record) {
                  [&](const Ending& end) { ending = end; },
              },
              record);
+}
+
+void RunSummary::add_census(Census census) {
+  if (census.holdings.steps == 0 && !trains() && count_of("epoch") == 0) census.epoch = 0;
+  censuses.add(census);
+}
+
+/// Until a step is seen, imports and the building of a model are start-up, however long they take.
+/// Once the job has grown in its work, they are part of that.
+void RunSummary::add_height(const Height& height) {
+  const auto known = censuses.heights().find(height.pid);
+  const Bytes rise =
+      known == censuses.heights().end() ? 0 : height.level - known->second.back().level;
+  censuses.add(height);
+  if (last_step) return;
+  if (!is_setting_up(height)) {
+    risen_in_work_ = std::min(risen_in_work_ + std::max<Bytes>(rise, 0), max_bytes);
+  } else if (risen_in_work_ <= std::max(height.level / 4, max_rise_in_start_up)) {
+    start_up_end = std::max(start_up_end, height.time);
+    risen_in_work_ = 0;
+    censuses.restart_series(height.pid);
+  }
+}
+
+Wording RunSummary::wording() const {
+  return {.trains = trains(),
+          .has_epochs = trains() || count_of("epoch") > 0,
+          .has_validations = trains() || marks_validation_};
 }
 
 void RunSummary::add_simulation(Pid pid, const Simulation& latest) {

@@ -23,6 +23,14 @@ struct Peak {
   Place place;
 };
 
+/// Which words are true of a job. The probe takes a pass over a loader for an epoch or a
+/// validation, but it is neither in a job that never trains, unless the job has marked it so.
+struct Wording {
+  bool trains = true;
+  bool has_epochs = true;
+  bool has_validations = true;
+};
+
 /// One rank's samples, each as if the job had only this rank.
 struct RankHistory {
   Series by_epoch{1};
@@ -78,6 +86,7 @@ struct RunSummary {
 
   /// Whether a backward was seen. Otherwise a report must not speak of training.
   [[nodiscard]] bool trains() const { return steps.value_or(0) > 0; }
+  [[nodiscard]] Wording wording() const;
 
   /// Whether the job has run out of RAM, or come within a tenth of its limit.
   [[nodiscard]] bool is_short_of_ram() const;
@@ -130,6 +139,8 @@ struct RunSummary {
  private:
   void begin_attempt(const Header& next_header);
   void add_sample(const Sample& sample);
+  void add_census(Census census);
+  void add_height(const Height& height);
   void add_simulation(Pid pid, const Simulation& latest);
   void add_process(const ProcessSample& process);
   void track_progress(const Sample& sample);
@@ -138,6 +149,8 @@ struct RunSummary {
 
   std::size_t max_epochs_;
   std::map<Pid, Simulation> simulations_;
+  bool marks_validation_ = false;
+  Bytes risen_in_work_ = 0;   // since `start_up_end`, outside set-up
   bool has_stepped_ = false;  // since the last sample that listed ranks
   std::int64_t epoch_stride_ = 1;
   std::vector<CompactSample> epochs_;

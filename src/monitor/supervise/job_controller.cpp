@@ -5,7 +5,7 @@
 
 namespace lowtide {
 
-void JobController::update() {
+void JobController::update(bool awaits_census) {
   if (!policy_.conditions().any()) return;
   if (const Seconds now = run_log_.now(); policy_.wants_headroom(now)) {
     policy_.set_headroom(now, sampler_.limits_and_gpus().read_headroom());
@@ -19,6 +19,7 @@ void JobController::update() {
     run_log_.say(describe_(*alarm));
   }
 
+  job.awaits_census = awaits_census;
   const Writing writing = policy_.wants_open_files(job) ? detect_writing(job.now) : Writing::no;
   const auto [action, remark] = policy_.decide(job, writing);
   if (remark) run_log_.notice(describe_(StopEvent{*remark, files_being_saved(writing)}));

@@ -19,7 +19,8 @@ class JobController {
                 DescribeEvent describe)
       : policy_(conditions), sampler_(sampler), run_log_(run_log), describe_(std::move(describe)) {}
 
-  void update();
+  /// `awaits_census` briefly delays the end of a job that is over --limit.
+  void update(bool awaits_census);
 
   /// Call it before the sender gets its reply.
   void on_message(const ProbeMessage& message);

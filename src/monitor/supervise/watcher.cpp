@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
@@ -45,7 +46,7 @@ bool Watcher::run_once(EventSource other) {
 
   if (ready[1]) catch_failure([this] { receive_messages(); });
   // Before any reply: a process that announces a save waits, so no signal can race with the save.
-  catch_failure([this] { controller_.update(); });
+  catch_failure([this] { controller_.update(awaits_last_census()); });
   catch_failure([this] { send_replies(); });
   next_wait_ = wait_after_failure;
   catch_failure([this] {
@@ -75,11 +76,10 @@ void Watcher::receive_messages() {
       continue;
     }
     if (message.failure) exit_evidence_.add_descriptor_use(message.pid, *message.failure);
-    auto height = std::exchange(message.height, {});
     if (!sampler_.handle_message(message)) continue;
     record_source_lines(*received);
     message.time = run_log_.now();
-    if (height) record_height(message, std::move(*height));
+    if (message.height) record_height(message, *message.height);
     controller_.on_message(message);
     unanswered_.push_back(std::move(*received));
   }
@@ -135,6 +135,19 @@ std::optional<CensusRequest> Watcher::plan_census(const ProbeMessage& message) {
   if (!CensusPlanner::is_relevant(message, run_log_.summary())) return std::nullopt;
   const auto reading = read_process(message.pid);
   return reading ? census_planner_.consider(message, *reading) : std::nullopt;
+}
+
+/// A job over --limit is about to be ended, and its variables with it.
+bool Watcher::awaits_last_census() const {
+  if (run_log_.summary().actions.alarm ||
+      sampler_.limits_and_gpus().headroom_at(sampler_.usage().total()) != 0) {
+    return false;
+  }
+  return std::ranges::any_of(sampler_.progress().probes(), [&](const auto& probe) {
+    const auto process = processes().find(probe.first);
+    return process != processes().end() &&
+           census_planner_.is_owed_census(probe.second, process->second.own_anonymous());
+  });
 }
 
 void Watcher::record_height(const ProbeMessage& message, Height height) {

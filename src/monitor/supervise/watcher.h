@@ -47,6 +47,7 @@ class Watcher {
   void send_replies();
   [[nodiscard]] std::optional<CensusPlanner::Reading> read_process(Pid pid) const;
   std::optional<CensusRequest> plan_census(const ProbeMessage& message);
+  [[nodiscard]] bool awaits_last_census() const;
   void record_height(const ProbeMessage& message, Height height);
   void record_census(Pid pid, Holdings holdings);
   void check_for_missing_probes();

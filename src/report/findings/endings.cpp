@@ -21,9 +21,9 @@ struct EndingWriter : TextBuilder {
 };
 
 /// "the trainer of rank 1 (`python`, pid 7)"
-std::string format_victim(const Victim& victim) {
+std::string format_victim(const Victim& victim, const Wording& wording) {
   std::string text = "a process of the job";
-  if (victim.role == Role::trainer) text = "the trainer";
+  if (victim.role == Role::trainer) text = wording.trains ? "the trainer" : "the main process";
   if (victim.role == Role::worker) text = "a loader worker";
   if (victim.rank) {
     text += fmt::format(" {} rank {}", victim.role == Role::other ? "in" : "of", *victim.rank);
@@ -66,12 +66,12 @@ void write_exception(EndingWriter& out, std::string_view otherwise) {
     return;
   }
   const ExceptionInfo& exception = *out.explanation.failure;
-  auto moment =
-      format_moment(out.explanation.place.value_or(Place{}), out.explanation.failure_time);
+  auto moment = format_moment(out.explanation.place.value_or(Place{}), out.explanation.failure_time,
+                              out.explanation.wording);
   if (out.explanation.is_phase_inferred) moment.replace(0, 2, "in or just after");
   out.summary("`{}` ended {} {}{}{}.", exception.type,
-              format_victim(out.explanation.victim.value_or(Victim{})), moment,
-              exception.line ? fmt::format(", at `{}`", *exception.line) : "",
+              format_victim(out.explanation.victim.value_or(Victim{}), out.explanation.wording),
+              moment, exception.line ? fmt::format(", at `{}`", *exception.line) : "",
               exception.function ? fmt::format(" in `{}`", *exception.function) : "");
   quote(out, exception);
 }
@@ -92,16 +92,16 @@ std::string format_shortage(const OomKill& kill) {
                      kill.limit ? fmt::format("its {} of ", format_size(*kill.limit)) : "");
 }
 
-std::string describe_kill(const OomKill& kill) {
+std::string describe_kill(const OomKill& kill, const Wording& wording) {
   return fmt::format(
       "{} {}killed {} {}{}.",
       kill.killer == OomKiller::kernel ? "The kernel's OOM killer" : name_of(kill.killer),
-      kill.inferred ? "probably " : "", format_victim(kill.victim),
-      format_moment(kill.place, kill.time), format_shortage(kill));
+      kill.inferred ? "probably " : "", format_victim(kill.victim, wording),
+      format_moment(kill.place, kill.time, wording), format_shortage(kill));
 }
 
-std::string describe_survived_kill(const evidence::SurvivedKill& survived) {
-  return describe_kill(survived.kills.first) +
+std::string describe_survived_kill(const evidence::SurvivedKill& survived, const Wording& wording) {
+  return describe_kill(survived.kills.first, wording) +
          (survived.job_went_on ? " The job went on without it." : "");
 }
 
@@ -159,7 +159,7 @@ const char* why_the_recording_stops(const PostMortem& post_mortem) {
 }
 
 void write_kill(EndingWriter& out, const OomKill& kill) {
-  out.text.summary = describe_kill(kill);
+  out.text.summary = describe_kill(kill, out.explanation.wording);
   out.text.quotes = kill.log;
   if (const auto bytes = kill.victim.bytes) {
     const bool is_exact = !kill.log.empty() && kill.killer != OomKiller::systemd_oomd;
@@ -182,14 +182,15 @@ void write_kill(EndingWriter& out, const OomKill& kill) {
     out.remedy("Give the job more memory, or make it need less.");
   }
   if (kill.victim.role == Role::worker) out.remedy("Fewer workers or less prefetching would help.");
-  out.remedy("`lowtide run --rescue` saves the job before such a kill.");
+  if (out.explanation.wording.has_epochs)
+    out.remedy("`lowtide run --rescue` saves the job before such a kill.");
 }
 
 void write_kills(EndingWriter& out, const evidence::Kills& kills) {
   write_kill(out, kills.first);
   if (kills.victim_count < 2) return;
   out.evidence("There were {} victims in all; another was {}.", kills.victim_count,
-               format_victim(kills.other_victim));
+               format_victim(kills.other_victim, out.explanation.wording));
 }
 
 void write(EndingWriter& out, const evidence::FatalKill& fatal) {
@@ -202,12 +203,13 @@ void write(EndingWriter& out, const evidence::FatalKill& fatal) {
 
 void write(EndingWriter& out, const evidence::SurvivedKill& survived) {
   write_kills(out, survived.kills);
-  out.text.summary = describe_survived_kill(survived);
+  out.text.summary = describe_survived_kill(survived, out.explanation.wording);
 }
 
 void write(EndingWriter& out, const evidence::LostRecording& lost) {
   const PostMortem& post_mortem = lost.post_mortem;
-  const auto stop = fmt::format("The recording stops {}: {}.", format_moment(lost.place, lost.time),
+  const auto stop = fmt::format("The recording stops {}: {}.",
+                                format_moment(lost.place, lost.time, out.explanation.wording),
                                 why_the_recording_stops(post_mortem));
   if (out.explanation.kill) {
     write_kill(out, *out.explanation.kill);
@@ -258,8 +260,9 @@ const char* ran_or_probably_ran(Confidence confidence) {
   return confidence == Confidence::likely ? "probably ran" : "ran";
 }
 
-std::string describe_bus_error(const std::optional<Victim>& victim) {
-  return fmt::format("SIGBUS ended {}.", format_victim(victim.value_or(Victim{})));
+std::string describe_bus_error(const Explanation& explanation) {
+  return fmt::format("SIGBUS ended {}.",
+                     format_victim(explanation.victim.value_or(Victim{}), explanation.wording));
 }
 
 void write(EndingWriter& out, const evidence::GpuExhausted& exhausted) {
@@ -310,8 +313,8 @@ void write_shm_use(EndingWriter& out, const std::optional<evidence::ShmUse>& shm
 
 void write(EndingWriter& out, const evidence::FullShm& shm) {
   out.summary("`/dev/shm` {} out of space.", ran_or_probably_ran(out.explanation.confidence));
-  write_exception(out, shm.raised_sigbus ? describe_bus_error(out.explanation.victim)
-                                         : "The job failed just then.");
+  write_exception(
+      out, shm.raised_sigbus ? describe_bus_error(out.explanation) : "The job failed just then.");
   write_shm_use(out, shm.dev_shm);
   out.remedy(
       "Enlarge it (Docker's `--shm-size`, or a memory `emptyDir` on Kubernetes), or use fewer "
@@ -319,7 +322,7 @@ void write(EndingWriter& out, const evidence::FullShm& shm) {
 }
 
 void write(EndingWriter& out, const evidence::BusError& error) {
-  out.text.summary = describe_bus_error(out.explanation.victim);
+  out.text.summary = describe_bus_error(out.explanation);
   write_shm_use(out, error.dev_shm);
   out.remedy("Look for a mapped file that was cut short, or whose file system is full.");
 }
@@ -374,7 +377,7 @@ CauseText text_of(const Explanation& explanation) {
   std::visit([&](const auto& of_ending) { write(out, of_ending); }, explanation.evidence);
   if (const auto& survived = explanation.survived_kill) {
     const auto& log = survived->kills.first.log;
-    out.text.evidence.push_back(describe_survived_kill(*survived));
+    out.text.evidence.push_back(describe_survived_kill(*survived, explanation.wording));
     out.text.quotes.insert(out.text.quotes.end(), log.begin(), log.end());
   }
   if (explanation.thrashing) out.evidence("{}", describe_thrashing(*explanation.thrashing));
@@ -382,9 +385,12 @@ CauseText text_of(const Explanation& explanation) {
 }
 
 std::string describe_oom_kills(const RunSummary& summary) {
+  const Wording wording = summary.wording();
   const auto& post_mortem = summary.ending_records.post_mortem;
-  if (post_mortem && !post_mortem->kills.empty()) return describe_kill(post_mortem->kills.front());
-  if (const OomKill* kill = summary.ending_records.last_kill()) return describe_kill(*kill);
+  if (post_mortem && !post_mortem->kills.empty())
+    return describe_kill(post_mortem->kills.front(), wording);
+  if (const OomKill* kill = summary.ending_records.last_kill())
+    return describe_kill(*kill, wording);
   return fmt::format("{} {}", what_the_outcome_shows(summary.ending),
                      describe_kernel_record(evidence::KernelRecord::of(summary)));
 }

@@ -8,13 +8,13 @@ namespace lowtide {
 namespace {
 
 std::string format_census_time(const CensusTime& when) {
-  return format_moment(when.epoch > 0 ? Place{"epoch", when.epoch} : Place{}, when.time);
+  return format_moment(when.epoch > 0 ? Place{"epoch", when.epoch} : Place{}, when.time, {});
 }
 
-const char* format_region(MemoryRegion region) {
+const char* format_region(MemoryRegion region, bool in_training) {
   switch (region) {
     case MemoryRegion::trainer:
-      return "the trainer's anonymous memory";
+      return in_training ? "the trainer's anonymous memory" : "the main process's anonymous memory";
     case MemoryRegion::workers:
       return "the loader workers' anonymous memory";
     case MemoryRegion::shared:
@@ -31,7 +31,8 @@ const char* format_region(MemoryRegion region) {
 
 void write_growth(FindingWriter& out, const GrowthShare& growth) {
   out.summary("Memory grows {}, in {}{}.", out.format_rate(growth.rate),
-              growth.is_spread ? "several places, most in " : "", format_region(growth.region));
+              growth.is_spread ? "several places, most in " : "",
+              format_region(growth.region, out.finding.in_training));
   if (const auto& forecast = growth.forecast) {
     auto limit = forecast->limit ? "the " + format_size(*forecast->limit) + " limit" : "the limit";
     if (growth.region == MemoryRegion::gpu) limit = "the card's size";

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "monitor/recording/codec.h"
 #include "platform/signals.h"
 
 namespace lowtide {
@@ -34,8 +35,22 @@ std::string format_place(const Place& place) {
                      place.epoch);
 }
 
-std::string format_moment(const Place& place, Seconds time) {
-  return place == Place{} ? format_duration(time) + " into the run" : format_place(place);
+Place reworded(Place place, const Wording& wording) {
+  if ((place.phase == "epoch" && !wording.has_epochs) ||
+      (place.phase == "validation" && !wording.has_validations)) {
+    place.phase = "a loader pass";
+  }
+  if (!wording.has_epochs) place.epoch = 0;
+  return place;
+}
+
+std::string_view role_name(Role role, const Wording& wording) {
+  return role == Role::trainer && !wording.trains ? "main" : name_of(role);
+}
+
+std::string format_moment(const Place& place, Seconds time, const Wording& wording) {
+  const Place shown = reworded(place, wording);
+  return shown == Place{} ? format_duration(time) + " into the run" : format_place(shown);
 }
 
 std::string format_window(const WindowBounds& window) {

@@ -26,8 +26,14 @@ std::string format_numbers(std::string_view noun, std::vector<std::int64_t> numb
 /// "in epoch 3", "in save after epoch 3", or "outside any marked phase".
 std::string format_place(const Place& place);
 
+/// `place`, with a pass over a loader called that, where it is no epoch or validation.
+Place reworded(Place place, const Wording& wording);
+
+/// "trainer" or, in a job that does not train, "main".
+std::string_view role_name(Role role, const Wording& wording);
+
 /// Like format_place() but, in a job with no phases, "12 s into the run".
-std::string format_moment(const Place& place, Seconds time);
+std::string format_moment(const Place& place, Seconds time, const Wording& wording);
 
 /// "epochs 3 to 16", or "12 s to 40 s into the run".
 std::string format_window(const WindowBounds& window);

@@ -23,6 +23,7 @@ function pointsBetween(from, to) {
   return points.slice(Math.max(first - 1, 0), last + 1);
 }
 
+const labelOf = (part) => (part === "trainer" ? run.trainer : part);
 const parts = PARTS.filter((part) => part === "trainer" || maxOf(points, part) >= MiB);
 
 const phases = run.phases

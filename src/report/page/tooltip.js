@@ -12,7 +12,7 @@ function element(tag, className, ...children) {
 const swatch = (tone) => element("i", `swatch ${tone}`);
 
 function fillLegend() {
-  const entries = [...parts, "peak"].map((name) => element("li", "", swatch(name), name));
+  const entries = [...parts, "peak"].map((name) => element("li", "", swatch(name), labelOf(name)));
   document.getElementById("legend").append(...entries);
 }
 
@@ -29,7 +29,7 @@ function valueRows(point) {
   const peakPhase = point.merged ? run.phases[point.peakPhase] : "";
   const labels = { gpu: "GPU", swap: "swap", cache: "file cache" };
   return [
-    ...[...parts].reverse().map((part) => row("", point[part], swatch(part), part)),
+    ...[...parts].reverse().map((part) => row("", point[part], swatch(part), labelOf(part))),
     row("total", point.total, "total"),
     row("", point.peak, peakPhase ? `peak, in ${peakPhase}` : "peak"),
     ...sidePanels.map(({ name, peak }) => row("muted", point[peak], labels[name])),

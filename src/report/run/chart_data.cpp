@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "report/document/prose.h"
+#include "report/findings/phrases.h"
 #include "report/run/run_report.h"
 
 namespace lowtide {
@@ -28,10 +29,10 @@ std::string kibibytes(std::optional<Bytes> size) {
   return size ? fmt::to_string(*size / KiB) : "null";
 }
 
-std::string script_point(const Timeline::Point& point) {
+std::string script_point(const Timeline::Point& point, bool has_epochs) {
   const Usage& usage = point.usage;
-  std::string text = fmt::format("[{:.3f},{},{},{},{:d}", point.time, point.epoch, point.phases,
-                                 point.peak_phase, point.merged);
+  std::string text = fmt::format("[{:.3f},{},{},{},{:d}", point.time, has_epochs ? point.epoch : 0,
+                                 point.phases, point.peak_phase, point.merged);
   for (const auto size : std::initializer_list<std::optional<Bytes>>{
            usage.trainer, usage.workers, usage.other, usage.shared, point.peak, point.swap,
            point.page_cache, point.gpu, point.gpu_peak}) {
@@ -74,9 +75,15 @@ void write_chart_data(const TextSink& write, const RunSummary& summary,
   write(fmt::format(R"({{"duration":{},"limit":{},"gpuLimit":{})", summary.duration(),
                     summary.limit ? fmt::to_string(summary.limit->bytes) : "null",
                     script_number(gpu_capacity(summary))));
-  write_array(write, "phases", summary.timeline.phase_names(), script_string);
+  const Wording wording = summary.wording();
+  write(fmt::format(R"(,"trainer":"{}")", role_name(Role::trainer, wording)));
+  write_array(write, "phases", summary.timeline.phase_names(), [&](const std::string& name) {
+    return script_string(reworded({name}, wording).phase.value_or(""));
+  });
   write_array(write, "findings", diagnosis.findings, script_finding);
-  write_array(write, "points", summary.timeline.points(), script_point);
+  write_array(write, "points", summary.timeline.points(), [&](const Timeline::Point& point) {
+    return script_point(point, wording.has_epochs);
+  });
   write("}");
 }
 

@@ -25,9 +25,13 @@ constexpr const char* column_legend =
 /// "after 12 s: 3 epochs, 90 steps"
 std::string time_and_work(const RunSummary& summary) {
   std::vector<std::string> done;
-  for (const char* phase : {"epoch", "validation", "save", "load"}) {
+  for (const std::string phase : {"epoch", "validation", "save", "load"}) {
     const auto count = summary.count_of(phase);
-    if (count > 0) done.push_back(format_count(count, phase));
+    if (count > 0 && phase == "validation" && !summary.wording().has_validations) {
+      done.push_back(count == 1 ? "1 loader pass" : fmt::format("{} loader passes", count));
+    } else if (count > 0) {
+      done.push_back(format_count(count, phase));
+    }
   }
   if (const auto steps = summary.steps.value_or(0); steps > 0) {
     done.push_back(format_count(steps, "step"));
@@ -52,8 +56,9 @@ std::string describe_limit(const MemoryLimit& limit) {
 std::string peak_context(const RunSummary& summary) {
   if (!summary.peak) return "It ended before its memory could be read";
   const Peak& peak = *summary.peak;
-  const bool has_place = peak.place.phase || peak.place.epoch > 0 || summary.last_step;
-  auto place = has_place ? format_place(peak.place) : "at " + format_duration(peak.time);
+  const Place shown = reworded(peak.place, summary.wording());
+  const bool has_place = shown != Place{} || summary.last_step;
+  auto place = has_place ? format_place(shown) : "at " + format_duration(peak.time);
   if (!summary.limit || summary.limit->bytes <= 0) return place;
   const double share = static_cast<double>(peak.bytes) / static_cast<double>(summary.limit->bytes);
   return fmt::format("{:.0f}% of {}, {}", 100 * share, describe_limit(*summary.limit), place);
@@ -311,7 +316,7 @@ Document terminal_document(const RunSummary& summary, const Diagnosis& diagnosis
   add_action_sections(document, summary);
   const auto memory_table_at = std::ssize(document.blocks);
   document.add(node_table(diagnosis, max_ranks_shown, /*with_paths=*/true));
-  document.add(rank_table(diagnosis, max_ranks_shown));
+  document.add(rank_table(diagnosis, summary.wording(), max_ranks_shown));
   document.add(nodes_section(diagnosis));
   document.add(differing_ranks_section(diagnosis));
   document.add(headline);
@@ -351,7 +356,7 @@ Document issue_document(const RunSummary& summary, const Diagnosis& diagnosis) {
   document.add(nodes_section(diagnosis));
   document.add(differing_ranks_section(diagnosis));
   document.add(node_table(diagnosis, 12, /*with_paths=*/false));
-  document.add(rank_table(diagnosis, 16));
+  document.add(rank_table(diagnosis, summary.wording(), 16));
   document.add(memory_table(summary, 50));
   document.add(validation_table(summary, 30));
   document.add(process_table(summary, 24));
@@ -383,7 +388,7 @@ Document page_document(const RunSummary& summary, const Diagnosis& diagnosis) {
   document.add(Chart{[&](const TextSink& write) { write_chart_data(write, summary, diagnosis); }});
   document.add(gpu_peak_table(summary.gpu, max_rows));
   document.add(node_table(diagnosis, max_rows, /*with_paths=*/true));
-  document.add(rank_table(diagnosis, max_rows));
+  document.add(rank_table(diagnosis, summary.wording(), max_rows));
   document.add(last_seconds_table(summary, max_rows));
   document.add(memory_table(summary, max_rows));
   document.add(validation_table(summary, max_rows));

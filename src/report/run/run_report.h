@@ -32,7 +32,7 @@ Table validation_table(const RunSummary& summary, std::size_t max_rows);
 Table process_table(const RunSummary& summary, std::size_t max_rows);
 
 /// Ranks that differ are the last to be left out.
-Table rank_table(const Diagnosis& diagnosis, std::size_t max_rows);
+Table rank_table(const Diagnosis& diagnosis, const Wording& wording, std::size_t max_rows);
 
 /// A recording's path holds the host's name, so a report for the public leaves the paths out.
 Table node_table(const Diagnosis& diagnosis, std::size_t max_rows, bool with_paths);

@@ -25,9 +25,9 @@ struct TableBuilder {
   }
 
   /// A column in MiB. It is left out unless some row reaches `min_shown`.
-  void add_size(const char* title, const std::function<std::optional<Bytes>(const Item&)>& size,
-                Bytes min_shown = 0) {
-    Table::Column column{title};
+  void add_size(std::string_view title,
+                const std::function<std::optional<Bytes>(const Item&)>& size, Bytes min_shown = 0) {
+    Table::Column column{std::string(title)};
     bool is_shown = false;
     for (const Item& item : items) {
       const auto bytes = size(item);
@@ -123,7 +123,8 @@ Table memory_table(const RunSummary& summary, std::size_t max_rows) {
     out.table = {"Readings", "MiB over time"};
     out.add("time", [](const CompactSample& row) { return format_duration(row.time); });
   }
-  out.add_size("trainer", [](const CompactSample& row) { return row.usage.trainer; });
+  out.add_size(role_name(Role::trainer, summary.wording()),
+               [](const CompactSample& row) { return row.usage.trainer; });
   out.add_size("workers", [](const CompactSample& row) { return row.usage.workers; });
   out.add_size("other", [](const CompactSample& row) { return row.usage.other; }, MiB);
   out.add_size("shared", [](const CompactSample& row) { return row.usage.shared; });
@@ -160,12 +161,16 @@ Table last_seconds_table(const RunSummary& summary, std::size_t max_rows) {
 
 Table validation_table(const RunSummary& summary, std::size_t max_rows) {
   using Pass = Timeline::Validation;
+  const Wording wording = summary.wording();
   const auto passes = evenly_spaced<Pass>(summary.timeline.validations(), max_rows);
   const auto caption =
       "When each began and ended, from the start of the run, and the total in MiB" +
       rows_shown(passes.size(), summary.count_of("validation"));
-  TableBuilder<Pass> out{passes, {"Validations", caption}};
-  out.add("epoch", [](const Pass& pass) { return std::to_string(pass.epoch); });
+  TableBuilder<Pass> out{passes,
+                         {wording.has_validations ? "Validations" : "Loader passes", caption}};
+  if (wording.has_epochs) {
+    out.add("epoch", [](const Pass& pass) { return std::to_string(pass.epoch); });
+  }
   out.add("began", [](const Pass& pass) { return clock_time(pass.from); });
   out.add("ended", [](const Pass& pass) { return clock_time(pass.to); });
   out.add_size("before", &Pass::before);
@@ -199,7 +204,8 @@ Table process_table(const RunSummary& summary, std::size_t max_rows) {
   out.add("pid", [](Row process) { return std::to_string(process->pid); });
   out.add("parent", [](Row process) { return std::to_string(process->parent); });
   out.add("name", &ProcessSample::name, TextStyle::code);
-  out.add("role", [](Row process) { return std::string(name_of(process->role)); });
+  out.add("role",
+          [&](Row process) { return std::string(role_name(process->role, summary.wording())); });
   if (has_ranks) out.add("rank", [](Row process) { return number_or_dash(process->rank); });
   out.add("read at", [](Row process) { return format_duration(process->time); });
   out.add_size("RSS", [](Row process) { return process->rss.total(); });
@@ -214,14 +220,14 @@ Table process_table(const RunSummary& summary, std::size_t max_rows) {
   return std::move(out.table);
 }
 
-Table rank_table(const Diagnosis& diagnosis, std::size_t max_rows) {
+Table rank_table(const Diagnosis& diagnosis, const Wording& wording, std::size_t max_rows) {
   std::vector<Rank> ranks;
   const auto differs = [&](std::size_t at) { return diagnosis.ranks[at].difference.has_value(); };
   for (const auto at : select_rows(diagnosis.ranks.size(), max_rows, differs)) {
     ranks.push_back(diagnosis.ranks[at]);
   }
   auto caption =
-      "MiB of each rank, late in training" + rows_shown(ranks.size(), std::ssize(diagnosis.ranks));
+      "MiB of each rank, late in the run" + rows_shown(ranks.size(), std::ssize(diagnosis.ranks));
   if (std::ranges::any_of(ranks, [](const Rank& rank) { return rank.difference.has_value(); })) {
     caption += " (! differs)";
   }
@@ -232,7 +238,8 @@ Table rank_table(const Diagnosis& diagnosis, std::size_t max_rows) {
   if (!diagnosis.nodes.empty()) {
     out.add("node", [](const Rank& rank) { return std::to_string(rank.node); });
   }
-  out.add_size("trainer", [](const Rank& rank) { return rank.level.usage.trainer; });
+  out.add_size(role_name(Role::trainer, wording),
+               [](const Rank& rank) { return rank.level.usage.trainer; });
   out.add("worker count", [](const Rank& rank) { return std::to_string(rank.level.worker_count); });
   out.add_size("workers", [](const Rank& rank) { return rank.level.usage.workers; });
   out.add_size("shared", [](const Rank& rank) { return rank.level.usage.shared; });

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import sys
 
-from .. import stack
 from ..frames import reraise_if_from_job
 from ..gpu.allocator import is_tracing
 from ..import_hook import StandardImportsOnly
-from ..link import Link
 from ..tracker import Tracker
 from ..typedefs import Any, ExtraRoots
+from . import stack
 from .heartbeat import Heartbeat
 from .phase_detector import PhaseDetector
 
 
-def install(link: Link, tracker: Tracker, detector: PhaseDetector, heartbeat: Heartbeat) -> None:
+def install(tracker: Tracker, detector: PhaseDetector, heartbeat: Heartbeat) -> None:
     autograd_nodes_at_step = 0
 
     def on_step() -> None:
@@ -30,10 +29,10 @@ def install(link: Link, tracker: Tracker, detector: PhaseDetector, heartbeat: He
         try:
             if is_tracing():
                 return
-            frames = stack.describe(heartbeat.working_stack())
             with StandardImportsOnly():
                 from ..census.runner import CensusContext, take_census
 
+                frames = stack.describe(heartbeat.working_stack())
                 result = take_census(CensusContext(moment, steps, calls.called_ids, roots), **order)
             result["stack"] = frames
             own_lines = [frame["line"] for frame in frames if not frame["library"]]
@@ -52,7 +51,7 @@ def install(link: Link, tracker: Tracker, detector: PhaseDetector, heartbeat: He
             makes_graphs=_autograd_nodes_created() > autograd_nodes_at_step
             and sys.modules["torch"].is_grad_enabled(),
         )
-        link.send({"event": "census", "census": result}, wait=False)
+        tracker.send_census(result)
 
     tracker.on_step.append(on_step)
     tracker.on_census_order = on_order

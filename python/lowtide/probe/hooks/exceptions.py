@@ -8,11 +8,12 @@ import sys
 
 from ..frames import PROBE_PACKAGE, exception_chain, is_library_file, module_name
 from ..gpu.oom import read_gpu_oom
-from ..import_hook import ImportHook
+from ..import_hook import ImportHook, StandardImportsOnly
 from ..linux import ensure_free_descriptor
 from ..patching import call_around, call_before, hide_current_frame
 from ..tracker import Tracker
 from ..typedefs import Any, Callable, TracebackType
+from . import stack
 
 _MAX_MESSAGE_LENGTH = 1500
 _MAX_CAUSE_LENGTH = 400
@@ -71,6 +72,8 @@ def _report(tracker: Tracker, error: object) -> None:
         if gpu_oom and not tracker.account_for_oom(error):  # only CUDA devices have accounts
             failure["holders"] = _gpu_holders(error)
         tracker.send_now(failure=failure, gpu_oom=gpu_oom)
+        if not gpu_oom and (refusal := _refused_allocation(error)) and tracker.role != "worker":
+            tracker.send_census(_census_of_refusal(refusal, tracker.steps))
     except Exception:
         pass  # a second traceback would only obscure the job's own
 
@@ -93,22 +96,45 @@ def _describe_exception(error: BaseException) -> dict[str, object]:
     return failure
 
 
-def _gpu_holders(error: BaseException) -> list[dict[str, Any]]:
-    """Takes a census that includes the failed step's locals, which the traceback keeps alive."""
-    roots: list[tuple[str, object]] = []
-    try:
-        entries = [entry for cause in exception_chain(error) for entry in _traceback_entries(cause)]
-        for entry in sorted(entries, key=_is_in_library):
-            frame = entry.tb_frame
-            if frame.f_locals is not frame.f_globals:
-                function = getattr(frame.f_code, "co_qualname", frame.f_code.co_name)
-                scope = f"{module_name(frame).replace('__mp_main__', '__main__')}.{function}"
-                roots += [(f"{scope}.<locals>.{n}", value) for n, value in frame.f_locals.items()]
+def _refused_allocation(error: BaseException) -> BaseException | None:
+    for cause in reversed(exception_chain(error)):
+        text = _shortened_message(cause, _MAX_MESSAGE_LENGTH).lower()
+        if isinstance(cause, MemoryError) or "t allocate memory" in text:  # "can't" or "cannot"
+            return cause
+    return None
 
+
+def _take_census(error: BaseException) -> dict[str, Any]:
+    """Includes the locals of the calls that failed, which the traceback keeps alive."""
+    roots: list[tuple[str, object]] = []
+    entries = [entry for cause in exception_chain(error) for entry in _traceback_entries(cause)]
+    for entry in sorted(entries, key=_is_in_library):
+        frame = entry.tb_frame
+        if frame.f_locals is not frame.f_globals:
+            function = getattr(frame.f_code, "co_qualname", frame.f_code.co_name)
+            scope = f"{module_name(frame).replace('__mp_main__', '__main__')}.{function}"
+            roots += [(f"{scope}.<locals>.{n}", value) for n, value in frame.f_locals.items()]
+    with StandardImportsOnly():
         from ..census.runner import CensusContext, take_census
 
-        context = CensusContext("exit", 0, set(), roots)
-        holders = take_census(context, seconds=_CENSUS_TIMEOUT)["holders"]
+        return take_census(CensusContext("exit", 0, set(), roots), seconds=_CENSUS_TIMEOUT)
+
+
+def _census_of_refusal(error: BaseException, steps: int) -> dict[str, object]:
+    frames = [entry.tb_frame for entry in _traceback_entries(error)]
+    census: dict[str, object] = {
+        "stack": stack.describe(frames, error.__traceback__, reads_code=False)
+    }
+    try:
+        census.update(_take_census(error), stack=stack.describe(frames, error.__traceback__))
+    except Exception:
+        pass  # memory may be too short for more than the stack
+    return {**census, "moment": "failure", "steps": steps}
+
+
+def _gpu_holders(error: BaseException) -> list[dict[str, Any]]:
+    try:
+        holders = _take_census(error)["holders"]
     except Exception:
         return []  # the error is still worth reporting without holders
     on_gpu = [holder for holder in holders if holder.get("device")]

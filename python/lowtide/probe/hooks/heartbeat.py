@@ -8,7 +8,6 @@ from __future__ import annotations
 import sys
 from time import monotonic
 
-from .. import stack
 from ..import_hook import ImportHook, StandardImportsOnly
 from ..linux import PageCounters, anonymous_bytes, call_in_forked_child
 from ..main_thread import MainThreadPause
@@ -16,6 +15,7 @@ from ..memory_stats import MiB
 from ..quiet_thread import QuietThread
 from ..tracker import Tracker
 from ..typedefs import Any, FrameType
+from . import stack
 
 _MIN_SLEEP = 0.04  # seconds; the sleeps lengthen while memory reaches no new height
 _MAX_SLEEP = 0.25
@@ -91,7 +91,7 @@ class Heartbeat:
         if not self._tracker.try_lock():
             return False
         try:
-            with self._pause:
+            with self._pause, StandardImportsOnly():
                 self._report(is_due)
         except (OSError, MemoryError):  # no descriptor or memory is left, perhaps only for now
             pass
@@ -109,7 +109,7 @@ class Heartbeat:
         height = None
         if is_higher:
             self._height, self._rose_at, self._has_reported = size, monotonic(), True
-            frames = stack.describe(stack.working_stack(stacks))
+            frames = stack.describe(stack.working_stack(stacks), reads_code=not is_importing)
             height = {"level": size, "importing": is_importing, "stack": frames}
         del stacks  # a frame that is held outlives its call, and so do its variables
         self._tracker.send_from_own_thread(None if is_importing else "peak", height=height)

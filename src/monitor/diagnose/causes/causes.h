@@ -32,4 +32,8 @@ void find_gpu_growth(DiagnosisContext& context);
 void find_gpu_fragmentation(DiagnosisContext& context);
 void find_unexplained_growth(DiagnosisContext& context);
 
+/// If the job ran out of RAM, gives its last climb to the finding that accounts for it, or adds
+/// one.
+void explain_last_climb(DiagnosisContext& context);
+
 }  // namespace lowtide

@@ -173,12 +173,17 @@ struct UnexplainedGrowth : For<Cause::unexplained_growth> {
   bool has_probe = false;
 };
 
+/// The job ran out of RAM, as Finding::last_climb shows, and no other detector found why.
+struct FatalSpike {
+  Cause cause = Cause::fatal_spike;  // or a more specific one
+};
+
 using OfCause =
     std::variant<RetainedGraph, RetainedObjects, RetainedOpaqueObjects, UncollectedCycles,
                  GrowingFreeHeap, ForkedFreeHeap, NativeGrowth, WorkerCopyOnWrite, WorkerGrowth,
                  WorkerPileup, RetainedBatches, LoaderQueue, FileCache, SaveCopy, Transient,
                  CheckpointReadWhole, CheckpointKept, ValidationHolder, ValidationPeak,
                  DuplicateWeights, IdleWeights, GpuGrowth, GpuFragmentation, InGpuAccount,
-                 UnexplainedGrowth>;
+                 UnexplainedGrowth, FatalSpike>;
 
 }  // namespace lowtide::evidence

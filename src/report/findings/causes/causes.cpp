@@ -24,6 +24,7 @@ CauseText text_of(const Finding& finding) {
   FindingWriter out(finding);
   out.write_opening();
   std::visit([&](const auto& of_cause) { write(out, of_cause); }, finding.evidence);
+  if (finding.last_climb) write_last_climb(out, *finding.last_climb);
   out.write_closing();
   return out.text;
 }

@@ -36,6 +36,10 @@ void write(FindingWriter& out, const evidence::ValidationPeak& validation);
 void write(FindingWriter& out, const evidence::DuplicateWeights& duplicate);
 void write(FindingWriter& out, const evidence::IdleWeights& idle);
 
+// fatal_spike.cpp
+void write(FindingWriter& out, const evidence::FatalSpike& spike);
+void write_last_climb(FindingWriter& out, const LastClimb& climb);
+
 // unexplained.cpp
 void write(FindingWriter& out, const evidence::UnexplainedGrowth& unexplained);
 

@@ -12,7 +12,7 @@ const char* advice_for(MemoryRegion region) {
       return "Callbacks, loggers and caches are the likely inputs.";
     case MemoryRegion::workers:
     case MemoryRegion::workers_and_shared:
-      return "If the growth moves to the trainer with `num_workers=0`, the dataset keeps "
+      return "If the growth moves to the main process with `num_workers=0`, the dataset keeps "
              "something; if it stops, the workers were copying their parent's pages.";
     case MemoryRegion::shared:
       return "Look for files in /dev/shm that the job leaves, and vary `num_workers`.";
@@ -33,9 +33,11 @@ void write(FindingWriter& out, const evidence::UnexplainedGrowth& unexplained) {
     out.evidence("The bytes that malloc has in use there change by {}.", out.format_rate(*rate));
   }
   if (unexplained.lacks_census) {
-    out.remedy(
-        "To learn the holder, {}the job must call `backward` or mark `lowtide.phase(\"epoch\")`.",
-        unexplained.has_probe ? "" : "use `lowtide run` with its probe; ");
+    if (unexplained.has_probe) {
+      out.evidence("No Python process took a census, so the holder is unknown.");
+    } else {
+      out.remedy("To learn the holder, use `lowtide run` with its probe.");
+    }
   }
   if (out.finding.growth) out.remedy("{}", advice_for(out.finding.growth->region));
   const auto& [vary, command, epochs, duration] = unexplained.experiment;

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import sys
 
-from .frames import PROBE_PACKAGE, is_library_file, module_name
-from .typedefs import FrameType
+from ..frames import PROBE_PACKAGE, is_library_file, module_name
+from ..typedefs import FrameType, TracebackType
 
 _MAX_USER_FRAMES = 8
 _LIBRARY_FRAMES_AT_EACH_END = 4
@@ -48,25 +48,34 @@ def is_importing(stack: list[FrameType]) -> bool:
 
 
 def describe(
-    stack: list[FrameType], positions: list[tuple[int, int]] | None = None
+    stack: list[FrameType], traceback: TracebackType | None = None, *, reads_code: bool = True
 ) -> list[dict[str, object]]:
     """The innermost of the user's frames, and both ends of the library call below them.
 
-    `positions` has each frame's line and instruction, if those are no longer in the frame.
+    `traceback` is where the frames come from, if they have unwound. `reads_code` needs
+    imports, which are not safe while the job is paused in one of its own.
     """
-    own = [index for index, frame in enumerate(stack) if is_users(frame)]
-    below = list(range(own[-1] + 1 if own else 0, len(stack)))
+    positions = {id(frame): (frame.f_lineno, frame.f_lasti) for frame in stack}
+    while traceback is not None:
+        positions[id(traceback.tb_frame)] = (traceback.tb_lineno, traceback.tb_lasti)
+        traceback = traceback.tb_next
+    own = [frame for frame in stack if is_users(frame)]
+    below = stack[stack.index(own[-1]) + 1 :] if own else stack.copy()
     del below[_LIBRARY_FRAMES_AT_EACH_END:-_LIBRARY_FRAMES_AT_EACH_END]
     described: list[dict[str, object]] = []
-    for index in own[-_MAX_USER_FRAMES:] + below:
-        frame, code = stack[index], stack[index].f_code
-        line, _ = positions[index] if positions else (frame.f_lineno, frame.f_lasti)
+    for frame in own[-_MAX_USER_FRAMES:] + below:
+        code, (line, offset) = frame.f_code, positions[id(frame)]
         function = getattr(code, "co_qualname", code.co_name)
-        described.append(
-            {
-                "line": f"{code.co_filename[-_MAX_NAME_LENGTH:]}:{line or code.co_firstlineno}",
-                "function": None if function == "<module>" else function[-_MAX_NAME_LENGTH:],
-                "library": module_name(frame)[:_MAX_NAME_LENGTH] if index in below else None,
-            }
-        )
+        entry: dict[str, object] = {
+            "line": f"{code.co_filename[-_MAX_NAME_LENGTH:]}:{line or code.co_firstlineno}",
+            "function": None if function == "<module>" else function[-_MAX_NAME_LENGTH:],
+            "library": module_name(frame)[:_MAX_NAME_LENGTH] if frame in below else None,
+        }
+        if reads_code:
+            from ..census.calls import function_called_at
+            from ..census.loops import outermost_loop
+
+            entry["in_loop"] = frame not in below and outermost_loop(frame) is not None
+            entry["call"] = function_called_at(code, offset) if frame is stack[-1] else None
+        described.append(entry)
     return described

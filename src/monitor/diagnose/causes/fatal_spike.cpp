@@ -1,0 +1,68 @@
+#include <algorithm>
+
+#include "monitor/diagnose/causes/causes.h"
+
+// The detector of why a job ran out of RAM, where no other has found the reason.
+namespace lowtide {
+namespace {
+
+Cause cause_of(const LastClimb& climb) {
+  const bool is_training = climb.steps > 0;
+  if (climb.phase == "save" || climb.activity == Activity::save) return Cause::save_spike;
+  if (climb.activity == Activity::model) return Cause::fatal_spike;
+  if (climb.phase == "load" || climb.activity == Activity::load) return Cause::load_spike;
+  if (climb.phase == "validation" && is_training) return Cause::validation_spike;
+  if (climb.activity == Activity::optimizer) return Cause::training_state;
+  const bool is_in_step =
+      climb.activity == Activity::backward || (climb.activity == Activity::forward && is_training);
+  return is_in_step ? Cause::activations : Cause::fatal_spike;
+}
+
+/// Whether the finding is of the last climb itself, or of so much that the climb was a last straw.
+bool accounts_for(const Finding& finding, const LastClimb& climb) {
+  if (finding.on_gpu || finding.cause == Cause::file_cache) return false;
+  const bool is_problem = finding.severity == Severity::problem;
+  if (!finding.growth && !finding.census_growth) {
+    const bool is_recent = finding.to >= climb.from &&
+                           (finding.from >= climb.from - 1 || finding.cause == Cause::step_spike);
+    return (is_recent && finding.bytes >= climb.bytes / 4) ||
+           (is_problem && finding.bytes >= (climb.stack.empty() ? 1 : 4) * climb.bytes);
+  }
+  const bool is_same_rise = finding.to > (climb.from + climb.to) / 2 && !climb.was_refused &&
+                            finding.bytes >= climb.bytes / 3;
+  const bool has_levelled_off = finding.census_growth && finding.census_growth->has_levelled_off;
+  return is_same_rise || (is_problem && !has_levelled_off && finding.bytes >= 4 * climb.bytes);
+}
+
+}  // namespace
+
+void explain_last_climb(DiagnosisContext& context) {
+  const auto climb = LastClimb::of(context.summary);
+  if (!climb) return;
+  Finding* main = nullptr;
+  const auto strength = [](const Finding& finding) {
+    return std::pair(finding.cause != Cause::unexplained_growth, finding.bytes);
+  };
+  for (Finding& finding : context.findings) {
+    if (!accounts_for(finding, *climb)) continue;
+    if (main == nullptr || strength(finding) > strength(*main)) main = &finding;
+  }
+  const bool follows_leak =
+      main == nullptr && std::ranges::any_of(context.findings, [&](const Finding& leak) {
+        return leak.growth && !leak.on_gpu && leak.bytes >= climb->bytes;
+      });
+  if (main == nullptr) {
+    main =
+        &context.add(evidence::FatalSpike{cause_of(*climb)}, climb->bytes, climb->from, climb->to);
+    main->rank = climb->rank;
+    main->holder = climb->grown_holder;
+    if (climb->stack.empty()) main->confidence = Confidence::likely;
+  }
+  main->severity = Severity::problem;
+  main->is_main_cause = !follows_leak;
+  main->last_climb = climb;
+  // The line at which a slow leak reached the limit need have nothing to do with it.
+  if (!main->location && !main->growth) main->location = climb->location;
+}
+
+}  // namespace lowtide

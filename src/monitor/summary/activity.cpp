@@ -1,0 +1,94 @@
+#include "monitor/summary/activity.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+
+namespace lowtide {
+namespace {
+
+/// Functions that show an activity, when they are in a module whose name begins with `library`.
+struct Sign {
+  Activity activity;
+  std::string_view library;
+  std::string_view functions;  // separated by spaces
+};
+
+constexpr auto signs = std::to_array<Sign>({
+    {Activity::model, "", "from_pretrained from_config from_single_file create_model"},
+    {Activity::model, "", "load_from_checkpoint"},
+    {Activity::model, "torch.nn.", "__init__ reset_parameters"},
+    {Activity::model, "transformers.models.", "__init__"},
+    {Activity::model, "diffusers.models.", "__init__"},
+    {Activity::model, "torchvision.models.", "__init__"},
+    {Activity::model, "timm.", "__init__"},
+    {Activity::load, "torch.serialization", "load"},
+    {Activity::load, "safetensors", "load load_file load_model"},
+    {Activity::load, "", "load_state_dict get_tensor"},
+    {Activity::save, "torch.serialization", "save"},
+    {Activity::save, "safetensors", "save save_file save_model"},
+    {Activity::save, "", "save_pretrained save_checkpoint save_state"},
+    {Activity::cast, "", "to float double half bfloat16 cpu astype tolist to_dense toarray"},
+    {Activity::copy, "", "deepcopy clone copy contiguous repeat"},
+    {Activity::concatenation, "", "cat concat concatenate stack vstack hstack pad_sequence"},
+    {Activity::concatenation, "", "nested_concat"},
+    {Activity::concatenation, "numpy", "append"},
+    {Activity::data, "", "read_csv read_parquet read_json read_table loadtxt genfromtxt fromfile"},
+    {Activity::data, "", "read readlines read_text read_bytes load loads"},
+    {Activity::array, "", "zeros ones empty full rand randn zeros_like ones_like empty_like"},
+    {Activity::array, "", "array asarray tensor bytearray"},
+    {Activity::backward, "torch.", "backward"},
+    {Activity::optimizer, "torch.optim.", "step"},
+    {Activity::forward, "", "forward generate"},
+});
+
+Activity sign_in(std::string_view library, std::string_view function) {
+  const auto found = std::ranges::find_if(signs, [&](const Sign& sign) {
+    return library.starts_with(sign.library) &&
+           std::ranges::count(split(sign.functions, " "), function) > 0;
+  });
+  return found == signs.end() ? Activity::unknown : found->activity;
+}
+
+}  // namespace
+
+std::string_view short_name(const StackFrame& frame) {
+  if (!frame.function) return {};
+  return std::string_view(*frame.function).substr(frame.function->rfind('.') + 1);
+}
+
+/// The outermost sign counts: `from_pretrained` also reads, casts and copies.
+Activity activity_of(std::span<const StackFrame> stack) {
+  for (const StackFrame& frame : stack) {
+    Activity found = Activity::unknown;
+    if (frame.library) {
+      found = sign_in(*frame.library, short_name(frame));
+    } else if (short_name(frame) == "forward") {
+      found = Activity::forward;
+    }
+    if (found == Activity::unknown && frame.call) found = sign_in("", *frame.call);
+    if (found != Activity::unknown) return found;
+  }
+  return Activity::unknown;
+}
+
+Activity activity_of(const Height& height) {
+  return height.importing ? Activity::importing : activity_of(height.stack);
+}
+
+bool is_part_of_callers_statement(const StackFrame& frame, Activity activity) {
+  const auto name = short_name(frame);
+  return name.starts_with('<') || (activity == Activity::model && name == "__init__");
+}
+
+bool is_setting_up(const Height& height) {
+  const Activity activity = activity_of(height);
+  const bool is_repeated = std::ranges::any_of(height.stack, [&](const StackFrame& frame) {
+    return frame.in_loop && !is_part_of_callers_statement(frame, activity);
+  });
+  const bool makes_weights =
+      activity == Activity::model || activity == Activity::load || activity == Activity::cast;
+  return height.importing || (makes_weights && !is_repeated);
+}
+
+}  // namespace lowtide

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "monitor/recording/records.h"
+
+namespace lowtide {
+
+/// What a process was making, as far as the names in its stack tell.
+enum class Activity : std::uint8_t {
+  unknown,
+  importing,
+  model,  // building one, or loading one whole, as `from_pretrained` does
+  load,   // of a checkpoint
+  save,
+  cast,  // or a move between devices
+  copy,
+  concatenation,
+  data,   // reading a file into memory
+  array,  // a new tensor or array
+  forward,
+  backward,
+  optimizer,
+};
+
+/// Scripts rely on these ids, so none may change.
+constexpr auto enum_names(Activity /*tag*/) {
+  return std::to_array<std::string_view>({"unknown", "import", "model", "load", "save", "cast",
+                                          "copy", "concatenation", "data", "array", "forward",
+                                          "backward", "optimizer"});
+}
+
+Activity activity_of(std::span<const StackFrame> stack);
+Activity activity_of(const Height& height);
+
+/// "__init__", for a frame in "Linear.__init__". Empty at the top level of a module.
+std::string_view short_name(const StackFrame& frame);
+
+/// Whether the frame is a constructor's, a lambda's or a comprehension's. Its caller's line says
+/// more about what is made.
+bool is_part_of_callers_statement(const StackFrame& frame, Activity activity);
+
+/// Whether the process is importing, or is building or loading a model outside any loop.
+bool is_setting_up(const Height& height);
+
+}  // namespace lowtide

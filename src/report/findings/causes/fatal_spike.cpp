@@ -1,0 +1,138 @@
+#include <fmt/ranges.h>
+
+#include "report/findings/causes/causes.h"
+#include "report/findings/phrases.h"
+
+// The sentences on what a job was doing as it ran out of RAM.
+namespace lowtide {
+namespace {
+
+/// Follows "while" or "was". Empty if it is unknown.
+std::string_view describe(Activity activity) {
+  switch (activity) {
+    case Activity::importing:
+      return "importing a library";
+    case Activity::model:
+      return "building a model";
+    case Activity::load:
+      return "loading a checkpoint";
+    case Activity::save:
+      return "saving";
+    case Activity::cast:
+      return "converting data to another type or device";
+    case Activity::copy:
+      return "making a copy";
+    case Activity::concatenation:
+      return "concatenating";
+    case Activity::data:
+      return "reading data";
+    case Activity::array:
+      return "making a tensor or an array";
+    case Activity::forward:
+      return "running a model";
+    case Activity::backward:
+      return "in `backward`";
+    case Activity::optimizer:
+      return "in the optimizer's step";
+    case Activity::unknown:
+      break;
+  }
+  return {};
+}
+
+std::string_view remedy_for(const LastClimb& climb) {
+  switch (climb.activity) {
+    case Activity::importing:
+      return "The libraries alone need more than the job is given. Give it more memory.";
+    case Activity::model:
+      if (climb.steps > 0) {
+        return "If the job already has those weights, pass it the live modules rather than build "
+               "or load them again. Otherwise, free what is no longer needed first.";
+      }
+      return "Free the models that are no longer needed first. Build this one in the dtype that "
+             "it is used in or, if a checkpoint will fill it, under `torch.device(\"meta\")`.";
+    case Activity::load:
+      return "`lowtide.load(path, into=model)` reads a checkpoint with no second copy, and "
+             "`torch.load(path, mmap=True)` leaves it in the file.";
+    case Activity::save:
+      return "Save the live `state_dict()` straight to a file; `lowtide.save` makes no copy.";
+    case Activity::cast:
+      return "The old and the new form are in memory together. Make or load the data in the form "
+             "that it is used in, or convert it a piece at a time.";
+    case Activity::copy:
+      return "Use the original if nothing changes it, or copy a piece at a time.";
+    case Activity::concatenation:
+      return "The parts and the whole are in memory together. Write each part into one array that "
+             "is allocated beforehand, or to a file.";
+    case Activity::data:
+      return "Read the data a piece at a time, or map the file.";
+    case Activity::forward:
+    case Activity::backward:
+      if (climb.steps > 0 || climb.activity == Activity::backward) {
+        return "Use a smaller batch or shorter inputs, or activation checkpointing.";
+      }
+      return "Pass the model fewer or shorter inputs at a time. If no gradients are needed, run it "
+             "under `torch.no_grad()`.";
+    case Activity::optimizer:
+      return "The gradients and the optimizer's state are each as large as the trained weights, or "
+             "larger. Train fewer weights, or use an optimizer with less state.";
+    case Activity::array:
+    case Activity::unknown:
+      break;
+  }
+  if (!climb.location) return "Give the job more memory, or make it need less.";
+  return "Check the size of what that line makes, and make it a piece at a time.";
+}
+
+std::string describe(const StackFrame& frame) {
+  if (frame.library) {
+    return fmt::format("`{}{}{}`", *frame.library, frame.function ? "." : "",
+                       frame.function.value_or(""));
+  }
+  return fmt::format("`{}`{}", frame.line.substr(frame.line.rfind('/') + 1),
+                     frame.function ? fmt::format(" in `{}`", *frame.function) : "");
+}
+
+}  // namespace
+
+void write(FindingWriter& out, const evidence::FatalSpike& /*spike*/) {
+  const LastClimb climb = out.finding.last_climb.value_or(LastClimb{});
+  const auto activity = describe(climb.activity);
+  const auto during = activity.empty() ? "" : fmt::format(" while {}", activity);
+  if (climb.was_refused) {
+    out.summary("An allocation{} was refused{}.",
+                climb.refused ? " of " + format_size(*climb.refused) : "", during);
+  } else {
+    out.summary("The job ran out of memory{}. {} added {} by then, to the {} before.", during,
+                climb.location ? "That line had" : "Its last rise had", out.size,
+                format_size(climb.level_before));
+  }
+  out.remedy("{}", remedy_for(climb));
+}
+
+void write_last_climb(FindingWriter& out, const LastClimb& climb) {
+  const auto activity = describe(climb.activity);
+  const bool has_said_so = std::holds_alternative<evidence::FatalSpike>(out.finding.evidence);
+  if (!has_said_so) {
+    out.summary("The job then ran out of memory{}{}.", activity.empty() ? "" : " while ", activity);
+  }
+  std::vector<std::string> calls;
+  for (const StackFrame& frame : climb.stack) {
+    calls.push_back(describe(frame));
+    if (frame.call) calls.push_back('`' + *frame.call + '`');
+  }
+  if (!calls.empty()) out.evidence("Its stack, outermost first: {}.", fmt::join(calls, " > "));
+
+  std::vector<std::string> holders;
+  for (const Holder& holder : climb.holders) {
+    holders.push_back(fmt::format(
+        "{} ({})",
+        holder.path ? '`' + *holder.path + '`' : "an unnamed " + holder.kind.value_or("object"),
+        format_size(holder.bytes + holder.shared)));
+  }
+  if (holders.empty()) return;
+  out.evidence("The largest holders, {} into the run: {}.", format_duration(climb.census_time),
+               fmt::join(holders, ", "));
+}
+
+}  // namespace lowtide
