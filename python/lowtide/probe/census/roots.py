@@ -20,6 +20,7 @@ _NOT_SKIPPED = ("torch.autograd", "torch.multiprocessing", "torch.nn.modules", "
 _DATALESS_TYPE_IDS = frozenset(
     map(id, (FunctionType, BuiltinFunctionType, ModuleType, str, int, float, bool, type(None)))
 )
+_CO_VARARGS, _CO_VARKEYWORDS = 4, 8
 _CO_OPTIMIZED = 1  # set in the code of functions, and not of modules or class bodies
 
 
@@ -170,17 +171,35 @@ def _reads_own_locals(code: CodeType) -> bool:
     return any(op.argval == "vars" and "CALL" in after.opname for op, after in zip(ops, ops[1:]))
 
 
+def _may_be_in_tracer(frame: FrameType) -> bool:
+    """A tracer or a profiler that is written in Python copies `f_locals` back as it returns."""
+    threads = sys._current_frames()
+    threads.pop(_thread.get_ident(), None)
+    for callee in threads.values():
+        while callee.f_back is not None and callee.f_back is not frame:
+            callee = callee.f_back
+        if callee.f_back is frame:
+            code = callee.f_code
+            if code.co_argcount not in (3, 4):  # a frame, an event and its value, after any `self`
+                return code.co_flags & (_CO_VARARGS | _CO_VARKEYWORDS) == _CO_VARARGS
+            first_names = code.co_varnames[:2]
+            return bool(frame.f_trace) or any(n == "f" or "frame" in n for n in first_names)
+    return False
+
+
 def locals_of(frame: FrameType) -> list[tuple[str, Any]]:
     """Before 3.13, `f_locals` is a snapshot that stays on the frame and keeps its values alive."""
     if sys.version_info >= (3, 13):
         return list(frame.f_locals.items())
     code = frame.f_code
-    if _reads_own_locals(code):  # the job may hold that same dict, and would see it change
+    if _reads_own_locals(code) or _may_be_in_tracer(frame):  # the job would see that dict change
         return []
     snapshot = frame.f_locals
     names = (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
     found = [(name, snapshot[name]) for name in dict.fromkeys(names) if name in snapshot]
-    if sys.getrefcount(snapshot) <= 3:  # held only by the frame, this function and the argument
+    # The references are the frame's, this function's and the argument. Another thread may have
+    # entered a tracer by now.
+    if sys.getrefcount(snapshot) <= 3 and not _may_be_in_tracer(frame):
         for name, _ in found:
             del snapshot[name]
     return found
