@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+from _thread import get_ident
 from time import time
 
 from .typedefs import FrameType
 
 PROBE_PACKAGE = __name__.partition(".")[0]
 PROBE_START_TIME = time()
+own_thread = get_ident  # the key in `sys._current_frames()`; gevent later replaces `get_ident`
 _MAX_CHAIN_LENGTH = 8
 _STANDARD_LIBRARY = (os.path.dirname(os.__file__) + os.sep, "<frozen ")
 _CALLED_BY_PROBE = (

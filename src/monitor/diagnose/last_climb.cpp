@@ -12,6 +12,7 @@ namespace lowtide {
 namespace {
 
 constexpr Seconds max_pause_in_climb = 3;
+constexpr Seconds max_lag = 0.5;
 constexpr Bytes min_statement_bytes = 32 * MiB;
 constexpr std::size_t max_holders_shown = 5;
 
@@ -51,7 +52,7 @@ std::optional<std::string> location_in(std::span<const StackFrame> stack, std::i
     if (frame.library) continue;
     if (!innermost) innermost = frame.line;
     const bool builds_again = activity == Activity::model && steps > 0 && was_in_set_up(frame);
-    if (!builds_again && !is_part_of_callers_statement(frame, activity)) return frame.line;
+    if (!builds_again && !is_part_of_callers_statement(frame)) return frame.line;
   }
   return innermost;
 }
@@ -86,6 +87,51 @@ std::span<const Height> climbing_process(const RunSummary& summary, std::optiona
   return found;
 }
 
+const Census* last_census_of(const RunSummary& summary, Pid pid, Seconds until) {
+  const auto& histories = summary.censuses.of_trainers();
+  const auto history = histories.find(pid);
+  if (history == histories.end()) return nullptr;
+  const Census* last = nullptr;
+  const CensusHistory& all = history->second;
+  for (const auto* censuses : {&all.at_steps, &all.in_phases, &all.at_peaks}) {
+    for (const Census& census : *censuses) {
+      if (census.time <= until && (last == nullptr || census.time >= last->time)) last = &census;
+    }
+  }
+  return last;
+}
+
+/// Of the variables in `census` that hold `bytes`, the line of the last one to be assigned before
+/// the job's `line`, in the same file.
+std::optional<std::string> assignment_before(std::string_view line, Bytes bytes,
+                                             const Census* census) {
+  const auto file = line.substr(0, line.rfind(':') + 1);
+  const auto number_in = [&](std::string_view other) {
+    return other.starts_with(file) ? parse_integer(other.substr(file.size())).value_or(0) : 0;
+  };
+  std::optional<std::string> found;
+  for (const Holder& holder :
+       census ? std::span(census->holdings.holders) : std::span<const Holder>()) {
+    const auto number = number_in(holder.line.value_or(""));
+    const bool is_later = number > number_in(found.value_or("")) && number <= number_in(line);
+    if (is_later && holder.bytes >= bytes / 2) found = holder.line;
+  }
+  return found;
+}
+
+/// The line that added the memory of height number `at`. A brief call may be over by the time that
+/// the probe looks.
+std::optional<std::string> location_of(std::span<const Height> heights, std::size_t at,
+                                       const Census* census) {
+  const Height& height = heights[at];
+  auto location = location_in(height.stack, height.steps, heights);
+  if (!location || !is_idle(height.stack)) return location;
+  const Bytes rise = height.level - (at > 0 ? heights[at - 1].level : 0);
+  if (auto assignment = assignment_before(*location, rise, census)) return assignment;
+  const bool follows = at > 0 && heights[at - 1].time >= height.time - max_lag;
+  return follows ? location_of(heights, at - 1, nullptr) : location;
+}
+
 /// The heights that one of the job's lines reached in a row.
 struct Statement {
   std::size_t first = 0;
@@ -94,11 +140,11 @@ struct Statement {
   Bytes bytes = 0;
 };
 
-std::vector<Statement> statements_in_climb(std::span<const Height> heights) {
+std::vector<Statement> statements_in_climb(std::span<const Height> heights, const Census* census) {
   std::vector<Statement> statements;  // the latest first
   for (std::size_t at = heights.size(); at-- > 0;) {
     const Height& height = heights[at];
-    const auto location = location_in(height.stack, height.steps, heights);
+    const auto location = location_of(heights, at, census);
     const bool is_same = !statements.empty() && statements.back().location == location;
     if (height.steps != heights.back().steps) break;
     if (!statements.empty() && !is_same &&
@@ -114,7 +160,8 @@ std::vector<Statement> statements_in_climb(std::span<const Height> heights) {
 
 /// Blames the last statement that added much, and not a last straw after it.
 void read_heights(LastClimb& climb, std::span<const Height> heights, const RunSummary& summary) {
-  const auto statements = statements_in_climb(heights);
+  const auto statements =
+      statements_in_climb(heights, last_census_of(summary, heights.back().pid, summary.duration()));
   const Bytes most = std::ranges::max(statements, {}, &Statement::bytes).bytes;
   const Bytes enough = std::min(most, std::max(most / 8, min_statement_bytes));
   const auto blamed = std::ranges::find_if(
@@ -138,23 +185,11 @@ void read_heights(LastClimb& climb, std::span<const Height> heights, const RunSu
   climb.rank = last.rank;
   climb.steps = last.steps;
   climb.phase = last.place.phase;
-  climb.activity = activity_of(last);
-  climb.stack = last.stack;
+  const bool has_moved_on = is_idle(last.stack) && blamed->last > blamed->first;
+  const Height& at_work = has_moved_on ? heights[blamed->last - 1] : last;
+  climb.activity = activity_of(at_work);
+  climb.stack = at_work.stack;
   climb.location = blamed->location;
-}
-
-const Census* last_census_of(const RunSummary& summary, Pid pid, Seconds until) {
-  const auto& histories = summary.censuses.of_trainers();
-  const auto history = histories.find(pid);
-  if (history == histories.end()) return nullptr;
-  const Census* last = nullptr;
-  const CensusHistory& all = history->second;
-  for (const auto* censuses : {&all.at_steps, &all.in_phases, &all.at_peaks}) {
-    for (const Census& census : *censuses) {
-      if (census.time <= until && (last == nullptr || census.time >= last->time)) last = &census;
-    }
-  }
-  return last;
 }
 
 void read_holders(LastClimb& climb, const Census& census, const RunSummary& summary) {

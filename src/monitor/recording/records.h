@@ -224,6 +224,7 @@ struct StackFrame {
   std::optional<std::string> library;   // its module, unless the code is the job's own
   std::optional<std::string> call;      // "cat": the native function that the innermost frame is in
   bool in_loop = false;
+  bool builds_model = false;  // it is a module's constructor, or is called from one
 };
 
 /// Where a process was when its anonymous memory reached a new height. Far cheaper than a census.

@@ -183,6 +183,7 @@ void fields(Is<StackFrame> auto& frame, auto visit) {
   visit("library", frame.library);
   visit("call", frame.call);
   visit("in_loop", frame.in_loop);
+  visit("builds_model", frame.builds_model);
 }
 
 void fields(Is<Height> auto& height, auto visit) {

@@ -17,11 +17,6 @@ struct Sign {
 constexpr auto signs = std::to_array<Sign>({
     {Activity::model, "", "from_pretrained from_config from_single_file create_model"},
     {Activity::model, "", "load_from_checkpoint"},
-    {Activity::model, "torch.nn.", "__init__ reset_parameters"},
-    {Activity::model, "transformers.models.", "__init__"},
-    {Activity::model, "diffusers.models.", "__init__"},
-    {Activity::model, "torchvision.models.", "__init__"},
-    {Activity::model, "timm.", "__init__"},
     {Activity::load, "torch.serialization", "load"},
     {Activity::load, "safetensors", "load load_file load_model"},
     {Activity::load, "", "load_state_dict get_tensor"},
@@ -50,18 +45,21 @@ Activity sign_in(std::string_view library, std::string_view function) {
   return found == signs.end() ? Activity::unknown : found->activity;
 }
 
-}  // namespace
-
+/// "__init__", for a frame in "Linear.__init__". Empty at the top level of a module.
 std::string_view short_name(const StackFrame& frame) {
   if (!frame.function) return {};
   return std::string_view(*frame.function).substr(frame.function->rfind('.') + 1);
 }
 
+}  // namespace
+
 /// The outermost sign counts: `from_pretrained` also reads, casts and copies.
 Activity activity_of(std::span<const StackFrame> stack) {
   for (const StackFrame& frame : stack) {
     Activity found = Activity::unknown;
-    if (frame.library) {
+    if (frame.builds_model) {
+      found = Activity::model;
+    } else if (frame.library) {
       found = sign_in(*frame.library, short_name(frame));
     } else if (short_name(frame) == "forward") {
       found = Activity::forward;
@@ -76,15 +74,19 @@ Activity activity_of(const Height& height) {
   return height.importing ? Activity::importing : activity_of(height.stack);
 }
 
-bool is_part_of_callers_statement(const StackFrame& frame, Activity activity) {
-  const auto name = short_name(frame);
-  return name.starts_with('<') || (activity == Activity::model && name == "__init__");
+bool is_part_of_callers_statement(const StackFrame& frame) {
+  return frame.builds_model || short_name(frame).starts_with('<');
+}
+
+bool is_idle(std::span<const StackFrame> stack) {
+  constexpr std::array idle_calls{"sleep", "print", "acquire", "wait", "poll", "select"};
+  return !stack.empty() && std::ranges::count(idle_calls, stack.back().call.value_or("")) > 0;
 }
 
 bool is_setting_up(const Height& height) {
   const Activity activity = activity_of(height);
-  const bool is_repeated = std::ranges::any_of(height.stack, [&](const StackFrame& frame) {
-    return frame.in_loop && !is_part_of_callers_statement(frame, activity);
+  const bool is_repeated = std::ranges::any_of(height.stack, [](const StackFrame& frame) {
+    return frame.in_loop && !is_part_of_callers_statement(frame);
   });
   const bool makes_weights =
       activity == Activity::model || activity == Activity::load || activity == Activity::cast;

@@ -36,12 +36,12 @@ constexpr auto enum_names(Activity /*tag*/) {
 Activity activity_of(std::span<const StackFrame> stack);
 Activity activity_of(const Height& height);
 
-/// "__init__", for a frame in "Linear.__init__". Empty at the top level of a module.
-std::string_view short_name(const StackFrame& frame);
-
 /// Whether the frame is a constructor's, a lambda's or a comprehension's. Its caller's line says
 /// more about what is made.
-bool is_part_of_callers_statement(const StackFrame& frame, Activity activity);
+bool is_part_of_callers_statement(const StackFrame& frame);
+
+/// Whether the thread is sleeping, waiting or printing, so that what grew came before.
+bool is_idle(std::span<const StackFrame> stack);
 
 /// Whether the process is importing, or is building or loading a model outside any loop.
 bool is_setting_up(const Height& height);

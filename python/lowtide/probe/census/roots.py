@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import _thread
 import dis
 import sys
 from collections.abc import Collection, Iterator
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from ..frames import PROBE_PACKAGE, is_library_file, module_name
+from ..frames import PROBE_PACKAGE, is_library_file, module_name, own_thread
 from . import introspect
 
 # Packages whose frames are skipped: their locals are only temporary names for the job's objects.
@@ -155,7 +154,7 @@ def stack_of(frame: FrameType | None) -> list[FrameType]:
 
 def running_frames() -> list[FrameType]:
     threads = sys._current_frames()
-    frames = stack_of(threads.pop(_thread.get_ident()))
+    frames = stack_of(threads.pop(own_thread()))
     # Before 3.13, a tracer in another thread may be about to copy `f_locals` back into its frame,
     # and `locals_of` empties that dict.
     if sys.version_info >= (3, 13) or not (sys.gettrace() or sys.getprofile()):
@@ -174,7 +173,7 @@ def _reads_own_locals(code: CodeType) -> bool:
 def _may_be_in_tracer(frame: FrameType) -> bool:
     """A tracer or a profiler that is written in Python copies `f_locals` back as it returns."""
     threads = sys._current_frames()
-    threads.pop(_thread.get_ident(), None)
+    threads.pop(own_thread(), None)
     for callee in threads.values():
         while callee.f_back is not None and callee.f_back is not frame:
             callee = callee.f_back

@@ -9,9 +9,9 @@ from ..gpu.allocator import is_tracing
 from ..import_hook import StandardImportsOnly
 from ..tracker import Tracker
 from ..typedefs import Any, ExtraRoots
-from . import stack
 from .heartbeat import Heartbeat
 from .phase_detector import PhaseDetector
+from .stack_fields import describe_stack
 
 
 def install(tracker: Tracker, detector: PhaseDetector, heartbeat: Heartbeat) -> None:
@@ -32,7 +32,7 @@ def install(tracker: Tracker, detector: PhaseDetector, heartbeat: Heartbeat) -> 
             with StandardImportsOnly():
                 from ..census.runner import CensusContext, take_census
 
-                frames = stack.describe(heartbeat.working_stack())
+                frames = describe_stack(heartbeat.working_stack())
                 result = take_census(CensusContext(moment, steps, calls.called_ids, roots), **order)
             result["stack"] = frames
             own_lines = [frame["line"] for frame in frames if not frame["library"]]

@@ -13,7 +13,7 @@ from ..linux import ensure_free_descriptor
 from ..patching import call_around, call_before, hide_current_frame
 from ..tracker import Tracker
 from ..typedefs import Any, Callable, TracebackType
-from . import stack
+from .stack_fields import describe_stack
 
 _MAX_MESSAGE_LENGTH = 1500
 _MAX_CAUSE_LENGTH = 400
@@ -123,10 +123,10 @@ def _take_census(error: BaseException) -> dict[str, Any]:
 def _census_of_refusal(error: BaseException, steps: int) -> dict[str, object]:
     frames = [entry.tb_frame for entry in _traceback_entries(error)]
     census: dict[str, object] = {
-        "stack": stack.describe(frames, error.__traceback__, reads_code=False)
+        "stack": describe_stack(frames, error.__traceback__, in_detail=False)
     }
     try:
-        census.update(_take_census(error), stack=stack.describe(frames, error.__traceback__))
+        census.update(_take_census(error), stack=describe_stack(frames, error.__traceback__))
     except Exception:
         pass  # memory may be too short for more than the stack
     return {**census, "moment": "failure", "steps": steps}

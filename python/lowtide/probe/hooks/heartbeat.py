@@ -8,6 +8,7 @@ from __future__ import annotations
 import sys
 from time import monotonic
 
+from .. import stack
 from ..import_hook import ImportHook, StandardImportsOnly
 from ..linux import PageCounters, anonymous_bytes, call_in_forked_child
 from ..main_thread import MainThreadPause
@@ -15,7 +16,7 @@ from ..memory_stats import MiB
 from ..quiet_thread import QuietThread
 from ..tracker import Tracker
 from ..typedefs import Any, FrameType
-from . import stack
+from .stack_fields import describe_stack
 
 _MIN_SLEEP = 0.04  # seconds; the sleeps lengthen while memory reaches no new height
 _MAX_SLEEP = 0.25
@@ -109,7 +110,7 @@ class Heartbeat:
         height = None
         if is_higher:
             self._height, self._rose_at, self._has_reported = size, monotonic(), True
-            frames = stack.describe(stack.working_stack(stacks), reads_code=not is_importing)
+            frames = describe_stack(stack.working_stack(stacks), in_detail=not is_importing)
             height = {"level": size, "importing": is_importing, "stack": frames}
         del stacks  # a frame that is held outlives its call, and so do its variables
         self._tracker.send_from_own_thread(None if is_importing else "peak", height=height)

@@ -38,7 +38,8 @@ def test_the_holder_is_named_with_no_word_of_training(watch, name, holder):
 
 
 @pytest.mark.parametrize(
-    ("name", "cause"), [("leaves_cycles", "uncollected-cycles"), ("leaks_natively", "native-growth")]
+    ("name", "cause"),
+    [("leaves_cycles", "uncollected-cycles"), ("leaks_natively", "native-growth")],
 )
 def test_growth_with_no_holder_gets_its_cause(watch, name, cause):
     assert [finding["cause"] for finding in problems(watch(*untrained(name)).report)] == [cause]

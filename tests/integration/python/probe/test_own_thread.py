@@ -36,7 +36,7 @@ def test_a_script_s_own_module_is_not_imported_in_place_of_python_s(watch):
     assert watch(sys.executable, "script.py").stdout == ""
 
 
-def test_a_job_that_clears_its_threads_in_gevent_s_way_is_still_seen(watch):
+def test_a_job_that_patches_threads_as_gevent_does_is_still_seen(watch):
     code = "import _thread, time\n_thread.get_ident = lambda: 1\n_thread.allocate_lock = None\n"
     run = watch(*python(code + GROW))
     assert run.records("census")[-1]["holders"][0]["path"] == "__main__.kept"

@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 import warnings
+import weakref
 
 kept = []
 
@@ -87,6 +88,26 @@ def finalizers():
     yield threads == {threading.get_ident()}, states
 
 
+def lifetimes():
+    class Value:
+        pass
+
+    def work():
+        value = Value()
+        list(grow(4))
+        reference = weakref.ref(value)
+        del value
+        left = Value()
+        list(grow(4))
+        return reference() is None, weakref.ref(left)
+
+    gc.disable()
+    for _ in range(3):
+        was_freed, reference = work()
+        yield was_freed, reference() is None
+    gc.enable()
+
+
 def process_state():
     states = set()
     for _ in grow(16):
@@ -95,5 +116,13 @@ def process_state():
     yield states, gc.callbacks, sys.getswitchinterval()
 
 
-for observation in (tracing, forking, blocked_signals, interrupts, finalizers, process_state):
+for observation in (
+    lifetimes,
+    tracing,
+    forking,
+    blocked_signals,
+    interrupts,
+    finalizers,
+    process_state,
+):
     print(observation.__name__, list(observation()), flush=True)

@@ -1,0 +1,44 @@
+"""Reads the stacks of the job's threads: which one is at work, and whether it is importing."""
+
+from __future__ import annotations
+
+import sys
+
+from .frames import PROBE_PACKAGE, is_library_file, module_name
+from .typedefs import FrameType
+
+_WAITING_MODULES = ("threading", "queue", "selectors", "concurrent.futures.thread")
+
+
+def frames_of(innermost: FrameType | None) -> list[FrameType]:
+    """The frame and its callers, outermost first, without the probe's."""
+    frames = []
+    while innermost is not None:
+        if not module_name(innermost).startswith(PROBE_PACKAGE):
+            frames.append(innermost)
+        innermost = innermost.f_back
+    return frames[::-1]
+
+
+def is_users(frame: FrameType) -> bool:
+    in_lowtide = module_name(frame).partition(".")[0] == "lowtide"
+    return not (in_lowtide or is_library_file(frame.f_code.co_filename))
+
+
+def working_stack(stacks: list[list[FrameType]]) -> list[FrameType]:
+    """The main thread's stack, which is given first, unless it waits for another's work."""
+    working = [s for s in stacks if s and module_name(s[-1]) not in _WAITING_MODULES]
+    return next((stack for stack in working if any(map(is_users, stack))), stacks[0])
+
+
+def is_importing(stack: list[FrameType]) -> bool:
+    """Whether a library is being imported. The user's own module may do all its work then."""
+    spec = getattr(sys.modules.get("torch"), "__dict__", {}).get("__spec__")
+    if getattr(spec, "_initializing", False):  # torch may be installed in the user's folder
+        return True
+    for frame in reversed(stack):
+        if frame.f_code.co_filename.startswith("<frozen importlib"):
+            return True
+        if frame.f_code.co_name == "<module>" and is_users(frame):
+            break
+    return False
