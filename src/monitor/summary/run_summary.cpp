@@ -143,6 +143,7 @@ void RunSummary::add_height(const Height& height) {
   if (!is_setting_up(height)) {
     risen_in_work_ = std::min(risen_in_work_ + std::max<Bytes>(rise, 0), max_bytes);
   } else if (risen_in_work_ <= std::max(height.level / 4, max_rise_in_start_up)) {
+    set_up_end = height.time;
     start_up_end = std::max(start_up_end, height.time);
     risen_in_work_ = 0;
     censuses.restart_series(height.pid);
@@ -256,7 +257,8 @@ void RunSummary::track_progress(const Sample& sample) {
   // start.
   const bool is_starting = sample.file > file_peak.value_or(0) + MiB || sample.worker_count;
   if (!last_step && is_starting && sample.time < max_import_time && !has_had_workers) {
-    start_up_end = sample.time;
+    // A job that has grown in its work is mapping its data, or running code for the first time.
+    if (sample.worker_count || risen_in_work_ <= max_rise_in_start_up) start_up_end = sample.time;
     if (library_load_times.size() < max_library_loads) library_load_times.push_back(sample.time);
     files.reset_mapped();
   }

@@ -131,6 +131,7 @@ struct RunSummary {
   Series by_time{0.25};
   Timeline timeline;
   Seconds start_up_end = 0;
+  Seconds set_up_end = 0;  // the probe last saw an import, or a model being built, at start-up
   std::vector<Seconds> library_load_times;  // before the first step
   std::vector<Seconds> first_epoch_ends;    // two at most
   std::optional<Seconds> last_step;

@@ -166,7 +166,7 @@ std::optional<Window> over_time(const RunSummary& summary) {
     end = std::max(end - std::min(max_tear_down, end / 4), before_peak);
     const auto later = std::ranges::upper_bound(summary.library_load_times, end);
     if (warm_up_end > end && later != summary.library_load_times.begin())
-      warm_up_end = *std::prev(later);
+      warm_up_end = std::max(*std::prev(later), summary.set_up_end);
   }
   const Seconds start = warm_up_end + ((end - warm_up_end) / 10);
   Window window;

@@ -37,6 +37,6 @@ def test_a_script_s_own_module_is_not_imported_in_place_of_python_s(watch):
 
 
 def test_a_job_that_patches_threads_as_gevent_does_is_still_seen(watch):
-    code = "import _thread, time\n_thread.get_ident = lambda: 1\n_thread.allocate_lock = None\n"
+    code = "import _thread\n_thread.get_ident = lambda real=_thread.get_ident: -real()\n"
     run = watch(*python(code + GROW))
     assert run.records("census")[-1]["holders"][0]["path"] == "__main__.kept"
