@@ -113,14 +113,26 @@ def _collect_and_measure(generation: int, stats: dict[str, int]) -> int:
 
 
 class _FrozenGc(ModuleType):
-    """The class of the `gc` module during a freeze. Looking up an affected function unfreezes."""
+    """The class of the `gc` module during a freeze. Looking up an affected function unfreezes,
+    except that `collect` waits to see which generation the job asks for."""
 
     def __getattribute__(self, name: str) -> Any:
         if name in _AFFECTED_BY_FREEZE:
             caller = sys._getframe().f_back
             if not (caller and module_name(caller).startswith(_CENSUS_PACKAGE)):
+                if name == "collect" and type(vars(self)[name]) is type(len):
+                    return _collect_for_job
                 _unfreeze()
         return ModuleType.__getattribute__(self, name)
+
+
+def _collect_for_job(generation: int = _OLDEST) -> int:
+    """A young collection never visits old objects. To unfreeze for it would put the job's garbage
+    among those objects, where only a full collection finds it."""
+    if generation not in (0, _YOUNG):
+        _unfreeze()
+    found: int = vars(gc)["collect"](generation)
+    return found
 
 
 def _is_frozen() -> bool:

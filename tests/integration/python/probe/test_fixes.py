@@ -42,6 +42,11 @@ def test_cycles_are_collected_and_measured(with_fix):
     assert fixes["collect-garbage"]["bytes"] / MiB == pytest.approx((12 - alive) * 16, rel=0.1)
 
 
+def test_cycles_that_lived_a_few_steps_are_collected(with_fix):
+    assert with_fix("cycles_that_live_a_few_steps")[0] <= 9
+    assert without_fix("cycles_that_live_a_few_steps") == 40
+
+
 def test_a_collector_that_the_job_turned_off_stays_off(with_fix):
     alive, fixes = with_fix("cycles_with_the_collector_off")
     assert (alive, fixes["collect-garbage"]["count"]) == (12, 0)

@@ -87,6 +87,17 @@ def cycles():
     return leave_cycles()
 
 
+def cycles_that_live_a_few_steps():
+    """The job's own young collections move each cycle to the oldest generation while it lives."""
+    references, recent = [], []
+    for _ in range(40):
+        recent = [*recent[-2:], Cycle(4)]
+        references.append(weakref.ref(recent[-1]))
+        gc.collect(1)
+        let_the_probe_check()
+    return sum(reference() is not None for reference in references)
+
+
 def cycles_with_the_collector_off():
     gc.disable()
     return leave_cycles()
