@@ -76,12 +76,13 @@ inline constexpr Topic fit{
         "lowtide fit --gpu A100-40G --largest batch 1 64 \\\n"
         "    -- python train.py --batch {batch}"};
 
-inline constexpr Topic verify{
-    .name = "verify",
-    .summary = "Check saved weights and checkpoints for damage",
-    .usage = "lowtide verify PATH...",
-    .remarks = "It exits with 1 if anything is damaged, and with 2 if something cannot be read.",
-    .example = "lowtide verify checkpoints/ model.safetensors"};
+inline constexpr Topic verify{.name = "verify",
+                              .summary = "Check saved weights and checkpoints for damage",
+                              .usage = "lowtide verify PATH...",
+                              .remarks =
+                                  "It exits with 1 if anything is damaged or a Trainer's folder is "
+                                  "incomplete, and with 2 if something cannot be read.",
+                              .example = "lowtide verify checkpoints/ model.safetensors"};
 
 inline constexpr std::array commands{run, attach, report, compare, isolate, fit, verify};
 

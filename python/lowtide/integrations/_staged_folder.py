@@ -35,7 +35,7 @@ def staged_folder(
         if any(path != staging for path in staging.parent.iterdir()):
             raise UnsupportedError(f"this save also writes beside {target}, so it cannot be atomic")
         stale = [Path(name) for name in _file_names(target) if is_stale(name, staging)]
-        warnings = staged.commit([*stale, *_superseded_weights(staging, target)])
+        warnings = staged.commit([*stale, *superseded_weights(staging, target)])
     for warning in warnings:
         warn(warning)
 
@@ -44,7 +44,7 @@ def _file_names(folder: Path) -> list[str]:
     return [path.name for path in folder.iterdir() if not path.is_dir()] if folder.is_dir() else []
 
 
-def _superseded_weights(staging: Path, target: Path) -> Iterable[Path]:
+def superseded_weights(staging: Path, target: Path) -> Iterable[Path]:
     """Old files and indexes of the same weights, which a loader could prefer to the new ones."""
     for folder in {path.parent.relative_to(staging) for path in staging.rglob("*.safetensors")}:
         written = set(map(_weights_named_by, _file_names(staging / folder))) - {None}

@@ -11,6 +11,7 @@
 #include "checkpoint/io/file_io.h"
 #include "checkpoint/store/open.h"
 #include "checkpoint/store/parts.h"
+#include "checkpoint/store/training_folder.h"
 #include "platform/folder.h"
 
 namespace lowtide {
@@ -22,7 +23,8 @@ constexpr Bytes min_suspicious_zeros = 64 * KiB;  // fewer may be a zero-initial
 bool has_weights_suffix(const fs::path& path) {
   constexpr auto suffixes =
       std::to_array<std::string_view>({".safetensors", ".pt", ".pth", ".ckpt", ".bin"});
-  return std::ranges::count(suffixes, lower_case(path.extension().string())) > 0;
+  return std::ranges::count(suffixes, lower_case(path.extension().string())) > 0 ||
+         is_accelerate_pickle(path.filename().string());
 }
 
 std::string count_with_noun(std::size_t count, const Archive& archive) {
@@ -57,6 +59,10 @@ class Verifier {
   void check_folder(const fs::path& folder, std::vector<fs::path>& subfolders) {
     std::vector<std::string> names = names_in(folder);
     std::erase_if(names, [](const std::string& name) { return name.starts_with('.'); });
+    if (const auto gaps = gaps_in_training_folder(folder, names); !gaps.empty()) {
+      report({Health::damaged,
+              fmt::format("{} is incomplete: {}", folder.string(), fmt::join(gaps, "; "))});
+    }
     // Indexes first, so that their shards are known.
     std::ranges::sort(names, {},
                       [](const auto& name) { return std::pair(!is_shard_index(name), name); });

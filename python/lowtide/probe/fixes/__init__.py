@@ -9,6 +9,7 @@ from .reclaimer import Reclaimer
 from .save_buffers import SaveBuffers
 from .shared_weights import SharedWeights
 from .streamed_saves import StreamedSaves
+from .whole_folders import WholeFolders
 
 
 def install(tracker: Tracker) -> None:
@@ -21,3 +22,4 @@ def install(tracker: Tracker) -> None:
     SharedWeights(tracker, log, native).install()
     SaveBuffers(tracker, log, native).install()
     StreamedSaves(tracker, log).install()
+    WholeFolders(tracker, log).install()
