@@ -1,8 +1,10 @@
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "base/error.h"
 #include "base/units.h"
+#include "base/value_range.h"
 #include "bindings/bindings.h"
 #include "checkpoint/io/progress_meter.h"
 #include "checkpoint/tensor/crc32.h"
@@ -67,6 +69,15 @@ Crc checksum(const View& view, Crc crc) {
   return crc;
 }
 
+using LowsAndHighs = std::vector<std::pair<double, double>>;
+
+bool ranges_differ(const LowsAndHighs& training, const LowsAndHighs& validation) {
+  const auto exceeds = [](const auto& one, const auto& other) {
+    return ValueRange{one.first, one.second}.exceeds({other.first, other.second});
+  };
+  return find_mismatch<LowsAndHighs::value_type>(training, validation, exceeds).has_value();
+}
+
 void bind_tensors(nb::module_& module) {
   nb::enum_<FloatType>(module, "FloatType")
       .value("none", FloatType::none)
@@ -124,6 +135,7 @@ NB_MODULE(_core, module) {
   module.def("parse_size", [](const char* text) { return lowtide::parse_size(text); });
   module.def("format_size",
              [](lowtide::Bytes size) { return to_python_str(lowtide::format_size(size)); });
+  module.def("ranges_differ", ranges_differ);
   module.def("trim_heap", lowtide::trim_heap);
   bind_progress_meter(module);
   bind_tensors(module);

@@ -155,14 +155,17 @@ void add_options(CLI::App& app, RunCommand& command) {
       app.add_flag("--rescue", stop.rescue, "Save the job and stop it before memory runs out");
   auto* restart = add_option(app, "--restart", plan.restarts, parse_count, "N",
                              "Like --rescue, and then start the job again, up to N times. It must "
-                             "poll lowtide.should_stop(), and resume from its own checkpoint");
+                             "resume from a checkpoint by itself");
   auto* fix = app.add_flag("--fix", plan.fix,
                            "Apply the remedies that cannot change the job's results: stream its "
                            "saves, trim its heap and collect its garbage");
+  auto* inputs = app.add_flag("--watch-inputs", plan.watch_inputs,
+                              "Find a module whose inputs are scaled differently in training and "
+                              "in validation, or that gives NaN");
   app.add_flag_callback(
          "--no-probe", [&plan] { plan.probe = false; },
          "Watch from outside only, so with no epochs, --rescue or --fix")
-      ->excludes(epochs, rescue, restart, fix);
+      ->excludes(epochs, rescue, restart, fix, inputs);
 }
 
 void add_options(CLI::App& app, AttachCommand& command) {

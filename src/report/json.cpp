@@ -33,6 +33,22 @@ Json last_climb_json(const LastClimb& climb) {
           {"holders", holders}};
 }
 
+Json input_json(const InputRange& range) {
+  const auto rounded = [](double value) { return std::round(value * 1000) / 1000; };
+  return {{"location", or_null(range.call.line)},
+          {"caller", or_null(range.call.caller)},
+          {"low", rounded(range.low)},
+          {"high", rounded(range.high)}};
+}
+
+Json inputs_json(const Finding& finding) {
+  const auto* mismatch = std::get_if<evidence::InputMismatch>(&finding.evidence);
+  if (mismatch == nullptr) return {};
+  return {{"argument", mismatch->training.argument},
+          {"training", input_json(mismatch->training)},
+          {"validation", input_json(mismatch->validation)}};
+}
+
 }  // namespace
 
 Json finding_json(const Finding& finding) {
@@ -52,6 +68,7 @@ Json finding_json(const Finding& finding) {
           {"location", or_null(finding.location)},
           {"source", or_null(finding.source)},
           {"out_of_memory", or_null(finding.last_climb, last_climb_json)},
+          {"inputs", inputs_json(finding)},
           {"summary", text.summary},
           {"evidence", text.evidence},
           {"remedy", text.remedy}};

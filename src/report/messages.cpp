@@ -39,14 +39,13 @@ std::string describe(const RestartEvent& event) {
 
 std::string why_no_restart(const NoRestartEvent& event) {
   switch (event.reason) {
-    case NoRestartReason::stop_not_called:
-      return "it did not call lowtide.stop(), so it would begin from scratch";
     case NoRestartReason::restarts_used_up:
       return fmt::format("--restart {} is used up", event.max_restarts);
     case NoRestartReason::no_step_taken:
       return "it made no progress: it stopped before its first step";
     case NoRestartReason::did_not_resume:
-      return "it made no progress: it did not resume from the weights that it had stopped with";
+      return "it made no progress: it did not resume from anything that the attempt before had "
+             "saved";
     case NoRestartReason::node_has_left:
       return "another node's job has ended for good";
     case NoRestartReason::exit_requested:

@@ -135,7 +135,7 @@ PROBE = [module for module in PYTHON if f"{module}.".startswith("lowtide.probe."
 FOLDER_ORDER = {
     "lowtide": ["", "_state", "_io", "_distributed", "_checkpoints", "_validation", "integrations"],
     "lowtide._io": ["", "saving", "loading", "save_patches"],
-    "lowtide.probe": ["", "census", "gpu", "hooks", "rescue", "fixes", "fit"],
+    "lowtide.probe": ["", "census", "gpu", "hooks", "rescue", "fixes", "inputs", "fit"],
 }
 
 

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
+from lowtide import _core
 from lowtide._errors import UnsupportedError, warn
 from lowtide._phase import open_phases
 from lowtide._state import tensor_info
@@ -20,7 +21,6 @@ from lowtide._state.stateful import unwrap
 from lowtide._validation.private_hooks import PrivateHook
 
 _CALLS_PER_PHASE = 8
-_SCALE_FACTOR = 3  # two batches of the same data differ by less than this factor
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _BESIDE_TORCH = os.path.dirname(os.path.dirname(torch.__file__))  # not always `purelib`
 _LIBRARIES = (*map(sysconfig.get_path, ("stdlib", "purelib")), _BESIDE_TORCH, _PACKAGE, "<frozen")
@@ -41,13 +41,6 @@ class _Range(NamedTuple):
     def is_valid(self) -> bool:
         """Finite, or an attention mask of zeros and minus infinity."""
         return math.isfinite(self.high) and (math.isfinite(self.low) or self.high == 0)
-
-    def exceeds(self, other: "_Range") -> bool:
-        is_newly_negative = self.low < -self.scale / 4 and other.low >= -other.scale / 50
-        return is_newly_negative or self.scale > _SCALE_FACTOR * other.scale
-
-    def resembles(self, other: "_Range") -> bool:
-        return not (self.exceeds(other) or other.exceeds(self))
 
 
 def watch_inputs(module: nn.Module) -> None:
@@ -110,7 +103,7 @@ class _Watch:
         training, validation = sides = self._ranges.setdefault(what, ({}, {}))
         before = sides[is_validation].get(site, seen)
         sides[is_validation][site] = _Range(min(before.low, seen.low), max(before.high, seen.high))
-        if training and validation and _differ(list(training.values()), list(validation.values())):
+        if _core.ranges_differ(list(training.values()), list(validation.values())):
             lines = [
                 f"\n  {label}: {span.low:.3g} to {span.high:.3g}, from {_describe_site(site)}"
                 for label, side in (("training", training), ("validation", validation))
@@ -146,15 +139,6 @@ def _range_of(value: Any) -> _Range | None:
     if not value.is_floating_point() or value.itemsize < 2 or value.numel() == 0:
         return None
     return _Range(value.detach().min().item(), value.detach().max().item())
-
-
-def _differ(training: list[_Range], validation: list[_Range]) -> bool:
-    """Whether validation has a range that training lacks, or exceeds a training site's range.
-
-    A training site that validation does not use, such as one for targets, is otherwise ignored.
-    """
-    is_new = any(not any(span.resembles(other) for other in training) for span in validation)
-    return is_new or any(all(span.exceeds(other) for span in validation) for other in training)
 
 
 def _describe_site(site: _Site) -> str:

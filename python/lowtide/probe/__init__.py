@@ -10,8 +10,8 @@ Rules for all of its modules:
 - Never let a failure of the probe reach the job: see `Tracker`.
 
 The modules beside this file import no subfolder, and a subfolder imports only those before it:
-census, gpu, hooks, rescue, fixes, fit. This file connects them, and has the functions that the
-lowtide package calls.
+census, gpu, hooks, rescue, fixes, inputs, fit. This file connects them, and has the functions
+that the lowtide package calls.
 """
 
 from __future__ import annotations
@@ -63,6 +63,10 @@ def start() -> None:
         from . import fixes
 
         fixes.install(tracker)
+    if os.environ.get("LOWTIDE_INPUTS"):
+        from .inputs.module_watch import ModuleWatch
+
+        ModuleWatch(tracker, _detector).install()
     if os.environ.get("LOWTIDE_FIT"):
         ImportHook(tracker, {"torch": lambda torch: _simulate(torch, tracker)}).install()
     else:

@@ -152,6 +152,9 @@ class Tracker:
             for phase in self._phases
         )
 
+    def innermost(self, name: str) -> Phase | None:
+        return next((phase for phase in reversed(self._phases) if phase.name == name), None)
+
     def begin(
         self, phase: Phase, path: str | None = None, roots: ExtraRoots = (), *, is_new: bool = True
     ) -> Phase:

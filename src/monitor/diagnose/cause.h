@@ -36,7 +36,14 @@ enum class Cause : std::uint8_t {
   other_process,
   backlog,
   fatal_spike,
+  input_mismatch,
+  nan_values,
 };
+
+/// Whether the cause is in the values that a module gets, and has no size.
+constexpr bool is_about_inputs(Cause cause) {
+  return cause == Cause::input_mismatch || cause == Cause::nan_values;
+}
 
 /// Why a job ended, or what it survived.
 enum class EndingCause : std::uint8_t {
@@ -65,7 +72,7 @@ constexpr auto enum_names(Cause /*tag*/) {
        "load-spike",       "validation-spike",     "duplicate-weights",  "idle-weights",
        "gpu-growth",       "gpu-fragmentation",    "unexplained-growth", "activations",
        "training-state",   "step-spike",           "other-process",      "backlog",
-       "fatal-spike"});
+       "fatal-spike",      "input-mismatch",       "nan-values"});
 }
 constexpr auto enum_names(EndingCause /*tag*/) {
   return std::to_array<std::string_view>({"kernel-oom", "systemd-oomd", "earlyoom", "lost",

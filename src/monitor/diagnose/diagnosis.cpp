@@ -6,6 +6,7 @@
 
 #include "monitor/diagnose/causes/causes.h"
 #include "monitor/diagnose/gpu/findings.h"
+#include "monitor/diagnose/inputs.h"
 #include "monitor/diagnose/overlaps.h"
 
 namespace lowtide {
@@ -104,6 +105,7 @@ Diagnosis diagnose_last_attempt(const RunSummary& summary) {
   if (!summary.wording().has_epochs) std::erase_if(context.findings, is_brief_filling);
   diagnosis.findings = std::move(context.findings);
   add_gpu_findings(diagnosis.findings, summary);
+  std::ranges::move(find_input_faults(summary), std::back_inserter(diagnosis.findings));
   for (Finding& finding : diagnosis.findings) finding.in_training = summary.trains();
   quote_locations(diagnosis.findings, summary.source_lines);
   sort_largest_first(diagnosis.findings);

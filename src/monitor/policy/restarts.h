@@ -9,7 +9,6 @@
 namespace lowtide {
 
 enum class NoRestartReason : std::uint8_t {
-  stop_not_called,
   restarts_used_up,
   no_step_taken,
   did_not_resume,
@@ -31,6 +30,10 @@ bool wants_restart(const RunSummary& summary, int max_restarts);
 std::optional<NoRestartReason> reason_not_to_restart(const RunSummary& summary, int max_restarts,
                                                      OtherNodes others = OtherNodes::all_ended,
                                                      bool exit_requested = false);
+
+/// Whether `message` shows that a restarted job, which lowtide had stopped, is beginning again from
+/// where the last attempt began. It would write over that attempt's checkpoints with earlier ones.
+bool is_starting_over(const RunSummary& summary, const ProbeMessage& message);
 
 /// `conditions` less the time and the epochs that the last attempt has used.
 StopConditions remaining_after(StopConditions conditions, const RunSummary& summary);

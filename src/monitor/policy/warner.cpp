@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "monitor/diagnose/inputs.h"
 #include "monitor/recording/recorder.h"
 
 namespace lowtide {
@@ -18,7 +19,7 @@ bool is_importing(const RunSummary& summary) {
 }
 
 bool threatens_limit(const Finding& finding, const RunSummary& summary) {
-  if (finding.severity != Severity::problem) return false;
+  if (finding.severity != Severity::problem || is_about_inputs(finding.cause)) return false;
   if (!finding.time_to_limit) return summary.is_short_of_memory();
   // Growth may be a warm-up, so a forecast is trusted only for a multiple of the time observed.
   const Seconds trusted = (finding.holder ? 50 : 20) * (finding.to - finding.from);
@@ -43,6 +44,16 @@ std::vector<Finding> Warner::check(const RunSummary& summary, const Diagnosis& d
       warnings.push_back(finding);
     }
   }
+  return warnings;
+}
+
+std::vector<Finding> Warner::check_inputs(const RunSummary& summary) {
+  std::vector<Finding> warnings = find_input_faults(summary);
+  std::erase_if(warnings, [&](const Finding& finding) {
+    const auto* mismatch = std::get_if<evidence::InputMismatch>(&finding.evidence);
+    const std::string module = mismatch == nullptr ? "" : mismatch->training.call.module;
+    return !warned_for_inputs_.emplace(module, finding.location).second;
+  });
   return warnings;
 }
 

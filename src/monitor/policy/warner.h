@@ -18,6 +18,9 @@ class Warner {
   /// The findings that threaten the limit, also did at the last check, and are new to the user.
   std::vector<Finding> check(const RunSummary& summary, const Diagnosis& diagnosis);
 
+  /// The findings of --watch-inputs that are new to the user. They need no second look.
+  std::vector<Finding> check_inputs(const RunSummary& summary);
+
   /// `cpu_time` is what the diagnosis and the check have cost.
   void schedule_next(Seconds now, Seconds cpu_time);
 
@@ -26,6 +29,7 @@ class Warner {
   std::set<Cause> suspected_;
   std::set<Cause> warned_for_ram_;
   std::set<Cause> warned_for_gpu_;
+  std::set<std::pair<std::string, std::optional<std::string>>> warned_for_inputs_;  // module, line
 };
 
 }  // namespace lowtide

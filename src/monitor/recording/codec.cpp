@@ -58,7 +58,7 @@ std::string encode_value(const T& value) {
   } else if constexpr (std::is_enum_v<T>) {
     return json_string(name_of(value));
   } else if constexpr (std::is_floating_point_v<T>) {
-    return json_number(std::round(value * 1000) / 1000);
+    return json_number(std::round(static_cast<double>(value) * 1000) / 1000);
   } else if constexpr (std::is_integral_v<T>) {
     return fmt::to_string(value);
   } else if constexpr (std::same_as<T, std::string>) {
@@ -136,13 +136,15 @@ std::vector<JsonValue> parse_object(std::string_view line) {
   return values;
 }
 
-/// Refuses negative and huge numbers, so that later arithmetic needs no checks.
+/// Refuses negative and huge numbers, so that later arithmetic needs no checks. Only a `float`,
+/// which holds a value from one of the job's tensors, may be negative.
 template <typename Number>
 Number checked_number(const JsonValue& json) {
   const auto max = std::min(static_cast<double>(max_bytes),
                             static_cast<double>(std::numeric_limits<Number>::max()));
   const double number = json.as(Kind::number).number;
-  if (number < 0 || number > max) throw Error("a number is out of range");
+  const double min = std::same_as<Number, float> ? -max : 0;
+  if (number < min || number > max) throw Error("a number is out of range");
   return static_cast<Number>(number);
 }
 

@@ -10,6 +10,7 @@
 #include "base/pid.h"
 #include "base/units.h"
 #include "monitor/recording/gpu_records.h"
+#include "monitor/recording/input_records.h"
 #include "monitor/recording/simulation_records.h"
 
 /// The lines of a recording, and the messages between the probe and the watcher. Fields may be
@@ -43,6 +44,7 @@ struct Header {
   bool attached = false;
   bool probe = false;
   bool fix = false;
+  bool watch_inputs = false;
   std::optional<std::int64_t> restarts;  // before this attempt
   std::optional<std::string> folder;     // the run's folder, if a rescue may write there
   Pid pid = 0;
@@ -319,6 +321,12 @@ struct Rescue {
   std::optional<std::string> last_weights;
 };
 
+/// What a process begins its first step with. Sent under --rescue.
+struct FirstStep {
+  bool loaded = false;  // as in Rescue
+  std::optional<std::string> weights;
+};
+
 /// The running totals of one --fix action in one process.
 struct Fix {
   std::string action;
@@ -466,6 +474,9 @@ struct ProbeMessage {
   std::optional<RescueReadiness> readiness;
   std::optional<Rescue> rescue;
   std::vector<Fix> fixes;
+  std::optional<FirstStep> first_step;
+  std::vector<InputRange> input_ranges;
+  std::optional<NanCall> nan;
   std::optional<Simulation> simulation;
   std::optional<Holdings> census;  // the only content of a "census" message
 };
@@ -476,6 +487,7 @@ struct ProbeReply {
   bool stop = false;         // end at the next step
   bool wait = false;         // delay the stop: another process is saving, or finishing its epoch
   std::optional<std::int64_t> last_epoch;  // in this process's own count
+  bool started_over = false;  // a restarted job has not resumed: end it now, and save nothing
   std::optional<RescueRequest> rescue;
   std::optional<CensusRequest> census;
 };

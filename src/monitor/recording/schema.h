@@ -34,6 +34,7 @@ void fields(Is<Header> auto& header, auto visit) {
   visit("attached", header.attached);
   visit("probe", header.probe);
   visit("fix", header.fix);
+  visit("watch_inputs", header.watch_inputs);
   visit("restarts", header.restarts);
   visit("folder", header.folder);
   visit("pid", header.pid);
@@ -264,6 +265,40 @@ void fields(Is<Rescue> auto& rescue, auto visit) {
   visit("last_weights", rescue.last_weights);
 }
 
+void fields(Is<FirstStep> auto& step, auto visit) {
+  visit("loaded", step.loaded);
+  visit("weights", step.weights);
+}
+
+void fields(Is<ModuleCall> auto& call, auto visit) {
+  visit("module", call.module);
+  visit("line", call.line);
+  visit("caller", call.caller);
+  visit("in_validation", call.in_validation);
+}
+
+void fields(Is<InputRange> auto& range, auto visit) {
+  visit("id", range.id);
+  visit("call", range.call);
+  visit("argument", range.argument);
+  visit("kind", range.kind);
+  visit("instance", range.instance);
+  visit("depth", range.depth);
+  visit("calls", range.calls);
+  visit("values", range.values);
+  visit("low", range.low);
+  visit("high", range.high);
+  visit("mean", range.mean);
+}
+
+void fields(Is<NanCall> auto& nan, auto visit) {
+  visit("call", nan.call);
+  visit("argument", nan.argument);
+  visit("in_weights", nan.in_weights);
+  visit("steps", nan.steps);
+  visit("finite", nan.finite);
+}
+
 void fields(Is<Fix> auto& fix, auto visit) {
   visit("action", fix.action);
   visit("count", fix.count);
@@ -401,6 +436,9 @@ void fields(Is<ProbeMessage> auto& message, auto visit) {
   visit("readiness", message.readiness);
   visit("rescue", message.rescue);
   visit("fixes", message.fixes);
+  visit("first_step", message.first_step);
+  visit("input_ranges", message.input_ranges);
+  visit("nan", message.nan);
   visit("simulation", message.simulation);
   visit("census", message.census);
 }
@@ -410,6 +448,7 @@ void fields(Is<ProbeReply> auto& reply, auto visit) {
   visit("stop", reply.stop);
   visit("wait", reply.wait);
   visit("last_epoch", reply.last_epoch);
+  visit("started_over", reply.started_over);
   visit("rescue", reply.rescue);
   visit("census", reply.census);
 }

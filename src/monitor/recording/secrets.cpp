@@ -143,6 +143,11 @@ void mask_gpu_account(GpuAccount& account) {
   for (GpuBlocks& blocks : account.step.blocks) mask_field(blocks.holder, mask_variable);
 }
 
+void mask_call(ModuleCall& call) {
+  mask_field(call.line, mask_path);
+  mask_field(call.caller, mask_path);
+}
+
 }  // namespace
 
 std::string mask_secrets(std::string_view text) {
@@ -215,6 +220,15 @@ void mask_secrets_in(ProbeMessage& message) {
     mask_field(failure->line, mask_path);
     for (auto& cause : failure->causes) mask_field(cause, mask_exception);
     std::ranges::for_each(failure->holders, mask_holder);
+  }
+  for (InputRange& range : message.input_ranges) {
+    mask_call(range.call);
+    mask_field(range.argument, mask_variable);
+  }
+  if (auto& nan = message.nan) {
+    mask_call(nan->call);
+    mask_field(nan->argument, mask_variable);
+    if (nan->finite) mask_call(*nan->finite);
   }
   if (message.gpu_account) mask_gpu_account(*message.gpu_account);
   if (message.height) mask_stack(message.height->stack);

@@ -130,8 +130,8 @@ void Sampler::record_message(ProbeMessage message) {
   if (!is_exit && previous != nullptr && previous->gpu_peaks == message.gpu_peaks) {
     message.gpu_peaks.clear();
   }
-  if (message.gpu_oom || message.rescue || message.simulation ||
-      (is_exit && !message.fixes.empty())) {
+  if (message.gpu_oom || message.rescue || message.simulation || message.nan ||
+      !message.input_ranges.empty() || (is_exit && !message.fixes.empty())) {
     recorder.write(message);
   } else if (message.failure) {
     recorder.offer_exit_evidence(message, message.time);

@@ -106,6 +106,7 @@ void RunSummary::add(const Record& record) {
                    if (message.simulation) add_simulation(message.pid, *message.simulation);
                    marks_validation_ = marks_validation_ || message.marks_validation;
                    actions.add(message);
+                   inputs.add(message);
                    ending_records.add(message);
                    if (message.event == "exit") files.mark_exiting(message.pid);
                  },

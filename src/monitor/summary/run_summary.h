@@ -11,6 +11,7 @@
 #include "monitor/summary/censuses.h"
 #include "monitor/summary/ending_records.h"
 #include "monitor/summary/gpu_history.h"
+#include "monitor/summary/module_inputs.h"
 #include "monitor/summary/peaks.h"
 #include "monitor/summary/series.h"
 #include "monitor/summary/timeline.h"
@@ -121,6 +122,7 @@ struct RunSummary {
   Simulation simulation;  // of all processes, under `lowtide fit`
   Actions actions;
   Censuses censuses;
+  ModuleInputs inputs;
   TextMap source_lines;  // the code at each location
   EndingRecords ending_records;
   Peaks peaks;

@@ -105,12 +105,14 @@ void ProbeFolder::remove() {
 }
 
 std::vector<std::string> ProbeLink::inject(std::vector<std::string> environment, bool fix,
+                                           bool watch_inputs,
                                            const std::optional<fs::path>& rescue_folder) const {
   const auto python_path = take_variable(environment, "PYTHONPATH");
-  for (const char* name : {"LOWTIDE_PROBE", "LOWTIDE_FIX", "LOWTIDE_RESCUE"}) {
+  for (const char* name : {"LOWTIDE_PROBE", "LOWTIDE_FIX", "LOWTIDE_INPUTS", "LOWTIDE_RESCUE"}) {
     take_variable(environment, name);
   }
   if (fix) environment.push_back("LOWTIDE_FIX=" + fix_library_path().string());
+  if (watch_inputs) environment.emplace_back("LOWTIDE_INPUTS=1");
   if (rescue_folder) environment.push_back("LOWTIDE_RESCUE=" + rescue_folder->string());
   const std::string folder = folder_.path().string();
   environment.push_back(fmt::format("LOWTIDE_PROBE={}:{}", socket_.address(), folder));

@@ -50,8 +50,9 @@ class ProbeLink {
   };
 
   /// `environment` ("NAME=value" each), changed so that Python loads the probe. The probe needs
-  /// `fix` and `rescue_folder` before its first reply.
+  /// the other arguments before its first reply.
   [[nodiscard]] std::vector<std::string> inject(std::vector<std::string> environment, bool fix,
+                                                bool watch_inputs,
                                                 const std::optional<fs::path>& rescue_folder) const;
 
   [[nodiscard]] EventSource events() const { return socket_.events(); }

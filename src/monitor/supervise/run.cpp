@@ -117,7 +117,10 @@ void Run::watch(RunLog& run_log, const RunFolder& folder, const DescribeEvent& d
 void Run::launch(int restarts) {
   job_.reset();
   auto environment = current_environment();
-  if (link_) environment = link_->inject(std::move(environment), plan_.fix, rescue_folder_);
+  if (link_) {
+    environment =
+        link_->inject(std::move(environment), plan_.fix, plan_.watch_inputs, rescue_folder_);
+  }
   job_ = ChildProcess::start(signals_, plan_.command, environment);
   if (restarts >= plan_.restarts) release_stdin_and_stdout();  // no later attempt needs them
 }
@@ -126,6 +129,7 @@ void Run::write_header(RunLog& run_log, int restarts) const {
   Header header = make_header(job_->status().pid, plan_.command, current_environment());
   header.probe = link_.has_value();
   header.fix = header.probe && plan_.fix;
+  header.watch_inputs = header.probe && plan_.watch_inputs;
   if (restarts > 0) header.restarts = restarts;
   if (rescue_folder_) header.folder = mask_path(rescue_folder_->string());
   run_log.recorder().write(header);

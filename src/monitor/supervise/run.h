@@ -22,6 +22,7 @@ struct RunPlan {
   StopConditions stop_conditions;
   bool probe = true;
   bool fix = false;
+  bool watch_inputs = false;
   int restarts = 0;  // at most
 };
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "monitor/policy/restarts.h"
 #include "monitor/sampling/sample_totals.h"
 #include "platform/child_process.h"
 #include "platform/clock.h"
@@ -81,6 +82,7 @@ void Watcher::receive_messages() {
     message.time = run_log_.now();
     if (message.height) record_height(message, *message.height);
     controller_.on_message(message);
+    if (message.nan || !message.input_ranges.empty()) warn_of_inputs();
     unanswered_.push_back(std::move(*received));
   }
 }
@@ -105,6 +107,7 @@ void Watcher::send_replies() {
     if (must_wait) return false;
     ProbeReply reply = controller_.reply_to(message);
     reply.census = plan_census(message);
+    reply.started_over = is_starting_over(run_log_.summary(), message);
     link_->reply(received, reply);
     return true;
   });
@@ -209,6 +212,12 @@ void Watcher::warn() {
     run_log_.say(describe_(finding));
   }
   warner_.schedule_next(now, cpu_time.elapsed());
+}
+
+void Watcher::warn_of_inputs() {
+  for (const Finding& finding : warner_.check_inputs(run_log_.summary())) {
+    run_log_.say(describe_(finding));
+  }
 }
 
 void Watcher::await_empty_tree(Seconds timeout) {

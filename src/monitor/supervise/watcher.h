@@ -52,6 +52,7 @@ class Watcher {
   void record_census(Pid pid, Holdings holdings);
   void check_for_missing_probes();
   void warn();
+  void warn_of_inputs();
 
   RunLog& run_log_;
   DescribeEvent describe_;

@@ -1,4 +1,6 @@
-#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <set>
 
 #include <algorithm>
 #include <filesystem>
@@ -130,6 +132,21 @@ Section attempts_section(const std::vector<Attempt>& earlier, const Attempt& las
                     size_or_unknown(attempt.peak)));
   }
   return section;
+}
+
+Section inputs_section(const ModuleInputs& inputs) {
+  std::set<std::string> modules;
+  for (const auto& [key, range] : inputs.ranges) modules.insert('`' + range.call.module + '`');
+  if (modules.empty()) {
+    return {
+        .title = "Inputs",
+        .paragraphs = {"`--watch-inputs` saw no module get floating-point data in both training "
+                       "and validation, so it looked only for NaN."}};
+  }
+  return {
+      .title = "Inputs",
+      .paragraphs = {fmt::format("`--watch-inputs` compared what training and validation give {}.",
+                                 fmt::join(modules, ", "))}};
 }
 
 Section fixes_section(const std::vector<Fix>& fixes) {

@@ -189,7 +189,9 @@ FindingList finding_list(const Diagnosis& diagnosis) {
          .confidence = name_of(finding.confidence),
          .is_problem = finding.severity == Severity::problem,
          .where = rank_and_node(finding),
-         .size = format_size(finding.bytes) + (finding.on_gpu ? " on the GPU" : ""),
+         .size = is_about_inputs(finding.cause)
+                     ? ""
+                     : format_size(finding.bytes) + (finding.on_gpu ? " on the GPU" : ""),
          .holder = finding.holder,
          .location = finding.location,
          .source = finding.source,
@@ -261,8 +263,12 @@ EnvironmentInfo environment_info(const RunSummary& summary) {
 void add_action_sections(Document& document, const RunSummary& summary) {
   const Attempt last = summary.last_attempt();
   document.add(attempts_section(summary.earlier_attempts, last));
-  document.add(rescue_section(last));
+  // An attempt that was ended for starting over has saved nothing.
+  const bool is_cut_short = last.ending.outcome == Outcome::rescued && !last.actions.alarm &&
+                            last.steps.value_or(0) == 0 && !summary.earlier_attempts.empty();
+  document.add(rescue_section(is_cut_short ? summary.earlier_attempts.back() : last));
   if (summary.header.fix) document.add(fixes_section(summary.all_fixes()));
+  if (summary.header.watch_inputs) document.add(inputs_section(summary.inputs));
 }
 
 bool ended_badly(const Ending& ending) {

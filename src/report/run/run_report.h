@@ -40,6 +40,7 @@ Table node_table(const Diagnosis& diagnosis, std::size_t max_rows, bool with_pat
 /// What lowtide did to the job under --rescue, --restart and --fix.
 Section rescue_section(const Attempt& attempt);
 Section attempts_section(const std::vector<Attempt>& earlier, const Attempt& last);
+Section inputs_section(const ModuleInputs& inputs);
 Section fixes_section(const std::vector<Fix>& fixes);
 
 /// The JSON that page/data.js reads. It is safe inside a script element.

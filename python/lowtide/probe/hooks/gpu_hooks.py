@@ -27,4 +27,4 @@ class GpuHooks:
 
                 follower = Follower(torch, self._tracker)
                 follower.install(has_compiled=self._module_calls.has_compiled)
-                self._module_calls.on_compiler_use = follower.stop_recording_calls
+                self._module_calls.on_compiler_use.append(follower.stop_recording_calls)

@@ -24,7 +24,7 @@ class ModuleCalls:
         self.called_ids: set[int] = set()
         self.steps_observed = 0  # the whole steps that `called_ids` covers
         self.has_compiled = False
-        self.on_compiler_use: Callable[[], None] = lambda: None
+        self.on_compiler_use: list[Callable[[], None]] = []
         self._tracker = tracker
         self._listener = listener
         self._call_budget = TokenBucket(rate=1000, burst=50_000, max_wait=1)  # 3 microseconds each
@@ -73,7 +73,8 @@ class ModuleCalls:
     def _on_compiler_use(self, /, *_: object, **__: object) -> None:
         with self._tracker:
             self.has_compiled = True
-            self.on_compiler_use()
+            for callback in self.on_compiler_use:
+                callback()
             self._disable_hook()
             self._call_hook = None
             while self._hint_hooks:

@@ -156,6 +156,21 @@ struct InGpuAccount {
   std::shared_ptr<const GpuMemory> memory;
 };
 
+// What --watch-inputs finds
+
+struct InputMismatch : For<Cause::input_mismatch> {
+  InputRange training;
+  InputRange validation;
+  std::optional<std::string> training_source;  // the code on the line of `training`
+  std::optional<std::string> validation_source;
+  bool blames_training = false;  // another line of training agrees with validation
+  bool is_copy = false;          // validation calls another module of the same kind
+};
+
+struct NanValues : For<Cause::nan_values> {
+  NanCall nan;
+};
+
 // Growth that no other cause accounts for
 
 /// The arguments of a `lowtide isolate` command that could find the cause.
@@ -184,6 +199,6 @@ using OfCause =
                  WorkerPileup, RetainedBatches, LoaderQueue, FileCache, SaveCopy, Transient,
                  CheckpointReadWhole, CheckpointKept, ValidationHolder, ValidationPeak,
                  DuplicateWeights, IdleWeights, GpuGrowth, GpuFragmentation, InGpuAccount,
-                 UnexplainedGrowth, FatalSpike>;
+                 UnexplainedGrowth, FatalSpike, InputMismatch, NanValues>;
 
 }  // namespace lowtide::evidence

@@ -40,6 +40,10 @@ void write(FindingWriter& out, const evidence::IdleWeights& idle);
 void write(FindingWriter& out, const evidence::FatalSpike& spike);
 void write_last_climb(FindingWriter& out, const LastClimb& climb);
 
+// inputs.cpp
+void write(FindingWriter& out, const evidence::InputMismatch& mismatch);
+void write(FindingWriter& out, const evidence::NanValues& values);
+
 // unexplained.cpp
 void write(FindingWriter& out, const evidence::UnexplainedGrowth& unexplained);
 

@@ -1,0 +1,1 @@
+"""`--watch-inputs`: reports what each line passes to a module, in training and in validation."""
