@@ -13,6 +13,8 @@ from lowtide._io.save_patches.declining import Attempt, decline_if
 from lowtide.integrations._folder_writers import FolderWriters
 from lowtide.integrations._staged_folder import superseded_weights
 
+# `push_to_hub` uploads the run's folder in the background, except names that begin with _.
+NOT_UPLOADED = "_lowtide"
 _FAILING_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EIO)
 
 
@@ -134,10 +136,12 @@ def remove_at_once(path: str) -> bool:
     if is_hidden(folder) or folder.is_symlink() or not folder.is_dir():
         return False
     # accelerate's `load_state` takes anything in its `checkpoints` for a checkpoint.
-    home = (
-        folder.parent.parent if folder.parent.name == "checkpoints" and "_" in folder.name else None
-    )
-    with Attempt() as attempt, contextlib.closing(_stage(folder, home)) as staged:
+    is_numbered_by_accelerate = folder.parent.name == "checkpoints" and "_" in folder.name
+    home = folder.parent.parent if is_numbered_by_accelerate else folder.parent / NOT_UPLOADED
+    with (
+        Attempt() as attempt,
+        contextlib.closing(_stage(folder, home if home.is_dir() else None)) as staged,
+    ):
         folder.rename(staged.path())
     return attempt.failure is None
 

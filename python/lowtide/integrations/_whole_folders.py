@@ -12,7 +12,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from lowtide._runtime import global_rank
 from lowtide.integrations._hidden_folder import (
+    NOT_UPLOADED,
     HiddenFolder,
     clear_leftovers,
     has_room_for_a_copy,
@@ -52,10 +54,8 @@ def save_trainer(report: Report, original: Method, trainer: Any, *args: Any, **k
         with _redirecting_trainer(trainer, folder, as_given):
             return original(trainer, *args, **kwargs)
 
-    home = (
-        _upload_proof_home(target.parent) if trainer.args.push_to_hub else contextlib.nullcontext()
-    )
-    with home as place:
+    is_uploaded = trainer.args.push_to_hub and global_rank() == 0
+    with _upload_proof_home(target.parent) if is_uploaded else contextlib.nullcontext() as place:
         return _save(
             report, target, place, _TRAINER_GRACE, write, lambda: original(trainer, *args, **kwargs)
         )
@@ -93,8 +93,7 @@ def _redirecting_trainer(trainer: Any, folder: HiddenFolder, as_given: str) -> I
 
 @contextlib.contextmanager
 def _upload_proof_home(run_dir: Path) -> Iterator[Path]:
-    """`push_to_hub` uploads the run's folder in the background, except names that begin with _."""
-    home = run_dir / "_lowtide"
+    home = run_dir / NOT_UPLOADED
     with contextlib.suppress(OSError):
         home.mkdir(parents=True, exist_ok=True)
     try:
@@ -177,7 +176,7 @@ def before_resume(checkpoint: Any) -> None:
     if isinstance(checkpoint, str | Path):
         parent = Path(checkpoint).absolute().parent
         clear_leftovers(parent)
-        clear_leftovers(parent.parent if parent.name == "checkpoints" else parent / "_lowtide")
+        clear_leftovers(parent.parent if parent.name == "checkpoints" else parent / NOT_UPLOADED)
 
 
 def _save(

@@ -12,7 +12,7 @@ namespace {
 using Range = ModuleInputs::Range;
 using Ranges = std::vector<Range>;
 
-constexpr std::int64_t min_values = 128;  // fewer may all be positive by chance
+constexpr std::int64_t min_values = 24;  // fewer may all be positive by chance
 constexpr std::size_t max_mismatches = 5;
 constexpr double unit = 1.05;  // 1, with room for rounding and for interpolation's overshoot
 constexpr double min_byte_factor = 16;

@@ -9,13 +9,34 @@ from pathlib import Path
 import pytest
 from support.faults import PRELOAD
 from support.files import verify
-from support.harness import Run, job, torchrun
+from support.harness import Run, job, python, torchrun
 
 
 def test_every_kill_in_a_save_resumes_exactly(watch):
     command = job("frameworks/killed_saves", "kills", 12)
     run = watch(*command, flags=["--fix"], env=os.environ | PRELOAD)
     assert json.loads(run.stdout) == [[True] * 4] * 12
+
+
+def test_a_live_job_s_hidden_folder_is_not_cleared(start):
+    from lowtide.integrations._whole_folders import before_resume
+
+    code = """
+        import time
+        from pathlib import Path
+        from lowtide import _core
+        staged = _core.StagedFolder(_core.ProgressMeter(print), Path("out/checkpoint-2"), None)
+        print(staged.path(), flush=True)
+        time.sleep(600)
+    """
+    other = start(*python(code))
+    hidden = Path(other.stdout.readline().strip())
+    before_resume("out/checkpoint-1")
+    assert hidden.is_dir()
+    other.kill()
+    other.wait()
+    before_resume("out/checkpoint-1")
+    assert os.listdir("out") == []
 
 
 @pytest.fixture(scope="module")

@@ -51,6 +51,13 @@ class Visit:
         self.site, self.side, self.phase = site, side, phase
         self.readings: dict[str, Reading] = {}  # by argument
 
+    def was_in_validation(self) -> bool:
+        """A detected phase may have turned out to be an epoch, or have been closed a step late."""
+        phase = self.phase
+        if phase is None or phase.name != "validation" or not phase.counted:
+            return False
+        return phase.explicit or self.side != TRAINING
+
 
 class _Report:
     def __init__(self, number: int) -> None:
@@ -121,7 +128,7 @@ class CallSites:
                 site.first_step, site.last_step = site.first_step or self._steps, self._steps
         self._has_fetched = self._has_missed_calls = has_news = False
         for visit in visits:
-            if visit.phase is not None and visit.phase.counted:
+            if visit.was_in_validation():
                 visit.side = VALIDATION
             for argument, reading in visit.readings.items():
                 has_news |= add_reading(visit.site.readings, (visit.side, argument), reading)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import _weakref
 import sys
-from time import monotonic
+from time import monotonic, thread_time
 
 from ..frames import reraise_if_from_job
 from ..hooks.phase_detector import PhaseDetector
@@ -61,8 +61,8 @@ class ModuleWatch:
         self._tracker = tracker
         self._detector = detector
         self._hook: Hook | None = None
-        self._lookup_budget = TokenBucket(rate=_TIME_SHARE, burst=1.0)
-        self._reading_budget = TokenBucket(rate=_TIME_SHARE, burst=1.0)
+        self._lookup_budget = TokenBucket(rate=_TIME_SHARE, burst=0.5)
+        self._reading_budget = TokenBucket(rate=_TIME_SHARE, burst=0.5)
         self._has_failed = False
         self._reset()
         call_in_forked_child(self._reset)
@@ -105,10 +105,10 @@ class ModuleWatch:
             return None
 
     def _begin(self, module: Any, args: Any, kwargs: Any, frame: FrameType) -> Function | None:
-        started = monotonic()
         if not self._lookup_budget.has_tokens():
             self._sites.miss_a_call()
             return self._enter(is_last=True)
+        started = thread_time()  # a reading is charged wall time instead, as it waits for the GPU
         if not values.can_read():
             return self._enter(is_last=True)
         known, attributes = self._get_to_know(module), values.attributes_of(module)
@@ -120,7 +120,7 @@ class ModuleWatch:
         is_last = is_compiled or not attributes["_modules"] or self._depth >= _MAX_DEPTH
         side = self._side_of(module, known)
         visit = self._sites.visit(frame, known.name, known.kind, self._depth, side)
-        self._lookup_budget.spend(monotonic() - started)
+        self._lookup_budget.spend(thread_time() - started)
         if visit is None:
             return self._enter(is_last=is_last)
         visit.site.instance = known.instance
@@ -171,7 +171,7 @@ class ModuleWatch:
     def _side_of(self, module: Any, known: _Module) -> str:
         has_gradients = sys.modules["torch"].is_grad_enabled()
         if values.attributes_of(_without_compiler(module)).get("training") is not True:
-            return VALIDATION if known.has_trained and not has_gradients else UNDECIDED
+            return VALIDATION if known.has_trained else UNDECIDED
         if has_gradients and not known.has_trained:
             weights = values.weights_of(module, _MAX_MODULES_SEARCHED)
             known.has_trained = any(weight.requires_grad for weight in weights)

@@ -68,6 +68,9 @@ def tensors_in(name: str, value: Any, depth: int = 2) -> Iterator[tuple[str, Any
         for _, (key, item) in zip(range(_MAX_ITEMS), items):
             if type(key) in (str, int):
                 yield from tensors_in(f"{name}[{key!r}]", item, depth - 1)
+    elif depth and hasattr(kind, "__dataclass_fields__") and kind.__dictoffset__:
+        for _, (key, item) in zip(range(_MAX_ITEMS), attributes_of(value).items()):
+            yield from tensors_in(f"{name}.{key}", item, depth - 1)
 
 
 def may_be_data(name: str, tensor: Any) -> bool:
