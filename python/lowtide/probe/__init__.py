@@ -24,6 +24,7 @@ from .gpu.allocator import read_allocator_stats
 from .gpu.oom import read_gpu_oom
 from .hooks import census_requests, exceptions
 from .hooks.heartbeat import Heartbeat
+from .hooks.input_sizes import InputSizes
 from .hooks.phase_detector import PhaseDetector
 from .hooks.torch_hooks import TorchHooks
 from .import_hook import ImportHook
@@ -49,6 +50,8 @@ def start() -> None:
     link = Link(address, needs_replies=bool(rescue_folder))
     _tracker = tracker = Tracker(link, MemoryStats(read_allocator_stats), read_gpu_oom)
     _detector = PhaseDetector(tracker)
+    inputs = InputSizes(tracker, _detector)
+    _detector.describe_inputs = inputs.describe
     atexit.register(tracker.shut_down)
     exceptions.install(tracker)
     heartbeat = Heartbeat(tracker)  # its exit handler runs before those above
@@ -57,7 +60,7 @@ def start() -> None:
         from .rescue.rescuer import Rescuer
 
         _rescuer = Rescuer(tracker, rescue_folder)
-    TorchHooks(tracker, _detector).install()
+    TorchHooks(tracker, _detector, inputs).install()
     link.send({"event": "start", "versions": read_versions()}, wait=False)
     if os.environ.get("LOWTIDE_FIX"):
         from . import fixes

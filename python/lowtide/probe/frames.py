@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from _thread import get_ident
 from time import time
 
@@ -18,6 +19,8 @@ _CALLED_BY_PROBE = (
     *("multiprocessing", "re", "torch", "typing", "weakref"),
 )
 
+_is_target: dict[str, bool] = {}  # by folder
+
 
 def module_name(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
@@ -29,7 +32,21 @@ def is_standard_file(path: str) -> bool:
 
 
 def is_library_file(path: str) -> bool:
-    return path.startswith(_STANDARD_LIBRARY) or "-packages" + os.sep in path
+    if path.startswith(_STANDARD_LIBRARY) or "-packages" + os.sep in path:
+        return True
+    # The first entry is the script's own folder, whatever else is in it.
+    entries = [entry for entry in sys.path[1:] if type(entry) is str and os.sep in entry]
+    return any(path.startswith(entry) and _has_installed(entry, path) for entry in entries)
+
+
+def _has_installed(folder: str, path: str) -> bool:
+    """Whether `pip install --target` has put packages in the folder, and `path` is in one."""
+    if folder not in _is_target:
+        try:
+            _is_target[folder] = any(name.endswith(".dist-info") for name in os.listdir(folder))
+        except OSError:
+            _is_target[folder] = False
+    return _is_target[folder] and os.sep in path[len(folder) + 1 :]
 
 
 def reraise_if_from_job(error: Exception) -> None:

@@ -104,6 +104,34 @@ class ProcessMemory:
         self.mapped = size_of(b"VmData:")  # all private mappings, resident or not
 
 
+def open_files() -> list[str]:
+    """The paths of the files on disk that the process has open, of its first few thousand."""
+    paths = []
+    try:
+        descriptors = os.listdir("/proc/self/fd")[:4096]
+    except OSError:  # no descriptor is left
+        return []
+    for descriptor in descriptors:
+        try:
+            paths.append(os.readlink(f"/proc/self/fd/{descriptor}").removesuffix(" (deleted)"))
+        except OSError:  # closed meanwhile
+            continue
+    return [
+        p for p in paths if p.startswith("/") and not p.startswith(("/dev/", "/proc/", "/memfd:"))
+    ]
+
+
+def pinned_mappings() -> list[range]:
+    """In order. The GPU's driver takes its pinned pages from shared mappings of /dev/zero."""
+    try:
+        with open("/proc/self/maps", "rb") as maps:
+            lines = [line for line in maps if b" rw-s " in line and b" /dev/zero" in line]
+    except OSError:
+        return []
+    bounds = (line.partition(b" ")[0].split(b"-") for line in lines)
+    return [range(int(start, 16), int(end, 16)) for start, end in bounds]
+
+
 def read_heap_stats() -> dict[str, int]:
     """malloc's used and free bytes. Raises AttributeError if the C library is not glibc."""
     import ctypes

@@ -192,6 +192,10 @@ void CensusPlanner::receive(Census& census) {
     if (holder.deep) continue;
     now.held = std::min(now.held + total_bytes(holder), max_bytes);
     now.graphs = std::min(now.graphs + graph_count(holder), max_bytes);
+    now.handles = std::min(now.handles + holder.opaque, max_bytes);
+  }
+  for (const auto& [extension, count] : holdings.native.value_or(NativeState{}).open_files) {
+    now.open_files = std::min(now.open_files + count, max_bytes);
   }
 
   history.highest = std::max(history.highest, now.own);
@@ -199,6 +203,11 @@ void CensusPlanner::receive(Census& census) {
   history.has_answered_over_limit = now.reading.headroom == 0;
   history.next_routine =
       census.time + std::max(min_routine_interval, routine_interval_per_second * holdings.seconds);
+  // A backlog may have drained by the time that the next census is due.
+  const auto is_backed_up = [](const Holder& one) { return one.queue && one.queue->waiting > 2; };
+  if (std::ranges::any_of(holdings.holders, is_backed_up)) {
+    history.next_routine = census.time + min_routine_interval;
+  }
   const bool is_stepless = !history.has_steps && holdings.steps == 0;
   if (holdings.moment == "step") {
     if (is_stepless) ++history.epochs_without_steps;
@@ -225,6 +234,7 @@ void CensusPlanner::count_unexplained(int& unexplained, const Snapshot& before,
   const Bytes added = std::max(now.in_use - before.in_use, now.not_free - before.not_free);
   const bool is_explained = now.held - before.held >= 2 * added / 3 ||
                             now.graphs > before.graphs + 1 ||
+                            (now.handles > before.handles && now.open_files > before.open_files) ||
                             now.reading.workers > before.reading.workers;
   if (added >= min_increment / 2) unexplained = is_explained ? 0 : unexplained + 1;
 }

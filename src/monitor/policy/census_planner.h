@@ -61,6 +61,8 @@ class CensusPlanner {
     Bytes not_free = 0;  // the kernel's count less malloc's free bytes; includes Python's arenas
     Bytes held = 0;      // by the holders that an ordinary census finds
     std::int64_t graphs = 0;
+    std::int64_t handles = 0;  // objects of extension types that the holders have
+    std::int64_t open_files = 0;
   };
 
   /// What is remembered about one process.

@@ -90,6 +90,10 @@ void Recorder::offer_gpu_detail(const Record& record, Seconds now, bool is_vital
   if (gpu_details_.allows(is_vital ? 0 : burst / 3, now)) gpu_details_.spend(emit(record), now);
 }
 
+void Recorder::offer_large_input(const ProbeMessage& message) {
+  if (large_inputs_.allows(0, message.time)) large_inputs_.spend(emit(message), message.time);
+}
+
 void Recorder::offer_exit_evidence(const Record& record, Seconds now) {
   if (exit_evidence_.allows(0, now)) exit_evidence_.spend(emit(record), now);
 }

@@ -47,6 +47,9 @@ class Recorder {
   /// what `is_vital`, as an OOM is.
   void offer_gpu_detail(const Record& record, Seconds now, bool is_vital);
 
+  /// Keeps a message with a large input, unless the job has had a thousand.
+  void offer_large_input(const ProbeMessage& message);
+
   /// Keeps a kill or an exception, unless the job has already had hundreds.
   void offer_exit_evidence(const Record& record, Seconds now);
 
@@ -63,6 +66,7 @@ class Recorder {
   TokenBucket censuses_{2, burst / 2};
   TokenBucket heights_{1, burst / 3};
   TokenBucket gpu_details_{4, burst};
+  TokenBucket large_inputs_{1, burst / 6};
   TokenBucket exit_evidence_{1, burst / 6};
   std::optional<Sample> last_written_;
   std::optional<Sample> last_dropped_;

@@ -9,6 +9,7 @@
 
 #include "base/pid.h"
 #include "base/units.h"
+#include "monitor/recording/clues/records.h"
 #include "monitor/recording/gpu_records.h"
 #include "monitor/recording/input_records.h"
 #include "monitor/recording/simulation_records.h"
@@ -216,6 +217,9 @@ struct Holder {
   Bytes copies = 0;        // the part of `like_weights` that also has the weights' values
   Bytes loaded = 0;        // the part of `like_weights` that came from a checkpoint
   Bytes unused = 0;        // modules that are neither trained nor seen to be called
+
+  Bytes pinned = 0;  // the part of `shared` that is pinned for a GPU
+  std::optional<QueueState> queue;
 };
 
 /// A call in progress. A stack lists the job's own, outermost first, and then those of the library
@@ -256,6 +260,7 @@ struct Holdings {
   Seconds seconds = 0;
   std::vector<Holder> holders;    // the largest first
   std::optional<Holder> garbage;  // what only the cycle collector could free
+  std::optional<NativeState> native;
   std::optional<std::string> fault;
 };
 
@@ -478,6 +483,7 @@ struct ProbeMessage {
   std::vector<InputRange> input_ranges;
   std::optional<NanCall> nan;
   std::optional<Simulation> simulation;
+  std::optional<LargeInput> large_input;
   std::optional<Holdings> census;  // the only content of a "census" message
 };
 

@@ -3,6 +3,7 @@
 #include <array>
 #include <string_view>
 
+#include "monitor/recording/clues/schema.h"
 #include "monitor/recording/gpu_schema.h"
 #include "monitor/recording/records.h"
 
@@ -176,6 +177,8 @@ void fields(Is<Holder> auto& holder, auto visit) {
   visit("copies", holder.copies);
   visit("loaded", holder.loaded);
   visit("unused", holder.unused);
+  visit("pinned", holder.pinned);
+  visit("queue", holder.queue);
 }
 
 void fields(Is<StackFrame> auto& frame, auto visit) {
@@ -210,6 +213,7 @@ void fields(Is<Holdings> auto& holdings, auto visit) {
   visit("seconds", holdings.seconds);
   visit("holders", holdings.holders);
   visit("garbage", holdings.garbage);
+  visit("native", holdings.native);
   visit("fault", holdings.fault);
 }
 
@@ -439,6 +443,7 @@ void fields(Is<ProbeMessage> auto& message, auto visit) {
   visit("first_step", message.first_step);
   visit("input_ranges", message.input_ranges);
   visit("nan", message.nan);
+  visit("large_input", message.large_input);
   visit("simulation", message.simulation);
   visit("census", message.census);
 }

@@ -108,7 +108,22 @@ void mask_field(std::optional<std::string>& text, std::string (*masker)(std::str
   if (text) *text = masker(*text);
 }
 
+void mask_native_state(NativeState& state) {
+  mask_field(state.input_line, mask_path);
+  for (const auto& [extension, count] : std::exchange(state.open_files, {})) {
+    state.open_files[mask_name(extension)] = count;
+  }
+  for (auto* uses : {&state.profilers, &state.libraries}) {
+    for (NativeUse& use : *uses) {
+      mask_field(use.name, mask_path);
+      mask_field(use.line, mask_path);
+      mask_field(use.holder, mask_variable);
+    }
+  }
+}
+
 void mask_holder(Holder& holder) {
+  if (holder.queue) mask_field(holder.queue->line, mask_path);
   mask_field(holder.path, mask_variable);
   mask_field(holder.line, mask_path);
   if (auto& addition = holder.addition) {
@@ -230,6 +245,10 @@ void mask_secrets_in(ProbeMessage& message) {
     mask_field(nan->argument, mask_variable);
     if (nan->finite) mask_call(*nan->finite);
   }
+  if (auto& input = message.large_input) {
+    mask_field(input->name, mask_name);
+    mask_field(input->line, mask_path);
+  }
   if (message.gpu_account) mask_gpu_account(*message.gpu_account);
   if (message.height) mask_stack(message.height->stack);
   if (message.simulation) {
@@ -243,6 +262,7 @@ void mask_secrets_in(ProbeMessage& message) {
     mask_field(census->line, mask_path);
     mask_stack(census->stack);
     std::ranges::for_each(census->holders, mask_holder);
+    if (census->native) mask_native_state(*census->native);
     if (census->garbage) mask_holder(*census->garbage);
   }
 }

@@ -135,6 +135,8 @@ void Sampler::record_message(ProbeMessage message) {
     recorder.write(message);
   } else if (message.failure) {
     recorder.offer_exit_evidence(message, message.time);
+  } else if (message.large_input) {
+    recorder.offer_large_input(message);
   } else if (!message.gpu_peaks.empty()) {
     recorder.offer_gpu_detail(message, message.time, is_exit);
   } else {

@@ -107,6 +107,7 @@ void RunSummary::add(const Record& record) {
                    marks_validation_ = marks_validation_ || message.marks_validation;
                    actions.add(message);
                    inputs.add(message);
+                   large_inputs.add(message);
                    ending_records.add(message);
                    if (message.event == "exit") files.mark_exiting(message.pid);
                  },

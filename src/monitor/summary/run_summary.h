@@ -11,6 +11,7 @@
 #include "monitor/summary/censuses.h"
 #include "monitor/summary/ending_records.h"
 #include "monitor/summary/gpu_history.h"
+#include "monitor/summary/large_inputs.h"
 #include "monitor/summary/module_inputs.h"
 #include "monitor/summary/peaks.h"
 #include "monitor/summary/series.h"
@@ -126,6 +127,7 @@ struct RunSummary {
   TextMap source_lines;  // the code at each location
   EndingRecords ending_records;
   Peaks peaks;
+  LargeInputs large_inputs;
   FileUse files;
   std::map<std::int64_t, RankHistory> ranks;
 

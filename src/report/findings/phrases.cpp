@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "monitor/recording/codec.h"
 #include "platform/signals.h"
@@ -21,6 +22,10 @@ std::string format_rounded_size(double bytes) {
 
 std::string format_count(std::int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", fmt::group_digits(count), noun, count == 1 ? "" : "s");
+}
+
+std::string format_shape(const std::vector<std::int64_t>& shape) {
+  return fmt::format("{}", fmt::join(shape | std::views::take(8), "x"));
 }
 
 std::string format_numbers(std::string_view noun, std::vector<std::int64_t> numbers) {

@@ -20,6 +20,9 @@ std::string format_rounded_size(double bytes);
 /// "1 tensor", "4,812 tensors".
 std::string format_count(std::int64_t count, std::string_view noun);
 
+/// "8x512".
+std::string format_shape(const std::vector<std::int64_t>& shape);
+
 /// "rank 1", "ranks 1, 3".
 std::string format_numbers(std::string_view noun, std::vector<std::int64_t> numbers);
 

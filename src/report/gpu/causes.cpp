@@ -119,12 +119,10 @@ void write_activations(Writer& text) {
 
 void write_large_input(Writer& text) {
   const GpuStep& step = text.account.step;
-  const auto shape = [](const auto& sizes) {
-    return fmt::format("{}", fmt::join(sizes | std::views::take(8), "x"));
-  };
   text.out.summary(
       "An input of {}, where {} is usual, needs {} on top of {}, and there is room for {}.",
-      shape(step.input_shape), shape(step.usual_shape), text.for_batch, text.floor, text.room);
+      format_shape(step.input_shape), format_shape(step.usual_shape), text.for_batch, text.floor,
+      text.room);
   if (step.usual_peak) text.out.evidence("Usual steps peak at {}.", format_size(*step.usual_peak));
   write_basis(text);
   text.out.remedy("Cap the inputs' size, or batch them by their total size.");

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import deque
 from collections.abc import Iterator, Mapping
 from types import GetSetDescriptorType, MemberDescriptorType
@@ -37,6 +38,12 @@ def module_of(kind: type) -> str:
     except AttributeError:
         return ""
     return module if type(module) is str else ""
+
+
+def is_extension_module(name: str) -> bool:
+    """Whether an imported module is native code from outside the standard library."""
+    file = dict_of(sys.modules.get(name)).get("__file__")
+    return type(file) is str and file.endswith((".so", ".pyd")) and "lib-dynload" not in file
 
 
 def class_attribute(kind: type, name: str) -> Any:

@@ -40,7 +40,7 @@ class Lines:
 
     def assignment(self, frame: FrameType, name: str) -> Statement | None:
         """The statement that made the variable's value, which `x = x.to(device)` does not."""
-        statements = self._statements_in(frame.f_code)
+        statements = self.statements_in(frame.f_code)
         writes = [s for s in statements if name in s.writes and name not in s.drops]
         fresh = [s for s in writes if name not in s.reads] or writes
         done = [s for s in fresh if s.offset <= frame.f_lasti]
@@ -57,11 +57,11 @@ class Lines:
     def was_dropped(self, frame: FrameType, name: str, after: Statement) -> bool:
         return any(
             name in statement.drops and after.offset < statement.offset <= frame.f_lasti
-            for statement in self._statements_in(frame.f_code)
+            for statement in self.statements_in(frame.f_code)
         )
 
     def running(self, frame: FrameType) -> Statement:
-        return [s for s in self._statements_in(frame.f_code) if s.offset <= frame.f_lasti][-1]
+        return [s for s in self.statements_in(frame.f_code) if s.offset <= frame.f_lasti][-1]
 
     def may_read_soon(self, frame: FrameType, name: str) -> bool:
         """Whether the running loop, or else the code to come, or a nested function reads it."""
@@ -74,7 +74,7 @@ class Lines:
         """Those of the running loop, or else the running one and all after it."""
         code = frame.f_code
         offsets = outermost_loop(frame) or range(self.running(frame).offset, len(code.co_code))
-        return [s for s in self._statements_in(code) if s.offset in offsets]
+        return [s for s in self.statements_in(code) if s.offset in offsets]
 
     def _naming(self, codes: Iterable[CodeType], name: str) -> Iterator[Statement]:
         """The statements of the functions that use the name, nested functions included."""
@@ -82,11 +82,11 @@ class Lines:
         for code in queue:
             names = (*code.co_names, *code.co_varnames, *code.co_cellvars, *code.co_freevars)
             if name.lstrip(".") in names:
-                yield from self._statements_in(code)
+                yield from self.statements_in(code)
             if len(queue) < _MAX_FUNCTIONS:
                 queue += [constant for constant in code.co_consts if type(constant) is CodeType]
 
-    def _statements_in(self, code: CodeType) -> list[Statement]:
+    def statements_in(self, code: CodeType) -> list[Statement]:
         if code not in self._statements:
             self._statements[code] = _split(code)
         return self._statements[code]

@@ -17,6 +17,15 @@ def outermost_loop(frame: FrameType) -> range | None:
     return range(start, max(loop.stop for loop in _loops_in(frame.f_code) if loop.start == start))
 
 
+def innermost_loop(code: CodeType, offset: int) -> range | None:
+    """The offsets of the instructions of the smallest loop around `offset`."""
+    loops = [loop for loop in _loops_in(code) if offset in loop]
+    if not loops:
+        return None
+    start = max(loop.start for loop in loops)
+    return range(start, max(loop.stop for loop in loops if loop.start == start))
+
+
 @lru_cache(maxsize=256)
 def _loops_in(code: CodeType) -> list[range]:
     starts, number = dict(dis.findlinestarts(code)), 0

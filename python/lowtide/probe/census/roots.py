@@ -65,6 +65,9 @@ class Roots:
     def user_namespaces(self) -> list[dict[str, Any]]:
         return list(self._user_namespaces.values())
 
+    def is_user_namespace(self, namespace: dict[str, Any]) -> bool:
+        return id(namespace) in self._user_namespaces
+
     def user_namespaces_named(self, module: str) -> list[dict[str, Any]]:
         return [ns for ns in self._user_namespaces.values() if _module_name(ns) == module]
 

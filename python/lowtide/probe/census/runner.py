@@ -8,10 +8,15 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import ExitStack
 from functools import partial
+from itertools import filterfalse
 from time import monotonic
 from typing import Any, NamedTuple
 
 from . import cycles, garbage, introspect
+from .clues import native
+from .clues.pinned import count_pinned
+from .clues.queues import Queues, is_plumbing
+from .clues.user_code import UserCode
 from .descriptions import Descriptions, truncate
 from .growth import GrowthMemory
 from .holders import Attribution, Holder
@@ -70,6 +75,8 @@ class _Census:
         user_modules = [introspect.module_of(type(dataset)) for dataset in datasets]
         self._roots = Roots([] if in_worker else running_frames(), user_modules)
         self._torch_objects = TorchObjects(torch, context.steps) if torch else None
+        self._user_code = UserCode(self._roots)
+        self._queues = Queues(self._user_code)
         max_nodes = _MAX_NODES_IN_WORKER if in_worker else _MAX_NODES
         self._walk = self._new_walk(self._torch_objects, timeout, max_nodes)
         self._root_of: dict[Node, Root] = {}
@@ -88,19 +95,33 @@ class _Census:
         self._record_loaded_storages()
         # `self` comes late, so that an object's name does not depend on which method is running.
         users = [*roots.user_globals(), *roots.frame_locals(user=True)]
+        libraries = [*roots.frame_locals(user=False), *self._extra_roots()]
+        plumbing = list(filter(is_plumbing, users + libraries))
+        users = list(filterfalse(is_plumbing, users))
         selves = [root for root in users if root.name == "self"]
         others = [root for root in selves if not _is_layer(root.value)]
         level = self._add_roots((root for root in users if root.name != "self"), _SAMPLES)
         level = walk.descend(level, _USER_HEAD_START)
-        others += [*roots.frame_locals(user=False), *self._extra_roots()]
+        others += filterfalse(is_plumbing, libraries)
         walk.descend(level + self._add_roots(others, _SAMPLES))
-        walk.descend(self._add_roots(selves, _SAMPLES))
+        walk.descend(self._add_roots(selves + plumbing, _SAMPLES))
         weights = self._analyse_weights()
         deep_fields = {} if unrooted is None else self._walk_deep(unrooted)
+        deep_fields["native"] = self._native_state(deep=unrooted is not None)
         return {**self._report(weights), **deep_fields, "line": truncate(roots.call_site())}
 
+    def _native_state(self, *, deep: bool) -> dict[str, object]:
+        dataset = dict(self._context.extra_roots).get("dataset")
+        state = native.describe(
+            self._user_code, self._walk.nodes, self._root_of, dataset, deep=deep
+        )
+        storages = self._torch_objects.storages.values() if self._torch_objects else ()
+        return {**state, "pinned": count_pinned(storages)}
+
     def _new_walk(self, torch_objects: TorchObjects | None, timeout: float, max_nodes: int) -> Walk:
-        walk = Walk(partial(_choose_visitor, self._roots, torch_objects), timeout, max_nodes)
+        walk = Walk(
+            partial(_choose_visitor, self._roots, self._queues, torch_objects), timeout, max_nodes
+        )
         walk.seen.update(self._roots.namespaces)
         return walk
 
@@ -186,8 +207,10 @@ class _Census:
             if node in holder_of:
                 holder_of[node].totals["modules"] += node.scale
         described = self._descriptions.of_holders(holders, self._root_of)
+        queues = self._queues.describe(attribution, self._root_of)
         for holder, fields in zip(holders, described):
             fields["deep"] = holder.root in self._deep_roots
+            fields["queue"] = queues.get(holder)
             objects = self._torch_objects
             fields["of_dataset"] = bool(objects and objects.in_dataset(holder.node))
         return {"cut_short": not self._walk.is_complete, "holders": described}
@@ -197,7 +220,9 @@ def _is_layer(value: object) -> bool:
     return "_modules" in introspect.dict_of(value)
 
 
-def _choose_visitor(roots: Roots, torch_objects: TorchObjects | None, kind: type) -> Visitor:
+def _choose_visitor(
+    roots: Roots, queues: Queues, torch_objects: TorchObjects | None, kind: type
+) -> Visitor:
     """Not a method of `_Census`, which would form a cycle that keeps all visited objects alive."""
     visitor = torch_objects.visitor_for(kind) if torch_objects else None
-    return visitor or visitor_for(kind, roots.is_user_class)
+    return visitor or queues.visitor_for(kind) or visitor_for(kind, roots.is_user_class)

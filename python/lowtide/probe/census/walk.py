@@ -182,8 +182,11 @@ def _is_opaque(kind: type) -> bool:
     is_native = not introspect.flags_of(kind) & _TPFLAGS_HAVE_GC or any(
         introspect.name_of(base) == "pybind11_object" for base in introspect.mro_of(kind)
     )
-    package = introspect.module_of(kind).partition(".")[0]
-    return is_native and package not in _PACKAGES_WITH_KNOWN_SIZES
+    module = introspect.module_of(kind)
+    if not is_native and introspect.is_extension_module(module):  # one of Cython's classes
+        is_native = introspect.class_attribute(kind, "__call__") is None
+    package = module.partition(".")[0]
+    return package == "sqlite3" or (is_native and package not in _PACKAGES_WITH_KNOWN_SIZES)
 
 
 def _opaque(node: Node) -> Children:

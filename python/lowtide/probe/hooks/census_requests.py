@@ -44,6 +44,8 @@ def install(tracker: Tracker, detector: PhaseDetector, heartbeat: Heartbeat) -> 
             result = {"fault": repr(error)[:200]}
         if moment == "step":
             calls.check_for_unused(any("unused" in holder for holder in result.get("holders", ())))
+        if "native" in result:
+            result["native"].update(detector.describe_inputs())
         result.update(
             moment=moment,
             steps=steps,

@@ -12,6 +12,7 @@ import sys
 from ..patching import call_around, call_before
 from ..tracker import Tracker
 from ..typedefs import TYPE_CHECKING, Any, Callable, FrameType, ModulePatch
+from .input_sizes import InputSizes
 from .phase_detector import LoaderLoop, PhaseDetector
 
 if TYPE_CHECKING:
@@ -51,7 +52,8 @@ class _GeneratorEnd:
 
 
 class LoaderHooks:
-    def __init__(self, tracker: Tracker, detector: PhaseDetector) -> None:
+    def __init__(self, tracker: Tracker, detector: PhaseDetector, inputs: InputSizes) -> None:
+        self._inputs = inputs
         self._tracker = tracker
         self._detector = detector
         self._thread = detector.thread
@@ -114,11 +116,13 @@ class LoaderHooks:
         if self._tracker.is_main_thread():
             self._tracker.stop_if_ordered()
         self._thread.fetching = loop
-        return self._after_next
+        return lambda outcome: self._after_next(iterator, outcome)
 
-    def _after_next(self, outcome: object) -> None:
+    def _after_next(self, iterator: Any, outcome: object) -> None:
         loop, self._thread.fetching = self._thread.fetching, None
-        if loop is not None and issubclass(type(outcome), StopIteration):
+        if loop is not None and not issubclass(type(outcome), BaseException):
+            self._inputs.on_batch(loop, iterator, outcome)
+        elif loop is not None and issubclass(type(outcome), StopIteration):
             self._detector.finish(loop, exhausted=True)
             if loop.fetches == 1:  # a slice of a chain goes on with the chain's next iterator
                 self._thread.next_loop_length = loop.length

@@ -56,6 +56,7 @@ class PhaseDetector:
         self.thread = _ThreadState()
         self.module_calls = ModuleCalls(tracker, self._on_forward)
         self.training_dataset: Callable[[], object] = lambda: None  # a weak reference
+        self.describe_inputs: Callable[[], dict[str, object]] = dict  # for a census
         self.on_fetch: Callable[[], None] = lambda: None
         self._tracker = tracker
         self._reset()

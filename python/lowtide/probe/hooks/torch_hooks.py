@@ -10,13 +10,15 @@ from ..patching import call_before
 from ..tracker import Tracker
 from ..typedefs import Any, ModulePatch
 from .gpu_hooks import GpuHooks
+from .input_sizes import InputSizes
 from .loader_hooks import LoaderHooks
 from .phase_detector import PhaseDetector
 from .save_load_hooks import SaveLoadHooks
 
 
 class TorchHooks:
-    def __init__(self, tracker: Tracker, detector: PhaseDetector) -> None:
+    def __init__(self, tracker: Tracker, detector: PhaseDetector, inputs: InputSizes) -> None:
+        self._inputs = inputs
         self._tracker = tracker
         self._detector = detector
         self._saw_backward = False
@@ -28,7 +30,7 @@ class TorchHooks:
             "torch.autograd": self._hook_backward,
             "torch.nn.modules.module": self._hook_modules,
             **self._detector.module_calls.compiler_patches(),
-            **LoaderHooks(self._tracker, self._detector).patches(),
+            **LoaderHooks(self._tracker, self._detector, self._inputs).patches(),
             **GpuHooks(self._tracker, self._detector.module_calls).patches(),
             **SaveLoadHooks(self._tracker, self._detector).patches(),
             # After a graph break, torch.compile would otherwise try to compile the callbacks.
@@ -60,6 +62,7 @@ class TorchHooks:
     def _hook_modules(self, module: Any) -> None:
         call_before(module.Module.load_state_dict, self._on_load_state_dict)
         self._detector.module_calls.hook_modules(module)
+        self._inputs.hook_modules(module)
 
     def _on_load_state_dict(self, /, *_: object, **__: object) -> None:
         """A model built after its checkpoint was read is first seen beside the checkpoint here."""

@@ -13,6 +13,9 @@ void find_uncollected_cycles(DiagnosisContext& context);
 void find_growing_free_heap(DiagnosisContext& context);
 void find_forked_free_heap(DiagnosisContext& context);
 void find_native_growth(DiagnosisContext& context);
+void find_pinned_memory(DiagnosisContext& context);
+void find_step_spike(DiagnosisContext& context);
+void find_backlog(DiagnosisContext& context);
 
 void find_worker_copy_on_write(DiagnosisContext& context);
 void find_worker_growth(DiagnosisContext& context);

@@ -22,6 +22,7 @@ Bytes shared_by_holders(const RunSummary& summary) {
   for (const HolderRef& seen : summary.censuses.holders("step")) {
     const bool is_one_batch = seen.holder->segments <= 8;
     if (!is_one_batch) largest = std::max(largest, seen.holder->shared);
+    largest = std::max(largest, seen.holder->pinned);
   }
   return largest;
 }
@@ -32,6 +33,9 @@ void find_retained_batches(DiagnosisContext& context) {
   if (context.has(Cause::worker_pileup) || context.summary.peaks.queued.workers == 0) return;
   auto& growth = context.growths.shared;
   const auto holders = context.growing_holders(growth, &Holder::segments);
+  const bool is_explained = holders.empty() ? growth && !growth->is_mostly_unclaimed()
+                                            : context.has_named(*holders.front().holder);
+  if (is_explained) return;  // by a backlog, or by pinned memory
   evidence::RetainedBatches batches;
   if (const auto window = growth ? growth->window : context.window) {
     batches.descriptors = rising_descriptors(*window);

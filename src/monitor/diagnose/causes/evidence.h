@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -62,8 +63,43 @@ struct ForkedFreeHeap : For<Cause::heap_fragmentation> {
   Bytes heap_free = 0;
 };
 
+struct OpenFiles {
+  std::string extension;  // ".h5"; may be empty
+  CountChange count;
+};
+
+/// The finding's `seen`, if any, holds the handles of `open_files`.
 struct NativeGrowth : For<Cause::native_growth> {
   double heap_used_rate = 0;
+  std::optional<NativeUse> profiler;
+  std::optional<OpenFiles> open_files;  // if they multiply
+  std::vector<NativeUse> libraries;
+  std::optional<std::int64_t> input_shapes;
+  bool shapes_vary = false;  // new ones were still appearing
+  std::optional<std::string> input_line;
+};
+
+struct RetainedPinned : For<Cause::retained_objects> {};
+
+struct PinnedCache : For<Cause::native_growth> {
+  Bytes pinned = 0;
+  Bytes cache_rise = 0;
+};
+
+struct StepSpike : For<Cause::step_spike> {
+  LargeInput input;
+  Bytes peak = 0;
+  Bytes usual_peak = 0;
+  std::optional<Bytes> refused;  // the allocation that failed; 0 if its size is unknown
+  bool was_fatal = false;
+  std::int64_t count = 0;  // of the inputs that made such a peak
+
+  [[nodiscard]] Bytes excess() const { return std::max(peak - usual_peak, refused.value_or(0)); }
+};
+
+struct Backlog : For<Cause::backlog> {
+  QueueState queue;
+  Bytes held = 0;  // 0 if the items lie outside the process that took the census
 };
 
 // Loader workers and files
@@ -195,10 +231,11 @@ struct FatalSpike {
 
 using OfCause =
     std::variant<RetainedGraph, RetainedObjects, RetainedOpaqueObjects, UncollectedCycles,
-                 GrowingFreeHeap, ForkedFreeHeap, NativeGrowth, WorkerCopyOnWrite, WorkerGrowth,
-                 WorkerPileup, RetainedBatches, LoaderQueue, FileCache, SaveCopy, Transient,
-                 CheckpointReadWhole, CheckpointKept, ValidationHolder, ValidationPeak,
-                 DuplicateWeights, IdleWeights, GpuGrowth, GpuFragmentation, InGpuAccount,
-                 UnexplainedGrowth, FatalSpike, InputMismatch, NanValues>;
+                 GrowingFreeHeap, ForkedFreeHeap, NativeGrowth, RetainedPinned, PinnedCache,
+                 StepSpike, Backlog, WorkerCopyOnWrite, WorkerGrowth, WorkerPileup, RetainedBatches,
+                 LoaderQueue, FileCache, SaveCopy, Transient, CheckpointReadWhole, CheckpointKept,
+                 ValidationHolder, ValidationPeak, DuplicateWeights, IdleWeights, GpuGrowth,
+                 GpuFragmentation, InGpuAccount, UnexplainedGrowth, FatalSpike, InputMismatch,
+                 NanValues>;
 
 }  // namespace lowtide::evidence

@@ -159,12 +159,6 @@ void add_fragmentation(SuspectList& list) {
       .location = account.line;
 }
 
-double element_count(const std::vector<std::int64_t>& shape) {
-  double count = 1;
-  for (const std::int64_t size : shape) count *= static_cast<double>(size);
-  return count;
-}
-
 bool has_unusual_input(const GpuAccount& account) {
   const GpuStep& step = account.step;
   return account.steps > 1 && !step.usual_shape.empty() &&

@@ -16,7 +16,15 @@ void write(FindingWriter& out, const evidence::GpuGrowth& growth);
 // heap.cpp
 void write(FindingWriter& out, const evidence::GrowingFreeHeap& heap);
 void write(FindingWriter& out, const evidence::ForkedFreeHeap& heap);
+
+// native.cpp
 void write(FindingWriter& out, const evidence::NativeGrowth& native);
+void write(FindingWriter& out, const evidence::RetainedPinned& pinned);
+void write(FindingWriter& out, const evidence::PinnedCache& cache);
+
+// peaks.cpp
+void write(FindingWriter& out, const evidence::StepSpike& spike);
+void write(FindingWriter& out, const evidence::Backlog& backlog);
 
 // loader.cpp
 void write(FindingWriter& out, const evidence::WorkerCopyOnWrite& copying);

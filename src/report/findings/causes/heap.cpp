@@ -1,7 +1,7 @@
 #include "report/findings/causes/causes.h"
 #include "report/findings/phrases.h"
 
-// The sentences on the heap and native libraries.
+// The sentences on malloc's free heap.
 namespace lowtide {
 
 void write(FindingWriter& out, const evidence::GrowingFreeHeap& heap) {
@@ -30,16 +30,6 @@ void write(FindingWriter& out, const evidence::ForkedFreeHeap& heap) {
   out.evidence("malloc had {} free in the trainer.", format_size(heap.heap_free));
   out.remedy("Call `ctypes.CDLL(None).malloc_trim(0)` before the workers start again.");
   if (!out.finding.ran_with_fix) out.remedy("`--fix` does that before each fork.");
-}
-
-void write(FindingWriter& out, const evidence::NativeGrowth& native) {
-  out.summary("A native library holds it: no Python object grows with it.");
-  out.evidence("The bytes that malloc has in use rise by {}.",
-               out.format_rate(native.heap_used_rate));
-  out.remedy(
-      "If the inputs' shapes vary, pad them to a few sizes: oneDNN and cuDNN cache something for "
-      "each. `ONEDNN_PRIMITIVE_CACHE_CAPACITY` and `TORCH_CUDNN_V8_API_LRU_CACHE_LIMIT` bound "
-      "those caches. Otherwise rerun without each native library in turn.");
 }
 
 }  // namespace lowtide

@@ -1,0 +1,130 @@
+#include <algorithm>
+#include <utility>
+
+#include "base/text.h"
+#include "monitor/diagnose/causes/causes.h"
+#include "monitor/summary/outcome.h"
+
+// The detector of a peak in RAM that a rare large input causes.
+namespace lowtide {
+namespace {
+
+constexpr double min_ratio = 2.5;  // the tail of ordinary variable lengths stays below it
+constexpr double min_fatal_ratio = 1.5;
+constexpr std::int64_t warm_up_batches = 16;
+
+/// The highest total from `from` to `to`, of the timeline's points that `counts` accepts.
+std::optional<Bytes> peak_between(const RunSummary& summary, Seconds from, Seconds to,
+                                  const auto& counts) {
+  const auto& points = summary.timeline.points();
+  std::optional<Bytes> peak;
+  for (auto point = std::ranges::lower_bound(points, from, {}, &Timeline::Point::time);
+       point != points.end() && point->time - point->length <= to; ++point) {
+    const std::string& phase = summary.timeline.phase_names()[point->peak_phase];
+    // A job that only infers spends its whole run in what looks like a validation.
+    const bool is_work =
+        !interrupts_training(phase) || (phase == "validation" && !summary.trains());
+    if (is_work && counts(*point)) peak = max_known(peak, point->peak);
+  }
+  return peak;
+}
+
+Seconds end_of(const SeenInput& seen, const RunSummary& summary) {
+  return seen.to.value_or(summary.duration());
+}
+
+/// What the steps around `seen` peak at, leaving out the `spikes`.
+std::optional<Bytes> usual_peak(const SeenInput& seen, const std::vector<const SeenInput*>& spikes,
+                                const RunSummary& summary) {
+  const auto is_usual = [&](const Timeline::Point& point) {
+    return std::ranges::none_of(spikes, [&](const SeenInput* spike) {
+      return point.time >= spike->from && point.time - point.length <= end_of(*spike, summary);
+    });
+  };
+  const Seconds start = std::min(summary.start_up_end, seen.from);
+  const Seconds reach = std::max((seen.from - start) / 2, 1.0);
+  const auto before =
+      peak_between(summary, std::max(seen.from - reach, start), seen.from, is_usual);
+  if (before && seen.input.batch > warm_up_batches) return before;
+  // Gradients and the optimizer's state appear in the first steps, and stay.
+  const Seconds end = end_of(seen, summary);
+  const Seconds later = std::max(2 * (end - seen.from), 1.0);
+  const auto after = peak_between(summary, end, end + later, is_usual);
+  if (before || after) return max_known(before, after);
+  const auto& points = summary.timeline.points();
+  const auto first = std::ranges::lower_bound(points, seen.from, {}, &Timeline::Point::time);
+  return first == points.begin() ? std::nullopt : std::optional(std::prev(first)->peak);
+}
+
+/// The size of the allocation that the process ended for lack of; 0 if its error does not say.
+std::optional<Bytes> refused_allocation(const RunSummary& summary, Pid pid) {
+  constexpr std::string_view lead_in = "tried to allocate ";
+  for (const ProbeMessage& message : summary.ending_records.failures) {
+    if (message.pid != pid || !message.failure || message.gpu_oom) continue;
+    const std::string_view text = message.failure->message;
+    if (message.failure->type.ends_with("MemoryError")) return 0;
+    if (text.find("DefaultCPUAllocator") == std::string_view::npos) continue;
+    const auto at = text.find(lead_in);
+    const auto rest = at == std::string_view::npos ? "" : text.substr(at + lead_in.size());
+    return std::clamp<Bytes>(parse_integer(rest.substr(0, rest.find(' '))).value_or(0), 0,
+                             max_bytes);
+  }
+  return std::nullopt;
+}
+
+bool ran_out_in(const SeenInput& seen, const RunSummary& summary) {
+  const Outcome outcome = summary.ending.outcome;
+  return !seen.to && (outcome == Outcome::oom_killed || outcome == Outcome::over_limit ||
+                      (summary.is_short_of_ram() && outcome != Outcome::running &&
+                       has_failed(summary.ending)) ||
+                      refused_allocation(summary, seen.pid));
+}
+
+}  // namespace
+
+void find_step_spike(DiagnosisContext& context) {
+  const RunSummary& summary = context.summary;
+  std::vector<const SeenInput*> spikes;
+  for (const SeenInput& seen : summary.large_inputs.all()) {
+    // Until its step is over, it may be the first of many such inputs.
+    const bool is_known = seen.to || summary.ending.outcome != Outcome::running;
+    if (is_known && seen.ratio() >= (ran_out_in(seen, summary) ? min_fatal_ratio : min_ratio)) {
+      spikes.push_back(&seen);
+    }
+  }
+
+  const SeenInput* worst = nullptr;
+  evidence::StepSpike found;
+  std::int64_t count = 0;
+  for (const SeenInput* seen : spikes) {
+    const auto peak = peak_between(summary, seen->from, end_of(*seen, summary),
+                                   [](const Timeline::Point& /*point*/) { return true; });
+    const auto usual = usual_peak(*seen, spikes, summary);
+    if (!peak || !usual) continue;
+    const evidence::StepSpike spike{
+        .input = seen->input,
+        .peak = *peak,
+        .usual_peak = *usual,
+        .refused = seen->to ? std::nullopt : refused_allocation(summary, seen->pid),
+        .was_fatal = ran_out_in(*seen, summary)};
+    const bool stands_out = context.is_large(spike.excess()) && spike.excess() >= *usual / 8;
+    // A job that a leak has brought to its limit dies of the first input that is a little larger.
+    const bool is_to_blame = spike.was_fatal && (spike.refused || seen->ratio() >= min_ratio ||
+                                                 spike.excess() >= *usual / 20);
+    if (!stands_out && !is_to_blame) continue;
+    ++count;
+    if (std::pair(spike.was_fatal, spike.excess()) >= std::pair(found.was_fatal, found.excess())) {
+      worst = seen;
+      found = spike;
+    }
+  }
+  if (worst == nullptr) return;
+
+  found.count = count;
+  Finding& finding = context.add(found, found.excess(), worst->from, end_of(*worst, summary));
+  if (found.was_fatal) finding.severity = Severity::problem;
+  finding.location = worst->input.line;
+  finding.rank = worst->rank;
+}
+
+}  // namespace lowtide
