@@ -272,6 +272,32 @@ CONTAINERS = {
         """,
         {"items": 24, "max_items": 100},
     ),
+    "a field of each item": Shape(
+        "data.samples",
+        """
+        class Data:
+            def __init__(self):
+                self.samples = [{"name": str(n)} for n in range(40)]
+            def get(self, index):
+                sample = self.samples[index]
+                sample["image"] = block()  # adds
+        data = Data()
+        for step in steps():
+            data.get(step)
+        """,
+        {"how": "field"},
+    ),
+    "an object with no variable": Shape(
+        "Job.outputs",
+        """
+        class Job:
+            def run(self):
+                self.outputs = []
+                for step in steps():
+                    self.outputs.append(block())  # adds
+        Job().run()
+        """,
+    ),
     "heap": Shape(
         "best",
         """
@@ -416,6 +442,33 @@ GRAPHS = {
             [layer() for layer in (net.first, *net.blocks)]
         """,
         {"how": "join", "bytes": 6 * MiB},
+    ),
+    "an average of the weights in a list": Shape(
+        "shadow",
+        """
+        weights = [torch.ones(4, requires_grad=True) for _ in range(6)]
+        shadow = [weight.detach().clone() for weight in weights]
+        def update():
+            for average, weight in zip(shadow, weights):
+                average.lerp_(weight, 0.1)  # adds
+        for step in steps():
+            loss(), update()
+        """,
+        {"how": "in_place", "graph_steps": 24},
+    ),
+    "a layer's state": Shape(
+        "neuron.potential",
+        """
+        class Neuron(torch.nn.Module):
+            potential = 0
+            def forward(self, x):
+                self.potential = 0.9 * self.potential + x  # adds
+                return self.potential.sigmoid()
+        neuron = Neuron()
+        for step in steps():
+            neuron(model(torch.ones(4))).backward(retain_graph=True)
+        """,
+        {"how": "sum", "needs_graph": True},
     ),
     "hidden state": Shape(
         "hidden",

@@ -45,6 +45,7 @@ class Descriptions:
         self._nodes = nodes
         self._memory = memory
         self._is_routine = moment in ("step", "batch")
+        self._may_fork = moment != "batch"
         self._is_baseline = self._is_routine or steps == 0  # that later censuses are compared with
         self._is_first = not memory.scores
         self._searches_left = _MAX_HOLDERS_WITH_LINE
@@ -119,6 +120,8 @@ class Descriptions:
                 site = _additions[path] = self._addition(sought, root)
             elif type(value) is list:
                 path, site = self._sites.running_collection() or ("", None)
+            elif sought.keeper:
+                path, site = "", self._sites.addition(sought)
         elif root.name and index < _MAX_HOLDERS_WITH_LINE:
             site = _additions.get(path)
         if site and site.how == "hook":
@@ -127,7 +130,7 @@ class Descriptions:
         wants_line = not self._is_routine and index < _MAX_HOLDERS_WITH_LINE and root.name
         items, max_items = _items_and_bound(value)
         return {
-            "path": truncate(path) if root.name or site else None,
+            "path": (truncate(path) or None) if root.name or site else None,
             "kind": truncate(_TYPE_NAMES.get(kind, kind)),
             "line": truncate(self._assigning_line(holder, sought, root)) if wants_line else None,
             "items": items and sum(_items_and_bound(x)[0] or 0 for x in sought.values),
@@ -148,14 +151,18 @@ class Descriptions:
     def _may_gather(self, holder: Holder, sought: Sought) -> bool:
         """Whether something may be adding to it, as opposed to its having been made since."""
         is_unsought = holder.path not in _additions
-        if is_unsought and holder.totals["small_objects"] >= _MIN_COPIED_BY_FORKS:
+        if (
+            is_unsought
+            and self._may_fork
+            and holder.totals["small_objects"] >= _MIN_COPIED_BY_FORKS
+        ):
             return holder.totals["modules"] == 0
         if sought.spans_steps:
             return is_unsought or self._has_grown(holder)
         is_collection = (introspect.length_of(holder.node.value) or 0) > 1 or sought.keeper
         is_state = "param_groups" in introspect.dict_of(sought.owner())  # an optimizer's
         is_known = holder.path in self._memory.scores
-        return bool(is_collection or is_known) and not is_state and self._has_grown(holder)
+        return bool(is_known or (is_collection and not is_state)) and self._has_grown(holder)
 
     def _addition(self, sought: Sought, root: Root) -> Site | None:
         site = self._sites.addition(sought)

@@ -17,6 +17,7 @@ class GrowthMemory:
         self.scores: dict[str, float] = {}  # of holders, by path
         self.layers: dict[object, set[tuple[str, ...]]] = {}  # all that a `[*]` has stood for
         self.named_instances: dict[int, int] = {}  # the id that goes by its class's name
+        self.large_libraries: set[str] = set()  # the paths of their variables
         self._sizes: dict[object, float] = {}
         self._grown: set[object] = set()
 

@@ -93,7 +93,9 @@ class Attribution:
         self._score(nodes)
         for node in self._children[None]:
             root = root_of[node]
-            self._claim(node, _Route(node, root.path(), is_obscure=not roots.is_users(root)))
+            goes_by_class = memory.named_instances.get(id(type(node.value))) == id(node.value)
+            is_obscure = not roots.is_users(root) or (goes_by_class and root.is_parameter())
+            self._claim(node, _Route(node, root.path(), is_obscure=is_obscure))
         self._name_layers()
         self.holders = [holder for holder in self._by_key.values() if holder.score >= _MIN_SCORE]
         self.holders.sort(key=lambda holder: -holder.score)
@@ -144,10 +146,9 @@ class Attribution:
             route = route._replace(is_to_growth=False)
         if issubclass(kind, type) and route.depth > 0:
             route = route._replace(path=_class_path(node.value), is_obscure=False, layer=None)
-        elif route.role == "value" and self._roots.is_user_class(kind):
-            if route.is_obscure:
-                self._memory.named_instances.setdefault(id(kind), id(node.value))
-            if self._memory.named_instances.get(id(kind)) == id(node.value):
+        elif route.is_obscure and route.role == "value" and self._roots.is_user_class(kind):
+            first = self._memory.named_instances.setdefault(id(kind), id(node.value))
+            if first == id(node.value):
                 route = route._replace(path=_class_path(kind), is_obscure=False, layer=None)
         if id(node.value) not in self._module_ids:
             return route

@@ -32,6 +32,10 @@ class Root(NamedTuple):
     def path(self) -> str:
         return f"{self.scope}.{self.name}" if self.scope else self.name
 
+    def is_parameter(self) -> bool:
+        code = self.frame.f_code if self.frame else None
+        return code is not None and self.name in code.co_varnames[: code.co_argcount]
+
 
 class Roots:
     """Separates user code from libraries, so that a holder can get the name that the user knows."""
@@ -98,6 +102,13 @@ class Roots:
                     for member, held in list(introspect.members_of(value).items()):
                         if issubclass(type(held), (list, dict, set)) and _is_variable(member):
                             yield Root(f"{scope}.{name}", member, held)
+
+    def open_figures(self) -> Iterator[Root]:
+        """Of all that libraries keep, these pile up too often to be left to a deep census."""
+        module = "matplotlib._pylab_helpers"
+        registry = introspect.dict_of(sys.modules.get(module)).get("Gcf")
+        if issubclass(type(registry), type):
+            yield Root(f"{module}.Gcf", "figs", introspect.class_attribute(registry, "figs"))
 
     def call_site(self) -> str | None:
         frames = [f for f in stack_of(sys._getframe()) if not is_infrastructure(f.f_globals)]

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from functools import partial
 from itertools import filterfalse
-from time import monotonic
+from time import monotonic, thread_time
 from typing import Any, NamedTuple
 
 from . import cycles, garbage, introspect
@@ -33,6 +33,7 @@ _SAMPLES_IN_WORKER = 64
 _MAX_NODES_IN_WORKER = 3000
 _USER_HEAD_START = 2  # levels of the walk, so that an object gets the user's name, not a library's
 _MAX_HOLDERS = 40
+_MIN_REMEMBERED_SCORE = 16 * 1024 * 1024
 
 _initial_weights: WeakStorageSet | None = None  # the modules' weights at the first step census
 _memory = GrowthMemory()
@@ -49,9 +50,9 @@ class CensusContext(NamedTuple):
 def take_census(
     context: CensusContext, *, seconds: float, deep: bool = False, room: int = 0
 ) -> dict[str, Any]:
-    """Stops after `seconds`. A `deep` census also covers garbage, libraries' globals and unnamed
-    objects, and may cost `room` bytes in pages that are copied on write."""
-    started = monotonic()
+    """Stops after `seconds` of work. A `deep` census also covers garbage, libraries' globals and
+    unnamed objects, and may cost `room` bytes in pages that are copied on write."""
+    started, cpu_deadline = monotonic(), thread_time() + seconds
     with ExitStack() as stack:
         if gc.isenabled():  # the census's own allocations would trigger a collection
             gc.disable()
@@ -60,7 +61,7 @@ def take_census(
         if torch is not None:
             stack.enter_context(torch._C.DisableTorchFunction())
         unrooted = garbage.find_unrooted(room) if deep else None
-        census = _Census(context, torch, started + seconds - monotonic())
+        census = _Census(context, torch, cpu_deadline - thread_time())
         result = census.of_worker() if context.moment == "batch" else census.of_trainer(unrooted)
         del census, unrooted
     return {**result, "seconds": round(monotonic() - started, 4)}
@@ -105,6 +106,7 @@ class _Census:
         others += filterfalse(is_plumbing, libraries)
         walk.descend(level + self._add_roots(others, _SAMPLES))
         walk.descend(self._add_roots(selves + plumbing, _SAMPLES))
+        walk.descend(self._add_roots(roots.open_figures(), _SAMPLES_IN_LIBRARY))
         weights = self._analyse_weights()
         deep_fields = {} if unrooted is None else self._walk_deep(unrooted)
         deep_fields["native"] = self._native_state(deep=unrooted is not None)
@@ -169,7 +171,10 @@ class _Census:
         del walk.nodes[first:]
 
         unnamed = (Root("", "", value) for value in unrooted.unnamed)
-        for roots in (kept_by_graphs, self._roots.library_state(), unnamed):
+        libraries = list(self._roots.library_state())
+        # Those that were large before go first, in case the time runs out.
+        known = [root for root in libraries if root.path() in _memory.large_libraries]
+        for roots in (kept_by_graphs, known, libraries, unnamed):
             level = self._add_roots(roots, _SAMPLES_IN_LIBRARY)
             self._deep_roots.update(level)
             walk.descend(level)
@@ -211,6 +216,8 @@ class _Census:
         for holder, fields in zip(holders, described):
             fields["deep"] = holder.root in self._deep_roots
             fields["queue"] = queues.get(holder)
+            if fields["deep"] and holder.score >= _MIN_REMEMBERED_SCORE:
+                _memory.large_libraries.add(self._root_of[holder.root].path())
             objects = self._torch_objects
             fields["of_dataset"] = bool(objects and objects.in_dataset(holder.node))
         return {"cut_short": not self._walk.is_complete, "holders": described}

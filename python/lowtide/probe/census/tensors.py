@@ -30,6 +30,7 @@ class TorchObjects:
         self.storages: dict[int, FoundStorage] = {}  # by `_cdata`
         self.modules: list[Node] = []
         self.optimizers: list[Any] = []
+        self._with_graphs: set[Node | None] = set()  # the parents of tensors that have one
         self._spans = Spans(torch._C._autograd._get_sequence_nr(), steps)
 
     def visitor_for(self, kind: type) -> Visitor | None:
@@ -117,7 +118,11 @@ class TorchObjects:
         if (grad_fn := self.grad_fn_of(node.value)) is None:
             return
         node.add("graphs", node.scale)
-        if node.scale == 1 and _stands_alone(node) and (steps := self._spans.of(grad_fn)):
+        is_first = node.parent not in self._with_graphs and node.scale < 2
+        self._with_graphs.add(node.parent)
+        if (is_first or (node.scale == 1 and _stands_alone(node))) and (
+            steps := self._spans.of(grad_fn)
+        ):
             node.add("graph_steps", steps)
 
     def _module(self, node: Node) -> Children:
@@ -156,7 +161,7 @@ def _add_storage(node: Node, storage: Any, scale: float) -> float:
 
 
 def _stands_alone(node: Node) -> bool:
-    """False for one of many items in a sequence, whose graphs are only counted."""
+    """False for one of many items in a sequence. Only the first one's graph is followed."""
     if node.parent is None or introspect.container_type(node.parent.value) in (None, dict):
         return True
     return (introspect.length_of(node.parent.value) or 0) <= 4

@@ -10,9 +10,9 @@ import gc
 import sys
 from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
-from time import monotonic
+from time import monotonic, thread_time
 from types import CodeType, FunctionType, MethodDescriptorType, MethodType, ModuleType
 from typing import Any
 
@@ -20,6 +20,7 @@ from . import introspect
 
 _PAGE_SIZE = 4096
 _MIN_SAMPLES = 16
+_MAX_SLOWDOWN = 4
 _SCALAR_TYPE_IDS = frozenset(map(id, (int, float, str, bytes, complex, bool, type(None))))
 _UNSHARED_REFCOUNT = 5  # one reference from the container, and the walk's temporary ones
 _MAX_ATTRIBUTES = 512
@@ -83,7 +84,9 @@ class Walk:
         self._visitor_for = visitor_for
         self._visitors: dict[int, Visitor] = {}  # by the id of the type
         self._methods: list[Node] = []  # visited last, as any other path to an object reads better
-        self._deadline = monotonic() + timeout
+        # The work is counted in processor time, so that a busy machine does not cut it short.
+        self._cpu_deadline = thread_time() + timeout
+        self._deadline = monotonic() + _MAX_SLOWDOWN * timeout
         self._max_nodes = max_nodes
 
     def add_root(self, value: Any, max_samples: int) -> Node | None:
@@ -115,7 +118,8 @@ class Walk:
         return level
 
     def _is_over_budget(self, queued: int) -> bool:
-        return len(self.nodes) + queued >= self._max_nodes or monotonic() > self._deadline
+        is_late = thread_time() > self._cpu_deadline or monotonic() > self._deadline
+        return is_late or len(self.nodes) + queued >= self._max_nodes
 
     def _visit(self, node: Node, next_level: dict[int, Node]) -> None:
         self.nodes.append(node)
@@ -212,6 +216,7 @@ def _function(node: Node) -> Children:
     return children, len(children)
 
 
+@lru_cache(maxsize=32)
 def _sample_indices(count: int, samples: int) -> list[int]:
     """Evenly spread, with jitter: a fixed stride could miss one of two alternating types."""
     return [int((i + i * _GOLDEN_RATIO % 1) * count / samples) for i in range(samples)]

@@ -113,7 +113,9 @@ bool is_mostly_views(const Holder& holder) {
 std::string remedy_for_graphs(const Holder& holder, bool trains) {
   if (holder.keeper && holder.keeper != "metric") return remedy_for_objects(holder);
   const Addition addition = addition_of(holder);
-  if (addition.how == "in_place") {
+  // A state that every step's loss depends on, such as a neuron's potential, is no running total.
+  const bool is_state = addition.needs_graph && holder.graph_steps > 0 && trains;
+  if (addition.how == "in_place" && !is_state) {
     return fmt::format(
         "Put this statement under `with torch.no_grad():`. A change in place ties {} to the graph "
         "of every step.",
@@ -122,7 +124,7 @@ std::string remedy_for_graphs(const Holder& holder, bool trains) {
   const auto detached =
       each_with(holder, is_mostly_views(holder) ? "detach().clone()" : "detach()");
   std::string remedy;
-  if (addition.how == "carry" || (addition.how == "assign" && holder.graph_steps > 0)) {
+  if (is_state || addition.how == "carry" || (addition.how == "assign" && holder.graph_steps > 0)) {
     remedy = remedy_for_carried_graph(holder);
   } else if (addition.needs_graph) {
     return fmt::format(
@@ -136,7 +138,7 @@ std::string remedy_for_graphs(const Holder& holder, bool trains) {
     remedy = "Call `.detach()` on the tensors that you pass here.";
   } else {
     const bool is_loss = addition.value.value_or("loss").find("loss") != std::string::npos;
-    remedy = fmt::format("{} {} instead{}.", addition.how == "sum" ? "Add" : "Keep", detached,
+    remedy = fmt::format("{} {} instead{}.", addition.how == "sum" ? "Use" : "Keep", detached,
                          is_loss ? ", or `.item()` where a plain number will do" : "");
   }
   if (trains) return remedy;
@@ -161,6 +163,12 @@ std::string remedy_for_objects(const Holder& holder) {
     return fmt::format(
         "Bound {}: remove each entry once it has been used, or keep only the last few. If it is a "
         "cache whose keys seldom come again, do without it.",
+        target);
+  }
+  if (addition.how == "field") {
+    return fmt::format(
+        "Setting {} stores the value in an item that lives on. Set it on a copy of the item "
+        "instead.",
         target);
   }
   if (addition.how == "call") {

@@ -18,6 +18,7 @@ _KEY_METHODS = ("setdefault", "update")
 _JOINING = ("append", "cat", "concat", "concatenate", "hstack", "stack", "union", "vstack")
 _COLLECTING = ("dict", "list", "sorted", "tuple")
 _NO_GRAD = ("inference_mode", "no_grad")
+_RETURNS_TO_BACKWARD = re.compile("forward|__call__|training_step|loss")  # in a function's name
 _MAX_TEXT_LENGTH = 80
 # The parser prints a warning for an unknown escape, so it gets none.
 _ESCAPE = re.compile(rb"""\\\\|\\(?=[^'"\r\n])""")
@@ -33,6 +34,7 @@ _METHOD_FOR: dict[type, str] = {
     ast.Assign: "assignment",
     ast.AnnAssign: "annotated",
     ast.AugAssign: "augmented",
+    ast.Return: "return",
     ast.Call: "call",
 }
 
@@ -205,6 +207,11 @@ class Index:
             value = value.elt if isinstance(value, ast.ListComp) else (value.elts or [value])[0]
         self._add_write(node, how, node.target, value, value)
 
+    def _visit_return(self, node: ast.Return) -> None:
+        self._visit_all(ast.iter_child_nodes(node))
+        if node.value and _RETURNS_TO_BACKWARD.search(self._place.scope.name):
+            self._inputs["backward"].update(self._keys_in(node.value))
+
     def _visit_call(self, node: ast.Call) -> None:
         self._visit_all(ast.iter_child_nodes(node))
         name, function = called_name(node), node.func
@@ -260,9 +267,10 @@ class Index:
         if not (target := chain_of(written)):
             return
         place = self._at(node)
-        self._inputs[_key(place.scope, target)].update(self._keys_in(value))
         is_small = expressions.is_number(value) or expressions.is_empty(value)
         is_detached = place.has_no_grad or expressions.is_detached(value)
+        if not is_detached:
+            self._inputs[_key(place.scope, target)].update(self._keys_in(value))
         shown, new = self._text(written), self._text(added)
         self.writes.append(
             Write(place, how, target, shown, chain_of(value), new, is_small, is_detached)

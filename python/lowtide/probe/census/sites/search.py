@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import gc
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from time import monotonic
@@ -17,7 +18,7 @@ from . import files
 from .expressions import ANY_ITEM
 from .index import Call, Place, Write, index_of, is_indexed
 from .query import Site, Sought
-from .values import File, Values
+from .values import File, Values, follow
 
 _TIMEOUT = 0.15  # seconds in which a census may index further files
 _ON_THE_CONTAINER = ("item", "key")
@@ -63,7 +64,7 @@ class Sites:
         found = (
             (match - 4 * write.is_small + self._nearness(file, write.place), _site(file, write))
             for file, write, match, depth in self._matches(sought)
-            if depth == 0 and write.how not in (*_ON_THE_CONTAINER, "in_place")
+            if match and depth == 0 and write.how not in (*_ON_THE_CONTAINER, "in_place")
         )
         return max(found, key=_first, default=(0, None))[1]
 
@@ -94,7 +95,7 @@ class Sites:
         self._open_files(sought, (attribute, introspect.name_of(kind)))
         found = []
         for file, write, match, _ in self._matches(sought):
-            is_named = sought.name in write.target.steps
+            is_named = match > 0 and sought.name in write.target.steps
             in_class = write.place.scope.class_name == introspect.name_of(kind)
             score = min(match, 5) + in_class - 4 * write.is_small + (write.how != "assign")
             found += [(score, _site(file, write))] * is_named
@@ -134,47 +135,55 @@ class Sites:
                 self._values.forget()
 
     def _matches(self, sought: Sought) -> Iterator[tuple[File, Write, int, int]]:
-        """Each write that reaches the holder, how surely, and how many steps below it it ends."""
+        """Each write that may reach the holder, how surely, and how many steps below it it ends.
+        The match is 0 for a write of which nothing is known."""
         tuples = [value for value in sought.values if type(value) is tuple and len(value) < 16]
         wanted = {id(value) for held in (sought.values, *tuples) for value in held}
+        items = {
+            id(x) for x in follow(sought.values[0], ANY_ITEM) if gc.is_tracked(x) or type(x) is dict
+        }
         for file in self._files:
             for write in file.index.writes:
                 target = write.target
                 levels = self._values.along(target, write.place.scope, file)
-                at = next(
-                    (i for i, x in enumerate(levels) if not wanted.isdisjoint(map(id, x))), -1
-                )
-                if at >= 0:
+                names = (target.name, *target.steps)
+                if (at := _level_with(wanted, levels)) is not None:
                     is_exact = ANY_ITEM not in target.steps[:at]
                     is_named = target._replace(steps=target.steps[:at]).last_name() == sought.name
                     yield file, write, 7 + is_exact + is_named, len(target.steps) - at
+                elif (at := _level_with(items, levels)) is not None:
+                    if at < len(target.steps) or write.how != "assign":  # not just another name
+                        yield file, write, 5, len(target.steps) - at + 1
                 elif target.last_name().lstrip(".") == sought.name.lstrip("."):
-                    names = (target.name, *target.steps)
                     at = max(i for i, name in enumerate(names) if name == target.last_name())
-                    is_other_variable = at == 0 and sought.name[0] != "." and sought.owners == []
-                    if not levels[at] and not is_other_variable:
+                    if not levels[at] and (at > 0 or sought.owners):
                         yield file, write, 4, len(target.steps) - at
+                elif not levels[0]:
+                    yield file, write, 0, 0
 
     def _writes(self, sought: Sought) -> Iterator[tuple[int, Site]]:
         newest = {id(item) for value in sought.values[:8] for item in _newest_items(value)}
-        for file, write, score, depth in self._matches(sought):
-            if write.how == "assign" and depth > 0 and write.target.steps[-1][0] == "[":
-                text = write.target_text and write.target_text.rpartition("[")[0]
-                write, depth = write._replace(how="key", target_text=text), depth - 1
+        for file, write, match, depth in self._matches(sought):
+            if write.how == "assign" and depth > 0:
+                write, depth = _as_entry(write, depth), depth - 1
             if write.how == "sum" and depth == 0 and _is_list(sought.values[0]):
                 write = write._replace(how="item")
-            if write.how == "in_place" and not sought.has_graphs:
-                continue
-            score += self._nearness(file, write.place) - min(depth, 2)
-            score -= 0 if write.place.may_repeat() else 6
-            score -= 6 * (write.how == "assign") + 5 * write.is_small
-            score -= 5 * (sought.has_graphs and write.is_detached)
-            score += 2 * (sought.spans_steps and write.how in _KEEPING_A_GRAPH)
+            added = []
             if write.value and write.how != "assign":
                 added = self._values.along(write.value, write.place.scope, file)[-1]
-                score += 3 * any(id(value) in newest for value in added)
-                score -= 3 * (bool(added) and all(type(x) in (int, float, str) for x in added))
-            yield score, _site(file, write)
+            adds_newest = any(id(value) in newest for value in added)
+            keeps_graph = sought.spans_steps and write.how in _KEEPING_A_GRAPH
+            if not (match or adds_newest or keeps_graph):
+                continue
+            if write.how == "in_place" and not sought.has_graphs:
+                continue
+            is_small = write.is_small or (added and all(type(x) in (int, float) for x in added))
+            score = match + self._nearness(file, write.place) - min(depth, 2)
+            score += 3 * adds_newest + 2 * keeps_graph
+            score -= 6 * (not write.place.may_repeat()) + 6 * (write.how == "assign")
+            score -= 5 * bool(is_small) + 5 * (sought.has_graphs and write.is_detached)
+            if match or score >= _MIN_SCORE:
+                yield score, _site(file, write)
 
     def _nearness(self, file: File, place: Place) -> int:
         """Whether the statement's loop is running, and whether anything calls its function."""
@@ -277,6 +286,25 @@ def _variable_path(file: File, write: Write) -> str:
     scope, module = write.place.scope, file.namespace["__name__"]
     function = ".".join(filter(None, (scope.class_name, scope.name, "<locals>")))
     return ".".join(filter(None, (module, function if scope.parent else "", write.target.text())))
+
+
+def _level_with(ids: set[int], levels: list[list[Any]]) -> int | None:
+    return next((at for at, level in enumerate(levels) if not ids.isdisjoint(map(id, level))), None)
+
+
+def _as_entry(write: Write, depth: int) -> Write:
+    """For `cache[key] = value`, and for `samples[index].image = value`."""
+    text = write.target_text or ""
+    if depth > 1:
+        return write._replace(how="field")
+    if not text.endswith("]"):
+        return write
+    return write._replace(how="key", target_text=text[: _last_subscript(text)])
+
+
+def _last_subscript(text: str) -> int:
+    opening = (at for at in range(len(text))[::-1] if text[at] == "[")
+    return next((at for at in opening if text[at:].count("[") == text[at:].count("]")), 0)
 
 
 def _is_list(value: Any) -> bool:

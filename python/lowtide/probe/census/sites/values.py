@@ -50,7 +50,7 @@ class Values:
         """What the name may be, and then what each step leads to. An empty list is unknown."""
         levels = [self._of_name(chain.name, scope, file)]
         for step in chain.steps:
-            found = (held for value in levels[-1] for held in _follow(value, step))
+            found = (held for value in levels[-1] for held in follow(value, step))
             levels.append(list(islice(found, _MAX_VALUES)))
         return levels
 
@@ -98,13 +98,13 @@ class Values:
                 yield from self.along(passed, call.place.scope, other)[-1] if passed else ()
 
 
-def _follow(value: Any, step: str) -> list[Any]:
+def follow(value: Any, step: str) -> list[Any]:
     if step[0] == ".":
         return _attribute(value, step[1:])
     base = introspect.container_type(value)
     if base is None:  # torch's Sequential, ModuleList and ModuleDict
         layers = introspect.dict_of(value).get("_modules")
-        return _follow(layers, ANY_ITEM) if introspect.container_type(layers) else []
+        return follow(layers, ANY_ITEM) if introspect.container_type(layers) else []
     try:
         if step == ANY_ITEM:
             return list(islice(dict.values(value) if base is dict else base.__iter__(value), 32))
