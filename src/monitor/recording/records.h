@@ -179,7 +179,10 @@ inline constexpr std::size_t max_holders = 40;  // per census, so that their sum
 /// The statement of the job's code that adds to a holder, or that closes a cycle.
 struct Addition {
   std::optional<std::string> line;  // "train.py:41"
-  std::string how;  // "item", "key", "sum", "join", "in_place", "carry", "assign" or "call"
+  /// To a container: "item", "key" or "field" (of an item). From the holder's own earlier value:
+  /// "sum", "join", "in_place" or "carry". Otherwise "assign", a library's "call", or the
+  /// registering of a "hook" that adds.
+  std::string how;
   std::optional<std::string> target;  // the holder as the statement names it: "self.losses"
   std::optional<std::string> value;   // what the statement adds: "loss"
   bool needs_graph = false;           // the job calls `backward` on what the holder has

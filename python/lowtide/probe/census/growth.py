@@ -8,6 +8,7 @@ from . import introspect
 from .walk import Node
 
 _MAX_REMEMBERED = 16_384
+_MAX_FIELDS = 8  # a smaller dict is a record, even if it gains a key
 _LISTS = frozenset(map(id, (list, deque)))
 _TABLES = frozenset(map(id, (dict, defaultdict, OrderedDict, set)))
 
@@ -43,7 +44,10 @@ class GrowthMemory:
             else:
                 continue
             sizes[key] = size
-            if size > self._sizes.get(key, size) or key in self._grown or "graph_steps" in amounts:
+            has_risen = size > self._sizes.get(key, size) and (
+                kind not in _TABLES or size > _MAX_FIELDS
+            )
+            if has_risen or key in self._grown or "graph_steps" in amounts:
                 grown.add(node)
                 grown_keys.add(key)
         self._sizes, self._grown = sizes, grown_keys
