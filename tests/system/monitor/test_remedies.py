@@ -1,10 +1,14 @@
 """A remedy's own code, put where the report says, ends the finding and keeps the job's results."""
 
+import os
 import sys
 from pathlib import Path
 
 import pytest
 from support.harness import problems
+
+# Small tensors that are kept among large ones can pin the heap, which is another cause.
+NO_FRAGMENTATION = {"MALLOC_MMAP_THRESHOLD_": "65536"}
 
 JOB = """
 import functools, torch, lowtide
@@ -74,7 +78,7 @@ def test_the_remedy_works_as_written(watch, name):
     cause, (before, keep, result), code, (old, new) = CASES[name]
     source = JOB.format(before=before, keep=keep, result=result)
     Path("job.py").write_text(source)
-    run = watch(sys.executable, "job.py")
+    run = watch(sys.executable, "job.py", env=os.environ | NO_FRAGMENTATION)
     [finding] = problems(run.report)
     assert finding["cause"] == cause
     assert f"`{code}`" in finding["remedy"]
@@ -85,6 +89,6 @@ def test_the_remedy_works_as_written(watch, name):
     assert old in lines[at]
     lines[at] = lines[at].replace(old, new.format(code))
     Path("job.py").write_text("\n".join(lines))
-    mended = watch(sys.executable, "job.py")
+    mended = watch(sys.executable, "job.py", env=os.environ | NO_FRAGMENTATION)
     assert problems(mended.report) == []
     assert mended.stdout == run.stdout

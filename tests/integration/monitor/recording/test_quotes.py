@@ -1,6 +1,7 @@
 """A report quotes a finding's line from the recording, and never from the file."""
 
 import sys
+from html import unescape
 from pathlib import Path
 
 import pytest
@@ -30,7 +31,8 @@ def test_every_format_has_the_line_once_the_file_is_gone(watch, name):
         for form in ("markdown", "html")
     )
     assert f"`{QUOTE}`" in markdown
-    assert "(12 &lt;&lt; 20), 1 &lt; epoch" in html
+    assert QUOTE in unescape(html)
+    assert "1 < epoch" not in html
 
 
 def test_a_file_that_has_changed_since_the_start_is_not_quoted(watch):
