@@ -90,6 +90,18 @@ def bytes_written_to_disk() -> int | None:
         return None
 
 
+def file_mappings() -> list[tuple[int, int]]:
+    """The start and end of each mapping of a file that is not shared memory, in order."""
+    try:
+        with open("/proc/self/maps", "rb") as maps:
+            rows = [line.split(None, 5) for line in maps]
+    except OSError:
+        return []
+    in_memory = (b"[", b"/dev/", b"/memfd:", b"/SYSV")
+    spans = (row[0].split(b"-") for row in rows if row[5:] and not row[5].startswith(in_memory))
+    return [(int(start, 16), int(end, 16)) for start, end in spans]
+
+
 class ProcessMemory:
     """A snapshot of the kernel's figures, in bytes. Taking one costs about 30 microseconds."""
 

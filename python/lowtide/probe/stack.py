@@ -25,6 +25,12 @@ def is_users(frame: FrameType) -> bool:
     return not (in_lowtide or is_library_file(frame.f_code.co_filename))
 
 
+def users_line() -> str | None:
+    """The innermost line of the user's own code in this thread."""
+    own = [frame for frame in frames_of(sys._getframe()) if is_users(frame)]
+    return f"{own[-1].f_code.co_filename}:{own[-1].f_lineno}" if own else None
+
+
 def working_stack(stacks: list[list[FrameType]]) -> list[FrameType]:
     """The main thread's stack, which is given first, unless it waits for another's work."""
     working = [s for s in stacks if s and module_name(s[-1]) not in _WAITING_MODULES]

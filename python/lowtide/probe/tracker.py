@@ -18,6 +18,7 @@ from .link import Link
 from .linux import call_in_forked_child
 from .memory_stats import MemoryStats
 from .rate_limits import TickTimer, TokenBucket
+from .stack import users_line
 from .typedefs import Any, Callable, ExtraRoots
 
 _MAX_PHASE_NAMES = 64
@@ -242,6 +243,8 @@ class Tracker:
         is_stale = self._reported_phase is not None and self._reported_phase not in self._phases
         if self._mark_budget.has_tokens() or is_stale or (is_save and self.orders.get("guarded")):
             self._mark_budget.spend(1)
+            if self.phase_name() in ("validation", "save", "load") and not fields.get("ended"):
+                fields["line"] = users_line()
             self._send("mark", self._moment_of_mark(fields.get("ended")), roots, **fields)
 
     def _moment_of_mark(self, ended: object) -> str | None:

@@ -55,14 +55,6 @@ struct CensusGrowth {
   bool has_levelled_off = false;
 };
 
-/// A census in a validation, save or load found the process above its level before.
-struct CensusSpike {
-  CensusTime when;
-  Bytes rise = 0;
-  std::optional<std::string> holder_line;  // "train.py:41", where the largest holder is assigned
-  std::optional<std::string> job_line;     // where the job was
-};
-
 /// A spike stays below training's own peak, so removing it would not lower the run's peak.
 struct BelowTrainingPeak {
   Bytes peak = 0;
@@ -116,7 +108,6 @@ struct Finding {
   std::optional<SeenHolder> seen;
   std::optional<GrowthShare> growth;
   std::optional<CensusGrowth> census_growth;
-  std::optional<CensusSpike> census_spike;
   std::optional<BelowTrainingPeak> below_training;
   std::optional<SingleRankGrowth> single_rank;
   std::optional<NodeSpread> node_spread;

@@ -55,7 +55,10 @@ std::optional<CensusRequest> CensusPlanner::consider(const ProbeMessage& message
       (message.steps > 0 || history.epochs_without_steps > 0)) {
     begin_steps(history);
   }
-  if (moment == "step" || load_begins || is_first) history.baseline = now.own;
+  if (load_begins) history.before_load = now.own;
+  if (moment == "step" || (load_begins && !history.has_steps) || is_first) {
+    history.baseline = now.own;
+  }
   if (moment == "step") {
     history.last_in_validation.reset();
     history.unexplained_in_validation = 0;
@@ -163,7 +166,8 @@ bool CensusPlanner::wants_census(const History& history, const Snapshot& now,
     max_rise = max_worker_rise_;  // each epoch's new workers warm up as the first few did
   }
   const Bytes increment = in_worker ? min_worker_increment : min_phase_increment;
-  return now.own - history.baseline.value_or(0) >= max_rise + std::max(increment, max_rise / 4);
+  const auto& baseline = message.moment == "load" ? history.before_load : history.baseline;
+  return now.own - baseline.value_or(now.own) >= max_rise + std::max(increment, max_rise / 4);
 }
 
 bool CensusPlanner::wants_at_step(const History& history, const Snapshot& now, std::int64_t steps) {
@@ -187,7 +191,8 @@ void CensusPlanner::receive(Census& census) {
   History& history = histories_[census.pid];
   Snapshot now = history.at_request;
   census.level = now.level;
-  census.rise = std::max<Bytes>(now.own - history.baseline.value_or(now.own), 0);
+  const auto& baseline = holdings.moment == "load" ? history.before_load : history.baseline;
+  census.rise = std::max<Bytes>(now.own - baseline.value_or(now.own), 0);
   for (const Holder& holder : holdings.holders) {
     if (holder.deep) continue;
     now.held = std::min(now.held + total_bytes(holder), max_bytes);

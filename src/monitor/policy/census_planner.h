@@ -68,7 +68,8 @@ class CensusPlanner {
   /// What is remembered about one process.
   struct History {
     std::optional<Bytes> first_level;
-    std::optional<Bytes> baseline;  // of `own`: in training, or before the phase
+    std::optional<Bytes> baseline;     // of `own`: in training, or before the phase
+    std::optional<Bytes> before_load;  // a load in a validation must not hide what that has added
     std::map<std::string, Bytes> max_rise_by_phase;
     Snapshot at_request;
     std::optional<Snapshot> last_in_validation;  // at the last census in this validation

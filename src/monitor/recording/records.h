@@ -9,6 +9,7 @@
 
 #include "base/pid.h"
 #include "base/units.h"
+#include "monitor/recording/clues/copy_records.h"
 #include "monitor/recording/clues/records.h"
 #include "monitor/recording/gpu_records.h"
 #include "monitor/recording/input_records.h"
@@ -220,6 +221,7 @@ struct Holder {
   Bytes copies = 0;        // the part of `like_weights` that also has the weights' values
   Bytes loaded = 0;        // the part of `like_weights` that came from a checkpoint
   Bytes unused = 0;        // modules that are neither trained nor seen to be called
+  std::optional<CopyOrigin> origin;
 
   Bytes pinned = 0;  // the part of `shared` that is pinned for a GPU
   std::optional<QueueState> queue;
@@ -265,6 +267,7 @@ struct Holdings {
   std::optional<Holder> garbage;  // what only the cycle collector could free
   std::optional<NativeState> native;
   std::optional<std::string> fault;
+  std::optional<CopyOrigin> origin;  // of what the running statement builds, or the model's call
 };
 
 struct CensusRequest {
@@ -461,6 +464,7 @@ struct ProbeMessage {
   bool saving = false;
   bool stopping = false;  // the process is ending the job at the watcher's request
   std::optional<std::string> path;
+  std::optional<std::string> line;  // the user's, as a validation, save or load begins
   std::int64_t steps = 0;
   Counts counts;
 

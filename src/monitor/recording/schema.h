@@ -3,6 +3,7 @@
 #include <array>
 #include <string_view>
 
+#include "monitor/recording/clues/copy_schema.h"
 #include "monitor/recording/clues/schema.h"
 #include "monitor/recording/gpu_schema.h"
 #include "monitor/recording/records.h"
@@ -177,6 +178,7 @@ void fields(Is<Holder> auto& holder, auto visit) {
   visit("copies", holder.copies);
   visit("loaded", holder.loaded);
   visit("unused", holder.unused);
+  visit("origin", holder.origin);
   visit("pinned", holder.pinned);
   visit("queue", holder.queue);
 }
@@ -215,6 +217,7 @@ void fields(Is<Holdings> auto& holdings, auto visit) {
   visit("garbage", holdings.garbage);
   visit("native", holdings.native);
   visit("fault", holdings.fault);
+  visit("origin", holdings.origin);
 }
 
 void fields(Is<Census> auto& census, auto visit) {
@@ -420,6 +423,7 @@ void fields(Is<ProbeMessage> auto& message, auto visit) {
   visit("saving", message.saving);
   visit("stopping", message.stopping);
   visit("path", message.path);
+  visit("line", message.line);
   visit("steps", message.steps);
   visit("counts", message.counts);
   visit("heap_used", message.heap_used);

@@ -122,8 +122,25 @@ void mask_native_state(NativeState& state) {
   }
 }
 
+void mask_origin(CopyOrigin& origin) {
+  for (auto* line : {&origin.line, &origin.restored_at, &origin.read_at, &origin.needed_at}) {
+    mask_field(*line, mask_path);
+  }
+  for (auto* code : {&origin.source, &origin.file, &origin.twin, &origin.pipeline}) {
+    mask_field(*code, mask_code);
+  }
+  mask_field(origin.variable, mask_variable);
+  for (auto& reference : origin.references) mask_field(reference, mask_variable);
+  for (auto* items : {&origin.components, &origin.into}) {
+    for (const auto& [key, code] : std::exchange(*items, {})) {
+      (*items)[key.empty() ? key : mask_name(key)] = mask_code(code);
+    }
+  }
+}
+
 void mask_holder(Holder& holder) {
   if (holder.queue) mask_field(holder.queue->line, mask_path);
+  if (holder.origin) mask_origin(*holder.origin);
   mask_field(holder.path, mask_variable);
   mask_field(holder.line, mask_path);
   if (auto& addition = holder.addition) {
@@ -224,6 +241,7 @@ void mask_secrets_in(ProbeMessage& message) {
   mask_field(message.path, mask_saved_path);
   mask_field(message.phase, mask_name);
   mask_field(message.ended, mask_name);
+  mask_field(message.line, mask_path);
   for (const auto& [name, count] : std::exchange(message.counts, {})) {
     message.counts[mask_name(name)] += count;
   }
@@ -260,6 +278,7 @@ void mask_secrets_in(ProbeMessage& message) {
   if (auto& census = message.census) {
     mask_field(census->fault, mask_secrets);
     mask_field(census->line, mask_path);
+    if (census->origin) mask_origin(*census->origin);
     mask_stack(census->stack);
     std::ranges::for_each(census->holders, mask_holder);
     if (census->native) mask_native_state(*census->native);

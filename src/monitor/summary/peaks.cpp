@@ -29,6 +29,12 @@ void Peaks::add(const Sample& sample) {
   dev_shm = std::max(dev_shm, sample.dev_shm.value_or(0));
 }
 
+void Peaks::add(const ProbeMessage& message) {
+  if (message.line && interrupts_training(message.phase.value_or(""))) {
+    lines_[message.phase.value_or("")] = *message.line;
+  }
+}
+
 Bytes Peaks::left_over() const {
   Bytes largest = 0;
   for (const auto& [name, latest] : latest_) {
@@ -67,8 +73,11 @@ void Peaks::track_phase(const Sample& sample) {
 
 void Peaks::extend_occurrence(const std::string& phase, const Sample& sample) {
   if (!latest_.contains(phase) || !latest_[phase].is_open) {
+    if (is_rescuing_ && phase == "save") return;
     if (const auto highest = spike_in(phase)) highest_[phase] = *highest;
-    latest_[phase] = {.spike = {.training_peak = training_peak}, .before = outside_phases_};
+    latest_[phase] = {.spike = {.training_peak = training_peak},
+                      .before = outside_phases_,
+                      .at_first = sample.usage.total()};
   }
   Occurrence& latest = latest_[phase];
   const Usage& before = latest.before.usage;
@@ -76,9 +85,13 @@ void Peaks::extend_occurrence(const std::string& phase, const Sample& sample) {
       std::max(latest.added_by_workers,
                sample.usage.workers + sample.usage.shared - before.workers - before.shared);
   PhaseSpike& spike = latest.spike;
-  if (sample.peak > spike.peak) spike.time = sample.time;
+  if (sample.peak > spike.peak) {
+    spike.time = sample.time;
+    if (lines_.contains(phase)) spike.line = lines_.at(phase);
+  }
   spike.peak = std::max(spike.peak, sample.peak);
   spike.height = spike.peak - before.total() - latest.added_by_workers;
+  spike.rise_within = std::min(spike.height, spike.peak - latest.at_first);
 }
 
 std::optional<PhaseSpike> Peaks::spike_in(const std::string& phase) const {

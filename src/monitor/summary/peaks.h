@@ -10,10 +10,12 @@ namespace lowtide {
 
 /// How far memory rose within one validation, save or load.
 struct PhaseSpike {
-  Bytes height = 0;  // above the level before the phase, less what loader workers added
-  Bytes kept = 0;    // the part of `height` that stayed in use, as a first import does
+  Bytes height = 0;       // above the level before the phase, less what loader workers added
+  Bytes kept = 0;         // the part of `height` that stayed in use, as a first import does
+  Bytes rise_within = 0;  // above the first reading in the phase, which has what was made for it
   Bytes peak = 0;
   std::optional<Bytes> training_peak;  // before the phase
+  std::optional<std::string> line;     // of the user's code that began the phase
   Seconds time = 0;
 };
 
@@ -29,6 +31,10 @@ struct WorkerPeak {
 class Peaks {
  public:
   void add(const Sample& sample);
+  void add(const ProbeMessage& message);
+
+  /// A save that begins from now on is lowtide's own, or was made at its request.
+  void begin_rescue() { is_rescuing_ = true; }
 
   /// The highest spike in any occurrence of `phase`.
   [[nodiscard]] std::optional<PhaseSpike> spike_in(const std::string& phase) const;
@@ -48,6 +54,7 @@ class Peaks {
   struct Occurrence {
     PhaseSpike spike;
     Level before;
+    Bytes at_first = 0;
     Bytes added_by_workers = 0;
     bool is_open = true;
     bool is_final = false;  // a training step has followed, so `spike.kept` is known
@@ -61,6 +68,8 @@ class Peaks {
 
   std::map<std::string, Occurrence> latest_;
   std::map<std::string, PhaseSpike> highest_;  // of the occurrences before the latest
+  std::map<std::string, std::string> lines_;   // of the latest occurrences
+  bool is_rescuing_ = false;
   Level outside_phases_;
   std::int64_t steps_ = 0;
   Bytes shared_without_workers_ = 0;

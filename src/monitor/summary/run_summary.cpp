@@ -108,6 +108,7 @@ void RunSummary::add(const Record& record) {
                    actions.add(message);
                    inputs.add(message);
                    large_inputs.add(message);
+                   peaks.add(message);
                    ending_records.add(message);
                    if (message.event == "exit") files.mark_exiting(message.pid);
                  },
@@ -118,7 +119,10 @@ void RunSummary::add(const Record& record) {
                    }
                  },
                  [&](const Height& height) { add_height(height); },
-                 [&](const Alarm& alarm) { actions.alarm = alarm; },
+                 [&](const Alarm& alarm) {
+                   actions.alarm = alarm;
+                   peaks.begin_rescue();
+                 },
                  [&](const OomSources& oom_sources) { ending_records.oom_sources = oom_sources; },
                  [&](const OomKill& kill) { ending_records.add(kill); },
                  [&](const ExitConditions& exit_conditions) {

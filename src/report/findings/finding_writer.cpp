@@ -65,15 +65,6 @@ void FindingWriter::write_opening() {
     evidence("That was between a census {} and one {}.", format_census_time(growth->from),
              format_census_time(growth->to));
   }
-  if (const auto& spike = finding.census_spike) {
-    evidence("At a census {}, the process was {} above its level before.",
-             format_census_time(spike->when), format_size(spike->rise));
-    if (spike->holder_line) {
-      evidence("The variable is set at `{}`.", *spike->holder_line);
-    } else if (spike->job_line) {
-      evidence("The job was at `{}`.", *spike->job_line);
-    }
-  }
 }
 
 void FindingWriter::write_closing() {

@@ -101,8 +101,12 @@ class _Census:
         users = list(filterfalse(is_plumbing, users))
         selves = [root for root in users if root.name == "self"]
         others = [root for root in selves if not _is_layer(root.value)]
-        level = self._add_roots((root for root in users if root.name != "self"), _SAMPLES)
-        level = walk.descend(level, _USER_HEAD_START)
+        # A loop's variable keeps its last tensor, which belongs to the list that it came from.
+        tensor = self._torch_objects.tensor_base if self._torch_objects else ()
+        tensors = [root for root in users if issubclass(type(root.value), tensor)]
+        first = (r for r in users if r.name != "self" and not issubclass(type(r.value), tensor))
+        level = walk.descend(self._add_roots(first, _SAMPLES), _USER_HEAD_START)
+        level += self._add_roots(tensors, _SAMPLES)
         others += filterfalse(is_plumbing, libraries)
         walk.descend(level + self._add_roots(others, _SAMPLES))
         walk.descend(self._add_roots(selves + plumbing, _SAMPLES))
@@ -155,8 +159,7 @@ class _Census:
         if self._context.moment == "step":
             if _initial_weights is None:
                 _initial_weights = WeakStorageSet(weights.module_storages())
-            for node, size in weights.unused_modules(self._context.called_module_ids):
-                node.add("unused", size)
+            weights.find_unused(self._context.called_module_ids)
         return weights
 
     def _walk_deep(self, unrooted: garbage.UnrootedObjects) -> dict[str, object]:
@@ -220,7 +223,18 @@ class _Census:
                 _memory.large_libraries.add(self._root_of[holder.root].path())
             objects = self._torch_objects
             fields["of_dataset"] = bool(objects and objects.in_dataset(holder.node))
-        return {"cut_short": not self._walk.is_complete, "holders": described}
+        report: dict[str, object] = {"cut_short": not self._walk.is_complete, "holders": described}
+        moment, steps = self._context.moment, self._context.steps
+        if weights is not None and weights.is_worth_tracing(moment, steps):
+            from .copies.origins import Origins  # slow to import, and most jobs never need it
+
+            origins = Origins(self._roots, self._root_of, weights, holder_of, moment, steps)
+            for holder, fields in zip(holders, described):
+                fields["origin"] = origins.of_holder(holder)
+            report["origin"] = origins.of_running_code()
+        if weights is not None and moment == "validation":
+            report["newest_graph"] = weights.objects.newest_graph()
+        return report
 
 
 def _is_layer(value: object) -> bool:

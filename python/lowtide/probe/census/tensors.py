@@ -75,6 +75,11 @@ class TorchObjects:
         except RuntimeError:  # a view whose base was changed in a way that autograd forbids
             return None
 
+    def newest_graph(self) -> int:
+        """The sequence number of the latest operation that a tensor's `grad_fn` stands for."""
+        functions = (self.grad_fn_of(found.node.value) for found in self.storages.values())
+        return max((f._sequence_nr() for f in functions if f is not None), default=-1)
+
     def _tensor(self, node: Node) -> Children:
         node.size += _TENSOR_OVERHEAD * node.scale
         node.add("tensors", node.scale)

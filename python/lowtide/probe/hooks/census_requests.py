@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 
-from ..frames import reraise_if_from_job
+from .. import stack
+from ..frames import module_name, reraise_if_from_job
 from ..gpu.allocator import is_tracing
 from ..import_hook import StandardImportsOnly
 from ..tracker import Tracker
@@ -20,6 +21,18 @@ def install(tracker: Tracker, detector: PhaseDetector, heartbeat: Heartbeat) -> 
     def on_step() -> None:
         nonlocal autograd_nodes_at_step
         autograd_nodes_at_step = _autograd_nodes_created()
+
+    def records_graphs(newest_graph: int | None) -> bool:
+        """Whether a validation has gradients on. Between its batches they may be on although its
+        model runs without, and a step's own forward can come before its end is noticed."""
+        if newest_graph is None or _autograd_nodes_created() <= autograd_nodes_at_step:
+            return False
+        modules = {module_name(frame) for frame in stack.frames_of(sys._getframe())}
+        if "torch.autograd" in modules or not sys.modules["torch"].is_grad_enabled():
+            return False
+        if "torch.nn.modules.module" in modules:
+            return tracker.is_in("validation")
+        return newest_graph >= autograd_nodes_at_step
 
     def on_order(order: dict[str, Any], moment: str, roots: ExtraRoots) -> None:
         """A failure in the census is reported, and does not disable the rest of the probe."""
@@ -46,12 +59,12 @@ def install(tracker: Tracker, detector: PhaseDetector, heartbeat: Heartbeat) -> 
             calls.check_for_unused(any("unused" in holder for holder in result.get("holders", ())))
         if "native" in result:
             result["native"].update(detector.describe_inputs())
+        makes_graphs = records_graphs(result.pop("newest_graph", None))
         result.update(
             moment=moment,
             steps=steps,
             steps_heard=calls.steps_observed,
-            makes_graphs=_autograd_nodes_created() > autograd_nodes_at_step
-            and sys.modules["torch"].is_grad_enabled(),
+            makes_graphs=makes_graphs,
         )
         tracker.send_census(result)
 

@@ -137,8 +137,20 @@ struct FileCache : For<Cause::file_cache> {
 
 // Saves, loads, validations and weights
 
+/// A holder, and the bytes that it adds to a spike.
+struct SpikePart {
+  Holder holder;
+  Bytes bytes = 0;
+};
+
+/// Whether it holds a file's bytes, as opposed to tensors.
+inline bool is_buffer(const Holder& holder) {
+  return holder.kind == "BytesIO" || holder.kind == "bytes" || holder.kind == "bytearray";
+}
+
 struct SaveCopy : For<Cause::save_spike> {
-  bool is_file_in_memory = false;  // as opposed to a copy of the tensors
+  std::vector<SpikePart> parts;  // one for each line that copies, the largest first
+  Bytes writer_bytes = 0;        // that the save call takes beyond those
 };
 
 /// Memory rose and fell again within a save or a load, and no census found the holder.
@@ -155,6 +167,10 @@ struct ValidationHolder : For<Cause::validation_spike> {
   enum class Contents : std::uint8_t { graphs, weights_backup, outputs };
 
   Contents contents = Contents::outputs;
+  Bytes held = 0;             // by the holder, at the census
+  std::optional<Bytes> peak;  // of the job, if the finding's size is the rise to it
+  bool has_average = false;   // the job keeps an EMA of the weights
+  bool follows_training = true;
 };
 
 /// Validation peaks above training, and no census found a holder.
@@ -165,7 +181,11 @@ struct ValidationPeak : For<Cause::validation_spike> {
 };
 
 struct DuplicateWeights : For<Cause::duplicate_weights> {
-  bool is_in_validation = false;  // as opposed to kept throughout training
+  enum class When : std::uint8_t { throughout, in_validation, short_of_memory };
+
+  When when = When::throughout;
+  bool has_equal_values = true;  // otherwise only the shapes match
+  bool has_average = false;      // the job keeps an EMA; if `throughout`, this copy is it
 };
 
 struct IdleWeights : For<Cause::idle_weights> {

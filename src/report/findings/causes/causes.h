@@ -34,13 +34,17 @@ void write(FindingWriter& out, const evidence::RetainedBatches& batches);
 void write(FindingWriter& out, const evidence::LoaderQueue& queue);
 void write(FindingWriter& out, const evidence::FileCache& cache);
 
-// weights.cpp
+// saves.cpp
 void write(FindingWriter& out, const evidence::SaveCopy& copy);
 void write(FindingWriter& out, const evidence::Transient& transient);
 void write(FindingWriter& out, const evidence::CheckpointReadWhole& checkpoint);
 void write(FindingWriter& out, const evidence::CheckpointKept& checkpoint);
+
+// validations.cpp
 void write(FindingWriter& out, const evidence::ValidationHolder& validation);
 void write(FindingWriter& out, const evidence::ValidationPeak& validation);
+
+// weights.cpp
 void write(FindingWriter& out, const evidence::DuplicateWeights& duplicate);
 void write(FindingWriter& out, const evidence::IdleWeights& idle);
 

@@ -1,121 +1,114 @@
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
 #include "report/findings/causes/causes.h"
+#include "report/findings/causes/copies.h"
 #include "report/findings/phrases.h"
 
-// The sentences on saves, loads, validations and copies of weights.
+// The sentences on models that exist twice, or are never used.
 namespace lowtide {
 namespace {
 
-constexpr const char* save_streaming =
-    "Save with `lowtide.save(state, path)`, which streams through a small buffer.";
-constexpr const char* load_in_place =
-    "Resume with `lowtide.load(path, into=model)`, which reads straight into the live tensors.";
-constexpr const char* turn_gradients_off =
-    "Validate under `torch.no_grad()`, or in `with lowtide.validation(model):`.";
+void advise_on_second_model(FindingWriter& out, const CopyOrigin& origin, bool has_average) {
+  const auto made = format_line(origin.line, "the job");
+  const auto live = origin.twin.value_or(origin.source.value_or("model"));
+  const auto named = origin.twin || origin.source ? "`" + live + "`" : "model";
+  if (!origin.components.empty()) {
+    advise_on_pipeline(out, origin);
+    out.remedy("Do that inside `with lowtide.validation(...):`, which puts their modes back.");
+  } else if (origin.restored_at) {
+    advise_on_backup(out, origin);
+  } else if (origin.has_same_values) {
+    out.remedy("Use the live {} in place of what {} builds, inside `with lowtide.validation({}):`.",
+               named, made, live);
+    if (origin.dtype) {
+      out.remedy("Do not cast it: run it under `torch.autocast(device_type, {})`.", *origin.dtype);
+    }
+  } else {
+    out.remedy(
+        "If what {} builds is to have the same weights, use the live {} in its place, inside `with "
+        "lowtide.validation({}):`.",
+        made, named, live);
+    if (origin.is_of_frozen) return;
+    out.remedy(
+        "To try other weights, `lowtide.save({0}, \"live.pt\")`, load those into it, and "
+        "afterwards `lowtide.load(\"live.pt\", into={0})`.",
+        live);
+    if (has_average) {
+      out.remedy("For a `lowtide.EMA`, `lowtide.validation({}, ema=ema)` does that swap.", live);
+    }
+  }
+}
+
+void write_kept_copy(FindingWriter& out, const CopyOrigin& origin, bool is_average) {
+  const auto model = origin.source.value_or("model");
+  out.summary("A second copy of {} of live weights was there {}.", out.size, out.when);
+  out.summary("{} {}.", describe_copy(out.holder),
+              origin.is_best ? "keeps the best weights so far" : "holds it");
+  if (origin.is_best) {
+    out.remedy(
+        "Keep them in a file: replace {} with `lowtide.save({}, \"best.pt\")`, and get them back{} "
+        "with `lowtide.load(\"best.pt\", into={})`.",
+        format_line(origin.line, "the copy"), model,
+        origin.restored_at ? " at " + format_line(origin.restored_at, "") : "", model);
+  } else if (!origin.components.empty()) {
+    advise_on_pipeline(out, origin);
+  } else if (is_average) {
+    out.remedy(
+        "An average needs its copy. `lowtide.EMA({}, dtype=torch.bfloat16)` keeps a smaller one, "
+        "of the trained weights only.",
+        model);
+  } else {
+    out.remedy("Unless training reads it, keep it in a file, with `lowtide.save`, or drop it.");
+  }
+}
 
 }  // namespace
 
-void write(FindingWriter& out, const evidence::SaveCopy& copy) {
-  out.summary("Saving takes {} more than training holds.", out.size);
-  if (copy.is_file_in_memory) {
-    out.name_holder("holds the whole file in memory");
-    out.remedy(
-        "Save to a path. `lowtide.save(state, path)` streams it, and is atomic. `--fix` cannot "
-        "help with a save into memory.");
-  } else {
-    out.name_holder("is a copy of the state, made before the save call");
-    out.remedy(
-        "Drop the cast, clone or move, and call `lowtide.save(model.state_dict(), path, "
-        "dtype=...)`, which casts as it streams. Changing only the writer cannot help: the copy "
-        "exists before it is called. For that reason `--fix` cannot either.");
-  }
-}
-
-void write(FindingWriter& out, const evidence::Transient& transient) {
-  const bool is_save = transient.cause == Cause::save_spike;
-  out.summary("Memory rises by {} inside a {}, and falls again.", out.size,
-              is_save ? "save" : "load");
-  out.evidence("It peaks at {}.", format_size(transient.peak));
-  out.remedy("{}", is_save ? save_streaming : load_in_place);
-  if (is_save && !out.finding.ran_with_fix) {
-    out.remedy("`--fix` does that for `torch.save` and `save_file` to a path.");
-  }
-}
-
-void write(FindingWriter& out, const evidence::CheckpointReadWhole& /*checkpoint*/) {
-  out.summary("A checkpoint of {} is read whole, beside the live weights.", out.size);
-  out.name_holder("holds it");
-  out.remedy(load_in_place);
-}
-
-void write(FindingWriter& out, const evidence::CheckpointKept& /*checkpoint*/) {
-  out.summary("A loaded checkpoint of {} stays in memory beside the live weights.", out.size);
-  out.name_holder("still held it {}", out.when);
-  out.evidence(
-      "Its tensors came from a load and have the weights' shapes, but no module or optimizer uses "
-      "them.");
-  out.remedy("Delete it once it is applied. {}", load_in_place);
-}
-
-void write(FindingWriter& out, const evidence::ValidationHolder& validation) {
-  using enum evidence::ValidationHolder::Contents;
-  out.summary("Validation takes {} more than training holds.", out.size);
-  if (validation.contents == graphs) {
-    out.name_holder("gathers {} with their graphs, since gradients are left on",
-                    format_count(out.holder.graphs, "tensor"));
-    out.remedy(turn_gradients_off);
-  } else if (validation.contents == weights_backup) {
-    out.name_holder("is a backup of the weights");
-    out.remedy(
-        "`with lowtide.validation(model, ema=ema):` swaps the averages in and out with no backup.");
-  } else {
-    out.name_holder("gathers the outputs of every batch");
-    out.remedy(
-        "Reduce each batch to what the metric needs, such as counts or predicted classes, before "
-        "you keep it.");
-  }
-}
-
-void write(FindingWriter& out, const evidence::ValidationPeak& validation) {
-  out.summary("Validation peaks {} above training{}.", out.size,
-              validation.has_gradients ? ", and gradients are left on" : "");
-  out.evidence("It reaches {}, where training had reached {}.", format_size(validation.peak),
-               format_size(validation.training_peak));
-  if (validation.has_gradients) {
-    out.evidence("Autograd records graphs there, and no backward follows.");
-    out.remedy(turn_gradients_off);
-  } else {
-    out.remedy(
-        "Validate in smaller batches, or make room with `lowtide.validation(model, "
-        "park=[optimizer])`.");
-  }
-}
-
 void write(FindingWriter& out, const evidence::DuplicateWeights& duplicate) {
-  out.evidence(
-      "Its tensors have the shapes of live weights and nearly their values, and were not there "
-      "when training began.");
-  if (duplicate.is_in_validation) {
-    out.summary("Validation makes a second copy of {} of live weights.", out.size);
-    out.name_holder("is the copy");
-    out.remedy(
-        "Validate on the live modules: `lowtide.pipeline(cls, path, components=...)` builds a "
-        "pipeline around them, and `lowtide.validation(model)` switches them over and back.");
+  using enum evidence::DuplicateWeights::When;
+  const CopyOrigin origin = out.holder.origin.value_or(CopyOrigin{});
+  if (duplicate.has_equal_values) {
+    out.evidence("Its tensors have the shapes of live weights, and nearly their values.");
   } else {
-    out.summary("A second copy of {} of live weights appeared {}.", out.size, out.when);
-    out.name_holder("holds it");
-    out.remedy(
-        "Unless training needs it, write it to disk with `lowtide.save`, or use the live modules "
-        "through `lowtide.pipeline`.");
+    out.evidence("Its tensors have the shapes of live weights{}.",
+                 duplicate.when == short_of_memory ? ", and may not have been filled in yet" : "");
   }
+  if (duplicate.when == throughout) {
+    write_kept_copy(out, origin, duplicate.has_average);
+    return;
+  }
+  if (duplicate.when == in_validation) {
+    out.summary("Validation makes a second copy of {} of live weights.", out.size);
+  } else {
+    out.summary("Memory ran short with a second copy of live weights, which had reached {}.",
+                out.size);
+  }
+  out.summary("{} {}.", describe_copy(out.holder),
+              origin.builds_model ? "was still being built" : "is the copy");
+  out.evidence("A census found it {}, and it was not there at the step before.", out.when);
+  advise_on_second_model(out, origin, duplicate.has_average);
 }
 
 void write(FindingWriter& out, const evidence::IdleWeights& idle) {
+  const CopyOrigin origin = out.holder.origin.value_or(CopyOrigin{});
+  const auto& references = origin.references;
   out.summary("{} of weights stay in memory, but are neither trained nor called.", out.size);
-  out.name_holder("holds {} of them", format_size(out.holder.unused));
+  out.name_holder("holds {} of them", format_size(std::min(out.holder.unused, out.finding.bytes)));
+  if (references.size() > 1) out.summary("`{}` all keep them.", fmt::join(references, "`, `"));
   out.evidence(
       "No optimizer has them, and none of their modules ran in the {} that lowtide listened to.",
       format_count(idle.steps_traced, "step"));
-  out.remedy("If they are done with, drop every reference to them; `del` removes only one.");
+  if (references.empty()) {
+    out.remedy("If they are done with, drop every reference to them; `del` removes only one.");
+  } else if (origin.needed_at) {
+    out.remedy("{} may still use them. If it does, build them only there; if not, add `{}`.",
+               format_line(origin.needed_at, ""), format_release(references));
+  } else {
+    out.remedy("If they are done with, drop every reference: add `{}` after {}.",
+               format_release(references), format_line(origin.read_at, "their last use"));
+  }
 }
 
 }  // namespace lowtide

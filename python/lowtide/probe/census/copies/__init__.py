@@ -1,0 +1,1 @@
+"""Finds where the job's code builds a copy of the weights, and what it then does with the copy."""
