@@ -298,6 +298,122 @@ CONTAINERS = {
         Job().run()
         """,
     ),
+    "objects whose code must not run": Shape(
+        "store.items",
+        """
+        import os
+        def trap(*_): os._exit(9)
+        hooks = "getattr len iter getitem bool eq hash repr reversed contains".split()
+        traps = {f"__{name}__": trap for name in hooks}
+        Meta = type("Meta", (type,), traps)
+        class Store(metaclass=Meta):
+            __getattr__ = __bool__ = __eq__ = __len__ = __getitem__ = trap
+            unsafe = property(trap)
+            def add(self, item):
+                self.items.append(item)  # adds
+            def never(self):
+                self.unsafe.append(self[0])
+                self[0].append(self)
+        store = Store()
+        store.items = []
+        for step in steps():
+            item = Store()
+            item.data = block()
+            store.add(item)
+        """,
+    ),
+    "a ring with a position": Shape(
+        "replay.memory",
+        """
+        class Replay:
+            def __init__(self):
+                self.memory, self.position = [], 0
+            def push(self, *transition):
+                self.memory.append(None)
+                self.memory[self.position] = transition  # adds
+                self.position += 1
+        replay = Replay()
+        for step in steps():
+            replay.push(block(), step)
+        """,
+    ),
+    "a callable hook's dict": Shape(
+        "probe.seen['out']",
+        """
+        class Probe:
+            def __init__(self, layer):
+                self.seen = collections.defaultdict(list)
+                layer.register_forward_hook(functools.partial(self.keep, "out"))
+            def keep(self, name, module, inputs, output):
+                self.seen[name].append(block())  # adds
+        probe = Probe(model)
+        for step in steps():
+            loss()
+        """,
+    ),
+    "a hook that writes to its module": Shape(
+        "model.outputs",
+        """
+        def hook(module, inputs, output):
+            module.outputs.append(block())  # adds
+        model.outputs = []
+        model.register_forward_hook(hook)
+        for step in steps():
+            loss()
+        """,
+    ),
+    "a memoizing decorator": Shape(
+        "load.<closure>.memo",
+        """
+        def memoize(function):
+            memo = {}
+            @functools.wraps(function)
+            def wrapper(key):
+                if key not in memo:
+                    memo[key] = function(key)  # adds
+                return memo[key]
+            return wrapper
+        @memoize
+        def load(key):
+            return block()
+        for step in steps():
+            load(step)
+        """,
+    ),
+    "returned by a function": Shape(
+        "results",
+        """
+        def evaluate():
+            outputs = []
+            for _ in range(2):
+                outputs.append(block())
+            return outputs
+        results = {}
+        for step in steps():
+            results[f"epoch {step}"] = evaluate()  # adds
+        """,
+    ),
+    "numpy's append": Shape(
+        "scores",
+        """
+        import numpy
+        scores = numpy.zeros(0, "f4")
+        for step in steps():
+            scores = numpy.append(scores, block().numpy())  # adds
+        """,
+        {"how": "join", "bytes": 24 * MiB},
+    ),
+    "a chain of objects": Shape(
+        "state.last",
+        """
+        class Link:
+            def __init__(self, before): self.before, self.data = before, block()
+        class State: last = None
+        state = State()
+        for step in steps():
+            state.last = Link(state.last)  # adds
+        """,
+    ),
     "heap": Shape(
         "best",
         """
@@ -469,6 +585,34 @@ GRAPHS = {
             neuron(model(torch.ones(4))).backward(retain_graph=True)
         """,
         {"how": "sum", "needs_graph": True},
+    ),
+    "a dict of sums": Shape(
+        "totals",
+        """
+        totals = collections.defaultdict(float)
+        for step in steps():
+            losses = {"box": loss(), "class": loss()}
+            for name, value in losses.items():
+                totals[name] += value  # adds
+        """,
+        {"how": "sum", "value": "value"},
+    ),
+    "a model's own hidden state": Shape(
+        "net.hidden",
+        """
+        class Net(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.rnn = torch.nn.GRU(4, 4)
+                self.hidden = torch.zeros(1, 4)
+            def forward(self, x):
+                out, self.hidden = self.rnn(x, self.hidden)  # adds
+                return out
+        net = Net()
+        for step in steps():
+            net(torch.ones(3, 4)).sum().backward(retain_graph=True)
+        """,
+        {"how": "carry", "graph_steps": 24},
     ),
     "hidden state": Shape(
         "hidden",

@@ -26,8 +26,8 @@ def attribute_accessor(parent: Any, child: Any) -> str | None:
             return ".__defaults__" if type(child) is tuple else ".__kwdefaults__"
         return "" if type(child) is dict else None
     if type(parent) is GeneratorType:
-        name = _key_of(locals_of(parent.gi_frame), child) if parent.gi_frame else None
-        return f".<locals>.{name}" if name else None
+        variable = _key_of(locals_of(parent.gi_frame), child) if parent.gi_frame else None
+        return f".<locals>.{variable}" if variable else None
     if child is type(parent):
         return ".__class__"
     attributes = introspect.dict_of(parent)

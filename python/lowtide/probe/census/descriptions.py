@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict, deque
-from functools import cached_property
 from itertools import islice
 from types import FrameType, FunctionType
 from typing import TYPE_CHECKING, Any
@@ -48,13 +47,16 @@ class Descriptions:
         self._may_fork = moment != "batch"
         self._is_baseline = self._is_routine or steps == 0  # that later censuses are compared with
         self._is_first = not memory.scores
+        self._all_sites: Sites | None = None
         self._searches_left = _MAX_HOLDERS_WITH_LINE
         for frame in roots.user_frames() if self._is_first else ():
             files.source_of(frame.f_code.co_filename)  # before the user edits it for the next run
 
-    @cached_property
+    @property
     def _sites(self) -> Sites:
-        return self._sites_among([node.value for node in self._nodes])
+        if self._all_sites is None:
+            self._all_sites = self._sites_among([node.value for node in self._nodes])
+        return self._all_sites
 
     def _sites_among(self, objects: list[Any]) -> Sites:
         from .sites.search import Sites  # few healthy jobs need it
@@ -208,7 +210,7 @@ class Descriptions:
 
 
 def _path_to(node: Node | None) -> list[Any]:
-    values = []
+    values: list[Any] = []
     while node is not None and len(values) < 100:
         values.append(node.value)
         node = node.parent

@@ -55,7 +55,8 @@ class Spans:
         """The oldest node's number, and for each node the later one through which it was reached.
         Going oldest first, a running sum of losses costs one node per step."""
         head = oldest = grad_fn._sequence_nr()
-        queue, later = [(head, grad_fn)], {}
+        queue = [(head, grad_fn)]
+        later: dict[int, int] = {}
         for _ in range(self._allowance()):
             if not queue:
                 break

@@ -106,7 +106,7 @@ class Roots:
     def open_figures(self) -> Iterator[Root]:
         """Of all that libraries keep, these pile up too often to be left to a deep census."""
         module = "matplotlib._pylab_helpers"
-        registry = introspect.dict_of(sys.modules.get(module)).get("Gcf")
+        registry: Any = introspect.dict_of(sys.modules.get(module)).get("Gcf")
         if issubclass(type(registry), type):
             yield Root(f"{module}.Gcf", "figs", introspect.class_attribute(registry, "figs"))
 

@@ -12,7 +12,7 @@ from typing import Any
 from ...linux import open_files
 from ...memory_stats import MiB
 from .. import introspect
-from ..holders import attribute_accessor, entry_accessor
+from ..accessors import attribute_accessor, entry_accessor
 from ..lines import Statement
 from ..loops import outermost_loop
 from ..roots import Root

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dis
 import gc
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from time import monotonic
 from types import FrameType, FunctionType
 from typing import Any
@@ -143,7 +143,7 @@ class Sites:
             id(x) for x in follow(sought.values[0], ANY_ITEM) if gc.is_tracked(x) or type(x) is dict
         }
         for file in self._files:
-            for write in file.index.writes:
+            for write in file.statements.writes:
                 target = write.target
                 levels = self._values.along(target, write.place.scope, file)
                 names = (target.name, *target.steps)
@@ -177,7 +177,9 @@ class Sites:
                 continue
             if write.how == "in_place" and not sought.has_graphs:
                 continue
-            is_small = write.is_small or (added and all(type(x) in (int, float) for x in added))
+            is_small = write.is_small or (
+                added and all(type(x) is int or type(x) is float for x in added)
+            )
             score = match + self._nearness(file, write.place) - min(depth, 2)
             score += 3 * adds_newest + 2 * keeps_graph
             score -= 6 * (not write.place.may_repeat()) + 6 * (write.how == "assign")
@@ -191,12 +193,12 @@ class Sites:
         if place.loop and any(line in place.loop for line in lines):
             return 2
         name = place.scope.name
-        is_called = any(name in other.index.calls for other in self._files)
+        is_called = any(name in other.statements.calls for other in self._files)
         return int(is_called or bool(place.scope.class_name))
 
     def _calls(self) -> Iterator[tuple[File, Call, list[list[Any]]]]:
         for file in self._files:
-            for call in chain.from_iterable(file.index.calls.values()):
+            for call in chain.from_iterable(file.statements.calls.values()):
                 function, scope = call.function, call.place.scope
                 yield file, call, self._values.along(function, scope, file) if function else []
 
@@ -272,7 +274,7 @@ def _first(pair: tuple[Any, Any]) -> Any:
 
 def _site(file: File, write: Write) -> Site:
     line, needs_graph = f"{file.path}:{write.place.lines.start}", bool(write.target.name)
-    needs_graph = needs_graph and file.index.feeds_backward(write)
+    needs_graph = needs_graph and file.statements.feeds_backward(write)
     return Site(line, write.how, write.target_text, write.value_text, needs_graph)
 
 
@@ -316,7 +318,10 @@ def _newest_items(container: Any) -> list[Any]:
     if base in (None, set, frozenset, tuple):
         return []
     newest = reversed(dict.values(container)) if base is dict else base.__reversed__(container)
-    return [item for item, _ in zip(newest, range(2))]
+    try:
+        return [*islice(newest, 2)]
+    except RuntimeError:  # another thread has changed the container
+        return []
 
 
 def _package_of(value: Any) -> str:

@@ -21,7 +21,7 @@ _MODULE_DICTS = ("_modules", "_buffers", "_parameters")
 
 class File(NamedTuple):
     path: str
-    index: Index
+    statements: Index
     namespace: dict[str, Any]
 
 
@@ -93,7 +93,7 @@ class Values:
             return
         called = scope.class_name if scope.name == "__init__" else scope.name
         for other in self._files:
-            for call in other.index.calls.get(called, ()):
+            for call in other.statements.calls.get(called, ()):
                 passed = call.arguments.get(name) or call.arguments.get(position)
                 yield from self.along(passed, call.place.scope, other)[-1] if passed else ()
 
