@@ -60,10 +60,12 @@ void add_earlier_finding(std::vector<Finding>& findings, Finding earlier, std::i
   }
 }
 
-/// With no steps to compare, a container that fills within moments is the job reading its data.
-bool is_brief_filling(const Finding& finding) {
+/// Censuses that are not at steps also see a job read its data, and its batches vary in size.
+bool is_ordinary_work(const Finding& finding) {
   constexpr Seconds min_duration = 2.5;
-  return finding.census_growth && !finding.last_climb && finding.to - finding.from < min_duration;
+  if (!finding.census_growth || finding.last_climb) return false;
+  const auto kind = finding.seen ? finding.seen->holder.kind : std::nullopt;
+  return finding.to - finding.from < min_duration || kind == "tensor" || kind == "ndarray";
 }
 
 void quote_locations(std::vector<Finding>& findings, const TextMap& source_lines) {
@@ -115,7 +117,7 @@ Diagnosis diagnose_last_attempt(const RunSummary& summary) {
   attribute_to_ranks(context);
   merge_overlaps(context.findings, summary);
   explain_last_climb(context);
-  if (!summary.wording().has_epochs) std::erase_if(context.findings, is_brief_filling);
+  if (!summary.wording().has_epochs) std::erase_if(context.findings, is_ordinary_work);
   diagnosis.findings = std::move(context.findings);
   add_gpu_findings(diagnosis.findings, summary);
   std::ranges::move(find_input_faults(summary), std::back_inserter(diagnosis.findings));

@@ -69,6 +69,7 @@ std::optional<CensusRequest> CensusPlanner::consider(const ProbeMessage& message
     return CensusRequest{last_census_timeout};
   }
   history.has_answered_over_limit = reading.headroom == 0 && (message.height || moment == "peak");
+  history.lowest_since_census = std::min(history.lowest_since_census, now.level);
   if (moment.empty()) return std::nullopt;
 
   const Bytes headroom = reading.headroom.value_or(max_bytes);
@@ -84,9 +85,9 @@ std::optional<CensusRequest> CensusPlanner::consider(const ProbeMessage& message
   }
   history.at_request = now;
   if (in_worker) return CensusRequest{worker_census_timeout};
-  // Setting a job up leaves much unexplained, but is soon over.
+  // Setting a job up leaves much unexplained, but is soon over. So does a large batch.
   const bool has_grown_for_long =
-      history.after_warm_up &&
+      history.after_warm_up && history.lowest_since_census > history.after_warm_up->level &&
       reading.now >= history.after_warm_up->reading.now + min_growth_before_deep;
   int unexplained = moment == "validation" ? history.unexplained_in_validation : 0;
   if (moment == "step" || (is_stepless && has_grown_for_long)) {
@@ -204,6 +205,7 @@ void CensusPlanner::receive(Census& census) {
   }
 
   history.highest = std::max(history.highest, now.own);
+  history.lowest_since_census = max_bytes;
   history.highest_anonymous = std::max(history.highest_anonymous, now.reading.anonymous);
   history.has_answered_over_limit = now.reading.headroom == 0;
   history.next_routine =

@@ -84,6 +84,7 @@ class CensusPlanner {
     int epochs_without_steps = 0;  // that had a census at their end
     Bytes highest = 0;             // `own` at any census
     Bytes highest_anonymous = 0;
+    Bytes lowest_since_census = max_bytes;  // of `level`
     bool has_answered_over_limit = false;
     Seconds next_routine = 0;            // the earliest time for a census that can wait
     std::optional<Bytes> last_headroom;  // at the last census near the limit

@@ -195,8 +195,9 @@ def _may_be_in_tracer(frame: FrameType) -> bool:
             code = callee.f_code
             if code.co_argcount not in (3, 4):  # a frame, an event and its value, after any `self`
                 return code.co_flags & (_CO_VARARGS | _CO_VARKEYWORDS) == _CO_VARARGS
-            first_names = code.co_varnames[:2]
-            return bool(frame.f_trace) or any(n == "f" or "frame" in n for n in first_names)
+            names = code.co_varnames[: code.co_argcount]
+            is_named_so = names[-3] == "frame" or names[-2] in ("event", "why", "e")
+            return bool(frame.f_trace) or is_named_so
     return False
 
 

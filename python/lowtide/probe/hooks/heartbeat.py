@@ -24,6 +24,7 @@ _MIN_SILENCE = 0.5  # seconds without a message, after which one is sent
 _MAX_SILENCE = 2.0
 _FIRST_RISE = 32 * MiB  # a process that stays smaller is left alone
 _MIN_RISE = 16 * MiB
+_LOSS = "censuses are taken only at steps, saves and loads"
 
 
 class Heartbeat:
@@ -74,9 +75,18 @@ class Heartbeat:
         silence = min(max((now - self._started) / 20, _MIN_SILENCE), _MAX_SILENCE)
         is_silent = self._has_reported and now > max(tracker.sent_at, self._looked_at) + silence
         is_due = is_silent and (touched > self._touched or "gpu_allocated" in tracker.last_stats)
-        if (is_due or may_have_risen >= self._rise_to_report()) and self._look(is_due):
-            self._highest_rss, self._touched = self._counters.read()
-            self._looked_at = now
+        if is_due or may_have_risen >= self._rise_to_report():
+            with StandardImportsOnly():
+                try:
+                    if self._look(is_due):
+                        self._highest_rss, self._touched = self._counters.read()
+                        self._looked_at = now
+                except (OSError, MemoryError):  # nothing is left, but perhaps only for now
+                    pass
+                except Exception as error:
+                    notice = f"the probe's thread ended with {type(error).__name__}, so {_LOSS}"
+                    tracker.send_from_own_thread(None, notice=notice)
+                    return None
         return min(max((now - self._rose_at) / 50, _MIN_SLEEP), _MAX_SLEEP)
 
     def _rise_to_report(self) -> int:
@@ -85,17 +95,14 @@ class Heartbeat:
     def _look(self, is_due: bool) -> bool:
         """False if the job is inside the probe, which is then reporting for itself."""
         if self._pause is None:
-            with StandardImportsOnly():
-                import json  # noqa: F401  # now, since a paused job may be half way through it
+            import json  # noqa: F401  # now, since a paused job may be half way through it
 
-                self._pause = MainThreadPause()
+            self._pause = MainThreadPause()
         if not self._tracker.try_lock():
             return False
         try:
-            with self._pause, StandardImportsOnly():
+            with self._pause:
                 self._report(is_due)
-        except (OSError, MemoryError):  # no descriptor or memory is left, perhaps only for now
-            pass
         finally:
             self._tracker.unlock()
         return True

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 
 #include "monitor/diagnose/causes/causes.h"
 
@@ -28,8 +29,13 @@ bool accounts_for(const Finding& finding, const LastClimb& climb) {
     return (is_recent && finding.bytes >= climb.bytes / 4) ||
            (is_problem && finding.bytes >= (climb.stack.empty() ? 1 : 4) * climb.bytes);
   }
+  // Joining or copying what a leak has gathered is a second mistake, on another line.
+  constexpr std::array doublings{Activity::concatenation, Activity::cast, Activity::copy,
+                                 Activity::save};
+  const bool doubles_it = std::ranges::count(doublings, climb.activity) > 0 &&
+                          climb.to - climb.from < (finding.to - finding.from) / 4;
   const bool is_same_rise = finding.to > (climb.from + climb.to) / 2 && !climb.was_refused &&
-                            finding.bytes >= climb.bytes / 3;
+                            !doubles_it && finding.bytes >= climb.bytes / 3;
   const bool has_levelled_off = finding.census_growth && finding.census_growth->has_levelled_off;
   return is_same_rise || (is_problem && !has_levelled_off && finding.bytes >= 4 * climb.bytes);
 }
@@ -39,6 +45,16 @@ bool accounts_for(const Finding& finding, const LastClimb& climb) {
 void explain_last_climb(DiagnosisContext& context) {
   const auto climb = LastClimb::of(context.summary);
   if (!climb) return;
+  for (Finding& finding : context.findings) {
+    if (!finding.growth || finding.on_gpu || climb->was_refused) continue;
+    finding.growth->forecast.reset();  // it has come true
+    finding.time_to_limit.reset();
+  }
+  // Such a finding says only that memory rose and fell again, and this time it did not fall.
+  std::erase_if(context.findings, [&](const Finding& finding) {
+    return std::holds_alternative<evidence::Transient>(finding.evidence) &&
+           finding.to >= climb->from && !climb->stack.empty();
+  });
   Finding* main = nullptr;
   const auto strength = [](const Finding& finding) {
     return std::pair(finding.cause != Cause::unexplained_growth, finding.bytes);

@@ -7,7 +7,7 @@
 namespace lowtide {
 namespace {
 
-/// Follows "while" or "was". Empty if it is unknown.
+/// Follows "while". Empty if it is unknown.
 std::string_view describe(Activity activity) {
   switch (activity) {
     case Activity::importing:
@@ -31,9 +31,9 @@ std::string_view describe(Activity activity) {
     case Activity::forward:
       return "running a model";
     case Activity::backward:
-      return "in `backward`";
+      return "computing gradients";
     case Activity::optimizer:
-      return "in the optimizer's step";
+      return "running the optimizer";
     case Activity::unknown:
       break;
   }
@@ -84,10 +84,18 @@ std::string_view remedy_for(const LastClimb& climb) {
   return "Check the size of what that line makes, and make it a piece at a time.";
 }
 
+/// A library's private functions and decorators tell the user nothing.
+bool is_worth_showing(const StackFrame& frame) {
+  const std::string function = frame.function.value_or("");
+  const auto name = function.substr(function.rfind('.') + 1);
+  const bool is_private = name.starts_with('_') && name != "__init__";
+  return !frame.library || (!is_private && function.find('<') == std::string::npos);
+}
+
 std::string describe(const StackFrame& frame) {
   if (frame.library) {
-    return fmt::format("`{}{}{}`", *frame.library, frame.function ? "." : "",
-                       frame.function.value_or(""));
+    return fmt::format("{}'s `{}`", frame.library->substr(0, frame.library->find('.')),
+                       frame.function.value_or(*frame.library));
   }
   return fmt::format("`{}`{}", frame.line.substr(frame.line.rfind('/') + 1),
                      frame.function ? fmt::format(" in `{}`", *frame.function) : "");
@@ -118,7 +126,7 @@ void write_last_climb(FindingWriter& out, const LastClimb& climb) {
   }
   std::vector<std::string> calls;
   for (const StackFrame& frame : climb.stack) {
-    calls.push_back(describe(frame));
+    if (is_worth_showing(frame) || climb.stack.size() == 1) calls.push_back(describe(frame));
     if (frame.call) calls.push_back('`' + *frame.call + '`');
   }
   if (!calls.empty()) out.evidence("Its stack, outermost first: {}.", fmt::join(calls, " > "));
