@@ -14,6 +14,7 @@ _EMFILE = 24
 _MIN_HEAP_IN_USE = 256 * 1024  # a smaller heap means that another allocator has replaced glibc's
 
 _libc: Any = None
+_resource = import_unlisted("resource")
 
 
 def send_datagram(address: str, data: bytes, reply_timeout: float) -> bytes | None:
@@ -61,16 +62,21 @@ def anonymous_bytes() -> int:
     return (int(resident) - int(file_backed)) * _PAGE_SIZE
 
 
-class PageCounters:
-    """The kernel's counts for this process, which can be read without opening a file."""
+class RiseGauge:
+    """Tells whether memory may have risen, in a tenth of the time that it takes to read how far."""
 
     def __init__(self) -> None:
-        self._resource = import_unlisted("resource")
+        self.reset()
 
-    def read(self) -> tuple[int, int]:
-        """The highest RSS so far, and the total of the pages that have faulted, in bytes."""
-        usage = self._resource.getrusage(self._resource.RUSAGE_SELF)
-        return usage.ru_maxrss * 1024, usage.ru_minflt * _PAGE_SIZE
+    def reset(self) -> None:
+        usage = _resource.getrusage(_resource.RUSAGE_SELF)
+        self._highest_rss, self._faults = usage.ru_maxrss, usage.ru_minflt
+
+    def possible_rise(self) -> int:
+        """In bytes, since the reset. A huge page is one fault, but shows in the highest RSS."""
+        usage = _resource.getrusage(_resource.RUSAGE_SELF)
+        faulted: int = (usage.ru_minflt - self._faults) * _PAGE_SIZE
+        return max(faulted, int(usage.ru_maxrss - self._highest_rss) * 1024)
 
 
 def own_thread_id() -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from time import monotonic  # by name, so that a job's mock of the clock is not called
 
 from .frames import reraise_if_from_job
-from .linux import anonymous_bytes
+from .linux import RiseGauge, anonymous_bytes
 
 _MIN_TICK_INTERVAL = 0.1  # seconds; short, since a job may end within its first few seconds
 _MAX_TICK_INTERVAL = 1.0
@@ -42,6 +42,8 @@ class TickTimer:
         self._next_tick = 0.0
         self._next_check = 0.0
         self._size_at_tick = 0
+        self._size = 0  # at the last reset of the gauge
+        self._gauge = RiseGauge()
 
     def is_due(self) -> bool:
         """True on the first call. The timer restarts whenever it returns True."""
@@ -49,11 +51,16 @@ class TickTimer:
         if now < self._next_check:
             return False
         self._next_check = now + _GROWTH_CHECK_INTERVAL
+        highest = self._size + self._gauge.possible_rise()
+        if now < self._next_tick and highest < self._size_at_tick + self._min_growth:
+            return False
+        self._gauge.reset()
         try:
             size = anonymous_bytes()
         except OSError as error:  # unreadable, or no descriptor is left
             reraise_if_from_job(error)
             size = 0
+        self._size = size
         if now < self._next_tick and size < self._size_at_tick + self._min_growth:
             return False
         interval = min(max((now - self._started) / 20, _MIN_TICK_INTERVAL), _MAX_TICK_INTERVAL)

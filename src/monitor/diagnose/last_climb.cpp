@@ -71,16 +71,25 @@ CompactSample foot_of_rise(const RunSummary& summary, Seconds time, Seconds earl
   return *foot;
 }
 
+/// Whether little was added after `last`. A job that is short of memory may stall for long before
+/// it is killed, and the probe cannot report while native code holds the interpreter's lock.
+bool saw_the_end(const Height& last, const RunSummary& summary) {
+  const Peak peak = summary.peak.value_or(Peak{});
+  if (last.time >= peak.time - (2 * max_lag)) return true;
+  Bytes total = std::max(foot_of_rise(summary, last.time, last.time).usage.total(), last.level);
+  for (const Sample& sample : summary.ending_records.last_samples) {
+    if (sample.time <= last.time + max_lag) total = std::max(total, sample.usage.total());
+  }
+  return last.steps == summary.steps.value_or(0) &&
+         peak.bytes <= total + std::max(min_statement_bytes, peak.bytes / 16);
+}
+
 /// The heights of the process that was climbing at the end: the victim's, or the largest's.
 std::span<const Height> climbing_process(const RunSummary& summary, std::optional<Pid> victim) {
   std::span<const Height> found;
   for (const auto& [pid, heights] : summary.censuses.heights()) {
     const Height& last = heights.back();
-    // A job that is short of memory may stall for long before it is killed.
-    const Usage then = foot_of_rise(summary, last.time, last.time).usage;
-    const bool is_current = last.time >= summary.peak->time - max_pause_in_climb ||
-                            (last.steps == summary.steps.value_or(0) &&
-                             summary.peak->bytes <= then.total() + (summary.peak->bytes / 16));
+    const bool is_current = saw_the_end(last, summary);
     if (is_current && pid == victim) return heights;
     if (is_current && (found.empty() || last.level > found.back().level)) found = heights;
   }
@@ -171,7 +180,7 @@ void read_heights(LastClimb& climb, std::span<const Height> heights, const RunSu
   const Seconds earliest = blamed->first > 0 ? heights[blamed->first - 1].time : 0;
   const CompactSample foot = foot_of_rise(summary, first.time, earliest);
 
-  climb.from = foot.time;
+  climb.from = std::max(foot.time, first.time - max_pause_in_climb);  // late samples are sparse
   climb.level_before = foot.usage.total();
   if (blamed->first > 0 && first.time - earliest < max_pause_in_climb) {
     // The samples are too far apart to tell two statements in a row from each other.

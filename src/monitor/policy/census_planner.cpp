@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "monitor/summary/activity.h"
 #include "monitor/summary/censuses.h"
 
 namespace lowtide {
@@ -71,6 +72,11 @@ std::optional<CensusRequest> CensusPlanner::consider(const ProbeMessage& message
   history.has_answered_over_limit = reading.headroom == 0 && (message.height || moment == "peak");
   history.lowest_since_census = std::min(history.lowest_since_census, now.level);
   if (moment.empty()) return std::nullopt;
+  // A census of a model that is being built would be compared with nothing.
+  if (message.height && message.steps == 0 && is_setting_up(*message.height) &&
+      activity_of(*message.height) == Activity::model) {
+    history.next_routine = std::max(history.next_routine, reading.now + min_routine_interval);
+  }
 
   const Bytes headroom = reading.headroom.value_or(max_bytes);
   const bool is_stepless = !in_worker && !history.has_steps && message.steps == 0 &&

@@ -61,6 +61,7 @@ WITH_PYTHON = """
     limit phase 64M; watch phase python /job.py leak_in_validation
     limit worker 64M; watch worker python /job.py lose_a_worker raise
     unset RANK
+    limit spike 224M; watch spike python /job.py join_what_it_has_read
 
     mount -o remount,size=8M /dev/shm
     lowtide run -o sigbus -- python /job.py fill_shm
@@ -179,6 +180,14 @@ def test_a_kill_has_its_phase_and_rank(python_disk):
     outcome, ending = verdict(python_disk / "phase")
     assert (outcome, ending["phase"], ending["epoch"]) == ("oom-killed", "validation", 2)
     assert (ending["victim"]["role"], ending["victim"]["rank"]) == ("trainer", 3)
+
+
+def test_a_kill_in_the_first_spike_has_its_line_and_holder(python_disk):
+    report = report_of(python_disk / "spike")
+    finding = report["findings"][0]
+    assert (report["outcome"], finding["cause"]) == ("oom-killed", "fatal-spike")
+    assert finding["source"] == 'return b"".join(parts)'
+    assert finding["out_of_memory"]["holders"][0]["holder"].endswith(".parts")
 
 
 def test_a_worker_s_kill_is_why_its_trainer_raised(python_disk):

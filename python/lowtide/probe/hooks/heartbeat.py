@@ -10,7 +10,7 @@ from time import monotonic
 
 from .. import stack
 from ..import_hook import ImportHook, StandardImportsOnly
-from ..linux import PageCounters, anonymous_bytes, call_in_forked_child
+from ..linux import RiseGauge, anonymous_bytes, call_in_forked_child
 from ..main_thread import MainThreadPause
 from ..memory_stats import MiB
 from ..quiet_thread import QuietThread
@@ -30,7 +30,7 @@ _LOSS = "censuses are taken only at steps, saves and loads"
 class Heartbeat:
     def __init__(self, tracker: Tracker) -> None:
         self._tracker = tracker
-        self._counters = PageCounters()
+        self._gauge = RiseGauge()
         self._thread = QuietThread(self._beat, _MIN_SLEEP)
         self._reset()
         call_in_forked_child(self._reset)
@@ -40,7 +40,6 @@ class Heartbeat:
         self._has_reported = False
         self._started = self._rose_at = self._looked_at = monotonic()
         self._height = 0  # of anonymous memory, when the last stack was sent
-        self._highest_rss = self._touched = 0  # at the last look
 
     def install(self) -> None:
         """Of forked children, only multiprocessing's get a thread: others may need to be alone."""
@@ -51,7 +50,7 @@ class Heartbeat:
         util.register_after_fork(self, Heartbeat._start)
 
     def _start(self) -> None:
-        self._highest_rss, self._touched = self._counters.read()
+        self._gauge.reset()
         self._height = anonymous_bytes()
         self._thread.start()
 
@@ -70,16 +69,15 @@ class Heartbeat:
         tracker, now = self._tracker, monotonic()
         if not tracker.enabled or tracker.role == "worker":
             return None
-        highest_rss, touched = self._counters.read()
-        may_have_risen = max(highest_rss - self._highest_rss, touched - self._touched)
+        possible_rise = self._gauge.possible_rise()
         silence = min(max((now - self._started) / 20, _MIN_SILENCE), _MAX_SILENCE)
         is_silent = self._has_reported and now > max(tracker.sent_at, self._looked_at) + silence
-        is_due = is_silent and (touched > self._touched or "gpu_allocated" in tracker.last_stats)
-        if is_due or may_have_risen >= self._rise_to_report():
+        is_due = is_silent and (possible_rise > 0 or "gpu_allocated" in tracker.last_stats)
+        if is_due or possible_rise >= self._rise_to_report():
             with StandardImportsOnly():
                 try:
                     if self._look(is_due):
-                        self._highest_rss, self._touched = self._counters.read()
+                        self._gauge.reset()
                         self._looked_at = now
                 except (OSError, MemoryError):  # nothing is left, but perhaps only for now
                     pass
@@ -117,7 +115,11 @@ class Heartbeat:
         height = None
         if is_higher:
             self._height, self._rose_at, self._has_reported = size, monotonic(), True
-            frames = describe_stack(stack.working_stack(stacks), in_detail=not is_importing)
-            height = {"level": size, "importing": is_importing, "stack": frames}
+            frames = stack.working_stack(stacks)
+            if is_importing:  # the line that imports says enough
+                frames = [*filter(stack.is_users, frames)][-1:]
+            fields = describe_stack(frames, in_detail=not is_importing)
+            height = {"level": size, "importing": is_importing, "stack": fields}
+            del frames
         del stacks  # a frame that is held outlives its call, and so do its variables
         self._tracker.send_from_own_thread(None if is_importing else "peak", height=height)

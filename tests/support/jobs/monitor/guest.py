@@ -27,6 +27,12 @@ def leak_in_validation():
         leak()
 
 
+def join_what_it_has_read():
+    parts = [b"x" * (4 * MiB) for _ in range(30)]
+    time.sleep(10)
+    return b"".join(parts)
+
+
 def lose_a_worker(then):
     with lowtide.phase("epoch"):
         worker = os.fork()

@@ -43,6 +43,40 @@ TEST_CASE("a census goes deep when what is held for a while keeps getting lost")
   CHECK(went_deep);
 }
 
+TEST_CASE("a job with no steps has censuses only while it reaches new heights") {
+  CensusPlanner planner;
+  int while_growing = 0;
+  int afterwards = 0;
+  for (int second = 1; second <= 3600; ++second) {
+    const auto now = static_cast<Seconds>(second);
+    const Bytes size = (20 * MiB * std::min(second, 600)) + (second % 3 * MiB);
+    if (!planner.consider({.pid = 1, .moment = "peak"}, {.now = now, .anonymous = size})) continue;
+    Census census{.time = now, .pid = 1, .holdings = {.moment = "peak", .seconds = 0.05}};
+    planner.receive(census);
+    ++(second <= 602 ? while_growing : afterwards);
+  }
+  CHECK(while_growing >= 5);
+  CHECK(while_growing < 40);
+  CHECK(afterwards == 0);
+}
+
+TEST_CASE("a process that has grown past --limit is owed one census, unless the kernel is near") {
+  const ProbeMessage message{.pid = 1, .moment = "peak"};
+  CensusPlanner::Reading reading{.anonymous = GiB, .headroom = 0, .kernel_headroom = GiB};
+  CensusPlanner planner;
+  CHECK(planner.is_owed_census(message, GiB));
+  CHECK(planner.consider(message, reading));
+  CHECK(planner.is_owed_census(message, GiB));
+  Census census{.pid = 1, .holdings = {.moment = "peak"}};
+  planner.receive(census);
+  CHECK_FALSE(planner.is_owed_census(message, 2 * GiB));
+
+  CensusPlanner near_kernel;
+  reading.kernel_headroom = 32 * MiB;
+  CHECK_FALSE(near_kernel.consider(message, reading));
+  CHECK_FALSE(near_kernel.is_owed_census(message, GiB));
+}
+
 TEST_CASE("censuses are few, and keep to their share of the time") {
   CHECK(census_seconds_per_hour([](int second) { return GiB + (second % 7 * MiB); }) == 0.25);
   CHECK(census_seconds_per_hour([](int second) { return GiB + (10 * MiB * second); }) < 10);
