@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 from collections import OrderedDict
-from types import FunctionType, GeneratorType
+from types import FrameType, FunctionType, GeneratorType
 from typing import Any
 
 from . import introspect
@@ -12,6 +12,7 @@ from .roots import locals_of
 
 MODULE_DICTS = ("._modules", "._parameters", "._buffers")
 _MAX_KEY_LENGTH = 40
+_CO_GENERATOR = 0x20
 
 
 def attribute_accessor(parent: Any, child: Any) -> str | None:
@@ -25,7 +26,12 @@ def attribute_accessor(parent: Any, child: Any) -> str | None:
         if parent.__defaults__ is child or parent.__kwdefaults__ is child:
             return ".__defaults__" if type(child) is tuple else ".__kwdefaults__"
         return "" if type(child) is dict else None
+    if type(parent) is FrameType and parent.f_code.co_flags & _CO_GENERATOR:
+        variable = _key_of(locals_of(parent), child)
+        return f".{variable}" if variable else None
     if type(parent) is GeneratorType:
+        if type(child) is FrameType:  # before Python 3.11, its frame holds its variables
+            return ".<locals>"
         variable = _key_of(locals_of(parent.gi_frame), child) if parent.gi_frame else None
         return f".<locals>.{variable}" if variable else None
     if child is type(parent):

@@ -29,7 +29,7 @@ def mro_of(kind: type) -> tuple[type, ...]:
 
 def members_of(kind: type) -> Mapping[str, Any]:
     members: Mapping[str, Any] = _TYPE_DESCRIPTORS["__dict__"].__get__(kind)
-    return members
+    return members or {}  # Python 3.9 leaves some built-in types unfinished until they are used
 
 
 def module_of(kind: type) -> str:
