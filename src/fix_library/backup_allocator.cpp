@@ -27,9 +27,11 @@ class BackupTimer {
 
 }  // namespace
 
-void BackupAllocator::allow(std::size_t ram_bytes, std::size_t more_file_bytes) {
+void BackupAllocator::allow(std::size_t ram_bytes, std::size_t more_file_bytes,
+                            bool in_all_threads) {
   const std::scoped_lock lock(mutex_);
   thread_ = std::this_thread::get_id();
+  is_in_all_threads_ = in_all_threads;
   ram_allowed_ = std::max(ram_allowed_, ram_bytes);
   file_bytes_left_ += more_file_bytes;
 }
@@ -37,6 +39,7 @@ void BackupAllocator::allow(std::size_t ram_bytes, std::size_t more_file_bytes) 
 BackupTotals BackupAllocator::end_backup() {
   const std::scoped_lock lock(mutex_);
   thread_ = std::thread::id();
+  is_in_all_threads_ = false;
   blocks_in_ram_.clear();
   ram_in_use_ = ram_allowed_ = file_bytes_left_ = 0;
   if (totals_.peak_bytes > 0) {
@@ -47,7 +50,8 @@ BackupTotals BackupAllocator::end_backup() {
 }
 
 void* BackupAllocator::allocate(std::size_t size, AllocateInRam in_ram) {
-  if (size < min_block_size || thread_ != std::this_thread::get_id()) return in_ram(size);
+  const bool is_in_backup = is_in_all_threads_ || thread_ == std::this_thread::get_id();
+  if (size < min_block_size || !is_in_backup) return in_ram(size);
   if (void* address = allocate_in_file(size)) return address;
   void* address = in_ram(size);
   note_block_in_ram(address, size);

@@ -25,7 +25,7 @@ class BackupAllocator {
 
   /// Begins or continues the calling thread's backup. Its tensors may take `ram_bytes` of RAM at a
   /// time. `more_file_bytes` adds to what it may put in files, freed or not.
-  void allow(std::size_t ram_bytes, std::size_t more_file_bytes);
+  void allow(std::size_t ram_bytes, std::size_t more_file_bytes, bool in_all_threads);
   BackupTotals end_backup();
 
   /// Throws whatever `in_ram` throws.
@@ -45,8 +45,9 @@ class BackupAllocator {
   void* allocate_in_file(std::size_t size) noexcept;
   void note_block_in_ram(void* address, std::size_t size) noexcept;
 
-  // These two are read without the lock, so that training pays nothing for it.
+  // These three are read without the lock, so that training pays nothing for it.
   std::atomic<std::thread::id> thread_;  // that of the backup, or none
+  std::atomic<bool> is_in_all_threads_ = false;
   std::atomic<bool> has_file_blocks_ = false;
 
   std::mutex mutex_;

@@ -44,8 +44,8 @@ bool lowtide_is_attached() {
   return alloc_cpu.was_called() && free_cpu.was_called();
 }
 
-void lowtide_allow(std::size_t ram_bytes, std::size_t more_file_bytes) {
-  allocator->allow(ram_bytes, more_file_bytes);
+void lowtide_allow(std::size_t ram_bytes, std::size_t more_file_bytes, bool in_all_threads) {
+  allocator->allow(ram_bytes, more_file_bytes, in_all_threads);
 }
 
 void lowtide_end_backup(BackupTotals* totals) {

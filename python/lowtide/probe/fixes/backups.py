@@ -3,7 +3,7 @@
 A backup begins when weights are deep-copied, moved off a device or listed by `state_dict`. It ends
 at the next forward, batch, backward or load. In between, the C++ library gives the thread's new CPU
 tensors memory that lies in a file. torch computes exactly as before, so a wrong guess costs only
-time.
+time. A model that is loaded during training on the CPU is treated alike.
 """
 
 from __future__ import annotations
@@ -32,6 +32,7 @@ _RAM_BYTES_IN_SAVE = 32 * MiB  # a writer's buffers come on top
 _SIZE_LIFETIME = 5.0  # seconds; a CPU EMA calls `state_dict` at each step
 _MAX_KNOWN_SIZES = 256
 _MAX_FRAMES = 48
+_MAX_FRAMES_IN_LOADER = 8
 _COPYING_MODULES = ("copy", "torch.nn.", "torch._tensor", "torch.optim.", "torch._dynamo.")
 _LOADING_FUNCTIONS = ("from_pretrained", "load_checkpoint", "load_state", "load_from_checkpoint")
 _COPYING_METHODS = frozenset(("clone", "cpu", "half", "bfloat16"))
@@ -48,6 +49,7 @@ class Backups:
         self._new_source_bytes = 0
         self._places: set[int] = set()  # that began or continued this backup; empty if none is on
         self._was_saved = False
+        self._is_reload = False  # if so, it takes the place of a backup
         self._unsaved: dict[int, int] = {}  # the bytes in files of ended backups, by place
         self._ending_hooks: dict[str, Hook] = {}  # enabled only during a backup
         self._has_compiled = False
@@ -81,13 +83,13 @@ class Backups:
         call_before(torch.nn.Module.named_parameters, self._on_named_parameters)
         call_before(torch.optim.Optimizer.state_dict, self._on_optimizer_state_dict)
         call_before(torch.serialization.save, self._on_save)
-        call_before(torch.serialization.load, self._on_other_work)
+        call_before(torch.serialization.load, self._on_load)
         # The way to cudaHostRegister, which refuses a shared mapping of a file.
         call_before(torch.cuda.cudart, self._on_other_work)
 
     def _hook_safetensors(self, module: Any) -> None:
         call_before(module.save_file, self._on_save)
-        call_before(module.load_file, self._on_other_work)
+        call_before(module.load_file, self._on_load)
 
     # What begins a backup
 
@@ -105,7 +107,31 @@ class Backups:
     def _on_state_dict(self, module: Any, /, *args: object, **kwargs: object) -> None:
         if kwargs.get("destination") is None and not args:  # else a parent has counted it
             with self._tracker:
-                self._add_source(self._bytes_of(module))
+                if self._is_reloading(sys._getframe(1)):
+                    self._begin_reload(module)
+                else:
+                    self._add_source(self._bytes_of(module))
+
+    def _is_reloading(self, frame: FrameType | None) -> bool:
+        """Whether a job that trains on the CPU loads another model, as for a validation."""
+        if not self._tracker.steps or sys.modules["torch"].cuda.is_initialized():
+            return False
+        for _ in range(_MAX_FRAMES_IN_LOADER):
+            if frame is None or frame.f_code.co_name == "from_pretrained":
+                return frame is not None
+            frame = frame.f_back
+        return False
+
+    def _begin_reload(self, empty_model: Any) -> None:
+        """The loader lists the model's keys before it reads them, perhaps in several threads."""
+        if not (self._tracker.enabled and self._is_attached()):
+            return
+        if not self._is_reload:
+            self._end()
+            self._is_reload = True
+            self._watch_for_end(True)
+        size = bytes_in(empty_model, with_meta=True)
+        self._native.library.lowtide_allow(_RAM_BYTES, _COPIES_PER_SOURCE * size, True)
 
     def _on_named_parameters(self, module: Any, /, *_: object) -> None:
         """Much else lists parameters, so the caller must be short and name a way to copy them."""
@@ -147,8 +173,10 @@ class Backups:
             self._backoff.note_wasted(place, self._unsaved.pop(place))
         if not self._backoff.allows(place):
             return
+        if self._is_reload:
+            self._end()
         if self._is_attached():
-            self._native.library.lowtide_allow(_RAM_BYTES, _COPIES_PER_SOURCE * size)
+            self._native.library.lowtide_allow(_RAM_BYTES, _COPIES_PER_SOURCE * size, False)
         if not self._places:
             self._watch_for_end(True)
         self._places.add(place)
@@ -173,7 +201,7 @@ class Backups:
             if library is None:
                 return
             if self._places:
-                library.lowtide_allow(_RAM_BYTES_IN_SAVE, 0)
+                library.lowtide_allow(_RAM_BYTES_IN_SAVE, 0, False)
                 library.lowtide_flush()
             if library.lowtide_has_files() and _free_bytes_at(target) < _room_for(state, target):
                 library.lowtide_move_to_ram()
@@ -197,8 +225,12 @@ class Backups:
             if "forward" in self._ending_hooks:
                 self._ending_hooks.pop("forward").set_enabled(False)
 
+    def _on_load(self, /, *_: object, **__: object) -> None:
+        if not self._is_reload:
+            self._on_other_work()
+
     def _on_other_work(self, /, *_: object, **__: object) -> None:
-        if self._places:
+        if self._places or self._is_reload:
             with self._tracker:
                 self._end()
 
@@ -211,21 +243,22 @@ class Backups:
     def _end(self) -> None:
         places, self._places = self._places, set()
         was_saved, self._was_saved = self._was_saved, False
-        if not places:
+        was_reload, self._is_reload = self._is_reload, False
+        if not (places or was_reload):
             return
         self._watch_for_end(False)
         size, seconds, refusal = (
             self._native.end_backup() if self._is_attached() else (0, 0.0, NO_LIBRARY)
         )
         if size:
-            self._log.add("file-backed-copy", seconds, size)
-            self._log.set_detail(
-                "file-backed-copy", "Copies of weights lay in a file, which the kernel can evict."
-            )
+            action = "file-backed-reload" if was_reload else "file-backed-copy"
+            what = "A model that was loaded during training" if was_reload else "Copies of weights"
+            self._log.add(action, seconds, size)
+            self._log.set_detail(action, f"{what} lay in a file, which the kernel can evict.")
             if not was_saved:
                 self._unsaved.update(dict.fromkeys(places, size))
-        if refusal and was_saved:
-            self._log.add_refusal("copy-fallback", "Copies for a save stayed in RAM", refusal)
+        if refusal and (was_saved or was_reload):
+            self._log.add_refusal("copy-fallback", "Copies of weights stayed in RAM", refusal)
 
 
 def _place_of_backup(frame: FrameType | None) -> int | None:

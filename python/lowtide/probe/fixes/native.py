@@ -38,7 +38,7 @@ class Native:
         number, truth = ctypes.c_int, ctypes.c_bool
         signatures: dict[str, tuple[Any, list[Any]]] = {
             "is_attached": (truth, []),
-            "allow": (None, [size, size]),
+            "allow": (None, [size, size, truth]),
             "end_backup": (None, [pointer]),
             "has_files": (truth, []),
             "flush": (None, []),

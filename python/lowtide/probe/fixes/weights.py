@@ -33,7 +33,7 @@ def tensors_in(root: Any) -> Iterator[Any]:
     return (tensor for module in modules_in(root) for _, _, tensor in own_tensors(module))
 
 
-def bytes_in(state: object) -> int:
+def bytes_in(state: object, *, with_meta: bool = False) -> int:
     """The size of the tensors in a tensor, a module, or dicts, lists and tuples of those."""
     torch = sys.modules["torch"]
     total, seen, waiting = 0, set(), [state]
@@ -45,7 +45,8 @@ def bytes_in(state: object) -> int:
                 continue
             seen.add(id(value))
             if issubclass(kind, torch.Tensor):
-                total += _bytes_of(torch._C.TensorBase, value)
+                if with_meta or not torch._C.TensorBase.is_meta.__get__(value):
+                    total += _bytes_of(torch._C.TensorBase, value)
             elif issubclass(kind, torch.nn.Module):
                 waiting += tensors_in(value)
             elif issubclass(kind, dict):
@@ -57,7 +58,7 @@ def bytes_in(state: object) -> int:
 
 def _bytes_of(base: Any, tensor: Any) -> int:
     try:
-        size = 0 if base.is_meta.__get__(tensor) else base.numel(tensor) * base.element_size(tensor)
+        size = base.numel(tensor) * base.element_size(tensor)
     except RuntimeError:  # a subclass that has no size
         return 0
     return size if type(size) is int else 0  # a traced tensor's size is a symbol

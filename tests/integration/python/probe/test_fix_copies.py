@@ -9,7 +9,7 @@ from support.harness import MiB, Run, job, python
 
 BACKUPS = (
     *("deep_copy", "one_large_tensor", "many_small_tensors"),
-    *("converted_keys", "named_parameters", "through_a_buffer"),
+    *("converted_keys", "named_parameters", "through_a_buffer", "reloaded"),
 )
 BEHAVIOURS = (
     *("ordinary_tensors", "across_a_fork", "copies_that_live_on"),
@@ -72,7 +72,8 @@ def test_a_full_disk_falls_back_to_ram_and_the_report_says_so(backups):
 
 def test_the_report_counts_what_lay_in_files(backups):
     fixes = backups[2]
-    assert fixes["file-backed-copy"]["bytes"] > len(BACKUPS) * 160 * MiB
+    assert fixes["file-backed-copy"]["bytes"] > 6 * 160 * MiB
+    assert fixes["file-backed-reload"]["bytes"] // MiB == 384 - 16
     assert fixes["file-backed-buffer"]["count"] == 1
     assert fixes["file-backed-buffer"]["bytes"] == backups[1]["through_a_buffer"]["digest"][0]
 

@@ -1,5 +1,6 @@
 """Backups that copy a model. Runs the cases that its arguments name, and prints their results."""
 
+import concurrent.futures
 import contextlib
 import copy
 import hashlib
@@ -10,7 +11,6 @@ import pickle
 import resource
 import sys
 import threading
-import time
 from pathlib import Path
 
 import torch
@@ -148,6 +148,27 @@ def through_a_buffer():
     return result | {"digest": [size, saved("backup.pt")]}
 
 
+def reloaded():
+    """As transformers loads: into an empty model, in other threads, and with a cast."""
+
+    def from_pretrained(path):
+        with torch.device("meta"):
+            model = Model()
+        stored = torch.load(path, mmap=True)
+        with concurrent.futures.ThreadPoolExecutor(2) as pool:
+            jobs = {name: pool.submit(stored[name].double) for name in model.state_dict()}
+        model.load_state_dict({name: job.result() for name, job in jobs.items()}, assign=True)
+        return model
+
+    trained = Model()
+    torch.save(trained.state_dict(), "base.pt")
+    step(trained)
+    with measuring() as result:
+        again = from_pretrained("base.pt")
+        again()
+    return result | {"digest": digest(again.parameters())}
+
+
 def on_a_full_disk():
     """Both fall back half-way."""
     model = Model(96)
@@ -245,8 +266,6 @@ def no_backups():
 if __name__ == "__main__":
     results = {}
     for name in sys.argv[1:]:
-        started = time.monotonic()
         results[name] = globals()[name]()
         step(Model(1, 1))
-        print(name, results[name], f"{time.monotonic() - started:.1f} s", file=sys.stderr)
     print(json.dumps(results))
