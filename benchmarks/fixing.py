@@ -20,6 +20,7 @@ GROWING = {
     name: [sys.executable, str(EXAMPLES / "causes" / f"{name}.py")]
     for name in ("heap_fragmentation", "uncollected_cycles")
 }
+HEALTHY = {"healthy": [*JOBS, "training"], "averaging": [*JOBS, "averaging"]}
 
 
 def run(command: list[str], *, fix: bool) -> tuple[str, Any]:
@@ -87,7 +88,7 @@ def cost() -> None:
     # Threads that spin while they wait would count the machine's load as the job's time.
     os.environ["OMP_NUM_THREADS"] = "1"
     leaking = [sys.executable, str(EXAMPLES / "causes" / "retained_objects.py")]
-    for name, command in {**GROWING, "leaking": leaking, "healthy": [*JOBS, "training"]}.items():
+    for name, command in {**GROWING, "leaking": leaking, **HEALTHY}.items():
         shares: list[float] = []
         once = functools.partial(measure, command, shares)
         ways = {fix: functools.partial(once, fix=fix == "fixed") for fix in ("plain", "fixed")}
@@ -98,6 +99,17 @@ def cost() -> None:
             f"the remedies took {statistics.mean(shares):.2%} of the run",
             flush=True,
         )
+
+
+def hooks() -> None:
+    """The share of a job's processor time that is in `--fix`'s own code, its start included.
+
+    Whole runs differ by more than 2% on a busy machine. Times within one run do not.
+    """
+    sampler = Path(__file__).with_name("share_in_fixes.py")
+    os.environ["OMP_NUM_THREADS"] = "1"
+    for name, (python, *job) in HEALTHY.items():
+        print(name, run([python, str(sampler), *job], fix=True)[0], end="")
 
 
 def saving() -> None:
@@ -119,4 +131,4 @@ def saving() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, [growth, ultralytics, cost, saving])
+    run_parts(__doc__, [growth, ultralytics, cost, hooks, saving])

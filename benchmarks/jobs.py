@@ -54,6 +54,28 @@ def training() -> None:
             optimizer.zero_grad()
 
 
+def averaging() -> None:
+    """Calls all that `--fix` hooks and has nothing to fix: an EMA by `state_dict` at each step."""
+    import copy
+
+    import torch
+    from torch import nn
+
+    torch.manual_seed(0)
+    layer = nn.TransformerEncoderLayer(128, 4, 512, batch_first=True)
+    model = nn.TransformerEncoder(layer, 12, enable_nested_tensor=False)
+    average = copy.deepcopy(model).requires_grad_(False)
+    optimizer = torch.optim.AdamW(model.parameters())
+    for _ in range(120):
+        model.to("cpu").train()(torch.randn(4, 32, 128)).square().mean().backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1)
+        optimizer.step()
+        optimizer.zero_grad()
+        weights = model.eval().state_dict()
+        for name, mean in average.state_dict().items():
+            mean.lerp_(weights[name], 0.01)
+
+
 def ten_processes(layout: str, seconds: str) -> None:
     """8 GiB in small pages, `shared` by all through fork or a `private` tenth each."""
     import lowtide

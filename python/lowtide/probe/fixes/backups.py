@@ -8,6 +8,7 @@ time. A model that is loaded during training on the CPU is treated alike.
 
 from __future__ import annotations
 
+import _thread
 import os
 import sys
 from time import monotonic
@@ -23,7 +24,7 @@ from ..typedefs import Any, FrameType, ModulePatch
 from .disk_use import Backoff
 from .fix_log import FixLog
 from .native import NO_LIBRARY, Native
-from .weights import bytes_in, tensors_in
+from .weights import bytes_in, target_of_move, tensors_in
 
 _MIN_SOURCE_BYTES = 4 * MiB  # less is not worth a look at the stack
 _COPIES_PER_SOURCE = 6  # a move, a deep copy and casts, which may widen
@@ -48,6 +49,7 @@ class Backups:
         self._sizes: dict[int, tuple[int, float]] = {}  # by a module's id, with when it was taken
         self._new_source_bytes = 0
         self._places: set[int] = set()  # that began or continued this backup; empty if none is on
+        self._thread = 0  # that makes the copies
         self._was_saved = False
         self._is_reload = False  # if so, it takes the place of a backup
         self._unsaved: dict[int, int] = {}  # the bytes in files of ended backups, by place
@@ -77,7 +79,7 @@ class Backups:
     def _hook_torch(self, torch: Any) -> None:
         call_before(torch.Tensor.__deepcopy__, self._on_deepcopy)
         call_before(torch.nn.Parameter.__deepcopy__, self._on_deepcopy)
-        call_before(torch.nn.Module.to, self._on_move)
+        call_before(torch.nn.Module.to, self._on_to)
         call_before(torch.nn.Module.cpu, self._on_move)
         call_before(torch.nn.Module.state_dict, self._on_state_dict)
         call_before(torch.nn.Module.named_parameters, self._on_named_parameters)
@@ -97,7 +99,12 @@ class Backups:
         with self._tracker:
             self._add_source(bytes_in(tensor))
 
-    def _on_move(self, module: Any, /, *_: object, **__: object) -> None:
+    def _on_to(self, module: Any, /, *args: object, **kwargs: object) -> None:
+        device = target_of_move(args, kwargs)[0]
+        if device is not None and device.type == "cpu":
+            self._on_move(module)
+
+    def _on_move(self, module: Any) -> None:
         """A cast on the CPU replaces the weights, and so is no copy."""
         with self._tracker, sys.modules["torch"]._C.DisableTorchFunction():
             first = next(tensors_in(module), None)
@@ -180,6 +187,7 @@ class Backups:
         if not self._places:
             self._watch_for_end(True)
         self._places.add(place)
+        self._thread = _thread.get_ident()
 
     def _is_attached(self) -> bool:
         library = self._native.library
@@ -200,7 +208,7 @@ class Backups:
             library = self._native.library
             if library is None:
                 return
-            if self._places:
+            if self._places and self._thread == _thread.get_ident():
                 library.lowtide_allow(_RAM_BYTES_IN_SAVE, 0, False)
                 library.lowtide_flush()
             if library.lowtide_has_files() and _free_bytes_at(target) < _room_for(state, target):

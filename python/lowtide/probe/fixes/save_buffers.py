@@ -51,6 +51,8 @@ class SaveBuffers:
             is_zip = len(options) > 2 and options[2] is True  # the old format asks for a `fileno`
             if not (is_zip and self._tracker.enabled and self._tracker.is_in("save")):
                 return False
+            if getattr(getattr(module, "_serialization_tls", None), "skip_data", False):
+                return False  # torch then seeks
             if target.tell() or target.seek(0, os.SEEK_END) + target.seek(0):  # not empty
                 return False
             writer = BufferWriter(target, self._native.library, self._is_worth_a_file)

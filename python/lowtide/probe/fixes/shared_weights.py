@@ -20,7 +20,7 @@ from ..typedefs import TYPE_CHECKING, Any, Callable
 from .fix_log import FixLog
 from .native import NO_LIBRARY, Native
 from .twins import Twins, has_sole_use, is_plain
-from .weights import own_tensors
+from .weights import own_tensors, target_of_move
 
 if TYPE_CHECKING:
     from ..patching import After
@@ -38,6 +38,7 @@ class SharedWeights:
         self._has_failed = False
         self._has_captured = False
         self._has_many_gpus = False
+        self._uses_side_streams = False
         self._is_guarded: bool | None = None
         self._outcomes: set[str | None] = set()  # of this model, which the log counts once each
 
@@ -69,19 +70,25 @@ class SharedWeights:
         self._models[id(model)] = model
 
     def _on_to(self, model: Any, /, *args: Any, **kwargs: Any) -> After | None:
-        if self._upload is None and self._search_budget.has_tokens():
+        if self._upload is None:
             self._run_safely(lambda: self._begin_upload(model, args, kwargs))
         self._remember(model)
-        is_mine = self._upload is not None and self._upload[1].model is model
-        return self._end_upload if is_mine else None
+        upload = self._upload
+        return self._end_upload if upload is not None and upload[1].model is model else None
+
+    def _note_stream(self) -> None:
+        """torch reuses a freed block on the stream that allocated it, and `record_stream` does
+        nothing for a shared one."""
+        cuda = self._torch.cuda
+        self._uses_side_streams |= cuda.current_stream() != cuda.default_stream()
 
     def _begin_upload(self, model: Any, args: Any, kwargs: Any) -> None:
         torch, started = self._torch, monotonic()
-        try:
-            device, dtype, _, layout = torch._C._nn._parse_to(*args, **kwargs)
-        except (TypeError, RuntimeError):  # the job is about to get this error
+        device, dtype, memory_format = target_of_move(args, kwargs)
+        if device is None or device.type != "cuda":
             return
-        if device is None or device.type != "cuda" or layout is not None:
+        self._note_stream()
+        if memory_format is not None or not self._search_budget.has_tokens():
             return
         if device.index not in (None, torch.cuda.current_device()):
             return
@@ -134,6 +141,7 @@ class SharedWeights:
                 return
             is_here = parameter.is_cuda and parameter.device.index == torch.cuda.current_device()
             if is_here and not parameter.requires_grad and id(parameter) not in memo:
+                self._note_stream()
                 clone = self._clone(parameter, monotonic())
                 if clone is not None:
                     memo[id(parameter)] = torch.nn.Parameter(clone, requires_grad=False)
@@ -167,6 +175,8 @@ class SharedWeights:
         cuda = self._torch.cuda
         if self._has_captured:
             return "a CUDA graph may hold their addresses"
+        if self._uses_side_streams:
+            return "the job moves weights on a stream of its own"
         if not has_sole_use(self._torch, original):
             return "another tensor or library uses their memory"
         if None not in self._outcomes:

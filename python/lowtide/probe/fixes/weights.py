@@ -33,6 +33,17 @@ def tensors_in(root: Any) -> Iterator[Any]:
     return (tensor for module in modules_in(root) for _, _, tensor in own_tensors(module))
 
 
+def target_of_move(args: Any, kwargs: Any) -> tuple[Any, Any, Any]:
+    """The device, dtype and memory format that `Module.to` was given. Each may be None."""
+    torch = sys.modules["torch"]
+    try:
+        with torch._C.DisableTorchFunction():
+            device, dtype, _, memory_format = torch._C._nn._parse_to(*args, **kwargs)
+    except (TypeError, RuntimeError):  # the job is about to get this error
+        return None, None, None
+    return device, dtype, memory_format
+
+
 def bytes_in(state: object, *, with_meta: bool = False) -> int:
     """The size of the tensors in a tensor, a module, or dicts, lists and tuples of those."""
     torch = sys.modules["torch"]

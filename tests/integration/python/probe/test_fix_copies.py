@@ -13,7 +13,7 @@ BACKUPS = (
 )
 BEHAVIOURS = (
     *("ordinary_tensors", "across_a_fork", "copies_that_live_on"),
-    *("many_kept_copies", "no_backups", "on_a_full_disk"),
+    *("many_kept_copies", "no_backups", "on_a_full_disk", "unusual_buffers", "compiled"),
 )
 # With this, glibc returns large freed blocks at once, so one case cannot reuse another's.
 EAGER_MALLOC = os.environ | {"MALLOC_TRIM_THRESHOLD_": "0", "MALLOC_MMAP_THRESHOLD_": "16384"}
@@ -61,6 +61,14 @@ def test_kept_copies_hold_few_descriptors(backups):
 
 def test_other_tensors_stay_in_ram(backups):
     assert backups[1]["no_backups"] == [None, None]
+
+
+def test_a_buffer_that_is_not_simply_filled_is_left_alone(backups):
+    assert backups[1]["unusual_buffers"] == ["beforePK", True]
+
+
+def test_a_backup_makes_no_model_compile_again(backups):
+    assert backups[1]["compiled"] == 1
 
 
 def test_a_full_disk_falls_back_to_ram_and_the_report_says_so(backups):
@@ -121,4 +129,5 @@ def test_only_equal_frozen_weights_are_shared_and_writes_stay_apart(watch, card)
     assert json.loads(run.stdout) == expected
     refusals = fixes_of(run)["share-fallback"]["detail"]
     assert "another tensor or library uses their memory" in refusals
+    assert "a stream of its own" in refusals
     assert "a CUDA graph" in refusals

@@ -247,6 +247,31 @@ def many_kept_copies():
     return open_files() - files
 
 
+def compiled():
+    """How often a model that lists its parameters is compiled, with backups between its steps."""
+
+    class Listing(Model):
+        def forward(self):
+            return sum(weight.clone().sum() for _, weight in self.named_parameters())
+
+    graphs, model = [], Listing(32, 2)
+    fast = torch.compile(model, fullgraph=True, backend=lambda g, _: graphs.append(g) or g)
+    for _ in range(3):
+        step(fast)
+        torch.save(copy.deepcopy(model).state_dict(), "backup.pt")
+    return len(graphs)
+
+
+def unusual_buffers():
+    state, skipped, used = torch.zeros(10 * MiB), io.BytesIO(), io.BytesIO(b"before")
+    with torch.serialization.skip_data():
+        torch.save(state, skipped)
+    used.seek(0, os.SEEK_END)
+    torch.save(state, used)
+    used.seek(6)
+    return [used.getvalue()[:8].decode(), len(skipped.getvalue()) > state.nbytes]
+
+
 def no_backups():
     """Activations after a `state_dict`, a cast of the model itself, and copies in a constructor."""
 

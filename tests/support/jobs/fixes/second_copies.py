@@ -130,9 +130,17 @@ def held_back():
     return [model[0].weight.device.type for model in (first, second.cuda())]
 
 
+def on_a_side_stream():
+    """It ends all sharing."""
+    first = frozen()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        return added_by(lambda: load().cuda())[1] if first else None
+
+
 def captured():
-    """Last, since it ends all sharing."""
+    """It ends all sharing."""
     first, second = frozen(), load().cuda()
+    assert on_a_side_stream() == 16
     address = torch._C._data_address(first[0].weight)
     with torch.cuda.graph(torch.cuda.CUDAGraph()):
         first[0].weight + 1
