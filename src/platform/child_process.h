@@ -29,6 +29,7 @@ class ChildProcess {
     std::optional<int> exit_code;
     std::optional<int> signal;    // that killed the child
     bool exit_requested = false;  // of this process, whatever the child made of the request
+    bool got_sigterm = false;     // the request was SIGTERM
     bool ended_by_ctrl_c = false;
     bool has_orphans_to_await = true;  // false after a request to exit that follows the child's end
 

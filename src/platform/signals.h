@@ -32,6 +32,9 @@ void terminate_process(Pid pid);  // lets the process clean up
 void resume_process(Pid pid);     // a suspended process cannot act on terminate_process()
 void kill_process(Pid pid);
 
+/// Makes a probe that listens read its orders. Any other process ignores it.
+void wake_process(Pid pid);
+
 /// A user, a terminal or a scheduler has asked this process to exit.
 struct ExitRequest {
   int signal = 0;

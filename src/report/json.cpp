@@ -6,6 +6,7 @@
 #include "report/gpu/gpu_json.h"
 #include "report/json_values.h"
 #include "report/report.h"
+#include "report/run/rescues.h"
 #include "report/run_json.h"
 
 namespace lowtide::json {
@@ -153,23 +154,45 @@ Json fix_json(const Fix& fix) {
 Json rescue_json(const Actions& actions, const std::string& folder) {
   if (!actions.alarm && actions.rescues.empty()) return nullptr;
   Json files = Json::array();
+  Json omissions = Json::array();
   Json fault;
+  Json checkpoint;
   for (const ProbeMessage& message : actions.rescues) {
     if (!message.rescue) continue;
     if (message.rescue->fault) fault = *message.rescue->fault;
+    if (const auto& own = message.rescue->checkpoint) {
+      checkpoint = {{"framework", own->framework},
+                    {"path", own->path},
+                    {"bytes", own->bytes},
+                    {"kept", own->kept}};
+    }
+    for (const Omission& omission : message.rescue->omissions) {
+      omissions.push_back({{"what", omission.what},
+                           {"reason", name_of(omission.obstacle)},
+                           {"text", describe_omission(omission)},
+                           {"rank", or_null(message.rank)}});
+    }
     for (const RescuedFile& file : message.rescue->files) {
       files.push_back({{"path", folder + '/' + file.name},
                        {"role", file.role},
                        {"class", file.type},
                        {"bytes", file.bytes},
                        {"steps", message.steps},
+                       {"load", python_load_line(file, folder)},
                        {"rank", or_null(message.rank)}});
     }
   }
   return {{"alarm", or_null(actions.alarm, alarm_json)},
           {"by_job", actions.job_stopped_itself()},
           {"files", files},
-          {"fault", fault}};
+          {"fault", fault},
+          {"trigger", name_of(actions.trigger().value_or(RescueTrigger::memory))},
+          {"checkpoint", checkpoint},
+          {"not_saved", omissions}};
+}
+
+Json reason_json(const RescueReason& reason) {
+  return {{"reason", reason.id}, {"text", reason.text}};
 }
 
 /// The top level and each node have these fields too, for their last attempt.
@@ -182,7 +205,8 @@ Json attempt_json(const Attempt& attempt) {
           {"peak_bytes", or_null(attempt.peak)},
           {"phase_counts", or_null(attempt.counts)},
           {"steps", or_null(attempt.steps)},
-          {"rescue", rescue_json(attempt.actions, attempt.rescue_folder)}};
+          {"rescue", rescue_json(attempt.actions, attempt.rescue_folder)},
+          {"not_rescued", or_null(why_not_rescued(attempt), reason_json)}};
 }
 
 Json node_json(const Node& node) {

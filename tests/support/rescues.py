@@ -1,5 +1,6 @@
 """Runs a job until it is rescued, and checks what was saved."""
 
+import os
 import re
 
 import torch
@@ -33,3 +34,19 @@ def assert_holds_the_state_of_that_step(run):
         lambda training: training.model.state_dict(),
     ):
         torch.testing.assert_close(states(loaded), states(expected), rtol=0, atol=0)
+
+
+def befallen(watch, mishap, *command, expect, flags=("--rescue",), env=os.environ):
+    """Runs a job of jobs/rescued, in a process group that it may signal."""
+    env = {**env, "MISHAP": mishap}
+    return watch(*command, flags=flags, expect=expect, env=env, start_new_session=True)
+
+
+def load_lines(run):
+    """The lines of Python that the closing report prints."""
+    pattern = r"^    (import .*|.*(?:torch|lowtide)\.load\(.*)"
+    return re.findall(pattern, run.stderr, re.MULTILINE)
+
+
+def assert_identical(resumed, unbroken):
+    torch.testing.assert_close(resumed, unbroken, rtol=0, atol=0)

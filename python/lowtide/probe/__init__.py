@@ -59,7 +59,7 @@ def start() -> None:
     if rescue_folder:
         from .rescue.rescuer import Rescuer
 
-        _rescuer = Rescuer(tracker, rescue_folder)
+        _rescuer = Rescuer(tracker, rescue_folder, _detector.module_calls, _stream_saves)
     TorchHooks(tracker, _detector, inputs).install()
     link.send({"event": "start", "versions": read_versions()}, wait=False)
     if os.environ.get("LOWTIDE_FIX"):
@@ -74,6 +74,14 @@ def start() -> None:
         ImportHook(tracker, {"torch": lambda torch: _simulate(torch, tracker)}).install()
     else:
         heartbeat.install()
+
+
+def _stream_saves(tracker: Tracker) -> None:
+    """A framework's save must be bounded too when a rescue calls it."""
+    if not os.environ.get("LOWTIDE_FIX"):
+        from . import fixes
+
+        fixes.stream_saves_silently(tracker)
 
 
 def _simulate(torch: ModuleType, tracker: Tracker) -> None:

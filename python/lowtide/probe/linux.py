@@ -11,6 +11,8 @@ from .typedefs import Any, Callable
 
 _PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")
 _EMFILE = 24
+_AT_FDCWD = -100
+_RENAME_EXCHANGE = 2
 _MIN_HEAP_IN_USE = 256 * 1024  # a smaller heap means that another allocator has replaced glibc's
 
 _libc: Any = None
@@ -54,6 +56,21 @@ def call_before_fork(callback: Callable[[], None]) -> None:
 
     fork.__module__, fork.__qualname__, fork.__doc__ = "os", "fork", original.__doc__
     os.fork = fork
+
+
+def copy_signal_action(source: int, target: int) -> bool:
+    """Gives `target` the handler of `source`, even one that was set from C."""
+    import ctypes
+
+    action, sigaction = ctypes.create_string_buffer(512), _load_libc().sigaction
+    return bool(sigaction(source, None, action) == 0 and sigaction(target, action, None) == 0)
+
+
+def exchange_paths(first: str, second: str) -> bool:
+    """Swaps two files or folders in one step. False if the file system cannot."""
+    rename = getattr(_load_libc(), "renameat2", None)
+    paths = (_AT_FDCWD, os.fsencode(first), _AT_FDCWD, os.fsencode(second))
+    return rename is not None and rename(*paths, _RENAME_EXCHANGE) == 0
 
 
 def anonymous_bytes() -> int:

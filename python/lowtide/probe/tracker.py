@@ -49,7 +49,8 @@ class Tracker:
         self.enabled = True
         self.role = "other"  # until the process proves to be a "trainer" or a loader's "worker"
         # Called wherever the job may be stopped: before a fetch, a backward or an explicit epoch.
-        self.on_stop_point: Callable[[bool], None] = lambda between_steps: None
+        self.on_stop_point: Callable[[bool, Any], None] = lambda between_steps, iterator: None
+        self.on_fatal_error: Callable[[BaseException], None] = lambda error: None
         # The remaining callbacks run under the lock.
         self.on_step: list[Callable[[], None]] = []  # before each backward
         self.on_activity: Callable[[], None] = lambda: None  # at each tick and mark, sent or not
@@ -253,9 +254,11 @@ class Tracker:
         name = ended or (self._phases and self._phases[-1].counted and self._phases[-1].name)
         return str(name) if name in ("validation", "save") or ended == "load" else None
 
-    def stop_if_ordered(self, *, before_epoch: bool = False, between_steps: bool = True) -> None:
+    def stop_if_ordered(
+        self, *, before_epoch: bool = False, between_steps: bool = True, iterator: object = None
+    ) -> None:
         """Ends a trial run with SystemExit, so that the job's clean-up runs. Call it unlocked."""
-        self.on_stop_point(between_steps)
+        self.on_stop_point(between_steps, iterator)
         orders = self.orders
         is_done = before_epoch and self.count_of("epoch") >= orders.get("last_epoch", 1e18)
         if (is_done or orders.get("stop")) and not self.is_in("save"):

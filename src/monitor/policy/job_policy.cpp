@@ -120,13 +120,23 @@ JobPolicy::Decision JobPolicy::decide(const JobState& job, Writing writing) {
   return {action};
 }
 
+SigtermPolicy::Actions JobPolicy::decide_on_signals(const JobState& job) {
+  if (!conditions().rescue) return {};
+  return sigterm_.decide(job.now, *job.probes, alarm_ && !rescue_.is_done && !has_rescue_failed_);
+}
+
+bool JobPolicy::is_awaiting_rescue(const JobState& job) const {
+  return conditions().rescue && sigterm_.is_awaiting(*job.probes);
+}
+
 void JobPolicy::on_rescue_message(const ProbeMessage& message) {
   if (!request_seen_at_ && calls_should_stop(message) &&
       (message.stopping || (message.readiness && message.readiness->stop_seen))) {
     request_seen_at_ = message.time;
   }
-  if (!message.rescue) return;
-  if (message.rescue->fault) {
+  // After any other trigger, the job ends as it would have without lowtide.
+  if (!message.rescue || message.rescue->trigger != RescueTrigger::memory) return;
+  if (message.rescue->fault || message.rescue->obstacle) {
     has_rescue_failed_ = true;
   } else if (message.rescue->by_job || !calls_should_stop(message)) {
     rescue_.is_done = true;
@@ -145,6 +155,8 @@ void JobPolicy::on_message(const ProbeMessage& message, const ProbeMessage* lead
 ProbeReply JobPolicy::reply(std::int64_t other_epochs) const {
   ProbeReply reply{.may_end_job = true,
                    .wait = !is_stopping_ || last_action_ == StopPolicy::Action::await_save};
+  reply.sigterm = conditions().rescue && sigterm_.is_for_all();
+  reply.is_ending = stop_.has_terminated();
   if (conditions().epochs) {
     reply.last_epoch = std::max<std::int64_t>(*conditions().epochs - other_epochs, 0);
   }

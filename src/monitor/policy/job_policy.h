@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "monitor/policy/rescue_planner.h"
+#include "monitor/policy/sigterm_policy.h"
 #include "monitor/policy/stop_policy.h"
 
 namespace lowtide {
@@ -51,6 +52,11 @@ class JobPolicy {
   [[nodiscard]] bool wants_open_files(const JobState& job) const;
   Decision decide(const JobState& job, Writing writing);
 
+  /// Under --rescue, SIGTERM from outside is a request to save.
+  void on_sigterm() { sigterm_.on_sigterm(); }
+  SigtermPolicy::Actions decide_on_signals(const JobState& job);
+  [[nodiscard]] bool is_awaiting_rescue(const JobState& job) const;
+
   /// Call it before the sender gets its reply.
   void on_message(const ProbeMessage& message, const ProbeMessage* leader);
 
@@ -73,6 +79,7 @@ class JobPolicy {
   Seconds next_headroom_at_ = 0;
 
   RescuePlanner planner_;
+  SigtermPolicy sigterm_;
   RescueState rescue_;
   std::optional<Alarm> alarm_;
   std::optional<Seconds> request_seen_at_;  // by the job

@@ -85,6 +85,7 @@ class StopPolicy {
   [[nodiscard]] bool is_stop_due() const { return due_since_.has_value(); }
 
   [[nodiscard]] bool is_over_limit() const { return over_limit_; }
+  [[nodiscard]] bool has_terminated() const { return terminated_at_.has_value(); }
 
   /// Nothing unless this policy is the reason that the job ends.
   [[nodiscard]] std::optional<Outcome> outcome() const;

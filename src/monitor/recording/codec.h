@@ -29,6 +29,20 @@ constexpr auto enum_names(Threat /*tag*/) {
 constexpr auto enum_names(RescueRequest /*tag*/) {
   return std::to_array<std::string_view>({"none", "soon", "now"});
 }
+constexpr auto enum_names(RescueTrigger /*tag*/) {
+  return std::to_array<std::string_view>({"memory", "sigterm", "gpu-oom"});
+}
+constexpr auto enum_names(SavedForm /*tag*/) {
+  return std::to_array<std::string_view>(
+      {"state-dict", "list", "dict", "values", "in-place", "torch-generator", "python-generator",
+       "numpy-generator", "numpy-bit-generator", "torch", "cuda", "python", "numpy"});
+}
+constexpr auto enum_names(Obstacle /*tag*/) {
+  return std::to_array<std::string_view>(
+      {"error", "no-step", "in-update", "between-updates", "after-update", "unknown-update",
+       "swapped", "in-average", "sharded", "ranks-apart", "no-package", "order-unknown",
+       "whole-epochs", "no-save-call", "model-only", "unknown-kind", "finished"});
+}
 constexpr auto enum_names(OomKiller /*tag*/) {
   return std::to_array<std::string_view>({"kernel", "systemd-oomd", "earlyoom"});
 }

@@ -13,6 +13,7 @@
 #include "monitor/recording/clues/records.h"
 #include "monitor/recording/gpu_records.h"
 #include "monitor/recording/input_records.h"
+#include "monitor/recording/rescue_records.h"
 #include "monitor/recording/simulation_records.h"
 
 /// The lines of a recording, and the messages between the probe and the watcher. Fields may be
@@ -305,33 +306,6 @@ struct Alarm {
   std::optional<double> stall_percent;  // the share of time spent waiting for memory
 };
 
-/// How quickly one process could respond to a rescue request, and how much it would save.
-struct RescueReadiness {
-  std::int64_t polls = 0;     // calls of should_stop()
-  bool stop_seen = false;     // should_stop() has returned true
-  Seconds poll_interval = 0;  // the usual time between polls or, with no polls, between steps
-  Bytes state_bytes = 0;      // of the models and their optimizers
-};
-
-struct RescuedFile {
-  std::string name;  // under the header's `folder`
-  std::string role;  // "model", "optimizer", "scheduler" or "parameters"
-  std::string type;  // the class of the object whose state the file holds
-  Bytes bytes = 0;
-};
-
-/// How one process saved its state before it stopped.
-struct Rescue {
-  bool by_job = false;  // the job called lowtide.stop(); otherwise the probe wrote `files`
-  bool saved = false;   // the job was seen to write a file
-  bool loaded = false;  // the job loaded a state_dict before its first step
-  std::vector<RescuedFile> files;
-  std::optional<std::string> fault;
-  // Digests of samples of the trained weights, which show whether an attempt resumed.
-  std::optional<std::string> first_weights;
-  std::optional<std::string> last_weights;
-};
-
 /// What a process begins its first step with. Sent under --rescue.
 struct FirstStep {
   bool loaded = false;  // as in Rescue
@@ -502,6 +476,8 @@ struct ProbeReply {
   std::optional<std::int64_t> last_epoch;  // in this process's own count
   bool started_over = false;  // a restarted job has not resumed: end it now, and save nothing
   std::optional<RescueRequest> rescue;
+  bool sigterm = false;    // lowtide has been sent SIGTERM, and so each trainer is to save
+  bool is_ending = false;  // the watcher itself has sent SIGTERM, which must not be put off
   std::optional<CensusRequest> census;
 };
 

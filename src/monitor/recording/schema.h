@@ -253,6 +253,9 @@ void fields(Is<RescueReadiness> auto& readiness, auto visit) {
   visit("told", readiness.stop_seen);
   visit("gap", readiness.poll_interval);
   visit("state", readiness.state_bytes);
+  visit("listens", readiness.listens);
+  visit("sigterm", readiness.has_sigterm);
+  visit("spared", readiness.is_spared);
 }
 
 void fields(Is<RescuedFile> auto& file, auto visit) {
@@ -260,6 +263,21 @@ void fields(Is<RescuedFile> auto& file, auto visit) {
   visit("role", file.role);
   visit("class", file.type);
   visit("bytes", file.bytes);
+  visit("form", file.form);
+  visit("variable", file.variable);
+}
+
+void fields(Is<FrameworkCheckpoint> auto& checkpoint, auto visit) {
+  visit("framework", checkpoint.framework);
+  visit("path", checkpoint.path);
+  visit("bytes", checkpoint.bytes);
+  visit("kept", checkpoint.kept);
+}
+
+void fields(Is<Omission> auto& omission, auto visit) {
+  visit("what", omission.what);
+  visit("obstacle", omission.obstacle);
+  visit("error", omission.error);
 }
 
 void fields(Is<Rescue> auto& rescue, auto visit) {
@@ -270,6 +288,14 @@ void fields(Is<Rescue> auto& rescue, auto visit) {
   visit("fault", rescue.fault);
   visit("first_weights", rescue.first_weights);
   visit("last_weights", rescue.last_weights);
+  visit("trigger", rescue.trigger);
+  visit("checkpoint", rescue.checkpoint);
+  visit("omissions", rescue.omissions);
+  visit("obstacle", rescue.obstacle);
+  visit("updates", rescue.updates);
+  visit("rewound", rescue.is_rewound);
+  visit("unswapped", rescue.is_unswapped);
+  visit("before_bookkeeping", rescue.is_before_bookkeeping);
 }
 
 void fields(Is<FirstStep> auto& step, auto visit) {
@@ -459,6 +485,8 @@ void fields(Is<ProbeReply> auto& reply, auto visit) {
   visit("last_epoch", reply.last_epoch);
   visit("started_over", reply.started_over);
   visit("rescue", reply.rescue);
+  visit("sigterm", reply.sigterm);
+  visit("ending", reply.is_ending);
   visit("census", reply.census);
 }
 

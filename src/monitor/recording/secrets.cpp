@@ -247,7 +247,11 @@ void mask_secrets_in(ProbeMessage& message) {
   }
   for (GpuPeak& peak : message.gpu_peaks) mask_field(peak.phase, mask_name);
   mask_field(message.fault, mask_secrets);
-  if (message.rescue) mask_field(message.rescue->fault, mask_exception);
+  if (auto& rescue = message.rescue) {
+    mask_field(rescue->fault, mask_exception);
+    if (rescue->checkpoint) rescue->checkpoint->path = mask_path(rescue->checkpoint->path);
+    for (Omission& omission : rescue->omissions) mask_field(omission.error, mask_exception);
+  }
   if (auto& failure = message.failure) {
     mask_field(failure->message, mask_secrets);
     mask_field(failure->line, mask_path);

@@ -76,6 +76,11 @@ std::vector<Fix> Actions::fixes() const {
   return totals;
 }
 
+std::optional<RescueTrigger> Actions::trigger() const {
+  if (rescues.empty()) return alarm ? std::optional(RescueTrigger::memory) : std::nullopt;
+  return rescues.front().rescue.value_or(Rescue{}).trigger;
+}
+
 bool Actions::job_stopped_itself() const {
   return std::ranges::any_of(rescues, [](const ProbeMessage& message) {
     return message.rescue && message.rescue->by_job;
@@ -199,7 +204,8 @@ Attempt RunSummary::last_attempt() const {
           .steps = steps,
           .counts = counts,
           .actions = actions,
-          .rescue_folder = header.folder.value_or("rescue")};
+          .rescue_folder = header.folder.value_or("rescue"),
+          .may_rescue = header.folder.has_value()};
 }
 
 std::vector<Fix> RunSummary::all_fixes() const {

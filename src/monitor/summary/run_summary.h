@@ -55,6 +55,9 @@ class Actions {
   /// Whether the job called `lowtide.stop()`.
   [[nodiscard]] bool job_stopped_itself() const;
 
+  /// What the first rescue answered, if there was one.
+  [[nodiscard]] std::optional<RescueTrigger> trigger() const;
+
   std::optional<Alarm> alarm;
   std::vector<ProbeMessage> rescues;  // each has a `rescue`
 
@@ -73,6 +76,7 @@ struct Attempt {
   std::optional<Counts> counts;
   Actions actions;
   std::string rescue_folder;
+  bool may_rescue = false;
 };
 
 /// What happened in a run, in bounded memory. The watcher and `lowtide report` build it from the

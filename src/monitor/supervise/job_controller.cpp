@@ -20,6 +20,8 @@ void JobController::update(bool awaits_census) {
   }
 
   job.awaits_census = awaits_census;
+  signal_listeners(job);
+
   const Writing writing = policy_.wants_open_files(job) ? detect_writing(job.now) : Writing::no;
   const auto [action, remark] = policy_.decide(job, writing);
   if (remark) run_log_.notice(describe_(StopEvent{*remark, files_being_saved(writing)}));
@@ -35,7 +37,8 @@ void JobController::on_message(const ProbeMessage& message) {
   if (!policy_.conditions().any()) return;
   const JobProgress& progress = sampler_.progress();
   policy_.on_message(message, progress.leader());
-  if (policy_.conditions().rescue && message.rescue && message.rescue->fault) {
+  if (policy_.conditions().rescue && message.rescue && message.rescue->fault &&
+      message.rescue->trigger == RescueTrigger::memory) {
     run_log_.notice("the job goes on, since its state could not be saved: " +
                     *message.rescue->fault);
   }
@@ -88,6 +91,20 @@ std::string JobController::files_being_saved(Writing writing) const {
   if (files.empty() && writing > Writing::recently)
     files = mask_path(save_detector_.likeliest_file().string());
   return files;
+}
+
+void JobController::signal_listeners(const JobState& job) {
+  const auto& processes = sampler_.tree().processes();
+  const auto is_alive = [&](Pid pid) {
+    return processes.contains(pid) && processes.at(pid).is_alive();
+  };
+  const auto [wake, kill] = policy_.decide_on_signals(job);
+  for (const Pid pid : wake) {
+    if (is_alive(pid)) wake_process(pid);
+  }
+  for (const Pid pid : kill) {
+    if (is_alive(pid)) kill_process(pid);
+  }
 }
 
 void JobController::for_each_live_process(void (*action)(Pid)) const {

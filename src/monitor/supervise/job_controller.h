@@ -26,6 +26,10 @@ class JobController {
   void on_message(const ProbeMessage& message);
   [[nodiscard]] ProbeReply reply_to(const ProbeMessage& message) const;
 
+  /// lowtide has been sent SIGTERM. The job's trainers may outlive its first process as they save.
+  void on_sigterm() { policy_.on_sigterm(); }
+  [[nodiscard]] bool is_awaiting_rescue() const { return policy_.is_awaiting_rescue(read_state()); }
+
   /// Nothing unless lowtide is the reason that the job ends.
   [[nodiscard]] std::optional<Outcome> outcome() const { return policy_.outcome(); }
 
@@ -34,6 +38,7 @@ class JobController {
   JobState read_exact_state();
   Writing detect_writing(Seconds now);
   [[nodiscard]] std::string files_being_saved(Writing writing) const;
+  void signal_listeners(const JobState& job);
   void for_each_live_process(void (*action)(Pid)) const;
 
   JobPolicy policy_;

@@ -146,8 +146,10 @@ void Run::watch_attempt(RunLog& run_log, const DescribeEvent& describe) {
                   plan_.stop_conditions, run_log, describe);
   // A job that ends by itself may leave processes behind, as it could without lowtide. A job that
   // lowtide ends may not.
-  while (!status.has_ended() || (watcher.forced_outcome() && status.has_orphans_to_await)) {
+  while (!status.has_ended() || (watcher.forced_outcome() && status.has_orphans_to_await) ||
+         watcher.is_awaiting_rescue()) {
     if (watcher.run_once(signals_.events())) job_->handle_signals();
+    if (status.got_sigterm) watcher.on_sigterm();
   }
   const bool has_fork_server = std::ranges::any_of(
       watcher.processes(), [](const auto& entry) { return entry.second.is_fork_server; });

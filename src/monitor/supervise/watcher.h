@@ -39,6 +39,9 @@ class Watcher {
   /// Nothing unless lowtide is the reason that the job ends.
   [[nodiscard]] std::optional<Outcome> forced_outcome() const { return controller_.outcome(); }
 
+  void on_sigterm() { controller_.on_sigterm(); }
+  [[nodiscard]] bool is_awaiting_rescue() const { return controller_.is_awaiting_rescue(); }
+
  private:
   template <typename Work>
   void catch_failure(Work work);

@@ -45,6 +45,10 @@ void kill_process(Pid pid) {
   ::kill(pid, SIGKILL);
 }
 
+void wake_process(Pid pid) {
+  ::kill(pid, SIGURG);
+}
+
 SignalListener::SignalListener() {
   sigset_t all;
   ::sigfillset(&all);

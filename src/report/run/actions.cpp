@@ -3,10 +3,7 @@
 #include <set>
 
 #include <algorithm>
-#include <filesystem>
-#include <tuple>
 
-#include "base/json.h"
 #include "report/findings/phrases.h"
 #include "report/run/run_report.h"
 
@@ -14,63 +11,6 @@ namespace lowtide {
 namespace {
 
 constexpr std::size_t max_attempts_listed = 12;
-
-std::string python_load_line(const RescuedFile& file, const std::string& folder) {
-  // A JSON string is also a Python string literal.
-  const auto read = fmt::format("torch.load({})", lossy_json_string(folder + '/' + file.name));
-  auto variable = std::filesystem::path(file.name).stem().string();
-  std::ranges::replace(variable, '-', '_');
-  if (file.role == "parameters") return fmt::format("{} = {}  # of no module", variable, read);
-  return fmt::format("{}.load_state_dict({})  # {}", variable, read, file.type);
-}
-
-bool has_files(const ProbeMessage& message) {
-  return message.rescue && !message.rescue->files.empty();
-}
-
-void add_saved_files(Section& section, const ProbeMessage& message, const std::string& folder) {
-  const Rescue rescue = message.rescue.value_or(Rescue{});
-  if (rescue.fault) section.paragraphs.push_back("Saving its state failed: " + *rescue.fault);
-  if (rescue.files.empty()) return;
-  Bytes size = 0;
-  for (const RescuedFile& file : rescue.files) {
-    size += file.bytes;
-    section.lines.push_back(python_load_line(file, folder));
-  }
-  section.paragraphs.push_back(fmt::format(
-      "lowtide saved {} of its state after {}.{} Build the same objects, and load them as below, "
-      "or with no second copy by `lowtide.load(path, into=model)`.",
-      format_size(size), format_count(message.steps, "step"),
-      message.phase == "validation"
-          ? " That was in a validation, so averaged weights may have been swapped in."
-          : ""));
-}
-
-void add_files_of_all_ranks(Section& section, const Attempt& attempt) {
-  const auto& rescues = attempt.actions.rescues;
-  // Ranks build the same objects, so the lines that load one rank's files serve for all. Prefer a
-  // rank that wrote files, then one that failed to, then the lowest.
-  const auto shown = std::ranges::min_element(rescues, {}, [](const ProbeMessage& one) {
-    return std::tuple(!one.rank, !has_files(one), !(one.rescue && one.rescue->fault), one.rank);
-  });
-  std::vector<std::int64_t> other_writers;
-  for (const ProbeMessage& message : rescues) {
-    if (!message.rank || &message == &*shown) {
-      add_saved_files(section, message, attempt.rescue_folder);
-    } else if (has_files(message)) {
-      other_writers.push_back(*message.rank);
-    }
-  }
-  if (!other_writers.empty()) {
-    section.paragraphs.push_back(
-        fmt::format("Beside those lie the files of {}, each in its folder.",
-                    format_numbers("rank", other_writers)));
-  } else if (attempt.ending.outcome == Outcome::rescued && shown != rescues.end() &&
-             shown->rank > 0 && !has_files(*shown)) {
-    section.paragraphs.emplace_back(
-        "It halted with the other nodes. The files are with rank 0's recording.");
-  }
-}
 
 std::string describe_saving(const Fix& fix) {
   if (!fix.bytes) return "";
@@ -85,30 +25,6 @@ std::string for_steps(std::int64_t steps) {
 }
 
 }  // namespace
-
-Section rescue_section(const Attempt& attempt) {
-  const Actions& actions = attempt.actions;
-  if (!actions.alarm && actions.rescues.empty()) return {};
-  Section section{.title = "Rescue"};
-  auto& paragraphs = section.paragraphs;
-  if (actions.alarm) {
-    paragraphs.push_back(fmt::format("The job was asked to stop after {}. {}",
-                                     format_duration(actions.alarm->time),
-                                     describe_alarm(*actions.alarm)));
-  }
-  const Outcome outcome = attempt.ending.outcome;
-  if (outcome == Outcome::over_limit) paragraphs.emplace_back("It did not answer in time.");
-  if (outcome == Outcome::exited) paragraphs.emplace_back("It came to an end by itself.");
-  if (actions.job_stopped_itself()) {
-    const bool has_saved = std::ranges::any_of(
-        actions.rescues, [](const ProbeMessage& one) { return one.rescue && one.rescue->saved; });
-    paragraphs.emplace_back(has_saved ? "It saved its own way, and called `lowtide.stop()`."
-                                      : "It called `lowtide.stop()`, but was not seen to save.");
-  } else {
-    add_files_of_all_ranks(section, attempt);
-  }
-  return section;
-}
 
 Section attempts_section(const std::vector<Attempt>& earlier, const Attempt& last) {
   if (earlier.empty()) return {};

@@ -11,6 +11,7 @@
 #include "report/findings/phrases.h"
 #include "report/gpu/gpu_report.h"
 #include "report/render/render.h"
+#include "report/run/rescues.h"
 #include "report/run/run_report.h"
 
 namespace lowtide {

@@ -37,8 +37,7 @@ Table rank_table(const Diagnosis& diagnosis, const Wording& wording, std::size_t
 /// A recording's path holds the host's name, so a report for the public leaves the paths out.
 Table node_table(const Diagnosis& diagnosis, std::size_t max_rows, bool with_paths);
 
-/// What lowtide did to the job under --rescue, --restart and --fix.
-Section rescue_section(const Attempt& attempt);
+/// What lowtide did to the job under --restart and --fix.
 Section attempts_section(const std::vector<Attempt>& earlier, const Attempt& last);
 Section inputs_section(const ModuleInputs& inputs);
 Section fixes_section(const std::vector<Fix>& fixes);

@@ -32,12 +32,13 @@ def test_a_lowtide_that_fails_to_import_does_not_stop_a_rescue(watch):
 def test_only_what_is_trained_is_saved_and_without_its_wrappers(watch):
     run = rescued(watch, *job("monitor/leaking", "awkward_models"))
     files = {Path(file["path"]).name: file for file in run.report["rescue"]["files"]}
-    assert {name: file["class"] for name, file in files.items()} == {
+    assert {name: file["class"] for name, file in files.items() if "random" not in name} == {
         "model.pt": "Maker",
         "model-2.pt": "Linear",
         "parameters.pt": "list",
         "optimizer.pt": "Adam",
         "optimizer-2.pt": "SGD",
+        "ema.pt": "DataParallel",
     }
     assert next(iter(torch.load(files["model.pt"]["path"]))) == "0.weight"
     assert list(torch.load(files["model-2.pt"]["path"])) == ["weight", "bias"]
@@ -49,11 +50,10 @@ def test_a_step_with_two_backwards_is_not_cut(watch, source):
     assert torch.load(run.folder / "rescue/model.pt")["bias"].item() == 0
 
 
-def test_sharded_weights_are_refused_and_not_called_rescued(watch):
+def test_sharded_weights_are_saved_whole(watch):
     flags = ["--limit=1600M", "--rescue"]
-    run = watch(*torchrun(job("monitor/leaking", "sharded")), flags=flags, expect=124)
-    assert "sharded" in run.report["rescue"]["fault"]
-    assert run.stderr.index("sharded") < run.stderr.index("asking the job")
+    run = watch(*torchrun(job("monitor/leaking", "sharded")), flags=flags, expect=75)
+    assert torch.load(run.folder / "rescue/rank-0/model.pt")["weight"].shape == (8, 8)
 
 
 def test_a_destroyed_group_s_store_is_released(watch):

@@ -3,6 +3,7 @@
 import gc
 import inspect
 import itertools
+import weakref
 from typing import Any
 
 from torch.utils.data import DistributedSampler, SequentialSampler
@@ -13,6 +14,8 @@ from lowtide._state.loaders.epoch import is_stream
 from lowtide._state.loaders.replay import Position, length_of
 from lowtide._state.loaders.samples import as_plain
 from lowtide._state.loaders.tracker import is_whole_epoch
+
+_noted_orders: "weakref.WeakKeyDictionary[Any, list[int]]" = weakref.WeakKeyDictionary()
 
 
 def iterators_of(loader: Any) -> list[Any]:
@@ -25,25 +28,43 @@ def iterators_of(loader: Any) -> list[Any]:
     ]
 
 
+def note_order(iterator: Any, order: list[int]) -> None:
+    """Workers exhaust the sampler before the epoch ends, so the probe keeps its order."""
+    _noted_orders[iterator] = order
+
+
+def blank_position(batches: int) -> Position:
+    unknown = ["at_iter", "at_first_draw", "workers_at_start", "order"]
+    unknown += ["seen", "checksum", "first_batch", "last_batches"]
+    return {**dict.fromkeys(unknown), "batches": batches, "samples": 0, "prefetched": 0}
+
+
+def position_by_order(loader: Any, batches: int, order: list[int]) -> Position | None:
+    """For batches of one size, from a sampler that repeats itself or whose `order` is known."""
+    if is_stream(loader) or (loader.batch_size is None and loader.batch_sampler is not None):
+        return None
+    samples = batches * (loader.batch_size or 1)
+    if type(loader.sampler) in (SequentialSampler, DistributedSampler):
+        return {**blank_position(batches), "samples": samples}
+    if len(order) == length_of(loader.sampler):
+        return {**blank_position(batches), "order": order[samples:]}
+    return None
+
+
 def position_of(loader: Any, iterator: Any, held_back: int) -> Position | None:
     """None if the epoch is over, or its order cannot be found. Then a resume starts a new one."""
     batches, indexes = iterator._num_yielded - held_back, iterator._sampler_iter
     if batches <= 0 or (is_whole_epoch(loader, batches) and not _is_drawing(indexes)):
         return None
-    unknown = ["at_iter", "at_first_draw", "workers_at_start", "order"]
-    unknown += ["seen", "checksum", "first_batch", "last_batches"]
-    position = {**dict.fromkeys(unknown), "batches": batches, "samples": 0, "prefetched": 0}
+    position = blank_position(batches)
     if is_stream(loader):
         if loader.num_workers and not iterator._shutdown:  # their seed decides the order
             return position
     else:
         sampler = loader._index_sampler
-        if loader.batch_size is not None or loader.batch_sampler is None:
-            samples = batches * (loader.batch_size or 1)
-            if type(loader.sampler) in (SequentialSampler, DistributedSampler):
-                return {**position, "samples": samples}
-            if len(order := _order_in(indexes)) == length_of(loader.sampler):
-                return {**position, "order": order[samples:]}
+        order = _noted_orders.get(iterator) or _order_in(indexes)
+        if known := position_by_order(loader, batches, order):
+            return known
         if not (loader.num_workers or held_back) and length_of(sampler) is not None:
             # No batch is on its way, so the sampler still has all that are left.
             left = [as_plain(index) for index in itertools.islice(indexes, len(sampler))]

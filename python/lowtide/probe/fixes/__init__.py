@@ -1,7 +1,10 @@
 """`--fix`: the remedies that lower the job's memory use and cannot change its results."""
 
+from __future__ import annotations
+
 from ..import_hook import ImportHook
 from ..tracker import Tracker
+from ..typedefs import Any
 from .backups import Backups
 from .fix_log import FixLog
 from .native import Native
@@ -23,3 +26,13 @@ def install(tracker: Tracker) -> None:
     SaveBuffers(tracker, log, native).install()
     StreamedSaves(tracker, log).install()
     WholeFolders(tracker, log).install()
+
+
+class _SilentLog(FixLog):
+    def _entry(self, action: str) -> dict[str, Any]:
+        return {"count": 0, "seconds": 0.0}
+
+
+def stream_saves_silently(tracker: Tracker) -> None:
+    """For a rescue without `--fix`, whose report lists no fixes."""
+    StreamedSaves(tracker, _SilentLog(tracker)).install()

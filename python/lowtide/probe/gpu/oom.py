@@ -12,6 +12,7 @@ _SIGNS = (
     "out of memory. Allocation was preemptively rejected",  # under throw_on_cudamalloc_oom
     "would exceed allowed memory. (out of memory)",  # under backend:cudaMallocAsync
 )
+_SIGNS_WITHOUT_SIZES = ("CUDA out of memory", "error: out of memory", "_STATUS_ALLOC_FAILED")
 _PATTERNS = {  # today's wording first; the others are older versions', or of the other signs
     "requested": [f"out of memory. Tried to allocate {_SIZE}", f"Requested(?: size)? *: {_SIZE}"],
     "capacity": [
@@ -40,6 +41,19 @@ def read_gpu_oom(error: BaseException | None = None) -> dict[str, int] | None:
             if type(text) is str and any(sign in text for sign in _SIGNS):
                 return _parse_sizes(text)
     return None
+
+
+def is_gpu_oom(error: BaseException) -> bool:
+    """Also when the driver or a library has failed to allocate, and not torch."""
+    for cause in exception_chain(error):
+        texts = (text for text in cause.args if type(text) is str)
+        if type(cause).__name__ == "OutOfMemoryError" and type(cause).__module__.startswith(
+            "torch"
+        ):
+            return True
+        if any(sign in text for text in texts for sign in (*_SIGNS, *_SIGNS_WITHOUT_SIZES)):
+            return True
+    return False
 
 
 def _parse_sizes(text: str) -> dict[str, int]:

@@ -76,6 +76,7 @@ def _report(tracker: Tracker, error: object) -> None:
             tracker.send_census(_census_of_refusal(refusal, tracker.steps))
     except Exception:
         pass  # a second traceback would only obscure the job's own
+    tracker.on_fatal_error(error)
 
 
 def _describe_exception(error: BaseException) -> dict[str, object]:

@@ -114,7 +114,7 @@ class LoaderHooks:
             return None
         self._detector.before_fetch(loop, grad_enabled=self._torch.is_grad_enabled())
         if self._tracker.is_main_thread():
-            self._tracker.stop_if_ordered()
+            self._tracker.stop_if_ordered(iterator=iterator)
         self._thread.fetching = loop
         return lambda outcome: self._after_next(iterator, outcome)
 

@@ -1,7 +1,8 @@
-"""Halts all ranks of a DistributedDataParallel job on the same step.
+"""Halts all ranks of a DistributedDataParallel or FSDP job on the same step.
 
 The ranks agree through torch.distributed's key-value store, because an extra collective could be
-matched with one of the job's. They count syncs: the backwards that average gradients. No rank can
+matched with one of the job's. They count syncs: the backwards that average gradients or,
+for sharded weights, the updates. No rank can
 finish a sync that another has not begun, so every rank learns in time of a halt that is announced
 for after the next sync.
 """
@@ -15,7 +16,7 @@ import time
 from ..patching import call_around
 from ..typedefs import Any, Function, Iterable, MutableMapping
 
-_RANK_TIMEOUT = 15.0  # seconds
+RANK_TIMEOUT = 15.0  # seconds
 _SAVE_TIMEOUT = 600.0
 _STORE_POLL_INTERVAL = 0.02
 
@@ -37,6 +38,8 @@ class DdpCoordinator:
         self._syncs = 0
         self._last_checked_sync = 0
         self._halt_at_sync: int | None = None
+        self.trigger: str | None = None  # of the halt that was announced
+        self.is_sharded = False
         self.all_have_loaders = True  # accurate only once a halt is announced
 
     def hook_torch(self, torch: Any) -> None:
@@ -60,7 +63,7 @@ class DdpCoordinator:
             call_around(torch.distributed.destroy_process_group, lambda *_: after_destroying_group)
 
     def on_step(self, *, has_loader: bool) -> None:
-        if not self._models:
+        if not self._models or self.is_sharded:
             return
         self._backwards_since_sync += 1
         if any(
@@ -72,8 +75,14 @@ class DdpCoordinator:
             if self._syncs == 1:
                 self._connect(has_loader)
 
+    def on_update(self, *, has_loader: bool) -> None:
+        if self.is_sharded:
+            self._syncs += 1
+            if self._syncs == 1:
+                self._connect(has_loader)
+
     def _connect(self, has_loader: bool) -> None:
-        """Connects to the store only if every rank holds the whole model."""
+        """Connects to the store only if every rank holds the whole model, or a shard of it."""
         distributed = sys.modules["torch.distributed"]
         world_size = distributed.get_world_size() if distributed.is_initialized() else 1
         if world_size > 1 and all(
@@ -87,32 +96,65 @@ class DdpCoordinator:
             self._world_size, self._rank = world_size, distributed.get_rank()
             self._store.add("loaders", int(has_loader))
 
-    def is_connected(self) -> bool:
-        return self._store is not None and bool(self._models)
+    def rank_and_size(self) -> tuple[int, int]:
+        return self._rank, max(self._world_size, 1)
 
-    def is_halt_due(self, *, request_halt: bool) -> bool:
-        """Announces a halt if requested. Otherwise checks the store for one, once per sync."""
-        if self._halt_at_sync is None and (request_halt or self._last_checked_sync < self._syncs):
+    def is_connected(self) -> bool:
+        return self._store is not None and (self.is_sharded or bool(self._models))
+
+    def listen(self, trigger: str | None) -> None:
+        """Announces a halt if there is a trigger. Otherwise checks for one, once per sync."""
+        if self._halt_at_sync is None and (trigger or self._last_checked_sync < self._syncs):
             self._last_checked_sync = self._syncs
             try:
-                if request_halt or self._store.check(["halt"]):
-                    announced = self._store.compare_set("halt", "", str(self._syncs + 1))
-                    self._halt_at_sync = int(announced)
+                if trigger or self._store.check(["halt"]):
+                    announced = self._store.compare_set("halt", "", f"{self._syncs + 1} {trigger}")
+                    sync, self.trigger = announced.decode().split()
+                    self._halt_at_sync = int(sync)
                     self.all_have_loaders = self._store.add("loaders", 0) == self._world_size
             except RuntimeError:
                 self._store = None
+
+    def is_halt_due(self) -> bool:
         return self._halt_at_sync is not None and self._syncs >= self._halt_at_sync
 
-    def have_all_halted(self, *, wait: bool) -> bool:
-        """Every rank gets the same answer: that of the first rank to decide."""
+    def meet(self, updates: int, timeout: float) -> bool:
+        """Whether all ranks have halted after that many updates. All that wait get one answer.
+
+        A rank that waits in vain leaves again, since another may need it for a collective."""
+        key, everyone = f"halted after {updates}", self._world_size
+
+        def change_count(by: int) -> int:
+            while (count := int(self._store.compare_set(key, "", "0 0").split()[0])) < everyone:
+                old, new = self._store.get(key), f"{count + by} {self._rank}"
+                if (
+                    int(old.split()[0]) == count
+                    and self._store.compare_set(key, old, new) == new.encode()
+                ):
+                    return count + by
+            return count
+
         try:
-            plan = "together" if self._barrier("halted", _RANK_TIMEOUT if wait else 0) else "alone"
-            return bool(self._store.compare_set("plan", "", plan) == b"together")
+            deadline = time.monotonic() + timeout
+            change_count(1)
+            while int(self._store.get(key).split()[0]) < everyone and time.monotonic() < deadline:
+                time.sleep(_STORE_POLL_INTERVAL)
+            return change_count(-1) == everyone
         except RuntimeError:
             return False
 
+    def wait_in_save(self, point: str) -> None:
+        if not self._barrier(point, _SAVE_TIMEOUT, unless="broken"):
+            raise RuntimeError("another rank has failed to save")
+
+    def give_up_waiting(self) -> None:
+        """Ends the other ranks' `wait_in_save`."""
+        self._store.add("broken", 1)
+
     def must_write(self, weight_ids: Iterable[int]) -> bool:
         """Rank 0 writes, as does a rank with weights outside DDP, like a slice of a classifier."""
+        if self.is_sharded:
+            return self._rank == 0
         replicated = {id(w) for model in self._models.values() for w in model.parameters()}
         return self._rank == 0 or not replicated.issuperset(weight_ids)
 
@@ -127,7 +169,7 @@ class DdpCoordinator:
     def wait_for_all_to_exit(self) -> None:
         """Keeps the launcher from ending the ranks that are still cleaning up."""
         try:
-            self._barrier("cleaned up", _RANK_TIMEOUT)
+            self._barrier("cleaned up", RANK_TIMEOUT)
             if self._rank == 0:  # this process may host the store, so it exits last
                 self._barrier("gone", 1)
             else:
@@ -135,12 +177,12 @@ class DdpCoordinator:
         except RuntimeError:
             pass
 
-    def _barrier(self, key: str, timeout: float) -> bool:
+    def _barrier(self, key: str, timeout: float, unless: str | None = None) -> bool:
         """Returns whether all ranks arrived in time."""
         self._store.add(key, 1)
         deadline = time.monotonic() + timeout
         while self._store.add(key, 0) < self._world_size:
-            if time.monotonic() >= deadline:
+            if time.monotonic() >= deadline or (unless and self._store.add(unless, 0)):
                 return False
             time.sleep(_STORE_POLL_INTERVAL)
         return True

@@ -1,48 +1,70 @@
-"""Carries out the watcher's rescue order, which is "now" once no time is left.
+"""Decides when to save the job: on the watcher's order, on SIGTERM, or after a GPU OOM.
 
-A job that polls `lowtide.should_stop()` saves itself. For any other job, the probe saves the models
-and optimizers between two steps, and then raises SystemExit.
+A job that polls `lowtide.should_stop()` saves itself. Any other is saved at the next boundary
+between two steps or, if that takes too long, at any moment at which its state is whole.
 """
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
-from time import monotonic
+from time import time
 
-from ..environment import has_lowtide_package, read_rank
+from ..environment import has_lowtide_package
+from ..frames import PROBE_PACKAGE, module_name, reraise_if_from_job
+from ..gpu.oom import is_gpu_oom
+from ..hooks.module_calls import ModuleCalls
 from ..import_hook import ImportHook
 from ..linux import call_in_forked_child
+from ..patching import call_around, call_before
 from ..rate_limits import TickTimer
 from ..tracker import Tracker
-from ..typedefs import Any
-from .ddp import DdpCoordinator
+from ..typedefs import TYPE_CHECKING, Any, Callable, FrameType
+from .ddp import RANK_TIMEOUT, DdpCoordinator
+from .fatal_errors import CaughtOom
+from .progress import Progress
+from .signals import Signals
+from .timing import IntervalMeter, Wait
 from .training_state import TrainingState
 
+if TYPE_CHECKING:
+    from .attempt import Attempt
+
 _EXIT_RESCUED = 75  # EX_TEMPFAIL
-_MAX_GRACE_PERIOD = 1.0  # seconds
-_MAX_BACKWARDS_PER_BATCH = 8  # more without a new batch or epoch mean that no loader is in use
-_MAX_BACKWARDS_WAITED = 64
-_MAX_BACKWARDS_WAITED_IF_URGENT = 2
-_SHARDED = "the weights are sharded, so only a job that polls lowtide.should_stop() can be rescued"
+_BRIEF_MEETING = 0.3  # seconds for which a rank waits for the others in a validation
+_RESUME_KEY = (
+    "__lowtide__ranks"  # in a checkpoint of Lightning's; see the package's _lightning_resume
+)
+_SHARDED = "the weights are sharded by FSDP1, so only its framework's checkpoint can be rescued"
 
 
 class Rescuer:
-    def __init__(self, tracker: Tracker, folder: str) -> None:
+    def __init__(
+        self, tracker: Tracker, folder: str, calls: ModuleCalls, stream: Callable[[Tracker], None]
+    ) -> None:
+        """`stream` bounds the memory of `torch.save` and the like from then on."""
         self._tracker = tracker
         self._folder = folder
+        self._module_calls = calls
+        self._stream_saves = stream
+        self._started = time()
         self._state = TrainingState()
         self._ddp = DdpCoordinator()
+        self._signals = Signals(self._on_sigterm, self._on_wake)
+        self._caught_oom = CaughtOom(self._on_fatal_error)
         self._reset()
         call_in_forked_child(self._reset)
         tracker.on_step.append(self._on_step)
-        tracker.on_stop_point = self._save_if_ordered
-        ImportHook(tracker, {"torch": self._hook_torch}).install()
+        tracker.on_stop_point = self._on_stop_point
+        tracker.on_fatal_error = self._on_fatal_error
+        ImportHook(tracker, {"torch": self._hook_torch, **self._signals.patches()}).install()
 
     def _reset(self) -> None:
-        self._steps = _IntervalMeter()
-        self._polls = _IntervalMeter()
-        self._boundaries = _StepBoundaries()
+        self._progress = Progress()
+        self._steps = IntervalMeter()
+        self._updates = IntervalMeter()
+        self._polls = IntervalMeter()
         self._ddp.reset()
         self._tick_timer = TickTimer(in_worker=False)
         self._state_bytes = 0
@@ -50,40 +72,110 @@ class Rescuer:
         self._job_loaded_state = False  # before its first step
         self._job_was_told = False  # `poll` has returned True
         self._job_wrote_file = False  # since it was told
-        self._save_attempted = False
-        self._grace_period: _GracePeriod | None = None
+        self._wait: Wait | None = None
+        self._attempt: Attempt | None = None
+        self._answered: set[str] = set()  # triggers
+        self._is_busy = False
+        self._has_forward_hook = self._has_update_hook = False
 
     def _hook_torch(self, torch: Any) -> None:
         self._state.hook_torch(torch, self._tracker)
         self._ddp.hook_torch(torch)
+        # Every optimizer calls it after its step. A registered hook would break a compiled one.
+        call_before(torch.optim.Optimizer._optimizer_step_code, self._on_update)
+        call_around(torch.load, lambda *_, **__: self._after_load)
         if not has_lowtide_package():
             self._tracker.send_now(
                 notice="the job's Python cannot import lowtide, so a rescue will use "
-                "torch.save, whose memory is not bounded, and --restart has no effect"
+                "torch.save, whose memory is not bounded"
             )
+
+    # Following the job
 
     def _on_step(self) -> None:
         self._steps.record()
-        self._ddp.on_step(has_loader=self._boundaries.has_seen_a_loader())
+        self._progress.on_backward()
+        self._caught_oom.on_step()
         count = self._steps.count
         if count == 1:
             self._first_digest = self._state.digest()
             self._job_loaded_state = self._state.was_loaded
-        if count == 2 and not self._polls.count and self._state.is_sharded():
+            self._ddp.is_sharded = self._state.is_sharded()
+            self._listen()
+            self._follow_generators()
+        self._ddp.on_step(has_loader=self._progress.has_loader())
+        if count == 2 and not self._polls.count and not self._state.can_be_gathered():
             self._tracker.send_now(notice=_SHARDED)
         if count & (count - 1) == 0:  # at powers of two: optimizers allocate in their first updates
             self._state_bytes = self._state.size()
         self._update_readiness()
 
+    def _follow_generators(self) -> None:
+        from ..census.roots import stack_of
+        from .variables import find_variables, frames_of_job
+
+        frames = frames_of_job(stack_of(sys._getframe()))
+        self._progress.generators.follow(find_variables(frames, unnoticed=True))
+
+    def _on_update(self, optimizer: Any, /, *_: object) -> None:
+        if not (self._steps.count and self._tracker.enabled) or self._is_busy:
+            return
+        with self._tracker:
+            self._progress.on_update(optimizer)
+            if self._progress.is_round_whole():
+                self._updates.record()
+            self._ddp.on_update(has_loader=self._progress.has_loader())
+        self._at("update")
+
+    def _after_load(self, outcome: object) -> None:
+        if type(outcome) is dict and _RESUME_KEY in outcome:
+            from ..census.roots import stack_of
+            from .frameworks.lightning import resume_exactly
+
+            resume_exactly(stack_of(sys._getframe()))
+
+    def _listen(self) -> None:
+        if self._tracker.is_main_thread() and not self._signals.is_listening():
+            self._signals.listen()
+            atexit.unregister(self._at_exit)
+            atexit.register(self._at_exit)
+            self._update_readiness()
+
     def _update_readiness(self) -> None:
         """Gives the watcher what it needs to estimate how long a rescue will take."""
         step_interval = self._steps.interval * self._ddp.backwards_per_sync
+        step_interval = max(step_interval, self._updates.interval)
         self._tracker.extra_fields["readiness"] = {
             "polls": self._polls.count,
             "told": self._job_was_told,
             "gap": round(self._polls.interval if self._polls.count else step_interval, 3),
             "state": self._state_bytes,
+            "listens": self._signals.is_listening(),
+            "sigterm": self._signals.is_pending,
+            "spared": self._signals.is_spared(),
         }
+
+    def _on_stop_point(self, between_steps: bool, iterator: Any) -> None:
+        tracker, progress = self._tracker, self._progress
+        if self._is_busy or not tracker.enabled or "torch" not in sys.modules:
+            return
+        place = "backward"
+        with tracker:
+            if not between_steps:
+                place = "forward" if progress.on_forward() else place
+            elif tracker.is_in("validation") and progress.is_validation(iterator):
+                place = "validation"
+            else:
+                self._listen()
+                place = "boundary" if progress.on_batch(iterator) else "batch"
+        self._at(place)
+
+    def _on_forward(self, *_: object) -> None:
+        is_training = sys.modules["torch"].is_grad_enabled() and self._tracker.is_main_thread()
+        if is_training and self._progress.on_forward():
+            self._at("forward")
+
+    # Jobs that poll
 
     def poll(self) -> bool:
         tracker = self._tracker
@@ -92,10 +184,11 @@ class Rescuer:
         with tracker:
             tracker.set_role_once("trainer")
             self._polls.record(since=self._steps.first_time)
+            self._listen()
             self._update_readiness()
             if self._tick_timer.is_due():
                 tracker.send_now()
-            if tracker.orders.get("rescue") and not self._job_was_told:
+            if self._own_trigger() and not self._job_was_told:
                 self._job_was_told = True
                 self._update_readiness()
                 tracker.send_now()
@@ -109,167 +202,163 @@ class Rescuer:
             self._job_wrote_file = self._job_wrote_file or "__pycache__" not in str(args[0])
 
     def stop(self) -> None:
-        last_digest = None
-        with self._tracker:
-            last_digest = self._state.digest()
-        rescue = {
-            "by_job": True,
-            "saved": self._job_wrote_file or self._tracker.count_of("save") > 0,
-            "loaded": self._job_loaded_state,
-            "first_weights": self._first_digest,
-            "last_weights": last_digest,
-        }
-        self._tracker.exit_job(_EXIT_RESCUED, rescue=rescue)
+        has_saved = self._job_wrote_file or self._tracker.count_of("save") > 0
+        trigger = "sigterm" if self._own_trigger() == "sigterm" else "memory"
+        self._conclude(trigger, {"by_job": True, "saved": has_saved}, has_saved=True)
 
-    def _save_if_ordered(self, between_steps: bool) -> None:
-        self._boundaries.record(between_steps=between_steps)
-        order = self._tracker.orders.get("rescue")
-        if self._ddp.is_connected() and not self._polls.count:
-            self._halt_with_other_ranks(order, between_steps)
-        elif order and self._should_probe_save() and self._is_between_steps():
-            self._save_and_exit()
+    # Signals and errors
 
-    def _should_probe_save(self) -> bool:
+    def _on_sigterm(self) -> None:
+        self._update_readiness()
+        self._tracker.send_now()
         tracker = self._tracker
-        if self._save_attempted or not self._steps.count or tracker.is_in("save"):
-            return False
-        if tracker.orders.get("rescue") != "now":
-            # During a validation, the model may hold EMA weights in place of the trained ones.
-            return not self._polls.count and not tracker.is_in("validation")
-        if not self._polls.count:
-            return True
-        # The job's own checkpoint is better than the probe's, so the job gets a whole step to poll.
-        grace = self._start_grace_period()
-        return self._steps.count > grace.first_step and grace.is_over(2 * self._polls.interval)
+        has_nothing = not (self._steps.count or self._polls.count) or "rescued" in self._answered
+        if has_nothing or tracker.orders.get("ending") or not tracker.enabled:
+            self._release_sigterm()
 
-    def _is_between_steps(self) -> bool:
-        return self._boundaries.is_at_boundary(urgent=self._tracker.orders.get("rescue") == "now")
+    def _on_wake(self, frame: FrameType | None) -> None:
+        while frame is not None and not module_name(frame).startswith((PROBE_PACKAGE, "lowtide.")):
+            frame = frame.f_back
+        if frame is None and not self._is_busy:  # the probe's own work must not be cut in two
+            self._tracker.send_now()
+            self._at("anywhere")
 
-    def _start_grace_period(self) -> _GracePeriod:
-        self._grace_period = self._grace_period or _GracePeriod(self._steps.count)
-        return self._grace_period
+    def _release_sigterm(self, **fields: object) -> None:
+        self._answered.add("sigterm")
+        self._wait = None
+        self._signals.stop_listening()
+        self._update_readiness()
+        self._tracker.send_now(**fields)
+        self._signals.deliver()
 
-    def _halt_with_other_ranks(self, order: object, between_steps: bool) -> None:
-        """A rank that exited alone would break the collective that the other ranks are in."""
-        tracker, ddp = self._tracker, self._ddp
-        if self._save_attempted or tracker.is_in("save") or not tracker.is_main_thread():
+    def _at_exit(self) -> None:
+        error = getattr(sys, "last_value", None)
+        if self._signals.is_pending and error is not None:
+            self._on_fatal_error(error)
+        if self._signals.is_pending and "rescued" not in self._answered:
+            self._release_sigterm(rescue={"trigger": "sigterm", "obstacle": "finished"})
+
+    def _on_fatal_error(self, error: BaseException) -> None:
+        """After SIGTERM, the cause of an error may be that a worker or another rank has gone."""
+        trigger = "sigterm" if self._own_trigger() == "sigterm" else None
+        trigger = "gpu-oom" if is_gpu_oom(error) else trigger
+        if not (trigger and self._steps.count) or self._answered & {trigger, "rescued"}:
             return
-        is_due = ddp.is_halt_due(request_halt=bool(order))
-        if not ddp.all_have_loaders:  # the other ranks may be waiting for this rank's next batch
-            self._boundaries.ignore_loaders()
-            if between_steps:
-                return
-        if order == "now":
-            self._start_grace_period()
-        is_overdue = self._grace_period is not None and self._grace_period.is_over()
-        should_halt = is_overdue or (is_due and not tracker.is_in("validation"))
-        if not (should_halt and ddp.is_connected() and self._is_between_steps()):
-            return
-        self._save_attempted = True
-        phase = tracker.begin_uncounted_save()
+        self._is_busy = True
         try:
-            all_halted = ddp.have_all_halted(wait=is_due)
+            report, has_saved = self._get_attempt().after_error(error)
         finally:
-            tracker.end(phase)
-        if not all_halted:
-            self._save_and_exit()
+            self._is_busy = False
+        self._conclude(trigger, report, has_saved=has_saved)
+
+    # The rescue
+
+    def _own_trigger(self) -> str | None:
+        orders = self._tracker.orders
+        if self._signals.is_pending or (orders.get("sigterm") and "sigterm" not in self._answered):
+            return "sigterm"
+        return "memory" if orders.get("rescue") else None
+
+    def _at(self, place: str) -> None:
+        """Saves the job if that is wanted, and `place` is good enough by now."""
+        has_ranks = self._ddp.is_connected() and not self._polls.count
+        trigger = self._own_trigger()
+        if not (trigger or has_ranks) or self._is_busy or self._tracker.is_in("save"):
             return
-        files = self._save() if ddp.must_write(self._state.weights()) else []
-        if ddp.have_all_saved(succeeded=files is not None):
-            tracker.on_exit.append(ddp.wait_for_all_to_exit)
-            tracker.exit_job(_EXIT_RESCUED, rescue={"files": files})
-
-    def _save_and_exit(self) -> None:
-        self._save_attempted = True
-        if (files := self._save()) is not None:
-            self._tracker.exit_job(_EXIT_RESCUED, rescue={"files": files})
-
-    def _save(self) -> list[dict[str, object]] | None:
-        """Returns the files written. On failure, reports the error and returns None."""
-        tracker = self._tracker
-        rank = read_rank()
-        files: list[dict[str, object]] = []
-        phase = tracker.begin_uncounted_save()
+        if has_ranks and place != "anywhere" and self._tracker.is_main_thread():
+            self._ddp.listen(None if trigger in self._answered else trigger)
+        if has_ranks and trigger != "sigterm":
+            trigger = self._ddp.trigger or trigger
+        if trigger is None or self._answered & {trigger, "rescued"}:
+            return
+        if not self._steps.count:
+            if trigger == "sigterm" and not self._polls.count and self._tracker.is_main_thread():
+                self._release_sigterm()
+            return
+        self._is_busy = True
         try:
-            if self._state.is_sharded():
-                raise NotImplementedError(_SHARDED)
-            self._state.write(self._folder, "" if rank is None else f"rank-{rank}", files)
+            result = self._try_to_save(trigger, place, has_ranks=has_ranks)
         except Exception as error:
-            fault = f"{type(error).__name__}: {error}"[:300]
-            tracker.send_now(rescue={"files": files, "fault": fault})
-            return None
+            reraise_if_from_job(error)
+            result = {"fault": f"{type(error).__name__}: {error}"[:300]}, False
         finally:
-            tracker.end(phase)
-        return files
+            self._is_busy = False
+        if result is not None:
+            self._conclude(trigger, result[0], has_saved=result[1])
 
+    def _try_to_save(
+        self, trigger: str, place: str, *, has_ranks: bool
+    ) -> tuple[dict[str, object], bool] | None:
+        backwards = self._steps.count
+        if self._wait is None or self._wait.trigger != trigger:
+            self._wait = Wait(trigger, backwards)
+        wait = self._wait
+        if self._tracker.orders.get("rescue") == "now":
+            wait.set_urgent(backwards)
+        if self._polls.count and not wait.has_job_missed_its_poll(backwards, self._polls.interval):
+            return None
+        attempt = self._get_attempt()
+        attempt.find_framework(lambda: self._at("event"))
+        self._add_hooks(has_ranks=has_ranks)
+        if place == "update":
+            return None
+        is_overdue = wait.is_overdue(backwards, self._updates.interval, has_ranks=has_ranks)
+        is_boundary = attempt.is_boundary(place) and (not has_ranks or self._ddp.is_halt_due())
+        is_validating = self._tracker.is_in("validation") and place in ("validation", "anywhere")
+        if not (is_boundary or is_overdue or (is_validating and wait.allows_validation())):
+            return None
+        return attempt.at(
+            place,
+            is_boundary=is_boundary,
+            is_validating=is_validating,
+            meeting=(RANK_TIMEOUT if is_boundary else _BRIEF_MEETING) if has_ranks else None,
+            is_overdue=is_overdue,
+            wait=wait,
+        )
 
-class _IntervalMeter:
-    """Counts a repeated event, and measures the time between two of its occurrences."""
+    def _add_hooks(self, *, has_ranks: bool) -> None:
+        """No sooner than a rescue is wanted: the job could see them, and they break a graph."""
+        torch = sys.modules["torch"]
+        if has_ranks and not self._ddp.all_have_loaders:  # others may wait for this rank's batch
+            self._progress.ignore_loaders()
+        if (
+            not (self._has_update_hook or self._progress.updates())
+            and self._module_calls.has_compiled
+        ):
+            self._has_update_hook = True
+            sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(
+                torch.compiler.disable(self._on_update)
+            )
+        if not (
+            self._has_forward_hook or self._progress.has_loader() or self._module_calls.has_compiled
+        ):
+            self._has_forward_hook = True
+            torch.nn.modules.module.register_module_forward_pre_hook(self._on_forward)
 
-    def __init__(self) -> None:
-        self.count = 0
-        self.interval = 0.0  # the shorter of the last two, which ignores a pause for validation
-        self.first_time: float | None = None
-        self._last_time: float | None = None
-        self._last_interval: float | None = None
+    def _get_attempt(self) -> Attempt:
+        if self._attempt is None:
+            from .attempt import Attempt
 
-    def record(self, since: float | None = None) -> None:
-        """`since`, if given, is the start of the first interval."""
-        now = monotonic()
-        self.count += 1
-        self.first_time = self.first_time or now
-        previous, self._last_time = self._last_time or since, now
-        if previous is not None:
-            elapsed = now - previous
-            self.interval = min(elapsed, self._last_interval or elapsed)
-            self._last_interval = elapsed
+            parts = self._tracker, self._state, self._progress, self._ddp
+            self._attempt = Attempt(*parts, self._folder, self._started, self._stream_saves)
+        return self._attempt
 
-
-class _GracePeriod:
-    """The wait for the job's next poll, or for the other ranks, after the order "now"."""
-
-    def __init__(self, first_step: int) -> None:
-        self.first_step = first_step
-        self._started = monotonic()
-
-    def is_over(self, seconds: float = _MAX_GRACE_PERIOD) -> bool:
-        return monotonic() > self._started + min(seconds, _MAX_GRACE_PERIOD)
-
-
-class _StepBoundaries:
-    """Finds a point between two steps. One step may have several backwards, as in a GAN or SAM.
-
-    A new batch or epoch is always such a point. With no loader, an optimizer update has to do.
-    """
-
-    def __init__(self) -> None:
-        self._backwards: int | None = None  # since the last batch or epoch began, if one has
-        self._backwards_waited = 0
-        self._optimizer_stepped = False
-
-    def record(self, *, between_steps: bool) -> None:
-        if between_steps:
-            self._backwards = 0
-        elif self._backwards is not None:
-            self._backwards += 1
-
-    def has_seen_a_loader(self) -> bool:
-        return self._backwards is not None
-
-    def ignore_loaders(self) -> None:
-        self._backwards = None
-
-    def is_at_boundary(self, *, urgent: bool) -> bool:
-        """Call after each `record`, once a save is wanted. Gives up and says True at a limit."""
-        if self._backwards == 0:
-            return True
-        if self._backwards_waited == 0:  # no sooner: a hook breaks a compiled optimizer's graph
-            optimizers = sys.modules["torch.optim.optimizer"]
-            optimizers.register_optimizer_step_post_hook(self._on_optimizer_step)
-        self._backwards_waited += 1
-        has_loader = self._backwards is not None and self._backwards <= _MAX_BACKWARDS_PER_BATCH
-        limit = _MAX_BACKWARDS_WAITED_IF_URGENT if urgent else _MAX_BACKWARDS_WAITED
-        return (self._optimizer_stepped and not has_loader) or self._backwards_waited > limit
-
-    def _on_optimizer_step(self, *_: object) -> None:
-        self._optimizer_stepped = True
+    def _conclude(self, trigger: str, report: dict[str, object], *, has_saved: bool) -> None:
+        """After any trigger but memory, the job ends as it would have without lowtide."""
+        tracker = self._tracker
+        self._answered.add(trigger)
+        report.update(
+            trigger=trigger, loaded=self._job_loaded_state, first_weights=self._first_digest
+        )
+        if trigger != "gpu-oom":  # it needs a little of the GPU's memory
+            with tracker:
+                report["last_weights"] = self._state.digest()
+        if trigger == "sigterm":
+            self._release_sigterm(rescue=report)
+            return
+        if has_saved or trigger == "gpu-oom":
+            self._answered.add("rescued")
+        if trigger == "memory" and has_saved:
+            tracker.exit_job(_EXIT_RESCUED, rescue=report)
+        else:
+            tracker.send_now(rescue=report)

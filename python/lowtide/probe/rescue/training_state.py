@@ -1,4 +1,4 @@
-"""Finds the models, optimizers and schedulers that a job trains with, and saves them.
+"""Finds the models, optimizers and schedulers that a job trains with.
 
 Modules are found by searching all of Python's objects, because a hook on their construction would
 break the graph of a compiled `forward` that constructs one. The search dirties pages that forked
@@ -7,19 +7,17 @@ workers share, so it runs when an optimizer is built, and again only for new wei
 
 from __future__ import annotations
 
-import os
 import sys
 from time import monotonic
 
-from ..environment import has_lowtide_package
 from ..patching import call_around, call_before
 from ..rate_limits import TokenBucket
 from ..tracker import Tracker
 from ..typedefs import Any, Function, MutableMapping
+from .samples import is_plain_tensor, local_part
 
 _SEARCH_TIME_SHARE = 0.005  # limited, since a job may build an optimizer for each batch
 _SEARCH_TIME_BURST = 5.0  # seconds
-_MAX_FILES = 200  # so that the list of files fits in one message
 _DIGEST_TENSORS = 16
 _DIGEST_VALUES_PER_TENSOR = 64
 _FSDP_ATTRIBUTES = {"_is_flat_param", "_fsdp_flattened"}
@@ -45,7 +43,7 @@ class TrainingState:
 
         def add_optimizer(optimizer: Any) -> None:
             self._optimizers[id(optimizer)] = optimizer
-            self._find_modules_of(_optimizer_weights(optimizer))
+            self._find_modules_of(optimizer_weights(optimizer))
 
         def add_scheduler(scheduler: Any) -> None:
             self._schedulers[id(scheduler)] = scheduler
@@ -71,27 +69,7 @@ class TrainingState:
         for owner in (torch.nn.Module, torch.optim.Optimizer):
             call_before(owner.load_state_dict, on_load)
 
-    def write(self, folder: str, subfolder: str, written: list[dict[str, object]]) -> None:
-        """Appends each finished file to `written`, so that the list is accurate after a failure."""
-        parts = self._parts()
-        if not parts:
-            raise LookupError("no module or optimizer holds the trained weights")
-        try:
-            os.makedirs(os.path.join(folder, subfolder))
-        except FileExistsError:  # another trainer has it, as in a hyperparameter search
-            subfolder = f"process-{os.getpid()}"
-            os.makedirs(os.path.join(folder, subfolder))
-        for role, part in parts[:_MAX_FILES]:
-            number = 1 + sum(file["role"] == role for file in written)
-            name = os.path.join(subfolder, f"{role}.pt" if number == 1 else f"{role}-{number}.pt")
-            path = os.path.join(folder, name)
-            _save([w.detach() for w in part] if role == "parameters" else part.state_dict(), path)
-            size = os.path.getsize(path)
-            written.append(
-                {"name": name, "role": role, "class": type(part).__name__[:80], "bytes": size}
-            )
-
-    def _parts(self) -> list[tuple[str, Any]]:
+    def parts(self) -> list[tuple[str, Any]]:
         """The objects that a rescue saves, each with its role, the most valuable first."""
         self._search_budget = TokenBucket(_SEARCH_TIME_SHARE, _SEARCH_TIME_BURST)  # allow a search
         weights = self.weights()
@@ -105,12 +83,45 @@ class TrainingState:
             *(("scheduler", scheduler) for scheduler in self._schedulers.values()),
         ]
 
+    def models_and_weights(self) -> tuple[list[Any], list[list[Any]]]:
+        """The trained models, and the weights of each optimizer and of all."""
+        weights = self.weights()
+        lists = [optimizer_weights(optimizer) for optimizer in self._optimizers.values()]
+        return self._top_level_models(weights), [*lists, list(weights.values())]
+
+    def optimizer_count(self) -> int:
+        return len(self._optimizers)
+
+    def has_changed(self) -> bool:
+        """For a job whose optimizer is compiled, or is its own code, so that no update is seen."""
+        return not self._optimizers or any(o.state for o in self._optimizers.values())
+
     def is_sharded(self) -> bool:
-        """If so, no rank has all the weights, and only the job can halt its ranks on one step."""
-        return any(
-            type(weight).__name__ == "DTensor" or _FSDP_ATTRIBUTES & vars(weight).keys()
-            for weight in self.weights().values()
+        return self._has_flat_shards() or any(
+            type(weight).__name__ == "DTensor" for weight in self.weights().values()
         )
+
+    def can_be_gathered(self) -> bool:
+        return not self._has_flat_shards()
+
+    def _has_flat_shards(self) -> bool:
+        """As in FSDP1."""
+        return any(_FSDP_ATTRIBUTES & vars(weight).keys() for weight in self.weights().values())
+
+    def reshard(self) -> None:
+        """After a forward with no backward, FSDP2 leaves whole copies in place of the weights."""
+        kind = getattr(sys.modules.get("torch.distributed.fsdp"), "FSDPModule", ())
+        modules: list[Any] = [m for m in self._modules.values() if isinstance(m, kind)]
+        for module in modules:
+            module.reshard()
+
+    def is_mostly_frozen(self) -> bool:
+        weights = [w for model in self.models_and_weights()[0] for w in model.parameters()]
+        return bool(sum(w.numel() if w.requires_grad else -w.numel() for w in weights) < 0)
+
+    def drop_gradients(self) -> None:
+        for weight in self.weights().values():
+            weight.grad = None
 
     def size(self) -> int:
         tensors = self.weights()
@@ -120,11 +131,15 @@ class TrainingState:
             for state in optimizer.state.values():
                 values = state.values() if isinstance(state, dict) else ()
                 tensors.update((id(value), value) for value in values)
-        return sum(tensor.nbytes for tensor in filter(_is_plain_tensor, tensors.values()))
+        return sum(
+            tensor.nbytes for tensor in filter(is_plain_tensor, map(local_part, tensors.values()))
+        )
 
     def digest(self) -> str | None:
         """A checksum of sampled weights, which shows whether a restarted job has resumed."""
-        weights = [w for w in self.weights().values() if _is_plain_tensor(w) and w.numel()]
+        weights = [
+            w for w in map(local_part, self.weights().values()) if is_plain_tensor(w) and w.numel()
+        ]
         values: list[float] = []
         for weight in weights[:: max(len(weights) // _DIGEST_TENSORS, 1)]:
             stride = max(weight.numel() // _DIGEST_VALUES_PER_TENSOR, 1)
@@ -138,7 +153,7 @@ class TrainingState:
 
     def weights(self) -> dict[int, Any]:
         """The optimizers' weights by id or, with no optimizer, all that require gradients."""
-        weights = [w for opt in self._optimizers.values() for w in _optimizer_weights(opt)]
+        weights = [w for opt in self._optimizers.values() for w in optimizer_weights(opt)]
         if weights:
             self._find_modules_of(weights)
         elif "torch.nn" in sys.modules:
@@ -188,7 +203,7 @@ class TrainingState:
         return [root for root, _ in sorted(chosen, key=lambda owner: min(owner[1]))]
 
 
-def _optimizer_weights(optimizer: Any) -> list[Any]:
+def optimizer_weights(optimizer: Any) -> list[Any]:
     return [w for group in vars(optimizer).get("param_groups", ()) for w in group["params"]]
 
 
@@ -200,40 +215,3 @@ def _unwrap(module: Any) -> Any:
             break
         module = inner
     return module
-
-
-def _is_plain_tensor(value: Any) -> bool:
-    """Reading a tensor subclass could run its code, or a collective."""
-    torch = sys.modules["torch"]
-    is_tensor = type(value) in (torch.Tensor, torch.nn.Parameter)
-    return is_tensor and value.layout is torch.strided and not value.is_meta
-
-
-def _import_lowtide() -> Any:
-    """None if the package is missing or broken: it may have been built for another machine."""
-    try:
-        lowtide = __import__("lowtide") if has_lowtide_package() else None
-        return lowtide if hasattr(lowtide, "save") else None  # which imports the writer
-    except Exception:
-        return None
-
-
-def _save(state: object, path: str) -> None:
-    """Prefers `lowtide.save`, whose memory use is bounded. Either way the write is atomic."""
-    if (lowtide := _import_lowtide()) is not None:
-        try:
-            lowtide.save(state, path)
-        except lowtide.UnsupportedError:
-            pass
-        else:
-            return
-    temporary = path + ".part"
-    try:
-        with open(temporary, "wb") as file:
-            sys.modules["torch"].save(state, file)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, path)
-    finally:
-        if os.path.exists(temporary):
-            os.remove(temporary)

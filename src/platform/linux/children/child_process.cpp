@@ -159,6 +159,7 @@ class ForkedChild final : public ChildProcess {
       const bool is_int_or_term = signal == SIGINT || signal == SIGTERM;
       if (signal == SIGINT && info->ssi_code == SI_KERNEL) saw_ctrl_c_ = true;
       if (is_int_or_term || signal == SIGQUIT) status_.exit_requested = true;
+      if (signal == SIGTERM) status_.got_sigterm = true;
       if (is_int_or_term && status_.has_ended()) abandons_orphans_ = true;
       reap();
       if (signal != SIGCHLD) forward(signal);

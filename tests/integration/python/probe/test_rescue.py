@@ -13,7 +13,8 @@ from support.rescues import assert_holds_the_state_of_that_step, rescued
 def test_an_unchanged_job_is_saved_and_stopped(watch):
     script = shlex.join(job("monitor/leaking", "unchanged")) + "; touch published"
     run = rescued(watch, "sh", "-c", script)
-    assert sorted(os.listdir(run.folder / "rescue")) == ["model.pt", "optimizer.pt", "scheduler.pt"]
+    expected = {"model.pt", "optimizer.pt", "scheduler.pt", "loader.pt", "random-torch.pt"}
+    assert expected <= set(os.listdir(run.folder / "rescue"))
     assert_holds_the_state_of_that_step(run)
     assert run.stdout == "cleaned up\n"
     assert run.report["peak_bytes"] < 700 * MiB
@@ -34,6 +35,7 @@ def test_a_job_that_polls_saves_its_own_way(watch):
 def test_a_job_with_no_steps_is_ended_at_the_limit(watch):
     run = watch(*job("monitor/memory", "leak"), flags=["--limit", "100M", "--rescue"], expect=124)
     assert (run.report["outcome"], run.report["rescue"]) == ("over-limit", None)
+    assert run.report["not_rescued"]["reason"] == "no-step"
 
 
 def test_without_rescue_polling_does_nothing(watch):

@@ -1,0 +1,119 @@
+"""Writes a rescue's files and folders, so that each is whole or absent."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from shutil import copy2, rmtree  # by name: save_site replaces shutil.rmtree
+from typing import Any
+
+from ..environment import has_lowtide_package
+from ..linux import exchange_paths
+
+STAGING_NAME = ".lowtide-rescue"
+
+
+def import_from_package(module: str, name: str) -> Any:
+    """None if the package is missing or broken: it may have been built for another machine."""
+    try:
+        return getattr(import_module(f"lowtide.{module}"), name) if has_lowtide_package() else None
+    except Exception:
+        return None
+
+
+def save_file(state: object, path: str) -> None:
+    """Prefers `lowtide.save`, whose memory use is bounded."""
+    if (save := import_from_package("_io.saving.api", "save")) is not None:
+        try:
+            save(state, path)
+        except sys.modules["lowtide"].UnsupportedError:
+            pass
+        else:
+            return
+    temporary = path + ".part"
+    try:
+        with open(temporary, "wb") as file:
+            sys.modules["torch"].save(state, file)
+        commit(temporary, path)
+    finally:
+        remove(temporary)
+
+
+def commit(new: str, target: str) -> None:
+    """Puts a file or a folder in the place of `target`, once all of it is on the disk."""
+    for path in (*_files_in(new), *(folder for folder, _, _ in os.walk(new))):
+        _sync(path)
+    parent = os.path.dirname(os.path.abspath(target))
+    os.makedirs(parent, exist_ok=True)
+    if os.path.isdir(target) and not os.path.islink(target) and os.listdir(target):
+        _replace_folder(new, target)
+    else:
+        if os.path.isdir(new) and os.path.islink(target):
+            os.remove(target)
+        os.replace(new, target)
+    _sync(parent)
+
+
+def _replace_folder(new: str, target: str) -> None:
+    """What else the folder holds moves over: a job may save its state into its output folder."""
+    names = set(os.listdir(target)) - set(os.listdir(new))
+    if any(os.path.isdir(os.path.join(target, name)) for name in names):
+        for name in os.listdir(new):  # too much to move, so each file is replaced in one step
+            commit(os.path.join(new, name), os.path.join(target, name))
+        return
+    for name in names:
+        try:
+            os.link(os.path.join(target, name), os.path.join(new, name), follow_symlinks=False)
+        except OSError:
+            copy2(os.path.join(target, name), new, follow_symlinks=False)
+    swap_folders(new, target)
+
+
+def swap_folders(new: str, target: str) -> None:
+    if not exchange_paths(new, target):
+        os.rename(target, new + "-replaced")
+        os.rename(new, target)
+        new += "-replaced"
+    remove(new)
+
+
+@contextmanager
+def staging_in(parent: str, *, is_owner: bool = True) -> Iterator[str]:
+    """A hidden folder, which has the same name on every rank. Its owner removes it."""
+    folder = os.path.join(parent, STAGING_NAME)
+    os.makedirs(folder, exist_ok=True)
+    try:
+        yield folder
+    finally:
+        if is_owner:
+            remove(folder)
+
+
+def remove(path: str) -> None:
+    if os.path.isdir(path):
+        rmtree(path, ignore_errors=True)
+    elif os.path.lexists(path):
+        os.remove(path)
+
+
+def size_of(path: str) -> int:
+    return sum(map(os.path.getsize, _files_in(path)))
+
+
+def _files_in(path: str) -> list[str]:
+    found = [os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names]
+    return [file for file in (*found, path) if os.path.isfile(file)]
+
+
+def _sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError:
+        if not os.path.isdir(path):  # some file systems cannot sync a folder
+            raise
+    finally:
+        os.close(descriptor)
