@@ -152,7 +152,8 @@ void add_options(CLI::App& app, RunCommand& command) {
   add_option(app, "--limit", stop.memory, parse_limit, "SIZE",
              "End the job if it uses more than this, such as 28G");
   auto* rescue =
-      app.add_flag("--rescue", stop.rescue, "Save the job and stop it before memory runs out");
+      app.add_flag("--rescue", stop.rescue,
+                   "Save the job before memory runs out, on SIGTERM, and after a GPU OOM");
   auto* restart = add_option(app, "--restart", plan.restarts, parse_count, "N",
                              "Like --rescue, and then start the job again, up to N times. It must "
                              "resume from a checkpoint by itself");

@@ -145,6 +145,9 @@ class Attempt:
                 report["fault"], has_saved = "another rank failed to save", False
         finally:
             tracker.end(phase)
+            if self._framework is not None:
+                self._framework.detach()
+            self._has_searched = False
         return report, has_saved
 
     def _ranks(self, are_together: bool) -> Ranks:

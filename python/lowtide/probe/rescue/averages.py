@@ -131,7 +131,9 @@ def _tensors_in(value: Any) -> list[list[Any]]:
     kind = type(value)
     if issubclass(kind, sys.modules["torch"].nn.Module) and "_modules" in attributes_of(value):
         weights, buffers = list(value.parameters()), list(value.buffers())
-        return [tensors for tensors in ([*weights, *buffers], weights, buffers) if tensors]
+        inner = list(value.children())  # a wrapper's own buffers would spoil the order
+        wrapped = [*inner[0].parameters(), *inner[0].buffers()] if len(inner) == 1 else []
+        return list(filter(None, ([*weights, *buffers], wrapped, weights, buffers)))
     items: Callable[[Any], Any] = dict.values if issubclass(kind, dict) else iter
     if (kind in (list, tuple) or issubclass(kind, dict)) and all(map(_is_tensor, items(value))):
         return [list(items(value))] if list(items(value)) else []

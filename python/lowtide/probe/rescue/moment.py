@@ -42,7 +42,8 @@ class Moment:
         return moment
 
     def judge(self, progress: Progress, *, is_validating: bool, optimizers: int) -> None:
-        self.is_validating = is_validating or progress.has_validated
+        # With no loader, what looks like a validation may lie between two optimizers' steps.
+        self.is_validating = progress.has_validated or (is_validating and progress.is_round_whole())
         if self.is_boundary:
             return
         computes = any(map(_computes, self.frames))

@@ -42,7 +42,7 @@ class Save:
         moment = self._moment
         if moment.obstacle or not (changed := self._progress.changed_weights()):
             return moment.obstacle
-        variables = find_variables(moment.frames)
+        variables = find_variables(moment.frames, max_depth=5)  # as deep as a Trainer's callbacks
         copies = averages.find_copies(variables, *self._state.models_and_weights())
         swapped_in = [copy for copy in copies if averages.is_swapped_in(copy, changed)]
         swapped_in = [c for c in swapped_in if not averages.is_alias(c) or _is_named_average(c)]

@@ -114,15 +114,15 @@ def _shield_workers(module: Any) -> None:
     So a worker ignores SIGTERM, and takes torch's handler for it to SIGURG, which its parent sends.
     """
 
+    inherited: list[object] = []
+
     def on_worker_ready(_: object) -> None:
         is_worker = sys._getframe(2).f_code.co_name == "_worker_loop"
-        if (
-            is_worker
-            and _get_handler(_TERM) == _signal.SIG_DFL
-            and copy_signal_action(_TERM, _WAKE)
-        ):
+        has_own_handler = inherited and inherited[0] != _get_handler(_TERM)  # from worker_init_fn
+        if is_worker and not has_own_handler and copy_signal_action(_TERM, _WAKE):
             _set_handler(_TERM, lambda *_: None)  # SIG_IGN would pass to the programs that it runs
 
+    call_before(module._worker_loop, lambda *_, **__: inherited.append(_get_handler(_TERM)))
     call_before(module.ManagerWatchdog.__init__, on_worker_ready)
 
 

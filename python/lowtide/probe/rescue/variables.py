@@ -12,7 +12,6 @@ from ..census.roots import locals_of
 from ..frames import PROBE_PACKAGE, is_library_file, module_name
 
 _MAX_VARIABLES = 20_000
-_MAX_DEPTH = 3
 _MAX_ITEMS = 16  # a larger container holds data
 _NOT_THE_JOB_S = {PROBE_PACKAGE, "lowtide", "torch", "numpy", "tqdm", "logging", "threading"}
 _NOT_THE_JOB_S |= {"multiprocessing", "runpy", "contextlib", "importlib", "pathlib", "re"}
@@ -50,7 +49,9 @@ def attributes_of(value: Any) -> dict[str, Any]:
     return found if type(found) is dict else {}
 
 
-def find_variables(frames: list[FrameType], *, unnoticed: bool = False) -> list[tuple[str, Any]]:
+def find_variables(
+    frames: list[FrameType], *, max_depth: int = 3, unnoticed: bool = False
+) -> list[tuple[str, Any]]:
     """Each object once, under its shortest name. The outermost frame's names come first."""
     queue = deque(
         (name, value, 0)
@@ -67,7 +68,7 @@ def find_variables(frames: list[FrameType], *, unnoticed: bool = False) -> list[
             continue
         seen.add(id(value))
         found.append((name, value))
-        if depth < _MAX_DEPTH:
+        if depth < max_depth:
             queue.extend((name + end, part, depth + 1) for end, part in _parts_of(value))
     return found
 

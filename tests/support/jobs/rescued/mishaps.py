@@ -43,10 +43,10 @@ def passing(point):
 def _befall(what):
     if what == "oom":
         raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
-    if what in ("sigterm", "slow-sigterm", "long-sigterm"):
+    if what in ("sigterm", "slow-sigterm"):
         os.kill(os.getpid(), signal.SIGTERM)
     elif what == "slurm":
-        os.killpg(0, signal.SIGTERM)
+        os.system("kill -TERM 0")  # a worker would take its parent's signal for a request to exit
     elif what == "watcher":
         os.kill(os.getpgrp(), signal.SIGTERM)
-    time.sleep(600 if what in ("long-sigterm", "watcher") else 0.3)
+    time.sleep(600 if what == "watcher" else 0.3)

@@ -40,7 +40,7 @@ class Accelerate(Framework):
         accelerator = self._accelerator
         own_save, self._saved = accelerator.save_state, []
         site = find_save_site(moment, self._progress)
-        only_main = site is not None and site.is_for_main_process
+        only_main = site is not None and site.is_for_main_process and ranks.are_replicas
         if only_main:
             ranks = ranks._replace(wait=lambda _: None)
 

@@ -29,7 +29,10 @@ class Framework:
     loses_steps = False  # its checkpoint is older than the present state
 
     def attach(self, at_boundary: Callable[[], None]) -> None:
-        """Called once, when a rescue is first wanted."""
+        """Called when a rescue is first wanted."""
+
+    def detach(self) -> None:
+        """The job may go on, after its own handler of SIGTERM or a save that failed."""
 
     def has_progress_to_save(self, moment: Moment) -> bool:
         """If not, the rescue waits for as long as it can."""

@@ -43,6 +43,13 @@ class Lightning(Framework):
         callback = type("LowtideRescue", (base,), {"on_train_epoch_end": on_train_epoch_end})()
         trainer.callbacks = [*trainer.callbacks, callback]
 
+    def detach(self) -> None:
+        trainer = self._trainer
+        own = vars(trainer.lightning_module)
+        if getattr(own.get("on_train_batch_end"), "__module__", None) == __name__:
+            del own["on_train_batch_end"]
+        trainer.callbacks = [c for c in trainer.callbacks if type(c).__name__ != "LowtideRescue"]
+
     def _can_resume_after_this_batch(self) -> bool:
         trainer = self._trainer
         loop = trainer.fit_loop.epoch_loop

@@ -31,6 +31,10 @@ class Transformers(Framework):
         base = sys.modules["transformers.trainer_callback"].TrainerCallback
         self._trainer.add_callback(type("LowtideRescue", (base,), {"on_step_end": on_step_end})())
 
+    def detach(self) -> None:
+        handler = self._trainer.callback_handler  # it may be going through its list
+        handler.callbacks = [c for c in handler.callbacks if type(c).__name__ != "LowtideRescue"]
+
     def save(self, moment: Moment, ranks: Ranks) -> tuple[str, bool]:
         trainer = self._trainer
         args, trial = trainer.args, getattr(trainer, "_trial", None)
