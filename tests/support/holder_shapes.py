@@ -75,7 +75,8 @@ CONTAINERS = {
         cache = {}
         cache["version"] = 2
         for step in steps():
-            cache[step] = block()  # adds
+            found = cache.get(step) or block()
+            cache[step] = found  # adds
         """,
         {"how": "key", "target": "cache"},
     ),

@@ -164,7 +164,8 @@ class Sites:
     def _writes(self, sought: Sought) -> Iterator[tuple[int, Site]]:
         newest = {id(item) for value in sought.values[:8] for item in _newest_items(value)}
         for file, write, match, depth in self._matches(sought):
-            if write.how == "assign" and depth > 0:
+            is_lookup = write.how == "carry" and not sought.spans_steps  # `d[k] = d.get(k) or new`
+            if (write.how == "assign" or is_lookup) and depth > 0:
                 write, depth = _as_entry(write, depth), depth - 1
             if write.how == "sum" and depth == 0 and _is_list(sought.values[0]):
                 write = write._replace(how="item")
