@@ -2,14 +2,12 @@
 
 import gc
 import io
-import re
 import weakref
 from pathlib import Path
 
 import pytest
 import torch
 from support.cause_scenarios import SCENARIOS
-from support.harness import job, problems
 
 
 def saving_leaves_a_cycle():
@@ -42,10 +40,3 @@ def test_the_report_names_the_cause_and_the_holder(scenario, request):
     if scenario.name == "save-spike-clone" and saving_leaves_a_cycle():  # the clones pile up, too
         assert report["findings"].pop(0)["cause"] == "uncollected-cycles"
     scenario.check(report)
-
-
-def test_the_line_that_copies_for_a_save_is_named(watch):
-    [finding] = problems(watch(*job("monitor/mixed", "cast_for_a_save")).report)
-    file, line = re.search(r"set at `(.*):(\d+)`", " ".join(finding["evidence"])).groups()
-    assert finding["cause"] == "save-spike"
-    assert Path(file).read_text().splitlines()[int(line) - 1].endswith("# copies")

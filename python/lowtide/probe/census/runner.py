@@ -12,6 +12,7 @@ from itertools import filterfalse
 from time import monotonic, thread_time
 from typing import Any, NamedTuple
 
+from ..frames import reraise_if_from_job
 from . import cycles, garbage, introspect
 from .clues import native
 from .clues.pinned import count_pinned
@@ -226,15 +227,29 @@ class _Census:
         report: dict[str, object] = {"cut_short": not self._walk.is_complete, "holders": described}
         moment, steps = self._context.moment, self._context.steps
         if weights is not None and weights.is_worth_tracing(moment, steps):
-            from .copies.origins import Origins  # slow to import, and most jobs never need it
-
-            origins = Origins(self._roots, self._root_of, weights, holder_of, moment, steps)
-            for holder, fields in zip(holders, described):
-                fields["origin"] = origins.of_holder(holder)
-            report["origin"] = origins.of_running_code()
+            try:
+                report["origin"] = self._trace(weights, holder_of, zip(holders, described))
+            except Exception as error:  # odd source must not cost the job its holders
+                reraise_if_from_job(error)
+                report["fault"] = repr(error)[:200]
         if weights is not None and moment == "validation":
             report["newest_graph"] = weights.objects.newest_graph()
         return report
+
+    def _trace(
+        self,
+        weights: WeightAnalysis,
+        holder_of: dict[Node | None, Holder],
+        described: Iterable[tuple[Holder, dict[str, Any]]],
+    ) -> object:
+        """Gives each copy of the weights its origin, and returns that of the running statement."""
+        from .copies.origins import Origins  # slow to import, and most jobs never need it
+
+        moment, steps = self._context.moment, self._context.steps
+        origins = Origins(self._roots, self._root_of, weights, holder_of, moment, steps)
+        for holder, fields in described:
+            fields["origin"] = origins.of_holder(holder)
+        return origins.of_running_code()
 
 
 def _is_layer(value: object) -> bool:

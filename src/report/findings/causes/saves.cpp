@@ -71,6 +71,12 @@ void advise_on_part(FindingWriter& out, const Holder& holder) {
     advise_on_backup(out, origin);
   } else if (origin.is_only_saved) {
     advise_on_saved_copy(out, origin, holder.modules > 0);
+  } else if (holder.origin && !origin.writer) {
+    out.remedy(
+        "The weights may change before the save, so write them where they are copied: replace {} "
+        "with `lowtide.save({}, path{})`.",
+        format_line(origin.line, "the copy"), origin.source.value_or("model"),
+        origin.dtype ? ", dtype=" + *origin.dtype : "");
   } else if (holder.origin) {
     out.remedy(
         "The values that {} builds may differ from the live ones, so make each only as it is "

@@ -25,10 +25,14 @@ if MENDED:
 class Net(nn.Module):
     """160 MiB of tables, so a step is cheap. malloc maps each afresh, and returns it when freed."""
 
+    is_endless = False  # so that it passes any limit while it is being built
+
     def __init__(self):
         super().__init__()
-        tables = [nn.Embedding(10240, 1024, sparse=True, _weight=rows()) for _ in range(4)]
-        self.tables = nn.ModuleList(tables)
+        self.tables = nn.ModuleList()
+        for _ in range(30 if self.is_endless else 4):
+            self.tables.append(nn.Embedding(10240, 1024, sparse=True, _weight=rows()))
+            time.sleep(0.3 * self.is_endless)
 
     def forward(self, tokens):
         return sum(table(tokens) for table in self.tables)
@@ -163,6 +167,21 @@ def fused_export():
     return digest(load_file("fused.safetensors"))
 
 
+def copied_while_swapped():
+    model, _ = trained()
+    for weight in model.parameters():
+        weight.data.neg_()
+    if MENDED:
+        lowtide.save(model, "other.pt")
+    else:
+        other = copy.deepcopy(model.state_dict())  # culprit
+    for weight in model.parameters():
+        weight.data.neg_()
+    if not MENDED:
+        torch.save(other, "other.pt")
+    return digest(torch.load("other.pt", mmap=True))
+
+
 # Loads
 
 
@@ -272,15 +291,6 @@ def gradients_left_on():
     return total
 
 
-def copied_to_validate():
-    model, _ = trained()
-    if MENDED:
-        with lowtide.validation(model):
-            return score(model)
-    evaluated = copy.deepcopy(model)  # culprit
-    return score(evaluated)
-
-
 def build_frozen():
     return Net().requires_grad_(False)
 
@@ -294,6 +304,14 @@ def reloaded_to_validate():
             return score(encoder)
     second = build_frozen()  # culprit
     second.load_state_dict(torch.load("encoder.pt", mmap=True))
+    return score(second)
+
+
+def dies_while_reloading():
+    encoder, head = build_frozen(), nn.Linear(1024, 1)
+    train(nn.Sequential(encoder, head), torch.optim.SGD(head.parameters(), lr=1e-3))
+    Net.is_endless = True
+    second = build_frozen()  # culprit
     return score(second)
 
 

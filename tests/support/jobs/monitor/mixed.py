@@ -152,14 +152,6 @@ def copy_for_validation():
             del half
 
 
-def cast_for_a_save():
-    model = nn.Sequential(*(nn.Linear(4096, 4096) for _ in range(4)))
-    for _ in range(3):
-        step(model, torch.ones(4096))
-    small = {name: tensor.half() for name, tensor in model.state_dict().items()}  # copies
-    torch.save(small, "/dev/null")
-
-
 def out_of_gpu_memory(requested, unused, allocated):
     step(nn.Linear(8, 1), torch.ones(8))
     raise torch.OutOfMemoryError(

@@ -195,6 +195,8 @@ class Origins:
         }
         if restored:
             fields["for_save"] = uses.saves_between(site, restored, self._running.stack)
+        elif saved and uses.weights_may_change(site, saved):
+            fields["for_save"] = True
         elif saved and saved.call:
             is_method = callee(saved.call) == "save_pretrained"
             state = saved.call.args[0] if saved.call.args and not is_method else None

@@ -6,6 +6,8 @@ A remedy may drop a copy only if nothing but a save reads it, so any other use c
 from __future__ import annotations
 
 import ast
+import re
+import sys
 from collections.abc import Iterator
 
 from .. import introspect
@@ -53,6 +55,7 @@ _KEEP_VALUES = frozenset(
     ]
 )
 _OVERWRITERS = ("copy_", "_foreach_copy_", "load_state_dict", "vector_to_parameters")
+_CHANGES_WEIGHTS = re.compile(r"_$|apply|copy_to|fit|load|merge|restore|step|swap|train")
 _MAX_KEYS = 16
 
 
@@ -157,6 +160,24 @@ def saves_between(made: Site, restored: Site, stack: list[Scope]) -> bool:
         if any(is_save(call) for statement in between for call in calls_in(statement)):
             return True
     return False
+
+
+def weights_may_change(made: Site, saved: Site) -> bool:
+    """Between the copy and its save, as when averages are swapped in only while they are copied."""
+    if made.statement is saved.statement:
+        return False
+    is_near = made.scope.node is saved.scope.node
+    last = saved.statement.lineno if is_near else sys.maxsize
+    between = [s for s in made.scope.statements if made.statement.lineno < s.lineno < last]
+    still_open = made.scope.enclosing(saved.statement) if is_near else []
+    blocks = [b for b in made.scope.enclosing(made.statement) if b not in still_open]
+    left = (callee(call) for b in blocks if isinstance(b, ast.With) for call in calls_in(b))
+    called = (callee(call) for statement in between for call in calls_in(statement))
+    return (
+        any(map(_rebinds_weight, between))
+        or any(map(_CHANGES_WEIGHTS.search, called))
+        or any(name not in ("inference_mode", "no_grad", "open") for name in left)
+    )
 
 
 def keeps_the_best(site: Site, is_restored: bool = False) -> bool:
