@@ -158,8 +158,9 @@ void add_options(CLI::App& app, RunCommand& command) {
                              "Like --rescue, and then start the job again, up to N times. It must "
                              "resume from a checkpoint by itself");
   auto* fix = app.add_flag("--fix", plan.fix,
-                           "Apply the remedies that cannot change the job's results: stream its "
-                           "saves, trim its heap and collect its garbage");
+                           "Apply the remedies that cannot change the job's results: keep its "
+                           "backups out of RAM, share frozen weights, stream its saves, trim its "
+                           "heap and collect its garbage");
   auto* inputs = app.add_flag("--watch-inputs", plan.watch_inputs,
                               "Find a module whose inputs are scaled differently in training and "
                               "in validation, or that gives NaN");
