@@ -150,7 +150,7 @@ fuzz: develop
 	python tests/system/fuzz/run.py $(FUZZ_FLAGS)
 
 bench: bench-watching bench-causes bench-gpu_account bench-rescue bench-fixing bench-checkpoints \
-  bench-averaging bench-frameworks bench-ranks bench-fit_accuracy bench-fit_speed
+  bench-diagnoses bench-averaging bench-frameworks bench-ranks bench-fit_accuracy bench-fit_speed
 
 bench-%: develop $(VENV)/.bench
 	PYTHONPATH=tests python benchmarks/$*.py $(BENCH_FLAGS)
