@@ -50,6 +50,7 @@ CASES = [
     Case("uncollected-cycles"),
     Case("heap-fragmentation"),
     Case("native-growth"),
+    Case("backlog", holder="main.<locals>.uploader"),
     Case("worker-copy-on-write", holder="dataset.captions"),
     Case("worker-growth", "fork", "dataset.cache"),
     Case("worker-growth", "spawn", "dataset.cache"),

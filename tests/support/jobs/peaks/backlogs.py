@@ -22,8 +22,8 @@ digests = []
 caught_up = threading.Event()  # until it is set, the consumer is slow
 
 
-def make(index):
-    time.sleep(0.03)
+def make(index, seconds=0.03):
+    time.sleep(seconds)
     return bytes([index]) * SIZE
 
 
@@ -210,13 +210,13 @@ class SlowHandler(logging.Handler):
 
 
 def logging_queue():
-    records = queue.Queue()
+    records = queue.Queue()  # culprit of logging_queue
     listener = logging.handlers.QueueListener(records, SlowHandler())
     log = logging.Logger("job")
     log.addHandler(logging.handlers.QueueHandler(records))
     listener.start()
     for index in range(COUNT):
-        log.info("sample", extra={"block": make(index)})  # culprit of logging_queue
+        log.info("sample", extra={"block": make(index)})
     finish()
     listener.stop()
 
@@ -226,7 +226,7 @@ def logging_queue():
 
 def kept_futures():
     with ThreadPoolExecutor(1) as pool:
-        futures = [pool.submit(make, index) for index in range(COUNT)]
+        futures = [pool.submit(make, index, 0.08) for index in range(COUNT)]
         for future in as_completed(futures):
             digests.append(zlib.crc32(future.result()[:64]))
 
