@@ -1,5 +1,8 @@
 """Backlogs, large inputs and native growth in many shapes, and their remedies applied."""
 
+import os
+import re
+
 import pytest
 from support.harness import job, problems
 from support.peak_cases import only_problem
@@ -74,6 +77,17 @@ def test_native_growth_is_named_and_goes_with_its_remedy(watch, name, named):
     assert named in finding["summary"]
     assert "ONEDNN" not in finding["remedy"]
     assert_remedy_works(run, watch(*job("peaks/native", name, "mended")))
+
+
+def test_onednn_s_cache_is_blamed_where_shapes_vary_and_its_bound_ends_the_growth(watch):
+    run = watch(*job("peaks/native", "varying_shapes"))
+    cause = problems(run.report)[0]["cause"]
+    assert cause in ("native-growth", "heap-fragmentation")  # its entries pin the freed heap
+    remedy = only_problem(run.report, cause, "varying_shapes")["remedy"]
+    settings = dict(re.findall(r"`(\w+_CAPACITY)=(\d+)`", remedy))
+    assert_remedy_works(
+        run, watch(*job("peaks/native", "varying_shapes"), env=os.environ | settings)
+    )
 
 
 def test_pinned_memory_goes_to_its_holder(watch, card):

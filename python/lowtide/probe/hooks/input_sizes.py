@@ -43,6 +43,7 @@ class _Series:
         self.count = 0
         self.recent: list[tuple[float, int, Shapes]] = []  # with each one's time and step
         self.limits: dict[str, float] = {}  # elements from which an input is large
+        self.first_limit = float("inf")  # that of the batch's first tensor
         self.next_review = _MIN_BATCHES
         self.varies = False  # since the last review
         self.is_large = False  # the latest batch
@@ -69,7 +70,8 @@ class InputSizes:
         self._detector = detector
         self._reader: ShapeReader | None = None
         self._call_hook: Hook | None = None
-        self._call_budget = TokenBucket(rate=200, burst=5000, max_wait=1)  # 15 microseconds each
+        # Of inputs to read in full, at 30 microseconds each.
+        self._budget = TokenBucket(rate=50, burst=1500, max_wait=1)
         self._report_budget = TokenBucket(rate=1 / 60, burst=16)
         self._reset()
         call_in_forked_child(self._reset)
@@ -79,6 +81,7 @@ class InputSizes:
     def _reset(self) -> None:
         self._series: dict[object, _Series] = {}
         self._open: list[tuple[dict[str, Any], _Series, int]] = []  # with the batch that ends each
+        self._latest: _Series | None = None
         self._reports = 0
         self._loop: LoaderLoop | None = None
         self._batch_size: object = None
@@ -98,7 +101,13 @@ class InputSizes:
         self._call_hook = call_around(module.Module.__call__, self._on_call)
 
     def on_batch(self, loop: LoaderLoop, iterator: Any, batch: object) -> None:
+        latest, reader = self._latest, self._reader
+        is_hurried = not (self._open or self._budget.has_tokens())
+        if is_hurried and latest and reader and reader.first_size(batch) < latest.first_limit:
+            latest.count += 1
+            return
         with self._tracker:
+            self._budget.spend(1)
             shapes = self._read(batch)
             if not any(len(shape) > 1 for shape in shapes.values()):
                 self._watch_next_call()  # the job makes its own tensors of texts or indices
@@ -141,8 +150,8 @@ class InputSizes:
             self._watch_next_call()
 
     def _watch_next_call(self) -> None:
-        if self._call_hook is not None and self._call_budget.has_tokens():
-            self._call_budget.spend(1)
+        if self._call_hook is not None and self._budget.has_tokens():
+            self._budget.spend(1)
             self._call_hook.set_enabled(True)
 
     def _stop_watching_calls(self) -> None:
@@ -195,6 +204,7 @@ class InputSizes:
             if len(self._series) >= _MAX_SERIES:
                 del self._series[next(iter(self._series))]
             series = self._series[key] = _Series()
+        self._latest = series
         series.count += 1
         if self._open:
             self._close_finished(series)
@@ -281,6 +291,7 @@ class InputSizes:
         series.varies = False
         usual = {name: series.usual(name) for name in series.recent[-1][2]}
         series.limits = {name: _MIN_RATIO * size for name, (_, size) in usual.items() if size}
+        series.first_limit = next(iter(series.limits.values()), float("inf"))
         for report in series.reported:
             shape, size = usual.get(report["name"], ([], 0))
             if size > 1.1 * report["usual_elements"]:

@@ -12,6 +12,10 @@ void find_retained_objects(DiagnosisContext& context);
 void find_uncollected_cycles(DiagnosisContext& context);
 void find_growing_free_heap(DiagnosisContext& context);
 void find_forked_free_heap(DiagnosisContext& context);
+
+/// What oneDNN and cuDNN would keep a cache for, if the trainer that grew most has it.
+std::optional<evidence::VaryingShapes> varying_shapes(const RunSummary& summary);
+
 void find_native_growth(DiagnosisContext& context);
 void find_pinned_memory(DiagnosisContext& context);
 void find_step_spike(DiagnosisContext& context);

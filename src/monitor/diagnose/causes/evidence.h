@@ -51,10 +51,17 @@ struct RetainedOpaqueObjects : For<Cause::retained_objects> {};
 /// The finding's `seen` is the garbage.
 struct UncollectedCycles : For<Cause::uncollected_cycles> {};
 
+/// New shapes of input were still appearing while memory grew.
+struct VaryingShapes {
+  std::int64_t count = 0;
+  std::optional<std::string> line;  // where the inputs are made
+};
+
 /// The finding's `seen`, if any, is a holder of small tensors that may pin the heap.
 struct GrowingFreeHeap : For<Cause::heap_fragmentation> {
   double free_rate = 0;
   double used_rate = 0;
+  std::optional<VaryingShapes> shapes;
 };
 
 /// Workers were forked from a trainer with much free heap, and copied it.
@@ -74,9 +81,7 @@ struct NativeGrowth : For<Cause::native_growth> {
   std::optional<NativeUse> profiler;
   std::optional<OpenFiles> open_files;  // if they multiply
   std::vector<NativeUse> libraries;
-  std::optional<std::int64_t> input_shapes;
-  bool shapes_vary = false;  // new ones were still appearing
-  std::optional<std::string> input_line;
+  std::optional<VaryingShapes> shapes;
 };
 
 struct RetainedPinned : For<Cause::retained_objects> {};

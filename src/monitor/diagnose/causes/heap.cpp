@@ -22,11 +22,14 @@ void find_growing_free_heap(DiagnosisContext& context) {
                       static_cast<double>(trimmed_by(context.summary, "trim-heap"));
   if (free < growth->unclaimed / 2) return;
 
-  const bool comes_with_leak = growth->unclaimed < 0.75 * growth->trend.rise;
+  const bool comes_with_leak =
+      growth->unclaimed < 0.75 * growth->trend.rise || context.has(Cause::backlog);
   const double in_use = growth->rise_of(&CompactSample::heap_used).value_or(0);
   const evidence::GrowingFreeHeap heap{.free_rate = growth->rate_of(free),
-                                       .used_rate = growth->rate_of(in_use)};
+                                       .used_rate = growth->rate_of(in_use),
+                                       .shapes = varying_shapes(context.summary)};
   Finding& finding = context.claim(heap, *growth, growth->unclaimed, false);
+  if (heap.shapes) finding.location = heap.shapes->line;
   if (comes_with_leak) finding.severity = Severity::note;  // fixing the leak is likely to end both
   if (!growth->may_be_drift) finding.confidence = Confidence::confirmed;
   const auto holders = context.growing_holders(growth, &Holder::tensors);

@@ -67,12 +67,6 @@ evidence::NativeGrowth native_evidence(const std::vector<Census>& censuses) {
   for (const Census& census : censuses) {  // only a deep census looks for libraries
     if (auto state = state_in(census); !state.libraries.empty()) native.libraries = state.libraries;
   }
-  const NativeState last = state_in(censuses.back());
-  // A cache that is keyed by shape grows only as long as new shapes appear.
-  const auto earlier = state_in(censuses[(censuses.size() - 1) / 2]).input_shapes;
-  if (last.input_shapes > 0) native.input_shapes = last.input_shapes;
-  native.shapes_vary = last.input_shapes >= min_shapes && last.input_shapes > earlier;
-  if (native.shapes_vary) native.input_line = last.input_line;
   return native;
 }
 
@@ -81,8 +75,8 @@ void locate(Finding& finding, const evidence::NativeGrowth& native) {
   if (native.profiler) {
     finding.holder = native.profiler->holder;
     finding.location = native.profiler->line;
-  } else if (native.shapes_vary) {
-    finding.location = native.input_line;
+  } else if (native.shapes) {
+    finding.location = native.shapes->line;
   } else if (native.libraries.size() == 1) {
     finding.holder = native.libraries.front().holder;
     finding.location = native.libraries.front().line;
@@ -102,6 +96,16 @@ Bytes rise_of_pinned_cache(const std::vector<Census>& censuses) {
 }
 
 }  // namespace
+
+std::optional<evidence::VaryingShapes> varying_shapes(const RunSummary& summary) {
+  const auto* censuses = censuses_of_growth(summary);
+  if (censuses == nullptr) return std::nullopt;
+  const NativeState last = state_in(censuses->back());
+  // A cache that is keyed by shape grows only as long as new shapes appear.
+  const auto earlier = state_in((*censuses)[(censuses->size() - 1) / 2]).input_shapes;
+  if (last.input_shapes < min_shapes || last.input_shapes <= earlier) return std::nullopt;
+  return {{last.input_shapes, last.input_line}};
+}
 
 void find_pinned_memory(DiagnosisContext& context) {
   auto& growth = context.growths.shared;
@@ -131,6 +135,7 @@ void find_native_growth(DiagnosisContext& context) {
   const auto* censuses = censuses_of_growth(context.summary);
   if (!growth || censuses == nullptr) return;
   evidence::NativeGrowth native = native_evidence(*censuses);
+  native.shapes = varying_shapes(context.summary);
   const double claimed = growth->trend.rise - growth->unclaimed;
   const double in_use = growth->rise_of(&CompactSample::heap_used).value_or(0);
   const double bytes = std::min(in_use - claimed, growth->unclaimed);
@@ -142,7 +147,7 @@ void find_native_growth(DiagnosisContext& context) {
   std::erase_if(holders,
                 [&](const HolderGrowth& grown) { return context.has_named(*grown.holder); });
   // Anomaly detection costs little unless graphs are kept, so any other suspect comes first.
-  const bool has_others = !holders.empty() || !native.libraries.empty() || native.shapes_vary;
+  const bool has_others = !holders.empty() || !native.libraries.empty() || native.shapes;
   const bool is_anomaly_mode = native.profiler && native.profiler->name == "anomaly_mode";
   if (is_anomaly_mode && has_others) native.profiler.reset();
   // A profiler's small records, and a library that maps its own memory, are mostly outside malloc's

@@ -56,6 +56,13 @@ std::vector<Finding> findings_at_failure(const GpuFailure& failure, const RunSum
     findings.push_back(finding_of(cause, memory, went_on ? Severity::note : Severity::problem));
   }
   findings.front().is_main_cause = true;
+  if (findings.front().cause == Cause::step_spike) {  // the line that pads, if the probe found it
+    for (const SeenInput& seen : summary.large_inputs.all()) {
+      if (seen.input.line && seen.input.shape == failure.account.step.input_shape) {
+        findings.front().location = seen.input.line;
+      }
+    }
+  }
   // A live job that has taken no step since may be on its way out.
   const Outcome outcome = summary.ending.outcome;
   const bool is_undecided =

@@ -18,6 +18,7 @@ void write(FindingWriter& out, const evidence::GrowingFreeHeap& heap);
 void write(FindingWriter& out, const evidence::ForkedFreeHeap& heap);
 
 // native.cpp
+void write_shapes(FindingWriter& out, const evidence::VaryingShapes& shapes);
 void write(FindingWriter& out, const evidence::NativeGrowth& native);
 void write(FindingWriter& out, const evidence::RetainedPinned& pinned);
 void write(FindingWriter& out, const evidence::PinnedCache& cache);

@@ -11,6 +11,7 @@ void write(FindingWriter& out, const evidence::GrowingFreeHeap& heap) {
   if (out.finding.seen) {
     out.evidence("{} gathers small tensors, which can pin the heap.", describe_holder(out.holder));
   }
+  if (heap.shapes) write_shapes(out, *heap.shapes);  // the caches' small entries pin the heap
   if (out.finding.ran_with_fix) {
     out.remedy(
         "Set `MALLOC_MMAP_THRESHOLD_=65536`, and keep fewer small objects from step to step. "

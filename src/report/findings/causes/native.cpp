@@ -61,19 +61,15 @@ void write_libraries(FindingWriter& out, const std::vector<NativeUse>& libraries
   out.remedy("Rerun without each of those calls in turn, to find the library that keeps it.");
 }
 
-void write_shapes(FindingWriter& out, const evidence::NativeGrowth& native) {
+}  // namespace
+
+void write_shapes(FindingWriter& out, const evidence::VaryingShapes& shapes) {
   out.summary("New input shapes keep appearing, and oneDNN and cuDNN cache something for each.");
-  out.evidence("The inputs have had at least {}.",
-               format_count(native.input_shapes.value_or(0), "different shape"));
+  out.evidence("The inputs have had at least {}.", format_count(shapes.count, "different shape"));
   out.remedy(
       "Bound the caches: `ONEDNN_PRIMITIVE_CACHE_CAPACITY=16` and `LRU_CACHE_CAPACITY=16` for the "
       "CPU, `TORCH_CUDNN_V8_API_LRU_CACHE_LIMIT=64` for a GPU. Or pad the inputs to a few sizes.");
-  if (!native.libraries.empty()) {
-    out.remedy("If it still grows, look at the loop's use of `{}`.", native.libraries.front().name);
-  }
 }
-
-}  // namespace
 
 void write(FindingWriter& out, const evidence::NativeGrowth& native) {
   out.evidence("The bytes that malloc has in use change by {}.",
@@ -90,15 +86,18 @@ void write(FindingWriter& out, const evidence::NativeGrowth& native) {
       return;
     }
   }
-  if (native.libraries.size() == 1 && !native.shapes_vary) {
+  if (native.libraries.size() == 1 && !native.shapes) {
     out.summary("A native library holds it, probably `{}`: no Python object grows with it.",
                 native.libraries.front().name);
   } else {
     out.summary("A native library holds it: no Python object grows with it.");
   }
   if (native.open_files) out.remedy("Close each of those files once it has been used.");
-  if (native.shapes_vary) {
-    write_shapes(out, native);
+  if (native.shapes) {
+    write_shapes(out, *native.shapes);
+    if (!native.libraries.empty()) {
+      out.remedy("If it still grows, look at the use of `{}`.", native.libraries.front().name);
+    }
   } else if (!native.libraries.empty()) {
     write_libraries(out, native.libraries);
   } else if (!native.open_files) {

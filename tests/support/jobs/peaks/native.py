@@ -71,15 +71,15 @@ def profiler_left_on():
     os._exit(0)  # stopping would take a minute to sort the records
 
 
-def resized(images, index):
-    side = 64 if MENDED else 24 + index
-    return nn.functional.interpolate(images, size=side)
-
-
 def varying_shapes():
+    def collate(rows):
+        return torch.zeros(2, 16, 24 + rows[0], 24 + rows[0])  # culprit of varying_shapes
+
     network = nn.Sequential(*(nn.Conv2d(16, 16, 3, padding=1) for _ in range(2)), nn.GELU())
-    for index, _ in enumerate(steps(each=16)):
-        network(resized(torch.rand(2, 16, 8, 8), index)).sum().backward()
+    for first in range(0, 128, 16):
+        for images in DataLoader(range(first, first + 16), collate_fn=collate):
+            network(images).sum().backward()
+            time.sleep(0.02)
 
 
 def pinned_results():

@@ -99,8 +99,9 @@ class Queues:
         """The `queue` field of each holder that is mostly a queue."""
         stores: dict[Holder | None, list[Node]] = defaultdict(list)
         for node, holder in attribution.holder_of.items():
-            if node is not None and type(node.value) is _Waiting and node.score >= holder.score / 2:
-                stores[holder].append(node)
+            if node is not None and node.parent is not None and type(node.value) is _Waiting:
+                whole = node.parent if node.value.kind == "process_queue" else node
+                stores[holder] += [node] if whole.score >= holder.score / 2 else []
         threads, fields, seen = _Threads(), {}, set()
         for holder in attribution.holders[:40]:
             if nodes := stores.get(holder):

@@ -32,6 +32,16 @@ class ShapeReader:
                 pass
         return shapes
 
+    def first_size(self, batch: Any) -> int:
+        """The elements of a plain batch's first tensor, or 0. Far quicker than `read`."""
+        kind = type(batch)
+        if (kind is list or kind is tuple or kind is dict) and batch:
+            batch = next(iter(batch.values())) if kind is dict else batch[0]
+        if type(batch) is not self._torch.Tensor:
+            return 0
+        with self._torch._C.DisableTorchFunction():
+            return int(self._tensor_base.numel(batch))
+
     def _add(self, value: Any, name: str, depth: int, shapes: Shapes) -> None:
         kind = (self._kinds.get(id(type(value))) or self._classify(type(value)))[0]
         if kind == "tensor":
