@@ -50,9 +50,9 @@ def consume_results(results):
         consume(block)
 
 
-def slices():
-    step = 8 if MENDED else COUNT
-    return [range(start, start + step) for start in range(0, COUNT, step)]
+def in_slices(lazy_map):
+    for start in range(0, COUNT, 8):
+        consume_results(lazy_map(make, range(start, start + 8)))
 
 
 def thread_queue():
@@ -109,8 +109,10 @@ def submitted_with_limit():
 
 def executor_map():
     with ProcessPoolExecutor(1) as pool:
-        for part in slices():
-            consume_results(pool.map(make, part))  # culprit of executor_map
+        if MENDED:
+            in_slices(pool.map)
+        else:
+            consume_results(pool.map(make, range(COUNT)))  # culprit of executor_map
 
 
 def unnamed_map():
@@ -123,8 +125,10 @@ def unnamed_map():
 
 def pool_imap():
     with multiprocessing.Pool(1) as pool:
-        for part in slices():
-            blocks = pool.imap(make, part)  # culprit of pool_imap
+        if MENDED:
+            in_slices(pool.imap)
+        else:
+            blocks = pool.imap(make, range(COUNT))  # culprit of pool_imap
             consume_results(blocks)
 
 

@@ -189,10 +189,11 @@ class Queues:
         self, kind: str, waiting: int, names: set[str], code: CodeType, producer: Statement
     ) -> bool:
         loop = innermost_loop(code, producer.offset)
-        if kind.endswith("map"):
-            return loop is not None and waiting <= _MAX_SLICE
         statements = self._code.lines.statements_in(code)
         around = [s for s in statements if s is not producer and (not loop or s.offset in loop)]
+        if kind.endswith("map"):  # each pass of a loop hands it a slice of the inputs
+            slices = {"islice", ".islice", *(name for s in around for name in s.writes)}
+            return bool(loop and slices.intersection(producer.reads)) and waiting <= _MAX_SLICE
         waits = {*_WAITS, _WAITS_BY_KIND.get(kind)}
         reads = [set(statement.reads) for statement in around]
         return any(r & waits or (r & names and r.intersection(_WAITS_ON_QUEUE)) for r in reads)
