@@ -180,7 +180,11 @@ void find_backlog(DiagnosisContext& context) {
     const HolderRef& seen = queue.peak().largest;
     // Both ends of a queue between processes see the same items.
     const bool is_other_end = queue.state().kind == "process_queue" && context.has(Cause::backlog);
-    if (context.has_named(*seen.holder) || is_other_end) continue;
+    // A queue's nearest name may differ from one census to the next, but its producer does not.
+    const auto& line = queue.state().line;
+    const bool is_renamed =
+        line && std::ranges::count(context.findings, line, &Finding::location) > 0;
+    if (context.has_named(*seen.holder) || is_other_end || is_renamed) continue;
     if (Finding* finding = add_finding(context, queue)) {
       set_holder(*finding, *seen.holder, *seen.census);
       if (queue.state().line) finding->location = queue.state().line;

@@ -16,14 +16,16 @@ from collections import deque
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from multiprocessing.pool import ThreadPool
 
+import lowtide
+
 MENDED = sys.argv[2:] == ["mended"]
 COUNT, SIZE = 64, 3 << 20
 digests = []
 caught_up = threading.Event()  # until it is set, the consumer is slow
 
 
-def make(index, seconds=0.03):
-    time.sleep(seconds)
+def make(index):
+    time.sleep(0.03)
     return bytes([index]) * SIZE
 
 
@@ -229,10 +231,13 @@ def logging_queue():
 
 
 def kept_futures():
+    futures = []
     with ThreadPoolExecutor(1) as pool:
-        futures = [pool.submit(make, index, 0.08) for index in range(COUNT)]
-        for future in as_completed(futures):
-            digests.append(zlib.crc32(future.result()[:64]))
+        for _ in range(COUNT // 4):
+            with lowtide.phase("epoch"):
+                futures.extend(pool.submit(make, index) for index in range(4))
+                for future in as_completed(futures[-4:]):
+                    digests.append(zlib.crc32(future.result()[:64]))
 
 
 def bounded_queue():

@@ -62,8 +62,13 @@ def _profilers(
         starts = (s for _, s in code.naming("tracemalloc") if ".start" in s.reads)
         yield {"name": "tracemalloc", "line": next((s.line() for s in starts), None)}
     if getattr(torch, "is_anomaly_enabled", bool)():
-        names = ("set_detect_anomaly", "detect_anomaly", ".set_detect_anomaly", ".detect_anomaly")
-        yield {"name": "anomaly_mode", "line": line_naming(*names)}
+        switches = (
+            "set_detect_anomaly",
+            "detect_anomaly",
+            ".set_detect_anomaly",
+            ".detect_anomaly",
+        )
+        yield {"name": "anomaly_mode", "line": line_naming(*switches)}
 
 
 def _is_profile(value: Any) -> bool:
@@ -81,7 +86,8 @@ def _path_of(node: Node, root_of: dict[Node, Root]) -> str | None:
 
 def _libraries(code: UserCode, root_of: dict[Node, Root], dataset: Any) -> list[dict[str, object]]:
     """The first use of each in the running loop, or in what it calls."""
-    native, found = _native_packages(), {}
+    native = _native_packages()
+    found: dict[str, dict[str, object]] = {}
     paths = {id(root.value): root.path() for root in root_of.values() if root.name}
     statements = list(_statements_of_loop(code, dataset))
     rebound = {name for statement, _ in statements for name in statement.writes}
@@ -101,7 +107,7 @@ def _libraries(code: UserCode, root_of: dict[Node, Root], dataset: Any) -> list[
 
 def _statements_of_loop(code: UserCode, dataset: Any) -> Iterator[tuple[Statement, Scope]]:
     """A framework may run the loop, and call the job's model and dataset from it."""
-    starts = []
+    starts: list[tuple[list[Statement], Scope]] = []
     for frame in reversed(code.frames):
         if starts and outermost_loop(frame) is None:
             continue
@@ -133,6 +139,6 @@ def _library_of(value: Any, native: set[str]) -> str | None:
     else:
         module = introspect.module_of(value if issubclass(kind, type) else kind)
     package = module.partition(".")[0] if type(module) is str else ""
-    if package == "transformers" and "tokenization" in module and "tokenizers" in native:
+    if package == "transformers" and "tokenization" in str(module) and "tokenizers" in native:
         return "tokenizers"
     return package if package in native else None

@@ -240,7 +240,7 @@ def _kind_of(kind: type) -> str:
 
 def _codes_of_lazy_maps() -> list[CodeType]:
     futures = sys.modules.get("concurrent.futures._base")
-    functions = (
+    functions: tuple[Any, Any] = (
         getattr(getattr(futures, "Executor", None), "map", None),
         getattr(futures, "as_completed", None),
     )
@@ -272,7 +272,8 @@ def _capacity(state: dict[Any, Any]) -> int | None:
 
 def _items_in_transit(state: dict[Any, Any]) -> int:
     """What `qsize` gives: all that any process has put, and none has got yet."""
-    semaphore, limit = introspect.dict_of(state.get("_sem")).get("_semlock"), state.get("_maxsize")
+    semaphore: Any = introspect.dict_of(state.get("_sem")).get("_semlock")
+    limit = state.get("_maxsize")
     if introspect.name_of(type(semaphore)) != "SemLock" or type(limit) is not int:
         return 0
     return int(limit - semaphore._get_value())

@@ -154,7 +154,7 @@ def uses_in(statement: Statement, scope: Scope) -> list[Use]:
 
 def _attribute(owner: Any, name: str) -> Any:
     attributes = introspect.dict_of(owner)
-    layers = attributes.get("_modules")
+    layers: Any = attributes.get("_modules")
     for namespace in (attributes, layers if issubclass(type(layers), dict) else {}):
         if (value := dict.get(namespace, name, _MISSING)) is not _MISSING:
             return value
