@@ -163,8 +163,8 @@ void RunSummary::add_height(const Height& height) {
 
 Wording RunSummary::wording() const {
   return {.trains = trains(),
-          .has_epochs = trains() || count_of("epoch") > 0,
-          .has_validations = trains() || marks_validation_};
+          .has_epochs = trains() || !counts || count_of("epoch") > 0,
+          .has_validations = trains() || !counts || marks_validation_};
 }
 
 void RunSummary::add_simulation(Pid pid, const Simulation& latest) {

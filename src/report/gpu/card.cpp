@@ -49,7 +49,9 @@ std::string_view describe_work(const GpuMemory& memory) {
     case GpuMemory::Work::load:
       return "in a load";
     case GpuMemory::Work::other:
-      return account.phase == "set-up" ? "in the set-up" : "outside training";
+      if (account.phase == "set-up") return "in the set-up";
+      if (account.steps > 0) return "outside training";
+      return account.stage == GpuStage::forward ? "in a forward pass" : "outside a model's call";
     case GpuMemory::Work::training:
       break;
   }

@@ -213,6 +213,7 @@ void write_deleted_models(Writer& text) {
 void write_pattern(Writer& text) {
   FindingWriter& out = text.out;
   const GpuSuspect& suspect = text.suspect;
+  const bool only_infers = text.memory.work == GpuMemory::Work::other && text.account.steps == 0;
   switch (suspect.pattern) {
     case GpuPattern::kept_graphs:
       out.summary("Autograd graphs of earlier steps take {} of the GPU. {}.", out.size,
@@ -239,12 +240,14 @@ void write_pattern(Writer& text) {
       break;
     case GpuPattern::gradients_in_validation:
       out.summary(
-          "Gradients are left on in validation, so autograd keeps {} for a backward pass that "
-          "never comes.",
-          out.size);
+          "Gradients are left on{}, so autograd keeps {} for a backward pass that never comes.",
+          only_infers ? "" : " in validation", out.size);
       if (suspect.owner && suspect.owner->kind == OwnerKind::kept)
         out.summary("{}.", who_holds(suspect));
-      out.remedy("Validate under `torch.no_grad()`, or in `with lowtide.validation(model):`.");
+      out.remedy(
+          "{}", only_infers
+                    ? "Run the model under `torch.no_grad()`."
+                    : "Validate under `torch.no_grad()`, or in `with lowtide.validation(model):`.");
       break;
     case GpuPattern::copied_weights:
       out.summary("Copies of the weights take {} of the GPU. {}.", out.size, who_holds(suspect));

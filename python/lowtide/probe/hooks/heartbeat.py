@@ -22,6 +22,7 @@ _MIN_SLEEP = 0.04  # seconds; the sleeps lengthen while memory reaches no new he
 _MAX_SLEEP = 0.25
 _MIN_SILENCE = 0.5  # seconds without a message, after which one is sent
 _MAX_SILENCE = 2.0
+_LAST_FOLLOW_UP = 10.0  # seconds after a new height
 _FIRST_RISE = 32 * MiB  # a process that stays smaller is left alone
 _MIN_RISE = 16 * MiB
 _LOSS = "censuses are taken only at steps, saves and loads"
@@ -72,7 +73,10 @@ class Heartbeat:
         possible_rise = self._gauge.possible_rise()
         silence = min(max((now - self._started) / 20, _MIN_SILENCE), _MAX_SILENCE)
         is_silent = self._has_reported and now > max(tracker.sent_at, self._looked_at) + silence
-        is_due = is_silent and (possible_rise > 0 or "gpu_allocated" in tracker.last_stats)
+        may_have_changed = possible_rise > 0 or "gpu_allocated" in tracker.last_stats
+        # The watcher may have put off a census, so it gets a few more chances, ever further apart.
+        follows_up = 2 * (self._looked_at - self._rose_at) < now - self._rose_at < _LAST_FOLLOW_UP
+        is_due = is_silent and (may_have_changed or follows_up)
         if is_due or possible_rise >= self._rise_to_report():
             with StandardImportsOnly():
                 try:

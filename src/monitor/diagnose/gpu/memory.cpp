@@ -23,7 +23,13 @@ GpuAccount balanced(GpuAccount account) {
 
 GpuMemory::Work work_of(const GpuAccount& account, const RunSummary& summary) {
   using enum GpuMemory::Work;
-  if (account.phase == "validation") return validation;
+  if (account.phase == "validation") {
+    // With no trainer and nothing to train, a pass over a loader is the job's whole work.
+    const bool only_infers = account.steps == 0 && account.optimizers.empty() &&
+                             !summary.wording().has_validations &&
+                             account.framework.value_or("accelerate") == "accelerate";
+    return only_infers ? other : validation;
+  }
   if (account.phase == "save") return save;
   if (account.phase == "load") return load;
   const GpuStage stage = account.stage;
@@ -69,6 +75,7 @@ std::shared_ptr<const GpuMemory> GpuMemory::of(const GpuAccount& account,
                    .work = work_of(account, summary),
                    .framework = framework_of(account, summary.header)};
   if (memory.work == Work::validation) memory.account.phase = "validation";
+  if (memory.work == Work::other && account.phase == "validation") memory.account.phase.reset();
   const bool is_training = memory.work == Work::training;
   // With no loader to show an epoch, the probe knows of no phase.
   if (!account.phase && is_training) memory.account.phase = "epoch";

@@ -76,7 +76,9 @@ void add_kept(SuspectList& list, const GpuOwner& owner) {
   const bool is_new = work != Work::training && !was_there_in_training(list, owner);
   const bool has_graphs = owner.graph > owner.bytes / 2;
   if (has_graphs && is_new && (work == Work::validation || records_needlessly(list.memory))) {
-    list.add(gradients_in_validation, Cause::validation_spike, owner);
+    const bool only_infers = work == Work::other && list.account.steps == 0;
+    list.add(gradients_in_validation, only_infers ? Cause::retained_graph : Cause::validation_spike,
+             owner);
   } else if (owner.ema || (owner.of_batch && !has_graphs)) {
     return;
   } else if (owner.garbage) {

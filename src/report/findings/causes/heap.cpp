@@ -14,12 +14,12 @@ void write(FindingWriter& out, const evidence::GrowingFreeHeap& heap) {
   if (heap.shapes) write_shapes(out, *heap.shapes);  // the caches' small entries pin the heap
   if (out.finding.ran_with_fix) {
     out.remedy(
-        "Set `MALLOC_MMAP_THRESHOLD_=65536`, and keep fewer small objects from step to step. "
+        "Set `MALLOC_MMAP_THRESHOLD_=65536`, and keep fewer small objects for long. "
         "Trimming gives back only whole pages, and was not enough.");
   } else {
     out.remedy(
         "Run with `--fix`, which trims the heap. Or set `MALLOC_MMAP_THRESHOLD_=65536`, or call "
-        "`ctypes.CDLL(None).malloc_trim(0)` once an epoch.");
+        "`ctypes.CDLL(None).malloc_trim(0)` now and then.");
   }
 }
 

@@ -31,7 +31,7 @@ void write(FindingWriter& out, const evidence::WorkerGrowth& growth) {
     out.remedy("Bound what the dataset keeps, or use fewer workers.");
   }
   if (out.finding.growth && !growth.repeats_each_epoch) {
-    out.remedy("With `persistent_workers=False`, each epoch's workers start afresh.");
+    out.remedy("With `persistent_workers=False`, the workers start afresh for each pass.");
   }
   if (!out.finding.seen) {
     out.remedy("With `num_workers=0`, lowtide can look further for the holder.");
@@ -54,7 +54,7 @@ void write(FindingWriter& out, const evidence::RetainedBatches& batches) {
                   format_count(out.holder.segments, "tensor"), format_size(out.holder.shared),
                   out.when);
   if (const auto& descriptors = batches.descriptors) {
-    out.evidence("The trainer's descriptors went from {} to {}, and may run out first.",
+    out.evidence("The main process's descriptors went from {} to {}, and may run out first.",
                  descriptors->from, descriptors->to);
   }
   out.remedy("{}", remedy_for_batches(out.holder));
@@ -66,7 +66,7 @@ void write(FindingWriter& out, const evidence::LoaderQueue& queue) {
   out.evidence("That is {} for each worker, in a job of {}.",
                format_size(out.finding.bytes / queue.workers), format_size(queue.job_total));
   out.remedy(
-      "Lower `prefetch_factor` or `num_workers`, in validation loaders too: the queue is their "
+      "Lower `prefetch_factor` or `num_workers`, in every loader: the queue is their "
       "product times one batch.");
   if (const auto& shm = queue.dev_shm) {
     out.evidence("/dev/shm had {} of its {} in use; when it is full, a worker dies of SIGBUS.",

@@ -47,7 +47,7 @@ void write_libraries(FindingWriter& out, const std::vector<NativeUse>& libraries
     const std::string& name = libraries.front().name;
     out.evidence("Apart from torch and NumPy, the only native library in the loop is `{}`.", name);
     out.remedy(
-        "Close or free what `{}` allocates in each step, or bound its cache. A rerun without that "
+        "Close or free what `{}` allocates each time, or bound its cache. A rerun without that "
         "call shows whether it is the cause.",
         name);
     return;

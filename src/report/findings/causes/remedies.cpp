@@ -99,8 +99,8 @@ std::string remedy_for_carried_graph(const Holder& holder) {
     change = fmt::format("detach each tensor in `{}`", *target);
   }
   return fmt::format(
-      "Between one step and the next, {}. Its value carries on, and gradients no longer flow into "
-      "earlier steps.",
+      "Between one call and the next, {}. Its value carries on, and gradients no longer flow into "
+      "earlier calls.",
       change);
 }
 
@@ -118,7 +118,7 @@ std::string remedy_for_graphs(const Holder& holder, bool trains) {
   if (addition.how == "in_place" && !is_state) {
     return fmt::format(
         "Put this statement under `with torch.no_grad():`. A change in place ties {} to the graph "
-        "of every step.",
+        "of every call.",
         code_or(addition.target, "the tensor"));
   }
   const auto detached =

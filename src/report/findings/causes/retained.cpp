@@ -85,8 +85,7 @@ void write(FindingWriter& out, const evidence::GpuGrowth& growth) {
   }
   describe_views(out);
   if (!out.finding.seen) {
-    out.remedy(
-        "Keep `.item()` or `.detach().cpu()` of what each step leaves, not the device tensor.");
+    out.remedy("Keep `.item()` or `.detach().cpu()` of each result, not the device tensor.");
   } else if (out.holder.graphs > 0) {
     out.remedy("{}", remedy_for_graphs(out.holder, true));
   } else {
