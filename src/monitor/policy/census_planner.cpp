@@ -72,6 +72,7 @@ std::optional<CensusRequest> CensusPlanner::consider(const ProbeMessage& message
   history.has_answered_over_limit = reading.headroom == 0 && (message.height || moment == "peak");
   history.lowest_since_census = std::min(history.lowest_since_census, now.level);
   if (moment.empty()) return std::nullopt;
+  if (moment == "validation") history.hooks_report_until = reading.now + min_routine_interval;
   // A census of a model that is being built would be compared with nothing.
   if (message.height && message.steps == 0 && is_setting_up(*message.height) &&
       activity_of(*message.height) == Activity::model) {
@@ -82,7 +83,8 @@ std::optional<CensusRequest> CensusPlanner::consider(const ProbeMessage& message
   const bool is_stepless = !in_worker && !history.has_steps && message.steps == 0 &&
                            (moment == "peak" || moment == "validation");
   const bool is_wanted =
-      (is_stepless && wants_without_steps(history, now)) ||
+      (is_stepless && (moment != "peak" || reading.now >= history.hooks_report_until) &&
+       wants_without_steps(history, now)) ||
       (moment == "peak" ? !is_stepless && wants_at_peak(history, now)
                         : history.baseline && wants_census(history, now, message));
   const Seconds reserve = in_worker || moment == "peak" ? reserved_for_trainers : 0;

@@ -80,9 +80,10 @@ class CensusPlanner {
     int unexplained_in_validation = 0;
     std::optional<std::int64_t> follow_up_step;
 
-    bool has_steps = false;        // until then, `last_in_training` is of any moment
-    int epochs_without_steps = 0;  // that had a census at their end
-    Bytes highest = 0;             // `own` at any census
+    bool has_steps = false;          // until then, `last_in_training` is of any moment
+    int epochs_without_steps = 0;    // that had a census at their end
+    Bytes highest = 0;               // `own` at any census
+    Seconds hooks_report_until = 0;  // between two batches is the better moment for a census
     Bytes highest_anonymous = 0;
     Bytes lowest_since_census = max_bytes;  // of `level`
     bool has_answered_over_limit = false;

@@ -51,6 +51,12 @@ std::string_view short_name(const StackFrame& frame) {
   return std::string_view(*frame.function).substr(frame.function->rfind('.') + 1);
 }
 
+bool is_repeated(std::span<const StackFrame> stack) {
+  return std::ranges::any_of(stack, [](const StackFrame& frame) {
+    return frame.in_loop && !is_part_of_callers_statement(frame);
+  });
+}
+
 }  // namespace
 
 /// The outermost sign counts: `from_pretrained` also reads, casts and copies.
@@ -83,14 +89,17 @@ bool is_idle(std::span<const StackFrame> stack) {
   return !stack.empty() && std::ranges::count(idle_calls, stack.back().call.value_or("")) > 0;
 }
 
+bool is_one_off_copy(std::span<const StackFrame> stack) {
+  using enum Activity;
+  constexpr std::array copies{concatenation, cast, copy, save};
+  return std::ranges::count(copies, activity_of(stack)) > 0 && !is_repeated(stack);
+}
+
 bool is_setting_up(const Height& height) {
   const Activity activity = activity_of(height);
-  const bool is_repeated = std::ranges::any_of(height.stack, [](const StackFrame& frame) {
-    return frame.in_loop && !is_part_of_callers_statement(frame);
-  });
   const bool makes_weights =
       activity == Activity::model || activity == Activity::load || activity == Activity::cast;
-  return height.importing || (makes_weights && !is_repeated);
+  return height.importing || (makes_weights && !is_repeated(height.stack));
 }
 
 }  // namespace lowtide

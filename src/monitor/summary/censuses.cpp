@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "monitor/summary/activity.h"
 #include "monitor/summary/series.h"
 
 namespace lowtide {
@@ -55,8 +56,9 @@ void add_to_series(CensusHistory& history, const Census& census) {
 void add_to(CensusHistory& history, const Census& census) {
   const std::string& moment = census.holdings.moment;
   const bool is_stepless = !history.has_steps && census.holdings.steps == 0;
-  if (moment == "step" || moment == "batch" ||
-      (is_stepless && (moment == "peak" || moment == "validation"))) {
+  const bool is_comparable =
+      moment == "validation" || (moment == "peak" && !is_one_off_copy(census.holdings.stack));
+  if (moment == "step" || moment == "batch" || (is_stepless && is_comparable)) {
     add_to_series(history, census);
   }
   if (interrupts_training(moment)) {

@@ -51,7 +51,7 @@ std::string_view describe_work(const GpuMemory& memory) {
     case GpuMemory::Work::other:
       if (account.phase == "set-up") return "in the set-up";
       if (account.steps > 0) return "outside training";
-      return account.stage == GpuStage::forward ? "in a forward pass" : "outside a model's call";
+      return account.stage == GpuStage::forward ? "in a forward pass" : "during the run";
     case GpuMemory::Work::training:
       break;
   }

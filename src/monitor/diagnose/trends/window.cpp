@@ -8,6 +8,8 @@
 #include <span>
 #include <vector>
 
+#include "monitor/summary/activity.h"
+
 namespace lowtide {
 namespace {
 
@@ -150,6 +152,22 @@ Seconds end_of_warm_up(const RunSummary& summary) {
   return ends.size() > 1 ? ends[1] : std::min(summary.duration(), ends[0] + brief_window);
 }
 
+/// A job often ends by joining what it has gathered. That rise is no part of its growth.
+Seconds start_of_final_copy(const RunSummary& summary) {
+  Seconds start = summary.duration();
+  for (const auto& heights : std::views::values(summary.censuses.heights())) {
+    for (auto at = heights.size() - 1; at > 0 && heights[at].time > summary.duration() / 2; --at) {
+      const auto& stack = heights[at].stack;
+      if (is_one_off_copy(stack)) {
+        start = std::min(start, std::max(heights[at - 1].time, heights[at].time - 0.5));
+      } else if (at + 1 < heights.size() || !is_idle(stack)) {
+        break;
+      }
+    }
+  }
+  return start;
+}
+
 std::optional<Window> over_time(const RunSummary& summary) {
   Seconds warm_up_end = end_of_warm_up(summary);
   // What follows training is tear-down, unless it is most of the run.
@@ -168,6 +186,7 @@ std::optional<Window> over_time(const RunSummary& summary) {
     if (warm_up_end > end && later != summary.library_load_times.begin())
       warm_up_end = std::max(*std::prev(later), summary.set_up_end);
   }
+  if (!summary.last_step) end = std::min(end, start_of_final_copy(summary));
   const Seconds start = warm_up_end + ((end - warm_up_end) / 10);
   Window window;
   for (const CompactSample& sample : summary.by_time.samples()) {

@@ -102,6 +102,15 @@ def test_a_leak_that_reaches_the_limit_stays_one_finding(watch):
     assert finding["out_of_memory"]["stack"][1]["function"] == "keeps_pages"
 
 
+def test_a_leak_and_the_concatenation_after_it_are_told_apart(watch):
+    name = "gathers_and_concatenates"
+    found = problems(watch(*untrained(name), flags=["--limit", "420M"], expect=124).report)
+    by_cause = {finding["cause"]: finding for finding in found}
+    assert by_cause.keys() == {"retained-objects", "fatal-spike"}
+    assert by_cause["retained-objects"]["bytes"] == pytest.approx(240 * MiB, rel=0.2)
+    assert by_cause["fatal-spike"]["location"] == culprit_of(name)
+
+
 def test_the_check_fails_with_no_probe_too(watch):
     command = untrained("fills_a_buffer_in_one_call")
     run = watch(*command, flags=["--no-probe", "--limit", "200M"], expect=124)

@@ -98,6 +98,17 @@ def concatenates():
     return whole
 
 
+def gathers_and_concatenates():
+    import numpy as np
+
+    parts = []
+    for _ in ROUNDS:
+        parts.append(np.frombuffer(page(), np.uint8))
+    whole = np.concatenate(parts)  # culprit: gathers_and_concatenates
+    time.sleep(30)
+    return whole
+
+
 def asks_for_too_much():
     import numpy as np
 
