@@ -216,8 +216,10 @@ void CensusPlanner::receive(Census& census) {
   history.lowest_since_census = max_bytes;
   history.highest_anonymous = std::max(history.highest_anonymous, now.reading.anonymous);
   history.has_answered_over_limit = now.reading.headroom == 0;
-  history.next_routine =
-      census.time + std::max(min_routine_interval, routine_interval_per_second * holdings.seconds);
+  // The first census also imports, and must not leave a short job with no second one.
+  const Seconds interval =
+      std::min(routine_interval_per_second * holdings.seconds, census.time / 5);
+  history.next_routine = census.time + std::max(min_routine_interval, interval);
   // A backlog may have drained by the time that the next census is due.
   const auto is_backed_up = [](const Holder& one) { return one.queue && one.queue->waiting > 2; };
   if (std::ranges::any_of(holdings.holders, is_backed_up)) {
