@@ -199,7 +199,8 @@ def _bytes_with_own_mapping(library: Any, size: int) -> bytes | None:
 
     signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t)
     allocate = signature(("PyBytes_FromStringAndSize", ctypes.pythonapi))
-    from_heap = []  # malloc prefers the heap's free parts, so these are held until it has none
+    # malloc prefers the heap's free parts, so those are held until it has none.
+    from_heap: list[bytes] = []
     try:
         while len(from_heap) < _MAX_TRIES:
             block: bytes = allocate(None, size)

@@ -47,7 +47,8 @@ def target_of_move(args: Any, kwargs: Any) -> tuple[Any, Any, Any]:
 def bytes_in(state: object, *, with_meta: bool = False) -> int:
     """The size of the tensors in a tensor, a module, or dicts, lists and tuples of those."""
     torch = sys.modules["torch"]
-    total, seen, waiting = 0, set(), [state]
+    total, waiting = 0, [state]
+    seen: set[int] = set()
     with torch._C.DisableTorchFunction():
         while waiting and len(seen) < _MAX_OBJECTS:
             value: Any = waiting.pop()
