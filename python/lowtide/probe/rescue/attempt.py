@@ -77,7 +77,7 @@ class Attempt:
         framework = self._framework
         if place == "anywhere" and moment.is_in_a_save():
             return None
-        if framework and not (is_overdue or framework.has_progress_to_save(moment)):
+        if framework and not (is_overdue or framework.is_good_moment(moment)):
             return None
         save = Save(self._state, self._progress, moment, self._started)
         if obstacle := save.find_obstacle():

@@ -171,8 +171,9 @@ def _order_in(indexes: Any) -> list[int] | None:
     frame = indexes.gi_frame if type(indexes).__name__ == "generator" else None
     if frame is not None and frame.f_globals.get("__name__") == "torch.utils.data.sampler":
         return _order_in(indexes.gi_yieldfrom or frame.f_locals.get("sampler_iter"))
-    arguments = indexes.__reduce__()[1] if type(indexes) is type(iter([])) else ()
-    return arguments[0] if arguments and arguments[0] else None
+    arguments: Any = indexes.__reduce__()[1] if type(indexes) is type(iter([])) else ()
+    order: list[int] | None = arguments[0] if arguments else None
+    return order or None
 
 
 def _running_lines() -> dict[object, int]:

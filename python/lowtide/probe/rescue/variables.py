@@ -95,7 +95,8 @@ def _parts_of(value: Any) -> list[tuple[str, Any]]:
 
 def values_on_line(frame: FrameType, line: int) -> list[Any]:
     """The variables that a line names, and the attributes of those that it names."""
-    words, current = set(), None
+    words: set[str] = set()
+    current = None
     starts = dict(dis.findlinestarts(frame.f_code))
     for instruction in dis.get_instructions(frame.f_code):
         current = starts.get(instruction.offset, current)

@@ -34,7 +34,7 @@ class Framework:
     def detach(self) -> None:
         """The job may go on, after its own handler of SIGTERM or a save that failed."""
 
-    def has_progress_to_save(self, moment: Moment) -> bool:
+    def is_good_moment(self, moment: Moment) -> bool:
         """If not, the rescue waits for as long as it can."""
         return True
 

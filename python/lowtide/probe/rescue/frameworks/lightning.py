@@ -65,8 +65,7 @@ class Lightning(Framework):
         target = self._choose_path()
         ranks.wait("looked")
         with ExitStack() as stack:
-            if not moment.is_boundary:
-                stack.enter_context(self._progress_as_resumable(moment))
+            stack.enter_context(self._progress_as_resumable(moment))
             stack.enter_context(self._streaming())
             if not moment.is_fatal and (ranks.are_together or ranks.size == 1):
                 stack.enter_context(replaced(trainer, callbacks=_with_exact_resume(trainer)))
@@ -116,7 +115,13 @@ class Lightning(Framework):
         loop = trainer.fit_loop.epoch_loop
         training, validation = loop.batch_progress, loop.val_loop.batch_progress
         before = [(progress, progress.state_dict()) for progress in (training, validation)]
-        if moment.is_validating and not moment.is_rewound:
+        if moment.is_boundary:
+            if (
+                not _knows_restart_stages(trainer)
+                and training.total.completed < training.total.processed
+            ):
+                training.increment_completed()  # or a resume would take that batch again
+        elif moment.is_validating and not moment.is_rewound:
             validation.current.reset()
             validation.is_last_batch = False
             total = validation.total
@@ -166,9 +171,20 @@ def _with_exact_resume(trainer: Any) -> list[Any]:
     if mixin is None or any(isinstance(callback, mixin) for callback in trainer.callbacks):
         return list(trainer.callbacks)
     base = sys.modules[f"{_package_of(trainer)}.callbacks"].Callback
-    callback = type("LowtideResume", (mixin, base), {})()
+
+    def end_restart(*_: object, **__: object) -> None:
+        """Otherwise Lightning 2.4 steps its schedulers twice at the end of the resumed epoch."""
+        trainer.fit_loop._restarting = False
+
+    hooks = () if _knows_restart_stages(trainer) else ("on_train_batch_end", "on_validation_end")
+    callback = type("LowtideResume", (mixin, base), dict.fromkeys(hooks, end_restart))()
     callback.setup(trainer, trainer.lightning_module, "fit")
     return [*trainer.callbacks, callback]
+
+
+def _knows_restart_stages(trainer: Any) -> bool:
+    """From Lightning 2.5 on."""
+    return hasattr(trainer.fit_loop, "update_restart_stage")
 
 
 def _package_of(trainer: Any) -> str:

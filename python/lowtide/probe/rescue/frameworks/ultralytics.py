@@ -21,7 +21,7 @@ class Ultralytics(Framework):
     def __init__(self, trainer: Any) -> None:
         self._trainer = trainer
 
-    def has_progress_to_save(self, moment: Moment) -> bool:
+    def is_good_moment(self, moment: Moment) -> bool:
         return self._last_whole_epoch(moment) >= int(self._trainer.start_epoch)
 
     def _last_whole_epoch(self, moment: Moment) -> int:
