@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from types import FrameType
 
 from ..census.roots import stack_of
@@ -63,6 +64,13 @@ class Moment:
             has_begun = progress.has_begun_step or computes or self._is_fetching()
             self.is_before_bookkeeping = not has_begun
             self.is_rewound = progress.has_begun_step or (computes and not progress.has_loader())
+
+    def release_activations(self) -> None:
+        """Clears the frames of a forward pass that has failed."""
+        first = next((n for n, frame in enumerate(self.frames) if _computes(frame)), None)
+        for frame in () if first is None else self.frames[first:]:
+            with suppress(RuntimeError):  # it is still running
+                frame.clear()
 
     def is_in_a_save(self) -> bool:
         """The probe sees each file of a save, but not the gaps between them."""

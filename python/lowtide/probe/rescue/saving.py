@@ -66,13 +66,14 @@ class Save:
         with self._as_after_last_update():
             if moment.is_fatal:  # a tensor that is not contiguous is copied through the GPU
                 self._state.drop_gradients()
+                moment.release_activations()
             self._share_orders()
             checkpoint = self._save_checkpoint(framework, ranks) if framework else None
             if checkpoint is None or framework is None or framework.loses_steps:
-                self._save_plain(folder, ranks, is_complete=True, has_framework=bool(framework))
+                self._save_plain(folder, ranks, is_complete=True, framework=framework)
             elif plain_too and not (self._state.is_mostly_frozen() or self._state.is_sharded()):
                 try:
-                    self._save_plain(folder, ranks, is_complete=False, has_framework=True)
+                    self._save_plain(folder, ranks, is_complete=False, framework=framework)
                 except Exception as error:
                     self._omit("model", error)
 
@@ -125,7 +126,7 @@ class Save:
         return checkpoint
 
     def _save_plain(
-        self, folder: str, ranks: Ranks, *, is_complete: bool, has_framework: bool
+        self, folder: str, ranks: Ranks, *, is_complete: bool, framework: Framework | None
     ) -> None:
         state = self._state
         parts = trained_parts(state)
@@ -139,10 +140,13 @@ class Save:
                 raise ObstacleError("ranks-apart")
             gatherer = ShardGatherer()
         own: list[Part] = []
-        if is_complete:
+        known = framework.other_parts() if framework else None
+        if is_complete and known is not None:
+            parts += known
+        elif is_complete:
             try:
                 others = OtherParts(state, self._progress, self._moment)
-                own = others.own() if ranks.writes_weights or not has_framework else []
+                own = others.own() if ranks.writes_weights or not framework else []
                 parts += others.common(self._spare)
             except Exception as error:  # the weights are still worth saving
                 self._omit("the rest of the state", error)

@@ -8,6 +8,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from ..moment import Moment
+from ..parts import Part
 from ..variables import names_in, package_of
 
 _ABSENT = object()
@@ -37,6 +38,10 @@ class Framework:
     def is_good_moment(self, moment: Moment) -> bool:
         """If not, the rescue waits for as long as it can."""
         return True
+
+    def other_parts(self) -> list[Part] | None:
+        """For plain files, the state beside the model and its optimizer. None if it is unknown."""
+        return None
 
     def save(self, moment: Moment, ranks: Ranks) -> tuple[str, bool]:
         """Returns the checkpoint's path, and whether the job had written it already."""

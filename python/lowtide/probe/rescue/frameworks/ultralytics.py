@@ -10,7 +10,7 @@ from typing import Any
 
 from .. import writing
 from ..moment import Moment
-from ..parts import ObstacleError
+from ..parts import ObstacleError, Part
 from .base import Framework, Ranks, replaced
 
 
@@ -23,6 +23,11 @@ class Ultralytics(Framework):
 
     def is_good_moment(self, moment: Moment) -> bool:
         return self._last_whole_epoch(moment) >= int(self._trainer.start_epoch)
+
+    def other_parts(self) -> list[Part]:
+        if (average := getattr(self._trainer.ema, "ema", None)) is None:
+            return []
+        return [Part("ema", type(average).__name__, average.state_dict)]
 
     def _last_whole_epoch(self, moment: Moment) -> int:
         """The last epoch does not count: a checkpoint of it would say that the run has finished."""
