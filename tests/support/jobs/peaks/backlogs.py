@@ -111,10 +111,10 @@ def submitted_with_limit():
 
 def executor_map():
     with ProcessPoolExecutor(1) as pool:
-        if MENDED:
-            in_slices(pool.map)
-        else:
+        if not MENDED:
             consume_results(pool.map(make, range(COUNT)))  # culprit of executor_map
+        else:
+            in_slices(pool.map)
 
 
 def unnamed_map():
