@@ -6,6 +6,7 @@ waits until the producer is done, or cannot go on, so no job depends on the mach
 
 import asyncio
 import logging.handlers
+import mmap
 import multiprocessing
 import queue
 import sys
@@ -44,11 +45,19 @@ def finish():
     caught_up.set()
 
 
+def fall_behind():
+    """Waits, once, until most of the results have arrived."""
+    deadline = time.monotonic() + 60
+    while not (MENDED or caught_up.is_set()) and time.monotonic() < deadline:
+        with open("/proc/self/statm") as pages:
+            if int(pages.read().split()[1]) * mmap.PAGESIZE > COUNT * SIZE:
+                finish()
+        time.sleep(0.05)
+
+
 def consume_results(results):
-    """Slow for as long as the workers have work."""
     for block in results:
-        if len(digests) >= 6:
-            caught_up.set()
+        fall_behind()
         consume(block)
 
 
@@ -120,8 +129,7 @@ def executor_map():
 def unnamed_map():
     with ThreadPoolExecutor(1) as pool:
         for block in pool.map(make, range(COUNT)):  # culprit of unnamed_map
-            if len(digests) >= 6:
-                caught_up.set()
+            fall_behind()
             consume(block)
 
 
@@ -137,8 +145,7 @@ def pool_imap():
 def unnamed_imap():
     with ThreadPool(1) as pool:
         for block in pool.imap_unordered(make, range(COUNT)):  # culprit of unnamed_imap
-            if len(digests) >= 6:
-                caught_up.set()
+            fall_behind()
             consume(block)
 
 
