@@ -8,6 +8,7 @@ namespace lowtide {
 namespace {
 
 constexpr Bytes libraries_in_worker = 96 * MiB;  // a forked worker maps them again, page by page
+constexpr Seconds settling_time = 1;
 constexpr std::size_t max_file_users = 1024;
 
 void update_peak(WorkerPeak& peak, Bytes bytes, const Sample& sample) {
@@ -30,6 +31,9 @@ void Peaks::add(const Sample& sample) {
 }
 
 void Peaks::add(const ProbeMessage& message) {
+  if (message.event == "exit" && steps_ == 0) {
+    for (auto& [name, latest] : latest_) latest.is_final = !latest.is_open;
+  }
   if (message.line && interrupts_training(message.phase.value_or(""))) {
     lines_[message.phase.value_or("")] = *message.line;
   }
@@ -65,7 +69,9 @@ void Peaks::track_phase(const Sample& sample) {
     const Bytes kept = std::max<Bytes>(
         level.usage.trainer + level.usage.other - before.trainer - before.other - freed, 0);
     latest.spike.kept = latest.is_open ? kept : std::min(kept, latest.spike.kept);
-    latest.is_final = has_stepped && !latest.is_open;
+    // With no step to wait for, what is freed only as the job ends must not pass for a spike.
+    const bool has_settled = steps_ == 0 && sample.time > latest.spike.time + settling_time;
+    latest.is_final = (has_stepped || has_settled) && !latest.is_open;
     latest.is_open = false;
   }
   if (!is_in_phase) outside_phases_ = level;

@@ -13,7 +13,9 @@ Bytes made_for_save(const Holder& holder, const CensusHistory& history, const Ce
   const Census* before = holder.path ? step : nullptr;
   const bool is_in_save = was_taken_in(census, "save");
   if (evidence::is_buffer(holder)) {
-    return is_in_save ? holder.bytes - value_in(before, holder, &Holder::bytes) : 0;
+    const Bytes added = is_in_save ? holder.bytes - value_in(before, holder, &Holder::bytes) : 0;
+    // A buffer reserves up to an eighth more than it has been given, and never touches that.
+    return std::clamp(census.rise, std::min(added / 9 * 8, added), added);
   }
   if (origin.is_best || holder.loaded > holder.like_weights / 2) return 0;
   const Bytes copied = new_like_weights(holder, history, census);
