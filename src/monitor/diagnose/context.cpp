@@ -48,6 +48,17 @@ std::optional<Forecast> forecast(const RunSummary& summary, const Growth& growth
                   .limit = summary.limit ? std::optional(summary.limit->bytes) : std::nullopt};
 }
 
+/// Whether the job went on for a good while after the holder was last seen to grow, and rose no
+/// further. Censuses alone cannot tell: none is taken unless memory rises.
+bool stays_level(const Window& window, const HolderGrowth& grown) {
+  const auto& samples = window.samples;
+  const auto from = std::ranges::lower_bound(samples, grown.peak->time, {}, &CompactSample::time);
+  const Seconds since = samples.back().time - grown.peak->time;
+  if (from == samples.end() || since < (grown.peak->time - grown.first->time) / 3) return false;
+  const Bytes tolerance = std::max<Bytes>(grown.process_rise() / 3, 32 * MiB);
+  return samples.back().usage.total() - from->usage.total() < tolerance;
+}
+
 }  // namespace
 
 DiagnosisContext::DiagnosisContext(const RunSummary& run, const std::optional<Window>& judged)
@@ -68,15 +79,12 @@ Finding& DiagnosisContext::add(evidence::OfCause evidence, Bytes bytes, Seconds 
 
 Finding& DiagnosisContext::add(evidence::OfCause evidence, Bytes bytes, const HolderGrowth& grown) {
   Finding& finding = add(std::move(evidence), bytes, grown.first->time, grown.peak->time);
-  const Seconds training = summary.last_step.value_or(summary.duration()) - summary.start_up_end;
-  const bool keeps_growing =
-      grown.is_ongoing && bytes >= 96 * MiB &&
-      (!window || grown.peak->time - summary.start_up_end >= 0.75 * training);
-  if (!keeps_growing) finding.severity = problem_if_short_of_memory();
-  const bool was_cut_off = grown.is_ongoing && summary.is_short_of_ram();
+  const bool has_levelled_off =
+      !grown.is_ongoing || (window && !summary.is_short_of_ram() && stays_level(*window, grown));
+  if (has_levelled_off || bytes < 96 * MiB) finding.severity = problem_if_short_of_memory();
   finding.census_growth = {.from = CensusTime::of(*grown.first),
                            .to = CensusTime::of(*grown.peak),
-                           .has_levelled_off = !keeps_growing && !was_cut_off};
+                           .has_levelled_off = has_levelled_off};
   return finding;
 }
 

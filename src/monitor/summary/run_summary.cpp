@@ -115,7 +115,9 @@ void RunSummary::add(const Record& record) {
                    large_inputs.add(message);
                    peaks.add(message);
                    ending_records.add(message);
-                   if (message.event == "exit") files.mark_exiting(message.pid);
+                   if (message.event != "exit") return;
+                   files.mark_exiting(message.pid);
+                   last_exit_ = message.time;
                  },
                  [&](const Census& census) { add_census(census); },
                  [&](const SourceLine& line) {
@@ -217,6 +219,12 @@ std::vector<Fix> RunSummary::all_fixes() const {
 
 Seconds RunSummary::duration() const {
   return std::max(ending.time, last_sample ? last_sample->time : 0);
+}
+
+Seconds RunSummary::end_of_work() const {
+  const bool has_shut_down = ending.outcome == Outcome::exited && last_exit_ > duration() / 2 &&
+                             last_exit_ > last_step.value_or(0);
+  return has_shut_down ? last_exit_ : duration();
 }
 
 std::int64_t RunSummary::count_of(const std::string& phase) const {

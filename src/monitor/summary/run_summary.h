@@ -88,6 +88,10 @@ struct RunSummary {
   void add(const Record& record);
 
   [[nodiscard]] Seconds duration() const;
+
+  /// The duration without the time that Python takes to shut down, which can be many seconds.
+  [[nodiscard]] Seconds end_of_work() const;
+
   [[nodiscard]] std::int64_t count_of(const std::string& phase) const;
 
   /// Whether a backward was seen. Otherwise a report must not speak of training.
@@ -161,6 +165,7 @@ struct RunSummary {
   bool marks_validation_ = false;
   Bytes risen_in_work_ = 0;   // since `start_up_end`, outside set-up
   bool has_stepped_ = false;  // since the last sample that listed ranks
+  Seconds last_exit_ = 0;     // of a Python process
   std::int64_t epoch_stride_ = 1;
   std::vector<CompactSample> epochs_;
 };

@@ -40,11 +40,12 @@ void write_growth(FindingWriter& out, const GrowthShare& growth) {
         "The job would reach {} in about {}{}.", limit, format_duration(forecast->time_left),
         growth.window.by_epoch ? fmt::format(" ({:.0f} more epochs)", forecast->epochs_left) : "");
   }
-  out.evidence(
-      "It went from {} to {} over {}, with noise of {}.{}", format_size(growth.first_level),
-      format_size(growth.last_level), format_window(growth.window),
-      format_rounded_size(growth.noise),
-      growth.total_rate ? " That is " + out.format_rate(*growth.total_rate) + " in all." : "");
+  out.evidence("It went from {} to {} over {}, with noise of {}.{}",
+               format_size(growth.first_level), format_size(growth.last_level),
+               format_window(growth.window), format_rounded_size(growth.noise),
+               growth.total_rate ? " With growth of other kinds, that is " +
+                                       out.format_rate(*growth.total_rate) + '.'
+                                 : "");
   if (out.finding.bytes > growth.bytes + (growth.bytes / 10)) {
     out.evidence("With what was added before that, this comes to {}.", out.size);
   }

@@ -135,7 +135,7 @@ void raise_rates(HolderGrowth& grown, const CensusValue& from, const CensusValue
 
 /// Nothing unless the holder is at its largest in `seen_in`, so that it is found only once.
 std::optional<HolderGrowth> growth_up_to(const Holder& holder, const Census& seen_in,
-                                         const std::vector<CensusValue>& values) {
+                                         const std::vector<CensusValue>& values, Seconds since) {
   const auto peak = std::ranges::max_element(values, {}, &CensusValue::value);
   if (peak == values.end() || peak->census != &seen_in) return std::nullopt;
   const std::int64_t amount = peak->value - values.front().value;
@@ -143,7 +143,9 @@ std::optional<HolderGrowth> growth_up_to(const Holder& holder, const Census& see
   for (auto at = values.begin(); at != peak; ++at) {
     rises += std::next(at)->value - at->value > amount / 50 ? 1 : 0;
   }
-  const int min_rises = holder.deep && values.size() == 2 ? 1 : 2;  // deep censuses are rare
+  // Deep censuses are rare, and so are slow ones. Within steady growth, one rise must then do.
+  const bool is_within_growth = since > 0 && peak->census->time > since;
+  const int min_rises = (holder.deep || is_within_growth) && values.size() == 2 ? 1 : 2;
   if (amount <= 0 || rises < min_rises) return std::nullopt;
 
   const CensusValue& middle = values[(values.size() - 1) / 2];
@@ -205,7 +207,8 @@ std::vector<HolderGrowth> find_growing_holders(const std::map<Pid, CensusHistory
     for (const Census& census : history.at_steps) {
       for (const Holder& holder : census.holdings.holders) {
         if (metric(holder) == 0) continue;
-        const auto grown = growth_up_to(holder, census, values_of(history, holder, metric, since));
+        const auto grown =
+            growth_up_to(holder, census, values_of(history, holder, metric, since), since);
         const bool is_repeated = !holder.path && !found.empty() && found.back().peak == &census &&
                                  !found.back().holder->path;
         if (grown && !is_repeated) found.push_back(*grown);

@@ -172,7 +172,7 @@ std::optional<Window> over_time(const RunSummary& summary) {
   Seconds warm_up_end = end_of_warm_up(summary);
   // What follows training is tear-down, unless it is most of the run.
   Seconds end = summary.last_step.value_or(0);
-  if (end < (warm_up_end + summary.duration()) / 2) end = summary.duration();
+  if (end < (warm_up_end + summary.end_of_work()) / 2) end = summary.end_of_work();
   if (const auto& alarm = summary.actions.alarm) end = std::min(end, alarm->time);
   if (const GpuFailure* failure = summary.gpu.failure(); failure && failure->steps_after == 0) {
     end = std::min(end, failure->account.time);  // a full card grows no further
