@@ -15,7 +15,7 @@ from support.harness import Run, job, python, torchrun
 def test_every_kill_in_a_save_resumes_exactly(watch):
     command = job("frameworks/killed_saves", "kills", 12)
     run = watch(*command, flags=["--fix"], env=os.environ | PRELOAD)
-    assert json.loads(run.stdout) == [[True] * 4] * 12
+    assert json.loads(run.stdout) == [[True] * 3] * 12
 
 
 def test_a_live_job_s_hidden_folder_is_not_cleared(start):

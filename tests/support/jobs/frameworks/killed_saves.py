@@ -132,23 +132,28 @@ def leftovers():
     return [str(path) for path in Path("out").rglob("*lowtide*")]
 
 
-def kills(count):
-    """For each seeded kill: whether it came, `verify` passed, the resume was exact, and the
-    leftovers went."""
+def kills(count, seed=0):
+    """For each seeded kill: whether `verify` passed, the resume was exact, and nothing was left."""
     ways = [(train, {}), (train, {"save_total_limit": 2, **BEST}), (accelerate_loop, {})]
     plans = []
     for function, options in ways:
         unbroken = afresh(function, **options)
         plans.append((function, options, unbroken, afresh(function, Killer(3), **options)))
-    chance, results = random.Random(0), []
+    chance, results = random.Random(int(seed)), []
     for number in range(int(count)):
         function, options, unbroken, counts = plans[(0, 1, 0, 2)[number % 4]]
-        layer = chance.choice(["python", "system"])
-        killer = Killer(3, layer, chance.randrange(counts[layer]))
-        was_killed = afresh(function, killer, **options) is None
+        for _ in range(
+            5
+        ):  # the number of system calls varies a little, so a late kill may not come
+            layer = chance.choice(["python", "system"])
+            killer = Killer(3, layer, chance.randrange(counts[layer]))
+            if afresh(function, killer, **options) is None:
+                break
+        else:
+            raise AssertionError("the job was not killed")
         is_whole = lowtide("verify", "out").returncode == 0
         is_exact = in_a_fork(function, resume=True, **options) == unbroken
-        results.append([was_killed, is_whole, is_exact, not leftovers()])
+        results.append([is_whole, is_exact, not leftovers()])
     return results
 
 
