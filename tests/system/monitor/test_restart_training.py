@@ -1,10 +1,12 @@
 """--restart, on real training that leaks."""
 
 import json
+import os
 import subprocess
 from pathlib import Path
 
 import pytest
+import torch
 from support.harness import (
     MiB,
     job,
@@ -46,12 +48,24 @@ def test_a_job_that_starts_over_is_not_restarted_twice(watch, seed):
     assert "did not resume" in run.stderr
 
 
-def test_an_unchanged_job_is_not_restarted(watch):
-    run = watch(
-        *job("monitor/leaking", "unchanged"), flags=["--limit=700M", "--restart=5"], expect=75
+def test_an_unchanged_job_finishes_from_its_own_periodic_checkpoints(watch):
+    run = watch(*job("monitor/leaking", "periodic", 300, 2), flags=["--limit=700M", "--restart=9"])
+    *early, last = outcomes(run)
+    assert (set(early), last) == ({"rescued"}, "exited")
+    os.remove("last.pt")
+    assert run.stdout == subprocess.check_output(
+        job("monitor/leaking", "periodic", 300, 0), text=True
     )
-    assert outcomes(run) == ["rescued"]
-    assert "did not call lowtide.stop()" in run.stderr
+
+
+@pytest.mark.parametrize("resume", ["never", "only_pretrained"])
+def test_an_unchanged_job_that_starts_over_is_ended_before_it_saves(watch, resume):
+    command = job("monitor/leaking", "periodic", 10**6, 2, resume)
+    run = watch(*command, flags=["--limit=700M", "--restart=5"], expect=75)
+    assert outcomes(run) == ["rescued", "rescued"]
+    assert "did not resume" in run.stderr
+    assert not run.report["steps"]
+    assert torch.load("last.pt")["step"] > 0
 
 
 def test_ranks_stop_on_one_step_and_restart_whatever_the_launcher_s_code(watch):

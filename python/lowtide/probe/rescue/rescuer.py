@@ -98,8 +98,6 @@ class Rescuer:
         self._caught_oom.on_step()
         count = self._steps.count
         if count == 1:
-            self._first_digest = self._state.digest()
-            self._job_loaded_state = self._state.was_loaded
             self._ddp.is_sharded = self._state.is_sharded()
             self._listen()
             self._follow_generators()
@@ -159,6 +157,8 @@ class Rescuer:
         tracker, progress = self._tracker, self._progress
         if self._is_busy or not tracker.enabled or "torch" not in sys.modules:
             return
+        if not (between_steps or self._steps.count):
+            self._before_first_step()
         place = "backward"
         with tracker:
             if not between_steps:
@@ -169,6 +169,16 @@ class Rescuer:
                 self._listen()
                 place = "boundary" if progress.on_batch(iterator) else "batch"
         self._at(place)
+
+    def _before_first_step(self) -> None:
+        """A restarted job that has not resumed ends here, before it can overwrite a checkpoint."""
+        tracker = self._tracker
+        with tracker:
+            self._first_digest = weights = self._state.digest()
+            self._job_loaded_state = self._state.was_loaded or tracker.count_of("load") > 0
+            tracker.send_now(first_step={"weights": weights, "loaded": self._job_loaded_state})
+        if tracker.orders.get("started_over"):
+            self._conclude("memory", {}, has_saved=True)
 
     def _on_forward(self, *_: object) -> None:
         is_training = sys.modules["torch"].is_grad_enabled() and self._tracker.is_main_thread()

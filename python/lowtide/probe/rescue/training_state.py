@@ -136,20 +136,20 @@ class TrainingState:
         )
 
     def digest(self) -> str | None:
-        """A checksum of sampled weights, which shows whether a restarted job has resumed."""
+        """A checksum for each of some weights, to show whether a restarted job has resumed."""
         weights = [
             w for w in map(local_part, self.weights().values()) if is_plain_tensor(w) and w.numel()
         ]
-        values: list[float] = []
-        for weight in weights[:: max(len(weights) // _DIGEST_TENSORS, 1)]:
-            stride = max(weight.numel() // _DIGEST_VALUES_PER_TENSOR, 1)
-            indices = sys.modules["torch"].arange(0, weight.numel(), stride, device=weight.device)
-            values += weight.detach().take(indices).tolist()
-        if not values:
-            return None
         import zlib
 
-        return format(zlib.crc32(repr(values).encode()), "08x")
+        pieces = []
+        # An odd stride takes weights and biases, or both halves of an adapter, in turn.
+        for weight in weights[:: len(weights) // _DIGEST_TENSORS | 1]:
+            stride = max(weight.numel() // _DIGEST_VALUES_PER_TENSOR, 1)
+            indices = sys.modules["torch"].arange(0, weight.numel(), stride, device=weight.device)
+            values = weight.detach().take(indices).tolist()
+            pieces.append(format(zlib.crc32(repr(values).encode()), "08x"))
+        return "".join(pieces) or None
 
     def weights(self) -> dict[int, Any]:
         """The optimizers' weights by id or, with no optimizer, all that require gradients."""

@@ -57,6 +57,27 @@ def resumable(steps, mib, resume="resume", seed="0"):
     print(lowtide.sha256(training.model))
 
 
+def periodic(steps, mib, resume="resume"):
+    """Knows nothing of lowtide, and saves at every tenth step."""
+    training, first = Training(None if resume == "only_pretrained" else 0), 0
+    if resume == "only_pretrained":  # the head is drawn anew at each start
+        torch.manual_seed(0)
+        training.model[0].load_state_dict(nn.Linear(8, 32).state_dict())
+    if resume == "resume" and os.path.exists("last.pt"):
+        saved = torch.load("last.pt")
+        for name, part in training.state.items():
+            part.load_state_dict(saved[name])
+        torch.set_rng_state(saved["generator"])
+        first = saved["step"] + 1
+    for step in range(first, int(steps)):
+        training.step()
+        leak(float(mib))
+        if step % 10 == 0:
+            state = {name: part.state_dict() for name, part in training.state.items()}
+            torch.save({**state, "step": step, "generator": torch.get_rng_state()}, "last.pt")
+    print(training.model[0].weight.sum().item())
+
+
 def unchanged(mib="2"):
     training = Training()
     try:
