@@ -108,7 +108,7 @@ test-release: develop sdist wheel-$(PYTHON_VERSION)
 	$(PYTEST) tests/system/release/test_install.py
 
 recordings: develop $(VENV)/.system
-	PYTHONPATH=tests python -m support.record_causes
+	PYTHONPATH=tests python -m support.causes.record
 
 picture: develop $(VENV)/.system
 	python docs/draw_picture.py

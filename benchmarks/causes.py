@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from measuring import ROOT, cost_so_far, run_parts
-from support.cause_cases import CASES, HEALTHY, Case, first_finding
+from support.causes.cases import CASES, HEALTHY, Case, first_finding
 from support.harness import HAS_GPU, LOWTIDE, Run, job, problems, report_of
 
 RUNS = int(os.environ.get("RUNS", "10"))

@@ -19,7 +19,7 @@ from typing import Any
 
 from causes import CHOSEN, PARALLEL, described, print_row
 from measuring import MiB, run_parts
-from support.cause_cases import first_finding
+from support.causes.cases import first_finding
 from support.harness import Run, problems
 
 JOBS = Path(__file__).resolve().parent / "reports"

@@ -41,7 +41,7 @@ class FolderWriters:
         if not self.is_alone:
             _meetings[target] += 1
             attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "")  # the store may outlive one
-            self._store = distributed.PrefixStore(
+            self._store = distributed.PrefixStore(  # type: ignore[attr-defined]
                 f"lowtide/{attempt}/{_meetings[target]}/{target}",
                 distributed.distributed_c10d._get_default_store(),
             )

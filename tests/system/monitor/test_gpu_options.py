@@ -6,6 +6,7 @@ import re
 import subprocess
 
 import pytest
+from support.causes.gpu_scenarios import CARD_MIB as SMALL_CARD_MIB
 from support.gpu_predictions import (
     CARD_MIB,
     assert_savings_are_right,
@@ -13,7 +14,6 @@ from support.gpu_predictions import (
     language_model,
     peak_with,
 )
-from support.gpu_scenarios import CARD_MIB as SMALL_CARD_MIB
 from support.harness import job, problems
 
 pytestmark = pytest.mark.usefixtures("fork_server")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support.cause_scenarios import SCENARIOS
+from support.causes.scenarios import SCENARIOS
 
 
 def saving_leaves_a_cycle():

@@ -4,8 +4,8 @@ import os
 import re
 
 import pytest
+from support.causes.peak_cases import only_problem
 from support.harness import job, problems
-from support.peak_cases import only_problem
 
 BACKLOGS = [
     *("thread_queue", "writer_object", "submitted", "executor_map", "unnamed_map", "pool_imap"),

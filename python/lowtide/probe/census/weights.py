@@ -191,7 +191,7 @@ class WeightAnalysis:
         if not all(self.objects.storage_of(t) and base.is_cpu.__get__(t) for t in (tensor, weight)):
             return False
         values, live = self._fingerprint(tensor), self._fingerprint(weight)
-        is_cast = base.dtype.__get__(tensor) != base.dtype.__get__(weight)
+        is_cast: bool = base.dtype.__get__(tensor) != base.dtype.__get__(weight)
         if len(values) != len(live) or (base.is_floating_point(tensor) and not values):
             return False
         return math.dist(values, live) <= is_cast * _MAX_CAST_DISTANCE * math.hypot(*live)

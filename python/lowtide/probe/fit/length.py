@@ -133,7 +133,7 @@ class Length:
                 return 0
         return (sum(quarters[-1]) - sum(quarters[0])) // (3 * size * size)
 
-    def _stop_if_done(self, between_steps: bool) -> None:
+    def _stop_if_done(self, between_steps: bool, _iterator: Any) -> None:
         if self._is_done and not self._tracker.is_in("save"):
             self._is_done = False
             self._report()

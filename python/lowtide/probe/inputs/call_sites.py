@@ -115,8 +115,8 @@ class CallSites:
 
     def note_nan(self, visit: Visit, argument: str | None, in_weights: bool) -> None:
         self.has_found_nan = True
-        facts = {"argument": argument, "in_weights": in_weights, "steps": self._tracker.steps}
-        self._nan = visit, facts
+        steps = self._tracker.steps
+        self._nan = visit, {"argument": argument, "in_weights": in_weights, "steps": steps}
 
     def settle(self, *, is_step: bool) -> None:
         """Gives each waiting call to a side, and tells the watcher what is new."""

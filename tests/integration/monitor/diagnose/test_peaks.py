@@ -1,8 +1,8 @@
 """Backlogs and large inputs, from the job to its report. tests/system has many more such jobs."""
 
 import pytest
+from support.causes.peak_cases import only_problem
 from support.harness import MiB, job, problems
-from support.peak_cases import only_problem
 
 
 @pytest.mark.parametrize(

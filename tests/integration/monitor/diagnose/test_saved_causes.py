@@ -4,7 +4,7 @@ import gzip
 from pathlib import Path
 
 import pytest
-from support.cause_scenarios import SCENARIOS
+from support.causes.scenarios import SCENARIOS
 from support.harness import report_of
 
 

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
-from support.gpu_scenarios import GPU_CASES, assert_figures_agree
+from support.causes.gpu_scenarios import GPU_CASES, assert_figures_agree
 from support.harness import DATA, GiB, MiB, lowtide, report_of
 from support.reports import HOSTILE, Markdown, rendered
 

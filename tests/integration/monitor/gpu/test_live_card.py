@@ -1,9 +1,9 @@
 """From a job on a card to its report. tests/system has many more such jobs."""
 
 import pytest
+from support.causes.gpu_scenarios import CARD_MIB as SMALL_CARD_MIB
+from support.causes.gpu_scenarios import GPU_CASES
 from support.gpu_predictions import CARD_MIB, assert_savings_are_right, language_model
-from support.gpu_scenarios import CARD_MIB as SMALL_CARD_MIB
-from support.gpu_scenarios import GPU_CASES
 from support.harness import job, problems, python
 
 

@@ -4,8 +4,8 @@ import json
 import subprocess
 
 import pytest
+from support.causes.holder_shapes import SHAPES
 from support.harness import MiB, job
-from support.holder_shapes import SHAPES
 
 
 @pytest.fixture(scope="module")

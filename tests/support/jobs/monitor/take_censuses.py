@@ -1,6 +1,6 @@
 """Runs `job.py` in each given folder, in a fork of its own, and writes its last census there.
 
-A folder's `census` file says which kind to take. See support/holder_shapes.py.
+A folder's `census` file says which kind to take. See support/causes/holder_shapes.py.
 """
 
 import builtins

@@ -171,7 +171,7 @@ def _annotations_of(kind: type) -> dict[str, str]:
         annotations = {}
     names = {}
     for name in code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]:
-        given = annotations.get(name)
+        given: Any = annotations.get(name)
         is_class = issubclass(type(given), type)
         names[name] = introspect.name_of(given) if is_class else given if type(given) is str else ""
     return names

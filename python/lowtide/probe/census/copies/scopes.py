@@ -216,7 +216,8 @@ def attribute_of(owner: Any, name: str) -> Any:
         return UNKNOWN
     is_class = issubclass(type(owner), type)
     attributes = {} if is_class else introspect.dict_of(owner)
-    for members in (attributes, attributes.get("_modules")):
+    places: tuple[Any, Any] = (attributes, attributes.get("_modules"))
+    for members in places:
         if issubclass(type(members), dict) and dict.__contains__(members, name):
             return dict.__getitem__(members, name)
     found = introspect.class_attribute(owner if is_class else type(owner), name)

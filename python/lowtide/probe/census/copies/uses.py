@@ -185,7 +185,9 @@ def keeps_the_best(site: Site, is_restored: bool = False) -> bool:
     made = {name_of(target) for target in targets_of(site.statement)}
     for block in (s for s in site.scope.enclosing(site.statement) if isinstance(s, ast.If)):
         saves = filter(is_save, calls_in(ast.Module(block.body, [])))
-        if not is_restored and any(site.call in ast.walk(s) or made & names_read(s) for s in saves):
+        if not is_restored and any(
+            site.call in [*ast.walk(s)] or made & names_read(s) for s in saves
+        ):
             return False
         signs = (sign for node in ast.walk(block.test) for sign in getattr(node, "ops", ()))
         ranks = any(isinstance(sign, (ast.Lt, ast.LtE, ast.Gt, ast.GtE)) for sign in signs)
@@ -200,7 +202,9 @@ def source_of(site: Site) -> ast.expr | None:
     """The model that the statement, or a loop around it, copies from."""
     for statement in (site.statement, *site.scope.enclosing(site.statement)[::-1]):
         calls = list(calls_in(statement))
-        sources = [getattr(c.func, "value", None) for c in calls if callee(c) in WEIGHT_READERS]
+        sources: list[ast.expr | None] = [
+            getattr(c.func, "value", None) for c in calls if callee(c) in WEIGHT_READERS
+        ]
         sources += [c.args[0] for c in calls if callee(c) == "deepcopy" and c.args]
         for source in filter(None, sources):
             if name_of(source) and not any(calls_in(source)):
@@ -241,7 +245,7 @@ def load_targets(loads: list[Site], checkpoint: object) -> dict[str, str]:
         return targets if len(targets) == 1 else {}
     if not issubclass(type(checkpoint), dict):
         return {}
-    keys = list(dict.keys(checkpoint))  # type: ignore[arg-type]
+    keys: list[Any] = list(dict.keys(checkpoint))  # type: ignore[arg-type]
     fits = (
         len(keys) <= _MAX_KEYS and all(type(key) is str for key in keys) and {*targets} <= {*keys}
     )

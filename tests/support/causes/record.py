@@ -8,7 +8,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from support.cause_scenarios import SCENARIOS
+from support.causes.scenarios import SCENARIOS
 from support.gpu import Card
 from support.harness import ROOT
 

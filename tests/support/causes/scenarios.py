@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
 
-from support.cause_cases import CASES, HEALTHY
-from support.gpu_scenarios import CARD_MIB, GPU_CASES
+from support.causes.cases import CASES, HEALTHY
+from support.causes.gpu_scenarios import CARD_MIB, GPU_CASES
 from support.harness import DATA, ROOT, Run, job, problems
 
 
