@@ -9,6 +9,7 @@ import ast
 import re
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 from .. import introspect
 from .scopes import (
