@@ -31,6 +31,13 @@ bool is_ramp_of(const Finding& named, const Finding& unexplained, const RunSumma
          std::ranges::any_of(summary.timeline.validations(), covers_most);
 }
 
+/// So does a second model that takes long to build.
+bool is_building_of(const Finding& named, const Finding& unexplained) {
+  return named.cause == Cause::duplicate_weights && named.severity == Severity::problem &&
+         named.on_gpu == unexplained.on_gpu && named.from >= unexplained.from &&
+         named.bytes >= unexplained.bytes / 4 * 3;
+}
+
 void take_growth(Finding& named, const Finding& unexplained) {
   named.census_growth.reset();
   named.growth = unexplained.growth;
@@ -49,7 +56,8 @@ void merge_overlaps(std::vector<Finding>& findings, const RunSummary& summary) {
     const bool is_unexplained = finding.cause == Cause::unexplained_growth;
     const auto same = std::ranges::find_if(findings, [&](const Finding& earlier) {
       if (!is_unexplained) return are_of_one_holder(earlier, finding);
-      return gives_holder_of(earlier, finding) || is_ramp_of(earlier, finding, summary);
+      return gives_holder_of(earlier, finding) || is_ramp_of(earlier, finding, summary) ||
+             is_building_of(earlier, finding);
     });
     if (same == findings.end()) {
       findings.push_back(std::move(finding));
