@@ -16,6 +16,7 @@ that the lowtide package calls.
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import atexit
 import os
 
@@ -44,7 +45,7 @@ _rescuer: Rescuer | None = None
 def start() -> None:
     global _tracker, _detector, _rescuer
     address = os.environ.get("LOWTIDE_PROBE", "").partition(":")[0]
-    if _tracker is not None or not address:
+    if _tracker is not None or not address or not _is_main_interpreter():
         return
     rescue_folder = os.environ.get("LOWTIDE_RESCUE")
     link = Link(address, needs_replies=bool(rescue_folder))
@@ -74,6 +75,15 @@ def start() -> None:
         ImportHook(tracker, {"torch": lambda torch: _simulate(torch, tracker)}).install()
     else:
         heartbeat.install()
+
+
+def _is_main_interpreter() -> bool:
+    """A subinterpreter runs `sitecustomize` again. A second probe there would crash the process."""
+    try:
+        _signal.signal(0, _signal.SIG_DFL)  # always refused, but only there for the caller's place
+    except ValueError as refusal:
+        return "main interpreter" not in str(refusal)
+    return True
 
 
 def _stream_saves(tracker: Tracker) -> None:

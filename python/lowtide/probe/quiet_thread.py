@@ -12,7 +12,8 @@ import sys
 from _thread import allocate_lock, get_ident, start_new_thread  # gevent replaces these
 from time import monotonic, sleep
 
-from .import_hook import StandardImportsOnly, import_unlisted
+from .collector import NoCollections
+from .import_hook import StandardImportsOnly
 from .linux import has_thread_ended, own_thread_id
 from .main_thread import PendingCall
 from .typedefs import Callable, FrameType
@@ -29,7 +30,7 @@ class QuietThread:
 
     def __init__(self, work: Callable[[], float | None], first_sleep: float) -> None:
         self._work = work
-        self._gc = import_unlisted("gc")
+        self._no_collections = NoCollections()  # made now, since making it could trigger one
         self._sleep = (True, first_sleep)  # the arguments of `acquire`
         self._restart: PendingCall | None = None
         self._forking_frame: FrameType | None = None
@@ -89,20 +90,17 @@ class QuietThread:
         """A collection in this thread would run the job's finalizers here, which Tk forbids."""
         if not self._busy.acquire(False):  # the job is forking
             return True
-        collects = self._gc.isenabled()
-        self._gc.disable()
         try:
-            seconds = self._work()
-            self._sleep = (True, seconds or 0)
+            with self._no_collections:
+                seconds = self._work()
+                self._sleep = (True, seconds or 0)
         finally:
-            if collects:
-                self._gc.enable()
             self._busy.release()
         self._is_wanted = self._is_wanted and seconds is not None
         return seconds is not None
 
     def _before_fork(self) -> None:
-        """The child must inherit no lock that the thread holds, and no disabled collector."""
+        """The child must inherit no lock that the thread holds, nor its hold on the collector."""
         if self._is_wanted and _WARNS_OF_THREADS_AT_FORK and get_ident() == self.main_thread:
             self._join()
             deadline = monotonic() + 0.1

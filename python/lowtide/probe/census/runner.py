@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import sys
 from collections import defaultdict
 from collections.abc import Iterable
@@ -12,6 +11,7 @@ from itertools import filterfalse
 from time import monotonic, thread_time
 from typing import Any, NamedTuple
 
+from ..collector import NoCollections
 from ..frames import reraise_if_from_job
 from . import cycles, garbage, introspect
 from .clues import native
@@ -54,10 +54,7 @@ def take_census(
     """Stops after `seconds` of work. A `deep` census also covers garbage, libraries' globals and
     unnamed objects, and may cost `room` bytes in pages that are copied on write."""
     started, cpu_deadline = monotonic(), thread_time() + seconds
-    with ExitStack() as stack:
-        if gc.isenabled():  # the census's own allocations would trigger a collection
-            gc.disable()
-            stack.callback(gc.enable)
+    with NoCollections(), ExitStack() as stack:
         torch = sys.modules.get("torch") if "torch.utils.data" in sys.modules else None
         if torch is not None:
             stack.enter_context(torch._C.DisableTorchFunction())

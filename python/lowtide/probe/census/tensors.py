@@ -68,11 +68,16 @@ class TorchObjects:
         return storage if _has_memory(storage) else None
 
     def grad_fn_of(self, value: Any) -> Any:
-        if not issubclass(type(value), self.tensor_base):
+        """Reading that of a view which was written to would make a new node, ahead of its turn.
+        Its number sets the order in which gradients are summed. So the base's stands for it."""
+        base = self.tensor_base
+        if not issubclass(type(value), base):
             return None
         try:
-            return self.tensor_base.grad_fn.__get__(value)
-        except RuntimeError:  # a view whose base was changed in a way that autograd forbids
+            if base._is_view(value) and base._version.__get__(value):
+                value = base._base.__get__(value)
+            return base.grad_fn.__get__(value)
+        except RuntimeError:  # a tensor of inference mode has no version
             return None
 
     def newest_graph(self) -> int:

@@ -9,6 +9,7 @@ import sys
 from time import monotonic
 
 from .. import stack
+from ..collector import ModuleLoops
 from ..import_hook import ImportHook, StandardImportsOnly
 from ..linux import RiseGauge, anonymous_bytes, call_in_forked_child
 from ..main_thread import MainThreadPause
@@ -32,6 +33,7 @@ class Heartbeat:
     def __init__(self, tracker: Tracker) -> None:
         self._tracker = tracker
         self._gauge = RiseGauge()
+        self._module_loops = ModuleLoops()
         self._thread = QuietThread(self._beat, _MIN_SLEEP)
         self._reset()
         call_in_forked_child(self._reset)
@@ -95,8 +97,10 @@ class Heartbeat:
         return max(_MIN_RISE, self._height // 64) if self._has_reported else _FIRST_RISE
 
     def _look(self, is_due: bool) -> bool:
-        """False if the job is inside the probe, which is then reporting for itself."""
+        """False if the job must be left alone for now, as when it is inside the probe."""
         if self._pause is None:
+            if self._module_loops.is_in_one():
+                return False
             import json  # noqa: F401  # now, since a paused job may be half way through it
 
             self._pause = MainThreadPause()
@@ -115,7 +119,7 @@ class Heartbeat:
         if not (is_higher or is_due):
             return
         stacks = self._stacks()
-        is_importing = any(map(stack.is_importing, stacks))
+        is_importing = any(map(stack.is_importing, stacks)) or self._module_loops.is_in_one()
         height = None
         if is_higher:
             self._height, self._rose_at, self._has_reported = size, monotonic(), True

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from support.harness import job, python
 
 GROW = """
@@ -40,3 +41,57 @@ def test_a_job_that_patches_threads_as_gevent_does_is_still_seen(watch):
     code = "import _thread\n_thread.get_ident = lambda real=_thread.get_ident: -real()\n"
     run = watch(*python(code + GROW))
     assert run.records("census")[-1]["holders"][0]["path"] == "__main__.kept"
+
+
+def test_a_collector_that_the_job_switches_off_during_a_look_stays_off(watch):
+    code = """
+        import gc, sys, time
+        threshold, kept = gc.get_threshold(), b"x" * (48 << 20)
+        while "json" not in sys.modules:  # the thread imports it as it first looks
+            pass
+        gc.disable()
+        time.sleep(1)
+        print(gc.isenabled(), gc.get_threshold() == threshold)
+    """
+    assert watch(*python(code)).stdout == "False True\n"
+
+
+def test_a_loop_over_the_modules_meets_no_import_of_the_probe_s(watch):
+    code = """
+        import sys, time
+        kept = []
+        def grow():
+            kept.append(b"x" * (8 << 20))
+            time.sleep(0.1)
+        for _ in range(2):  # before the thread's first look, and after it
+            for _ in zip(range(10), sys.modules.values()):
+                grow()
+            for _ in range(8):
+                grow()
+    """
+    assert watch(*python(code)).records("census")
+
+
+def test_a_subinterpreter_gets_no_probe(watch):
+    name = "_interpreters" if sys.version_info >= (3, 13) else "_xxsubinterpreters"
+    pytest.importorskip(name)
+    inner = GROW + "import sys; print(len(sys.meta_path), flush=True)"
+    command = python(f"import {name} as m; m.run_string(i := m.create(), {inner!r}); m.destroy(i)")
+    assert watch(*command).stdout == subprocess.check_output(command, text=True)
+
+
+def test_a_census_in_a_forward_pass_makes_no_autograd_node(watch):
+    code = """
+        import time, torch
+        whole = torch.ones(4, requires_grad=True) * 2
+        part = whole[:2]
+        whole.add_(1)
+        kept = []
+        for _ in range(12):
+            kept.append(b"x" * (8 << 20))
+            time.sleep(0.2)
+        latest = (whole * 2).grad_fn._sequence_nr()
+        print(part.grad_fn._sequence_nr() - latest)
+    """
+    run = watch(*python(code))
+    assert (run.stdout, bool(run.records("census"))) == ("1\n", True)

@@ -6,7 +6,6 @@ older graphs, and the running calls. What is left is held by C++, or is searched
 
 from __future__ import annotations
 
-import gc
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from typing import Any, NamedTuple
 from ...census import garbage
 from ...census.introspect import dict_of
 from ...census.roots import Root
+from ...collector import NoCollections
 from .activations import AUTOCAST_CACHE, Activations
 from .calls import Calls
 from .graph import Graph
@@ -57,14 +57,8 @@ class Request(NamedTuple):
 @contextmanager
 def undisturbed(torch: Any) -> Iterator[None]:
     """Hides the probe's use of tensors from the job's subclasses and modes. Collects nothing."""
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
-        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-            yield
-    finally:
-        if was_collecting:
-            gc.enable()
+    with NoCollections(), torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        yield
 
 
 class Account:
