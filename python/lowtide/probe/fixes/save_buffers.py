@@ -13,7 +13,7 @@ from time import monotonic
 from ..frames import reraise_if_from_job
 from ..hooks.save_load_hooks import is_pickling_a_storage
 from ..import_hook import ImportHook
-from ..linux import bytes_written_to_disk
+from ..linux import anonymous_bytes, bytes_written_to_disk
 from ..memory_stats import MiB
 from ..patching import call_instead
 from ..tracker import Tracker
@@ -201,8 +201,9 @@ def _bytes_with_own_mapping(library: Any, size: int) -> bytes | None:
     allocate = signature(("PyBytes_FromStringAndSize", ctypes.pythonapi))
     # malloc prefers the heap's free parts, so those are held until it has none.
     from_heap: list[bytes] = []
+    ceiling = anonymous_bytes() + size // 2  # a malloc for debugging fills each block
     try:
-        while len(from_heap) < _MAX_TRIES:
+        while len(from_heap) < _MAX_TRIES and anonymous_bytes() < ceiling:
             block: bytes = allocate(None, size)
             if library.lowtide_has_own_mapping(id(block), _BYTES_HEADER + size):
                 return block

@@ -98,6 +98,23 @@ def test_without_its_library_the_job_goes_on_and_the_report_says_why(watch):
         assert "could not attach" in fixes[action]["detail"]
 
 
+def test_a_malloc_that_fills_its_blocks_gets_an_ordinary_buffer(watch):
+    code = """
+        import io, resource, torch
+        def peak():
+            return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+        state, before = torch.ones(10 * 2**20), peak()
+        mapped = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (mapped + 2**30,) * 2)  # should this test fail
+        torch.save(state, io.BytesIO())
+        print(peak() - before)
+    """
+    env = os.environ | {"PYTHONMALLOC": "debug"}
+    run = watch(*python(code), flags=["--fix"], env=env)
+    assert int(run.stdout) < 128
+    assert "malloc" in fixes_of(run)["buffer-fallback"]["detail"]
+
+
 def test_a_model_is_moved_off_a_gpu_into_a_file(watch, card):
     run = watch(*job("fixes/backups", "from_a_gpu"), flags=["--fix"], env=card(1024).env)
     assert json.loads(run.stdout)["from_a_gpu"]["added"] < 96
