@@ -13,7 +13,7 @@ from support.rescues import assert_identical, befallen
 def checkpoint_of(run):
     checkpoint = run.report["rescue"]["checkpoint"]
     assert checkpoint, run.stderr
-    assert not list(Path().rglob(".lowtide-rescue"))
+    assert not list(Path().rglob(".lowtide-rescue*"))
     return os.path.relpath(checkpoint["path"])
 
 

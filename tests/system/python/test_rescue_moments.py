@@ -57,6 +57,13 @@ def test_weights_that_were_exchanged_with_their_average_are_put_back(watch):
     assert_identical(train(options, load_lines(run), seed=1), train(options))
 
 
+@pytest.mark.parametrize("weight", [3, 7], ids=["there", "back"])
+def test_weights_that_are_half_exchanged_are_not_saved(watch, weight):
+    run = befallen(watch, f"oom@exchange:{8 + weight}", *LOOP, "validates", "exchanges", expect=1)
+    assert run.report["not_rescued"]["reason"] == "swapped"
+    assert not (run.folder / "rescue").exists()
+
+
 def test_averages_are_never_saved_as_the_weights(watch):
     run = befallen(watch, "oom@validation:2", *LOOP, "validates", "forgets", expect=1)
     assert run.report["not_rescued"]["reason"] == "swapped"
@@ -90,6 +97,17 @@ def test_a_job_that_polls_answers_sigterm_itself(watch):
     """
     assert watch(*python(code), flags=["--rescue"], expect=143).report["rescue"]["by_job"]
     assert Path("step").read_text() == "3"
+
+
+def test_a_job_that_waits_for_a_lock_gets_its_sigterm(watch):
+    code = """
+        import os, signal, sys, threading, torch
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(3))
+        torch.ones(1, requires_grad=True).backward()
+        os.system(f"(sleep 1; kill {os.getpid()}) &")
+        threading.Event().wait()
+    """
+    watch(*python(code), flags=["--rescue"], expect=3)
 
 
 def test_a_job_that_hangs_outside_python_does_not_outlive_sigterm(watch):

@@ -10,7 +10,7 @@ import sys
 
 from ..typedefs import Any
 from .generators import Generators
-from .samples import WeightSample
+from .samples import WeightSample, values_of
 from .training_state import optimizer_weights
 
 _MAX_BACKWARDS_PER_BATCH = 8  # more without a new batch or epoch mean that no loader is in use
@@ -139,22 +139,27 @@ class Progress:
         if is_first and 0 < self.updates() <= _UPDATES_CHECKED_FOR_EDITS and not _is_capturing():
             self.edits_weights = self.edits_weights or bool(self.changed_weights())
 
-    def changed_weights(self) -> list[tuple[Any, str]]:
-        """See `WeightSample.changed`. Of optimizers that share weights, the last one counts."""
-        live = [known for known in self._optimizers.values() if known.reference() and known.sample]
-        try:
-            found = [known.sample.changed() for known in live if known.sample]
-        except (RuntimeError, IndexError):  # the job has freed or reshaped a weight
-            return []
+    def sampled_weights(self) -> list[tuple[Any, str]]:
+        """See `WeightSample.read`. Of optimizers that share weights, the last one counts."""
         last = self._last and self._last.reference()
         groups = vars(last).get("param_groups", ()) if last else ()
         of_last = {id(weight) for group in groups for weight in group["params"]}
         return [
-            change
-            for known, changes in zip(live, found)
-            for change in changes
-            if known is self._last or id(change[0]) not in of_last
+            (weight, values)
+            for known in self._optimizers.values()
+            if known.reference() and known.sample
+            for weight, values in known.sample.read()
+            if known is self._last or id(weight) not in of_last
         ]
+
+    def changed_weights(self) -> list[tuple[Any, str]]:
+        """Those of the sampled weights that now differ."""
+        try:
+            return [
+                (w, values) for w, values in self.sampled_weights() if values_of(w, w) != values
+            ]
+        except (RuntimeError, IndexError):  # the job has freed or reshaped a weight
+            return []
 
     def _count_fetch(self, iterator: Any) -> None:
         key, fetched = id(iterator._index_sampler), iterator._num_yielded

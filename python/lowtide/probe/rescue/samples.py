@@ -27,10 +27,9 @@ class WeightSample:
         for weight, copy in self._copies:
             copy.copy_(_piece_of(weight))
 
-    def changed(self) -> list[tuple[Any, str]]:
-        """The sampled weights that now differ, each with the values that it had."""
-        had = [(weight, repr(copy.tolist())) for weight, copy in self._copies]
-        return [(weight, values) for weight, values in had if values_of(weight, weight) != values]
+    def read(self) -> list[tuple[Any, str]]:
+        """The sampled weights, each with the values that it had."""
+        return [(weight, repr(copy.tolist())) for weight, copy in self._copies]
 
 
 def values_of(tensor: Any, weight: Any) -> str:

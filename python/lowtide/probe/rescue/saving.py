@@ -46,11 +46,14 @@ class Save:
         copies = averages.find_copies(variables, *self._state.models_and_weights())
         swapped_in = [copy for copy in copies if averages.is_swapped_in(copy, changed)]
         swapped_in = [c for c in swapped_in if not averages.is_alias(c) or _is_named_average(c)]
-        backups = averages.find_backups(changed, copies)
+        # Half way through an exchange, the average has the trained values of only some weights.
+        sampled = self._progress.sampled_weights()
+        backups = averages.find_backups(changed, [c for c in copies if c.has_values(sampled)])
         if backups and (swapped_in or not moment.is_boundary):
             self._backups, self._spare = backups, backups if swapped_in else []
             return None
-        is_usual = moment.is_boundary or (self._progress.edits_weights and not swapped_in)
+        is_swapping = swapped_in or averages.find_backups(changed, copies)
+        is_usual = moment.is_boundary or (self._progress.edits_weights and not is_swapping)
         return None if is_usual else "swapped"
 
     def run(

@@ -63,6 +63,7 @@ class Signals:
             # A second SIGTERM, as from a launcher, must not end the process before it has reported.
             _set_handler(_TERM, _signal.SIG_IGN if self.is_dying else handler)
             del self._of_job[_TERM]
+            _signal.siginterrupt(_WAKE, False)
 
     def deliver(self) -> None:
         """After `stop_listening`, SIGTERM takes its course. The job's handler may raise."""
@@ -80,6 +81,8 @@ class Signals:
 
     def _handle_sigterm(self, number: int, frame: FrameType | None) -> None:
         self.is_pending = True
+        # Otherwise a job that waits for a lock or a pipe would go on waiting, and never get it.
+        _signal.siginterrupt(_WAKE, True)
         self._on_sigterm()
 
     def _handle_wake(self, number: int, frame: FrameType | None) -> None:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from shutil import copy2, rmtree  # by name: save_site replaces shutil.rmtree
+from time import time
 from typing import Any
 
 from ..environment import has_lowtide_package
 from ..linux import exchange_paths
 
-STAGING_NAME = ".lowtide-rescue"
+_STAGING_PREFIX = ".lowtide-rescue-"
+_MAX_SAVE_SECONDS = 3600
 
 
 def import_from_package(module: str, name: str) -> Any:
@@ -81,15 +83,29 @@ def swap_folders(new: str, target: str) -> None:
 
 
 @contextmanager
-def staging_in(parent: str, *, is_owner: bool = True) -> Iterator[str]:
-    """A hidden folder, which has the same name on every rank. Its owner removes it."""
-    folder = os.path.join(parent, STAGING_NAME)
+def staging_in(parent: str, name: str, *, is_owner: bool = True) -> Iterator[str]:
+    """A hidden folder for the checkpoint `name`, the same on every rank. Its owner removes it.
+
+    The jobs of a sweep may share `parent`, and all get SIGTERM at once."""
+    folder = os.path.join(parent, _STAGING_PREFIX + name)
+    if is_owner:
+        _clear_leftovers(parent)
     os.makedirs(folder, exist_ok=True)
     try:
         yield folder
     finally:
         if is_owner:
             remove(folder)
+
+
+def _clear_leftovers(parent: str) -> None:
+    """Of rescues that were killed."""
+    with suppress(OSError):
+        for name in os.listdir(parent):
+            path = os.path.join(parent, name)
+            is_staging = name.startswith(_STAGING_PREFIX)
+            if is_staging and os.path.getmtime(path) < time() - _MAX_SAVE_SECONDS:
+                remove(path)
 
 
 def remove(path: str) -> None:

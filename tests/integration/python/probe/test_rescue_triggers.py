@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support.harness import job
+from support.harness import job, python
 from support.jobs.rescued.plain_loop import train
 from support.rescues import assert_identical, befallen, load_lines
 
@@ -55,3 +55,18 @@ def test_an_average_that_was_being_updated_is_left_out_and_named(watch):
     [omission] = run.report["rescue"]["not_saved"]
     assert (omission["what"], omission["reason"]) == ("listed", "in-average")
     assert torch.load(run.folder / "rescue/model.pt")
+
+
+def test_the_jobs_of_a_sweep_stage_apart_and_clear_only_old_leftovers(watch):
+    code = """
+        import os
+        from _lowtide_probe.rescue.writing import staging_in
+        os.makedirs("runs/.lowtide-rescue-killed/part")
+        os.utime("runs/.lowtide-rescue-killed", (0, 0))
+        with staging_in("runs", "slow") as slow:
+            with staging_in("runs", "fast"):
+                pass
+            print(os.listdir("runs") == [os.path.basename(slow)])
+    """
+    assert watch(*python(code), flags=["--rescue"]).stdout == "True\n"
+    assert not list(Path("runs").iterdir())

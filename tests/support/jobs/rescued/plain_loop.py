@@ -78,6 +78,7 @@ def train(options=(), lines=(), seed=0):
 def validate(model, averages, options):
     def exchange():
         for weight, average in zip(model.parameters(), averages, strict=True):
+            passing("exchange")
             weight.data, average.data = average.data, weight.data
 
     backup = {} if "exchanges" in options else copy.deepcopy(model.state_dict())

@@ -78,8 +78,9 @@ class Accelerate(Framework):
         commits = ranks.rank == 0 or (
             project.save_on_each_node and accelerator.is_local_main_process
         )
-        with writing.staging_in(home, is_owner=commits) as staging:
-            new = os.path.join(staging, os.path.basename(target))
+        name = os.path.basename(target)
+        with writing.staging_in(home, name, is_owner=commits) as staging:
+            new = os.path.join(staging, name)
             if commits:
                 writing.remove(new)
             ranks.wait(f"staging {len(self._saved)}")

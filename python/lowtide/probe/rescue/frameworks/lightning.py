@@ -74,7 +74,9 @@ class Lightning(Framework):
                 return target, False
             # Staged, since the target may be a link to the job's best checkpoint.
             parent, name = os.path.split(target)
-            staging = stack.enter_context(writing.staging_in(parent, is_owner=ranks.rank == 0))
+            staging = stack.enter_context(
+                writing.staging_in(parent, name, is_owner=ranks.rank == 0)
+            )
             trainer.save_checkpoint(os.path.join(staging, name), weights_only=False)
             trainer.strategy.checkpoint_io.teardown()  # waits for an asynchronous save
             ranks.wait("written")

@@ -61,7 +61,7 @@ class Transformers(Framework):
         """In the staging folder the Trainer finds no older checkpoint to delete."""
         trainer = self._trainer
         commits = trainer.args.should_save
-        with writing.staging_in(parent, is_owner=commits) as staging:
+        with writing.staging_in(parent, name, is_owner=commits) as staging:
             if commits:
                 writing.remove(os.path.join(staging, name))
             ranks.wait("staging")

@@ -44,7 +44,7 @@ class Ultralytics(Framework):
         has_saved = epoch < trainer.start_epoch or (self.loses_steps and trainer.args.save)
         if ranks.rank > 0 or (has_saved and last.exists()):
             return str(last), True
-        with writing.staging_in(str(last.parent)) as folder, ExitStack() as stack:
+        with writing.staging_in(str(last.parent), last.name) as folder, ExitStack() as stack:
             staging = Path(folder)
             # Nothing has been validated, so best.pt must stay as it is.
             paths = {"last": staging / last.name, "best": staging / "best.pt", "wdir": staging}
