@@ -282,7 +282,7 @@ class Rescuer:
         if trigger is None or self._answered & {trigger, "rescued"}:
             return
         if not self._steps.count:
-            if trigger == "sigterm" and not self._polls.count and self._tracker.is_main_thread():
+            if trigger == "sigterm" and self._tracker.is_main_thread() and not self._may_answer():
                 self._release_sigterm()
             return
         self._is_busy = True
@@ -295,6 +295,15 @@ class Rescuer:
             self._is_busy = False
         if result is not None:
             self._conclude(trigger, result[0], has_saved=result[1])
+
+    def _may_answer(self) -> bool:
+        """For SIGTERM in a job with no steps, which only the job itself can save."""
+        if not self._polls.count:
+            return False
+        self._wait = wait = self._wait or Wait("sigterm", 0)
+        if self._job_was_told or self._signals.is_spared():
+            return not wait.must_give_up()
+        return not wait.is_overdue(0, self._polls.interval, has_ranks=False)  # its handler waits
 
     def _try_to_save(
         self, trigger: str, place: str, *, has_ranks: bool
