@@ -13,6 +13,15 @@ from .typedefs import Callable
 _MAX_PAUSE = 4.0  # seconds; the paused thread may hold a lock that the probe turns out to need
 
 
+def has_subinterpreters() -> bool:
+    """`sys._current_frames` then makes objects for their frames too, which corrupts the heap."""
+    import ctypes
+
+    getter = ctypes.PYFUNCTYPE(ctypes.c_void_p)
+    newest, main = (getter((f"PyInterpreterState_{n}", ctypes.pythonapi)) for n in ("Head", "Main"))
+    return bool(newest() != main())
+
+
 class PendingCall:
     """Has the main thread call `function`, which must return False.
 

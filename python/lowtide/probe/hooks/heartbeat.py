@@ -12,7 +12,7 @@ from .. import stack
 from ..collector import ModuleLoops
 from ..import_hook import ImportHook, StandardImportsOnly
 from ..linux import RiseGauge, anonymous_bytes, call_in_forked_child
-from ..main_thread import MainThreadPause
+from ..main_thread import MainThreadPause, has_subinterpreters
 from ..memory_stats import MiB
 from ..quiet_thread import QuietThread
 from ..tracker import Tracker
@@ -116,7 +116,7 @@ class Heartbeat:
     def _report(self, is_due: bool) -> None:
         size = anonymous_bytes()
         is_higher = size >= self._height + (_MIN_RISE if is_due else self._rise_to_report())
-        if not (is_higher or is_due):
+        if not (is_higher or is_due) or has_subinterpreters():
             return
         stacks = self._stacks()
         is_importing = any(map(stack.is_importing, stacks)) or self._module_loops.is_in_one()

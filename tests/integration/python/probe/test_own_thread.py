@@ -72,12 +72,14 @@ def test_a_loop_over_the_modules_meets_no_import_of_the_probe_s(watch):
     assert watch(*python(code)).records("census")
 
 
-def test_a_subinterpreter_gets_no_probe(watch):
+def test_a_subinterpreter_gets_no_probe_and_its_frames_are_not_read(watch):
     name = "_interpreters" if sys.version_info >= (3, 13) else "_xxsubinterpreters"
     pytest.importorskip(name)
     inner = GROW + "import sys; print(len(sys.meta_path), flush=True)"
     command = python(f"import {name} as m; m.run_string(i := m.create(), {inner!r}); m.destroy(i)")
-    assert watch(*command).stdout == subprocess.check_output(command, text=True)
+    run = watch(*command)
+    assert run.stdout == subprocess.check_output(command, text=True)
+    assert run.records("height") == []
 
 
 def test_a_census_in_a_forward_pass_makes_no_autograd_node(watch):
