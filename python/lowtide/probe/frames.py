@@ -16,7 +16,7 @@ _MAX_CHAIN_LENGTH = 8
 _STANDARD_LIBRARY = (os.path.dirname(os.__file__) + os.sep, "<frozen ")
 _CALLED_BY_PROBE = (
     *(PROBE_PACKAGE, "ast", "collections", "contextlib", "ctypes", "dis", "importlib", "json"),
-    *("ast", "functools", "multiprocessing", "re", "torch", "typing", "weakref"),
+    *("functools", "multiprocessing", "re", "torch", "typing", "weakref"),
 )
 
 _is_target: dict[str, bool] = {}  # by folder

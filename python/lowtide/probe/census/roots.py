@@ -8,7 +8,8 @@ from collections.abc import Collection, Iterator
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from ..frames import PROBE_PACKAGE, is_library_file, module_name, own_thread
+from ..frames import PROBE_PACKAGE, is_library_file, own_thread
+from ..stack import frames_of
 from . import introspect
 
 # Packages whose frames are skipped: their locals are only temporary names for the job's objects.
@@ -111,7 +112,7 @@ class Roots:
             yield Root(f"{module}.Gcf", "figs", introspect.class_attribute(registry, "figs"))
 
     def call_site(self) -> str | None:
-        frames = [f for f in stack_of(sys._getframe()) if not is_infrastructure(f.f_globals)]
+        frames = [f for f in frames_of(sys._getframe()) if not is_infrastructure(f.f_globals)]
         return f"{frames[-1].f_code.co_filename}:{frames[-1].f_lineno}" if frames else None
 
 
@@ -156,23 +157,13 @@ def _is_function(frame: FrameType) -> bool:
     return bool(frame.f_code.co_flags & _CO_OPTIMIZED)
 
 
-def stack_of(frame: FrameType | None) -> list[FrameType]:
-    """The frame and its callers, outermost first, without the probe's."""
-    frames = []
-    while frame is not None:
-        if not module_name(frame).startswith(PROBE_PACKAGE):
-            frames.append(frame)
-        frame = frame.f_back
-    return frames[::-1]
-
-
 def running_frames() -> list[FrameType]:
     threads = sys._current_frames()
-    frames = stack_of(threads.pop(own_thread()))
+    frames = frames_of(threads.pop(own_thread()))
     # Before 3.13, a tracer in another thread may be about to copy `f_locals` back into its frame,
     # and `locals_of` empties that dict.
     if sys.version_info >= (3, 13) or not (sys.gettrace() or sys.getprofile()):
-        frames += [frame for innermost in threads.values() for frame in stack_of(innermost)]
+        frames += [frame for innermost in threads.values() for frame in frames_of(innermost)]
     return frames
 
 

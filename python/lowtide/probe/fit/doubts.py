@@ -7,8 +7,8 @@ from collections.abc import Callable
 from types import FrameType
 
 from ..census.lines import line_of
-from ..census.roots import stack_of
 from ..frames import is_library_file, module_name
+from ..stack import frames_of
 
 _MAX_OF_A_KIND = 8
 _PRINTING = ("__format__", "__repr__", "__str__")
@@ -25,7 +25,7 @@ class Doubts:
 
     def add(self, operation: str, *, is_bounded: bool) -> None:
         """`is_bounded` means that the job goes on with the most that the values could need."""
-        stack = stack_of(sys._getframe())
+        stack = frames_of(sys._getframe())
         known = self._bounded if is_bounded else self._guessed
         if not stack or is_printing(stack) or len(known) == _MAX_OF_A_KIND:
             return

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from itertools import count
 from typing import Any
 
-from ..census.roots import stack_of
 from ..frames import PROBE_PACKAGE, module_name
+from ..stack import frames_of
 from .conditions import Condition
 from .doubts import Doubts, is_in_torch, is_printing
 from .flow import Read
@@ -75,7 +75,7 @@ class Reads:
         reader = sys._getframe().f_back
         while reader is not None and module_name(reader).startswith(__package__):
             reader = reader.f_back
-        stack = stack_of(reader)
+        stack = frames_of(reader)
         if reader is None or module_name(reader).startswith(PROBE_PACKAGE) or is_printing(stack):
             return Use()
         return Use() if read.is_tensor and is_in_torch(reader) else find_use(stack, read)

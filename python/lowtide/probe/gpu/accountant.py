@@ -10,9 +10,10 @@ from time import monotonic, thread_time
 from types import FrameType
 from typing import Any
 
-from ..census.roots import running_frames, stack_of
+from ..census.roots import running_frames
 from ..frames import reraise_if_from_job
 from ..rate_limits import TokenBucket
+from ..stack import frames_of
 from ..tracker import Tracker
 from .allocator import is_capturing_cuda_graph
 from .device import blas_workspace_bytes, describe_device
@@ -97,9 +98,9 @@ class Accountant:
 
     def _scene(self, stage: str | None, stack: list[FrameType] | None, grad: bool | None) -> Scene:
         if stack is None:
-            stack = stack_of(sys._getframe())
+            stack = frames_of(sys._getframe())
             if self.is_in_backward() and get_ident() != self.thread:
-                stack = stack_of(sys._current_frames().get(self.thread)) + stack
+                stack = frames_of(sys._current_frames().get(self.thread)) + stack
         others = [frame for frame in running_frames() if frame not in stack]
         return Scene(
             stack, others, stage, grad=self._torch.is_grad_enabled() if grad is None else grad

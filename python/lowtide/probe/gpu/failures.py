@@ -8,9 +8,9 @@ from math import isclose
 from types import CodeType, FrameType
 from typing import Any
 
-from ..census.roots import stack_of
 from ..frames import PROBE_PACKAGE, exception_chain, module_name
 from ..rate_limits import TokenBucket
+from ..stack import frames_of
 from ..tracker import Tracker
 from .accountant import Accountant
 from .device import largest_free_block
@@ -139,7 +139,7 @@ class Failures:
             self._tracker.send_now("gpu", gpu_account=failure.account)
 
     def _awaits_convolution(self) -> bool:
-        *_, caller, frame = [None, None, *stack_of(sys._getframe())]
+        *_, caller, frame = [None, None, *frames_of(sys._getframe())]
         if frame is None or caller is None or module_name(frame) != "torch.nn.modules.conv":
             return False
         if frame.f_trace is None and sys.gettrace() is None:
@@ -157,5 +157,5 @@ def _frames_of(error: BaseException) -> list[FrameType]:
     while entry is not None:
         frames.append(entry.tb_frame)
         entry = entry.tb_next
-    callers = stack_of(frames[0].f_back) if frames else []
+    callers = frames_of(frames[0].f_back) if frames else []
     return callers + [frame for frame in frames if not module_name(frame).startswith(PROBE_PACKAGE)]

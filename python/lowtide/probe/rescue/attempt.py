@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from types import FrameType
 
-from ..census.roots import stack_of
+from ..stack import frames_of
 from ..tracker import Tracker
 from .ddp import RANK_TIMEOUT, DdpCoordinator
 from .frameworks.base import Framework, Ranks
@@ -169,4 +169,4 @@ class Attempt:
 
 
 def _places_here() -> list[tuple[FrameType, int]]:
-    return [(frame, frame.f_lineno) for frame in stack_of(sys._getframe())]
+    return [(frame, frame.f_lineno) for frame in frames_of(sys._getframe())]

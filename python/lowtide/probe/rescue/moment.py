@@ -5,8 +5,8 @@ from __future__ import annotations
 from contextlib import suppress
 from types import FrameType
 
-from ..census.roots import stack_of
 from ..frames import PROBE_PACKAGE, exception_chain, module_name
+from ..stack import frames_of
 from .progress import Progress
 from .variables import package_of
 
@@ -34,7 +34,7 @@ class Moment:
         for cause in exception_chain(error):
             entry = cause.__traceback__
             if entry is not None and not places and entry.tb_frame.f_back is not None:
-                places.update((f, f.f_lineno) for f in stack_of(entry.tb_frame.f_back))
+                places.update((f, f.f_lineno) for f in frames_of(entry.tb_frame.f_back))
             while entry is not None:
                 places[entry.tb_frame] = entry.tb_lineno
                 entry = entry.tb_next

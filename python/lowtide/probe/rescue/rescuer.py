@@ -19,6 +19,7 @@ from ..import_hook import ImportHook
 from ..linux import call_in_forked_child
 from ..patching import call_around, call_before
 from ..rate_limits import TickTimer
+from ..stack import frames_of
 from ..tracker import Tracker
 from ..typedefs import TYPE_CHECKING, Any, Callable, FrameType
 from .ddp import RANK_TIMEOUT, DdpCoordinator
@@ -33,9 +34,7 @@ if TYPE_CHECKING:
 
 _EXIT_RESCUED = 75  # EX_TEMPFAIL
 _BRIEF_MEETING = 0.3  # seconds for which a rank waits for the others in a validation
-_RESUME_KEY = (
-    "__lowtide__ranks"  # in a checkpoint of Lightning's; see the package's _lightning_resume
-)
+_RESUME_KEY = "__lowtide__ranks"  # marks a Lightning checkpoint that has the place in the data
 _SHARDED = "the weights are sharded by FSDP1, so only its framework's checkpoint can be rescued"
 
 
@@ -109,10 +108,9 @@ class Rescuer:
         self._update_readiness()
 
     def _follow_generators(self) -> None:
-        from ..census.roots import stack_of
         from .variables import find_variables, frames_of_job
 
-        frames = frames_of_job(stack_of(sys._getframe()))
+        frames = frames_of_job(frames_of(sys._getframe()))
         self._progress.generators.follow(find_variables(frames, unnoticed=True))
 
     def _on_update(self, optimizer: Any, /, *_: object) -> None:
@@ -127,10 +125,9 @@ class Rescuer:
 
     def _after_load(self, outcome: object) -> None:
         if type(outcome) is dict and _RESUME_KEY in outcome:
-            from ..census.roots import stack_of
             from .frameworks.lightning import resume_exactly
 
-            resume_exactly(stack_of(sys._getframe()))
+            resume_exactly(frames_of(sys._getframe()))
 
     def _listen(self) -> None:
         if self._tracker.is_main_thread() and not self._signals.is_listening():

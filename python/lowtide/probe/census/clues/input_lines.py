@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from types import FrameType, FunctionType
 from typing import Any
 
+from ...stack import frames_of
 from .. import introspect
 from ..lines import Statement, line_of
-from ..roots import Roots, stack_of
+from ..roots import Roots
 from .user_code import Function, UserCode, scope_of, uses_in
 
 # The names that a statement reads if it sets the size. The strongest sign comes first.
@@ -57,7 +58,7 @@ def line_of_call_input(frame: FrameType, tensors: list[Any]) -> str | None:
 
 
 def _user_code(frame: FrameType) -> UserCode:
-    return UserCode(Roots(stack_of(frame)))
+    return UserCode(Roots(frames_of(frame)))
 
 
 def _is_torchs(value: Any) -> bool:

@@ -9,11 +9,12 @@ from collections import Counter, defaultdict, deque
 from types import CellType, CodeType, FrameType, GeneratorType
 from typing import Any
 
+from ...stack import frames_of
 from .. import introspect
 from ..holders import Attribution, Holder
 from ..lines import Statement
 from ..loops import innermost_loop
-from ..roots import Root, stack_of
+from ..roots import Root
 from ..walk import Children, Node, Visitor, referents
 from .user_code import UserCode
 
@@ -219,7 +220,7 @@ class _Threads:
         self.counts: Counter[CodeType] = Counter()
         self._groups: dict[int, CodeType] = {}  # by the id of a frame
         # No variable may hold this function's own frame, which would then be in a cycle.
-        for frames in list(map(stack_of, sys._current_frames().values())):
+        for frames in list(map(frames_of, sys._current_frames().values())):
             self.stacks += [[frame.f_code for frame in frames]] if frames else []
             own = [frame for frame in frames if frame.f_globals.get("__name__") != "threading"]
             if not own or own[0] is frames[0]:

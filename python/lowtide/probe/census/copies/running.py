@@ -11,9 +11,9 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from ...frames import is_library_file, module_name
-from ...stack import working_stack
+from ...stack import frames_of, working_stack
 from .. import introspect
-from ..roots import Root, Roots, locals_of, stack_of
+from ..roots import Root, Roots, locals_of
 from ..walk import Node
 from .models import LiveModels
 from .scopes import Scope, Site, Sources, callee, calls_in, name_of, names_read, targets_of
@@ -28,7 +28,7 @@ class RunningCode:
         self._sources = sources
         self._roots = roots
         self._models = models
-        self._frames = stack_of(sys._getframe()) or _stack_of_other_thread()
+        self._frames = frames_of(sys._getframe()) or _stack_of_other_thread()
 
     @cached_property
     def stack(self) -> list[Scope]:
@@ -180,7 +180,7 @@ def _stack_of_other_thread() -> list[FrameType]:
     """For a census that the probe's own thread takes."""
     threads = sys._current_frames()
     del threads[_thread.get_ident()]  # this frame would be in a cycle with the dict
-    return working_stack([*map(stack_of, threads.values()), []])
+    return working_stack([*map(frames_of, threads.values()), []])
 
 
 def _assignments_in(statement: ast.stmt) -> Iterator[tuple[ast.expr, ast.expr]]:

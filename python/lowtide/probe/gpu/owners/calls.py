@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from ...census.introspect import items_of
 from ...census.lines import line_of
 from ...census.loops import outermost_loop
-from ...census.roots import stack_of
 from ...frames import PROBE_PACKAGE, is_library_file, module_name
+from ...stack import frames_of
 
 STEPS_RECORDED = 4  # more than two, since some jobs train two models by turns
 _MAX_CALLS = 100_000  # in one activity; each costs a few microseconds
@@ -57,7 +57,7 @@ class Calls:
 
     def note_loop(self, frame: FrameType) -> None:
         """Call it before the first step. What ran before the job's present loop was its set-up."""
-        for caller in dropwhile(lambda outer: not _is_users(outer), stack_of(frame)):
+        for caller in dropwhile(lambda outer: not _is_users(outer), frames_of(frame)):
             if loop := outermost_loop(caller):
                 if self._loop != (caller.f_code, loop):
                     self._loop = caller.f_code, loop
