@@ -132,7 +132,7 @@ def test_markdown_fits_an_issue_however_much_there_is_to_say(training):
 def test_text_gives_every_problem_s_remedy_and_the_first_finding_s_evidence(training):
     text = staged(training, "text")
     assert all(
-        part in text for part in ("between a census", "`loss.item()`", "lowtide.save(state, path)")
+        part in text for part in ("between a census", "`.item()`", "lowtide.save(state, path)")
     )
     assert not any(part in text for part in ("It peaks at", "drop every reference", "No problem"))
     notes = staged(training, "text", "notes").rpartition("\n\n")[2]

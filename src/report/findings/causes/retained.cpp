@@ -19,7 +19,8 @@ void describe_views(FindingWriter& out) {
 
 void write(FindingWriter& out, const evidence::RetainedGraph& graph) {
   const Holder& holder = out.holder;
-  if (!out.finding.growth) out.summary("Memory climbs by {} as autograd graphs pile up.", out.size);
+  if (!out.finding.growth && !out.finding.census_growth)
+    out.summary("Memory climbs by {} as autograd graphs pile up.", out.size);
   if (holder.graph_steps > holder.graphs / std::max<std::int64_t>(holder.instances, 1)) {
     out.name_holder("held a graph that reached across at least {} {}",
                     format_count(holder.graph_steps, graph.trains ? "step" : "call"), out.when);
