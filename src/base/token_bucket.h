@@ -15,6 +15,9 @@ class TokenBucket {
   /// A cost above the burst is allowed once enough time has passed to pay for it.
   [[nodiscard]] bool allows(double cost, Seconds now) const { return uncapped(now) >= cost; }
 
+  /// What a cost has just left. Negative if it overdrew the bucket.
+  [[nodiscard]] double credit() const { return credit_; }
+
   void spend(double cost, Seconds now) {
     credit_ = std::min(uncapped(now), std::max(burst_, cost)) - cost;
     spent_at_ = now;

@@ -33,6 +33,12 @@ struct ProcessMemory {
   std::optional<Bytes> swap;
 };
 
+/// Bytes read plus bytes written, since the process started.
+struct ProcessIo {
+  std::optional<Bytes> transferred;  // by calls, also on pipes, sockets and cached files
+  std::optional<Bytes> stored;       // from and to storage, also by page faults
+};
+
 struct SegmentId {
   std::uint64_t device = 0;
   std::uint64_t inode = 0;
@@ -66,7 +72,7 @@ class Process {
 
   [[nodiscard]] std::optional<ProcessInfo> info() const;
   [[nodiscard]] std::optional<ProcessMemory> memory() const;  // a kernel thread has none
-  [[nodiscard]] std::optional<Bytes> io_bytes() const;        // read plus written
+  [[nodiscard]] ProcessIo io_bytes() const;
   [[nodiscard]] std::vector<std::string> command() const;
   [[nodiscard]] std::vector<std::string> environment() const;  // each "NAME=value"
 

@@ -45,6 +45,7 @@ def is_importing(stack: list[FrameType]) -> bool:
     for frame in reversed(stack):
         if frame.f_code.co_filename.startswith("<frozen importlib"):
             return True
-        if frame.f_code.co_name == "<module>" and is_users(frame):
+        is_generated = frame.f_code.co_filename.startswith("<")  # as a dataclass's methods are
+        if frame.f_code.co_name == "<module>" and is_users(frame) and not is_generated:
             break
     return False

@@ -24,6 +24,7 @@ constexpr std::array detectors{
     find_worker_copy_on_write,
     find_worker_growth,
     find_gpu_growth,
+    find_repeated_model,
     find_retained_objects,
     find_uncollected_cycles,
     find_retained_graph,

@@ -128,17 +128,38 @@ std::optional<std::string> assignment_before(std::string_view line, Bytes bytes,
   return found;
 }
 
+/// For an idle height in a loop: the last one that caught the same call at work.
+std::optional<std::size_t> work_in_same_loop(std::span<const Height> heights, std::size_t at) {
+  const auto& idle = heights[at].stack;
+  const auto callers = std::span(idle).first(idle.size() - 1);
+  if (std::ranges::none_of(idle, &StackFrame::in_loop)) return std::nullopt;
+  while (at-- > 0) {
+    const auto& stack = heights[at].stack;
+    const bool is_same_call = stack.size() >= idle.size() &&
+                              stack[callers.size()].function == idle.back().function &&
+                              std::ranges::equal(callers, std::span(stack).first(callers.size()),
+                                                 {}, &StackFrame::line, &StackFrame::line);
+    if (!is_same_call || std::ranges::none_of(stack, &StackFrame::in_loop)) break;
+    if (!is_idle(stack)) return at;
+  }
+  return std::nullopt;
+}
+
 /// The line that added the memory of height number `at`. A brief call may be over by the time that
-/// the probe looks.
+/// the probe looks, but a line that sleeps or prints is never the one.
 std::optional<std::string> location_of(std::span<const Height> heights, std::size_t at,
                                        const Census* census) {
   const Height& height = heights[at];
-  auto location = location_in(height.stack, height.steps, heights);
-  if (!location || !is_idle(height.stack)) return location;
+  const std::span stack = height.stack;
+  auto location = location_in(stack, height.steps, heights);
+  if (!location || !is_idle(stack)) return location;
+  if (const auto work = work_in_same_loop(heights, at)) return location_of(heights, *work, nullptr);
   const Bytes rise = height.level - (at > 0 ? heights[at - 1].level : 0);
   if (auto assignment = assignment_before(*location, rise, census)) return assignment;
   const bool follows = at > 0 && heights[at - 1].time >= height.time - max_lag;
-  return follows ? location_of(heights, at - 1, nullptr) : location;
+  if (follows && !heights[at - 1].importing) return location_of(heights, at - 1, nullptr);
+  if (!is_own_line_idle(stack)) return location;
+  return location_in(stack.first(stack.size() - 1), height.steps, heights);
 }
 
 /// The heights that one of the job's lines reached in a row.
@@ -178,7 +199,12 @@ void read_heights(LastClimb& climb, std::span<const Height> heights, const RunSu
   const Height& first = heights[blamed->first];
   const Height& last = heights[blamed->last];
   const Seconds earliest = blamed->first > 0 ? heights[blamed->first - 1].time : 0;
-  const CompactSample foot = foot_of_rise(summary, first.time, earliest);
+  // A load that reached no new height is no part of the statement that follows it.
+  const Census* census = last_census_of(summary, first.pid, first.time);
+  const bool follows_load = census != nullptr && census->holdings.moment == "load" &&
+                            census->holdings.line != blamed->location && !first.place.phase;
+  const CompactSample foot =
+      foot_of_rise(summary, first.time, std::max(earliest, follows_load ? census->time : 0));
 
   climb.from = std::max(foot.time, first.time - max_pause_in_climb);  // late samples are sparse
   climb.level_before = foot.usage.total();
@@ -194,8 +220,9 @@ void read_heights(LastClimb& climb, std::span<const Height> heights, const RunSu
   climb.rank = last.rank;
   climb.steps = last.steps;
   climb.phase = last.place.phase;
-  const bool has_moved_on = is_idle(last.stack) && blamed->last > blamed->first;
-  const Height& at_work = has_moved_on ? heights[blamed->last - 1] : last;
+  std::size_t at = blamed->last;
+  while (at > blamed->first && is_idle(heights[at].stack)) --at;
+  const Height& at_work = heights[at];
   climb.activity = activity_of(at_work);
   climb.stack = at_work.stack;
   climb.location = blamed->location;
@@ -204,6 +231,10 @@ void read_heights(LastClimb& climb, std::span<const Height> heights, const RunSu
 void read_holders(LastClimb& climb, const Census& census, const RunSummary& summary) {
   const auto in_ram = [](const Holder& holder) { return holder.bytes + holder.shared; };
   climb.census_time = census.time;
+  const bool builds_model = census.holdings.origin && census.holdings.origin->builds_model;
+  if (builds_model && is_idle(climb.stack) && climb.activity == Activity::unknown) {
+    climb.activity = Activity::model;
+  }
   climb.holders = census.holdings.holders;
   std::erase_if(climb.holders,
                 [&](const Holder& holder) { return in_ram(holder) < climb.peak / 100; });

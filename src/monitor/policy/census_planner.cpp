@@ -19,6 +19,7 @@ constexpr Bytes min_stepless_size = 64 * MiB;  // of a process, without what it 
 constexpr Seconds min_routine_interval = 0.6;
 constexpr double routine_interval_per_second = 15;  // that the last census took
 constexpr Seconds min_growth_before_deep = 4;       // in a process with no steps
+constexpr Seconds max_set_up_growth = 20;           // in one that is not seen to repeat anything
 
 constexpr Bytes min_census_headroom = 64 * MiB;
 constexpr Bytes min_deep_census_headroom = 256 * MiB;
@@ -28,10 +29,18 @@ constexpr Seconds deep_census_timeout = 1.5;
 constexpr Seconds worker_census_timeout = 0.1;
 constexpr Seconds last_census_timeout = 0.25;
 constexpr Seconds reserved_for_trainers = 1;  // of the time budget
+constexpr Seconds reserved_for_steps = 0.5;   // the part that a loader's pass before them leaves
 constexpr Seconds overdraft_near_limit = 1;
+constexpr double max_stretch = 10;          // of a census, by a busy machine
 constexpr int unexplained_before_deep = 2;  // the first is usually a library warming up
 constexpr std::int64_t worker_warm_up_epochs = 3;
 constexpr std::int64_t last_follow_up_step = 4096;
+
+/// A busy machine stretches the job's own work as much as a census. Beyond that, the census has
+/// probably been waiting for swap or a disk, which the job would not have.
+Seconds cost_of(const Holdings& holdings) {
+  return std::max(holdings.cpu_seconds.value_or(holdings.seconds), holdings.seconds / max_stretch);
+}
 
 }  // namespace
 
@@ -71,13 +80,11 @@ std::optional<CensusRequest> CensusPlanner::consider(const ProbeMessage& message
   }
   history.has_answered_over_limit = reading.headroom == 0 && (message.height || moment == "peak");
   history.lowest_since_census = std::min(history.lowest_since_census, now.level);
+  if (message.height && !history.has_steps && message.steps == 0) {
+    learn_from_height(history, *message.height, reading.now);
+  }
   if (moment.empty()) return std::nullopt;
   if (moment == "validation") history.hooks_report_until = reading.now + min_routine_interval;
-  // A census of a model that is being built would be compared with nothing.
-  if (message.height && message.steps == 0 && is_setting_up(*message.height) &&
-      activity_of(*message.height) == Activity::model) {
-    history.next_routine = std::max(history.next_routine, reading.now + min_routine_interval);
-  }
 
   const Bytes headroom = reading.headroom.value_or(max_bytes);
   const bool is_stepless = !in_worker && !history.has_steps && message.steps == 0 &&
@@ -87,21 +94,23 @@ std::optional<CensusRequest> CensusPlanner::consider(const ProbeMessage& message
        wants_without_steps(history, now)) ||
       (moment == "peak" ? !is_stepless && wants_at_peak(history, now)
                         : history.baseline && wants_census(history, now, message));
-  const Seconds reserve = in_worker || moment == "peak" ? reserved_for_trainers : 0;
+  Seconds reserve = is_stepless ? reserved_for_steps : 0;
+  if (in_worker || moment == "peak") reserve = reserved_for_trainers;
+  if (moment != "peak") reserve -= overdraft_;
   if (!is_wanted || headroom < min_census_headroom || !time_budget_.allows(reserve, reading.now)) {
     return std::nullopt;
   }
   history.at_request = now;
   if (in_worker) return CensusRequest{worker_census_timeout};
-  // Setting a job up leaves much unexplained, but is soon over. So does a large batch.
-  const bool has_grown_for_long =
-      history.after_warm_up && history.lowest_since_census > history.after_warm_up->level &&
-      reading.now >= history.after_warm_up->reading.now + min_growth_before_deep;
   int unexplained = moment == "validation" ? history.unexplained_in_validation : 0;
-  if (moment == "step" || (is_stepless && has_grown_for_long)) {
+  if (moment == "step" || (is_stepless && has_grown_in_work(history, message, reading.now))) {
     unexplained = std::max(unexplained, history.unexplained);
   }
-  const bool deep = unexplained >= unexplained_before_deep && headroom >= min_deep_census_headroom;
+  // Steps may yet come, so a deep census before them must be paid for in advance.
+  const bool is_affordable =
+      !is_stepless || time_budget_.allows(reserve + deep_census_cost_, reading.now);
+  const bool deep = unexplained >= unexplained_before_deep && is_affordable &&
+                    headroom >= min_deep_census_headroom;
   return CensusRequest{deep ? deep_census_timeout : census_timeout, deep,
                        std::min(headroom / 4, max_deep_census_memory)};
 }
@@ -124,6 +133,27 @@ void CensusPlanner::begin_steps(History& history) {
   history.first_level.reset();
   history.after_warm_up.reset();
   history.unexplained = 0;
+}
+
+/// Setting a job up leaves much unexplained, and that is no reason for a deep census.
+void CensusPlanner::learn_from_height(History& history, const Height& height, Seconds now) {
+  history.is_at_work = is_at_work(height);
+  if (!is_setting_up(height)) return;
+  history.unexplained = 0;
+  history.after_warm_up.reset();
+  // A census of a model that is being built would be compared with nothing.
+  if (activity_of(height) == Activity::model) {
+    history.next_routine = std::max(history.next_routine, now + min_routine_interval);
+  }
+}
+
+/// For a process with no steps. Reading data, or a large batch, is soon over.
+bool CensusPlanner::has_grown_in_work(const History& history, const ProbeMessage& message,
+                                      Seconds now) {
+  const bool is_working = history.is_at_work || message.moment == "validation";
+  const auto& start = history.after_warm_up;
+  return start && history.lowest_since_census > start->level &&
+         now >= start->reading.now + (is_working ? min_growth_before_deep : max_set_up_growth);
 }
 
 /// Near the limit, a census is taken whenever the headroom has fallen to a third, and once more
@@ -196,8 +226,13 @@ bool CensusPlanner::wants_at_step(const History& history, const Snapshot& now, s
 
 void CensusPlanner::receive(Census& census) {
   const Holdings& holdings = census.holdings;
-  time_budget_.spend(holdings.seconds, census.time);
   History& history = histories_[census.pid];
+  const bool is_stepless = !history.has_steps && holdings.steps == 0;
+  time_budget_.spend(cost_of(holdings), census.time);
+  if (holdings.deep) deep_census_cost_ = cost_of(holdings);
+  if (is_stepless && holdings.moment == "peak" && !history.at_request.reading.is_near_limit()) {
+    overdraft_ = std::max(overdraft_, reserved_for_trainers - time_budget_.credit());
+  }
   Snapshot now = history.at_request;
   census.level = now.level;
   const auto& baseline = holdings.moment == "load" ? history.before_load : history.baseline;
@@ -225,7 +260,6 @@ void CensusPlanner::receive(Census& census) {
   if (std::ranges::any_of(holdings.holders, is_backed_up)) {
     history.next_routine = census.time + min_routine_interval;
   }
-  const bool is_stepless = !history.has_steps && holdings.steps == 0;
   if (holdings.moment == "step") {
     if (is_stepless) ++history.epochs_without_steps;
     learn_from_step(history, now, holdings);

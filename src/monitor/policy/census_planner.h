@@ -85,6 +85,7 @@ class CensusPlanner {
     Bytes highest = 0;               // `own` at any census
     Seconds hooks_report_until = 0;  // between two batches is the better moment for a census
     Bytes highest_anonymous = 0;
+    bool is_at_work = false;                // at its last height
     Bytes lowest_since_census = max_bytes;  // of `level`
     bool has_answered_over_limit = false;
     Seconds next_routine = 0;            // the earliest time for a census that can wait
@@ -95,6 +96,8 @@ class CensusPlanner {
   static bool wants_without_steps(const History& history, const Snapshot& now);
   static bool wants_at_peak(const History& history, const Snapshot& now);
   static void begin_steps(History& history);
+  static void learn_from_height(History& history, const Height& height, Seconds now);
+  static bool has_grown_in_work(const History& history, const ProbeMessage& message, Seconds now);
   [[nodiscard]] bool wants_census(const History& history, const Snapshot& now,
                                   const ProbeMessage& message) const;
   static bool wants_at_step(const History& history, const Snapshot& now, std::int64_t steps);
@@ -104,6 +107,8 @@ class CensusPlanner {
   std::map<Pid, History> histories_;
   Bytes max_worker_rise_ = 0;
   TokenBucket time_budget_{0.012, 3};  // a share of the job's time
+  Seconds overdraft_ = 0;              // what censuses before any step took of the others' reserve
+  Seconds deep_census_cost_ = 1;       // the last one's, or a guess
 };
 
 }  // namespace lowtide

@@ -162,6 +162,7 @@ struct ProcessSample {
   std::optional<std::int64_t> descriptors;
   std::optional<Bytes> gpu;
   std::optional<Bytes> transferred;  // by read and write calls, since the process started
+  std::optional<Bytes> stored;       // read from storage, or written to files on it; likewise
 };
 
 struct GpuSample {
@@ -222,6 +223,8 @@ struct Holder {
   Bytes copies = 0;        // the part of `like_weights` that also has the weights' values
   Bytes loaded = 0;        // the part of `like_weights` that came from a checkpoint
   Bytes unused = 0;        // modules that are neither trained nor seen to be called
+  Bytes checkpoint = 0;    // loaded tensors that are named as weights, and that no module has
+  Bytes repeated = 0;      // weights of a model that equals another; sought until the first step
   std::optional<CopyOrigin> origin;
 
   Bytes pinned = 0;  // the part of `shared` that is pinned for a GPU
@@ -264,6 +267,7 @@ struct Holdings {
   bool deep = false;
   bool timed_out = false;  // the census reached its budget before it had seen every object
   Seconds seconds = 0;
+  std::optional<Seconds> cpu_seconds;
   std::vector<Holder> holders;    // the largest first
   std::optional<Holder> garbage;  // what only the cycle collector could free
   std::optional<NativeState> native;

@@ -131,6 +131,7 @@ void fields(Is<ProcessSample> auto& process, auto visit) {
   visit("descriptors", process.descriptors);
   visit("gpu", process.gpu);
   visit("io", process.transferred);
+  visit("storage_io", process.stored);
 }
 
 void fields(Is<GpuSample> auto& gpu, auto visit) {
@@ -178,6 +179,8 @@ void fields(Is<Holder> auto& holder, auto visit) {
   visit("copies", holder.copies);
   visit("loaded", holder.loaded);
   visit("unused", holder.unused);
+  visit("checkpoint", holder.checkpoint);
+  visit("repeated", holder.repeated);
   visit("origin", holder.origin);
   visit("pinned", holder.pinned);
   visit("queue", holder.queue);
@@ -213,6 +216,7 @@ void fields(Is<Holdings> auto& holdings, auto visit) {
   visit("deep", holdings.deep);
   visit("cut_short", holdings.timed_out);
   visit("seconds", holdings.seconds);
+  visit("cpu_seconds", holdings.cpu_seconds);
   visit("holders", holdings.holders);
   visit("garbage", holdings.garbage);
   visit("native", holdings.native);

@@ -37,7 +37,7 @@ struct TrackedProcess {
 
   std::optional<std::int64_t> descriptors;
   std::optional<Bytes> gpu;
-  std::optional<Bytes> io_bytes;
+  ProcessIo io;
 
   /// The largest RSS seen since the high-water mark was last read, and the job's total then.
   MemorySplit peak_rss;

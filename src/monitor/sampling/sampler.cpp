@@ -43,7 +43,8 @@ ProcessSample sample_of(const TrackedProcess& process, Seconds now) {
           .swap = process.memory.swap,
           .descriptors = process.descriptors,
           .gpu = process.gpu,
-          .transferred = process.io_bytes};
+          .transferred = process.io.transferred,
+          .stored = process.io.stored};
 }
 
 }  // namespace
@@ -261,7 +262,9 @@ void Sampler::record_snapshot(const std::map<Pid, PageCounts>& page_counts) {
   const auto& gpus = limits_and_gpus_.gpus();
   std::vector<Record> records(gpus.begin(), gpus.end());
   for (auto& [pid, process] : tree_.processes()) {
-    process.io_bytes = max_known(process.io_bytes, process.handle.io_bytes());
+    const ProcessIo io = process.handle.io_bytes();
+    process.io = {max_known(process.io.transferred, io.transferred),
+                  max_known(process.io.stored, io.stored)};
     ProcessSample sample = sample_of(process, now);
     if (const auto found = page_counts.find(pid); found != page_counts.end()) {
       sample.rss = found->second.rss;

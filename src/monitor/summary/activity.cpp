@@ -89,6 +89,10 @@ bool is_idle(std::span<const StackFrame> stack) {
   return !stack.empty() && std::ranges::count(idle_calls, stack.back().call.value_or("")) > 0;
 }
 
+bool is_own_line_idle(std::span<const StackFrame> stack) {
+  return is_idle(stack) && !stack.back().library;
+}
+
 bool is_one_off_copy(std::span<const StackFrame> stack) {
   using enum Activity;
   constexpr std::array copies{concatenation, cast, copy, save};
@@ -100,6 +104,14 @@ bool is_setting_up(const Height& height) {
   const bool makes_weights =
       activity == Activity::model || activity == Activity::load || activity == Activity::cast;
   return height.importing || (makes_weights && !is_repeated(height.stack));
+}
+
+bool is_at_work(const Height& height) {
+  const bool is_constructing = std::ranges::any_of(height.stack, [](const StackFrame& frame) {
+    return !frame.library && short_name(frame) == "__init__";
+  });
+  return activity_of(height) == Activity::forward ||
+         (!height.importing && !is_constructing && is_repeated(height.stack));
 }
 
 }  // namespace lowtide

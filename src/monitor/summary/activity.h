@@ -43,10 +43,16 @@ bool is_part_of_callers_statement(const StackFrame& frame);
 /// Whether the thread is sleeping, waiting or printing, so that what grew came before.
 bool is_idle(std::span<const StackFrame> stack);
 
+/// Whether it is the job's own line that does so, and not a library's call that makes something.
+bool is_own_line_idle(std::span<const StackFrame> stack);
+
 /// Whether the process is joining, copying, casting or saving what it has, outside any loop.
 bool is_one_off_copy(std::span<const StackFrame> stack);
 
 /// Whether the process is importing, or is building or loading a model outside any loop.
 bool is_setting_up(const Height& height);
+
+/// Whether the process is running a model, or is in a loop outside any constructor.
+bool is_at_work(const Height& height);
 
 }  // namespace lowtide

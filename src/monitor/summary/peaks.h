@@ -88,18 +88,23 @@ class FileUse {
   /// Counts everything so far as start-up.
   void begin_training();
 
+  /// Counts what the process has read or mapped by its next sample as libraries.
+  void mark_importing(Pid pid);
+
   /// An exiting process maps library pages to run their destructors, which must not count as data.
   void mark_exiting(Pid pid);
 
   Bytes page_cache = 0;   // the machine's, so other programs move it too
   Bytes mapped = 0;       // the most in one process's RSS; PSS would move with other users of torch
-  Bytes transferred = 0;  // read or written by all processes
+  Bytes transferred = 0;  // to and from files, by all processes
 
  private:
   struct Process {
     Bytes baseline = 0;  // of `mapped`
     Bytes mapped = 0;
     Bytes transferred = 0;
+    Bytes stored = 0;
+    bool has_imported = false;  // since its last sample
     bool is_exiting = false;
   };
 

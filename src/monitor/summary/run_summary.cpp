@@ -20,6 +20,7 @@ constexpr std::size_t max_running_totals = 256;
 constexpr std::size_t max_kinds_of_fix = 32;
 constexpr Bytes max_rise_in_start_up = 64 * MiB;
 constexpr Seconds max_import_time = 30;
+constexpr Seconds max_pause_in_set_up = 10;
 constexpr std::size_t max_recent_samples = 12;  // in a job with no steps, some are of tear-down
 
 CompactSample sample_of(const RankUsage& rank, const Sample& sample) {
@@ -142,6 +143,24 @@ void RunSummary::add(const Record& record) {
 
 void RunSummary::add_census(Census census) {
   if (census.holdings.steps == 0 && !trains() && count_of("epoch") == 0) census.epoch = 0;
+  if (is_own_line_idle(census.holdings.stack)) census.holdings.line.reset();
+  // A load that reaches no new height is set-up too, if the job has kept nothing from earlier work.
+  if (!last_step && census.holdings.moment == "load" &&
+      is_setting_up({.stack = census.holdings.stack})) {
+    const auto samples = by_time.samples();
+    const auto start = std::ranges::lower_bound(samples, start_up_end, {}, &CompactSample::time);
+    if (start != samples.end() &&
+        census.level - census.rise <= start->usage.total() + max_rise_in_start_up) {
+      set_up_end = start_up_end = census.time;
+      risen_in_work_ = 0;
+      censuses.restart_series(census.pid);
+    }
+  }
+  if (!last_step && census.holdings.origin && census.holdings.origin->builds_model &&
+      census.time - set_up_end < max_pause_in_set_up) {
+    set_up_end = start_up_end = census.time;
+    risen_in_work_ = 0;
+  }
   censuses.add(census);
 }
 
@@ -152,6 +171,7 @@ void RunSummary::add_height(const Height& height) {
   const Bytes rise =
       known == censuses.heights().end() ? 0 : height.level - known->second.back().level;
   censuses.add(height);
+  if (height.importing) files.mark_importing(height.pid);
   if (last_step) return;
   if (!is_setting_up(height)) {
     risen_in_work_ = std::min(risen_in_work_ + std::max<Bytes>(rise, 0), max_bytes);

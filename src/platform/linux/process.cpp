@@ -95,9 +95,10 @@ std::optional<ProcessMemory> Process::memory() const {
                        .swap = keyed_number(status, "VmSwap:")};
 }
 
-std::optional<Bytes> Process::io_bytes() const {
+ProcessIo Process::io_bytes() const {
   const auto io = read_or_empty(proc_path(*this, "io"));
-  return sum_known(keyed_number(io, "rchar:"), keyed_number(io, "wchar:"));
+  return {sum_known(keyed_number(io, "rchar:"), keyed_number(io, "wchar:")),
+          sum_known(keyed_number(io, "read_bytes:"), keyed_number(io, "write_bytes:"))};
 }
 
 std::vector<std::string> Process::command() const {

@@ -39,6 +39,7 @@ _MIN_REMEMBERED_SCORE = 16 * 1024 * 1024
 _initial_weights: WeakStorageSet | None = None  # the modules' weights at the first step census
 _memory = GrowthMemory()
 _loaded_storages = WeakStorageSet()  # returned by the job's loads
+_parameters_before = 0  # at the last census
 
 
 class CensusContext(NamedTuple):
@@ -53,15 +54,16 @@ def take_census(
 ) -> dict[str, Any]:
     """Stops after `seconds` of work. A `deep` census also covers garbage, libraries' globals and
     unnamed objects, and may cost `room` bytes in pages that are copied on write."""
-    started, cpu_deadline = monotonic(), thread_time() + seconds
+    started, cpu_started = monotonic(), thread_time()
     with NoCollections(), ExitStack() as stack:
         torch = sys.modules.get("torch") if "torch.utils.data" in sys.modules else None
         if torch is not None:
             stack.enter_context(torch._C.DisableTorchFunction())
         unrooted = garbage.find_unrooted(room) if deep else None
-        census = _Census(context, torch, cpu_deadline - thread_time())
+        census = _Census(context, torch, cpu_started + seconds - thread_time())
         result = census.of_worker() if context.moment == "batch" else census.of_trainer(unrooted)
         del census, unrooted
+    result["cpu_seconds"] = round(thread_time() - cpu_started, 4)
     return {**result, "seconds": round(monotonic() - started, 4)}
 
 
@@ -158,6 +160,8 @@ class _Census:
             if _initial_weights is None:
                 _initial_weights = WeakStorageSet(weights.module_storages())
             weights.find_unused(self._context.called_module_ids)
+        if not self._context.steps:
+            weights.find_repeated()
         return weights
 
     def _walk_deep(self, unrooted: garbage.UnrootedObjects) -> dict[str, object]:
@@ -229,6 +233,8 @@ class _Census:
             except Exception as error:  # odd source must not cost the job its holders
                 reraise_if_from_job(error)
                 report["fault"] = repr(error)[:200]
+        if not steps and _is_model_unfinished(holders) and moment == "peak":
+            report["origin"] = {"builds_model": True}
         if weights is not None and moment == "validation":
             report["newest_graph"] = weights.objects.newest_graph()
         return report
@@ -247,6 +253,18 @@ class _Census:
         for holder, fields in described:
             fields["origin"] = origins.of_holder(holder)
         return origins.of_running_code()
+
+
+def _is_model_unfinished(holders: list[Holder]) -> bool:
+    """Whether weights have been made since the last census, beside a checkpoint that no model fits
+    yet. Each refers to its class, so that count has even those that no variable has."""
+    global _parameters_before
+    count = sys.getrefcount(getattr(sys.modules.get("torch.nn"), "Parameter", object))
+    has_risen, _parameters_before = count > _parameters_before, count
+    return has_risen and any(
+        holder.totals.get("checkpoint", 0) > 2 * holder.totals.get("loaded", 0)
+        for holder in holders
+    )
 
 
 def _is_layer(value: object) -> bool:

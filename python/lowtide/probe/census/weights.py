@@ -7,6 +7,7 @@ import math
 import weakref
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 from ..linux import file_mappings
@@ -17,6 +18,7 @@ from .walk import Node
 _MIN_TENSOR_BYTES = 16 * 1024
 _MIN_MODEL_BYTES = 16 * 1024 * 1024
 _TENSORS_COMPARED = 3
+_TENSORS_COMPARED_IN_MODEL = 16
 _MAX_FINGERPRINTS = 512
 _MAX_COPY_DISTANCE = 0.05  # relative; a cast to bfloat16 differs by 0.004
 _MAX_CAST_DISTANCE = 0.005
@@ -60,9 +62,16 @@ def weights_of(module: Any) -> Iterator[Any]:
         seen.update(map(id, items_in(current, "_modules")))
 
 
+def _is_in_state_dict(node: Node) -> bool:
+    """As opposed to data, which a job may load in the same way."""
+    container: Any = node.parent.value if node.parent else None
+    keys = list(islice(dict.keys(container), 16)) if issubclass(type(container), dict) else []
+    return any(type(key) is str and key.endswith("weight") for key in keys)
+
+
 class WeightAnalysis:
-    """Adds "like_weights" and "loaded" to the walk's nodes. Live weights are those being trained,
-    and the `initial` ones that modules had when training began."""
+    """Adds "like_weights", "loaded" and "checkpoint" to the walk's nodes. Live weights are those
+    being trained, and the `initial` ones that modules had when training began."""
 
     def __init__(
         self, objects: TorchObjects, initial: WeakStorageSet | None, loaded: WeakStorageSet
@@ -96,6 +105,8 @@ class WeightAnalysis:
             if key in in_use or is_small or found.storage in self._mapped_files:
                 continue
             self.not_in_use.append(found)
+            if key in loaded and key not in self._in_modules and _is_in_state_dict(found.node):
+                found.node.add("checkpoint", found.size)
             shape = self.shape_of(found.node.value)
             if shape in self._live_by_shape:
                 found.node.add("like_weights", found.size)
@@ -138,6 +149,32 @@ class WeightAnalysis:
             if size := sum(s.nbytes() for s in storages if s not in self._mapped_files):
                 node.add("unused", size)
                 self.unused.append(node)
+
+    def find_repeated(self) -> None:
+        """Adds "repeated" to the weights of each whole model that equals an earlier one. Layers
+        are not compared, since one model's may begin as clones."""
+        modules, dtype_of = self.objects.modules, self.objects.tensor_base.dtype.__get__
+        nested = {id(child) for node in modules for child in items_in(node.value, "_modules")}
+        models = [node.value for node in modules if id(node.value) not in nested]
+        originals: dict[object, list[list[Any]]] = defaultdict(list)
+        counted: set[int] = set()  # models may share their weights
+        for model in models if len(models) > 1 else ():
+            weights = self._by_storage(weights_of(model))
+            new = [self.objects.storages.get(key) for key in weights if key not in counted]
+            own = [found for found in new if found and found.storage not in self._mapped_files]
+            counted.update(weights)
+            if sum(found.size for found in own) < _MIN_MODEL_BYTES:
+                continue
+            tensors = list(weights.values())
+            sample = tensors[:: -math.ceil(len(tensors) / _TENSORS_COMPARED_IN_MODEL)]
+            alike = originals[
+                id(type(model)), tuple((self.shape_of(t), dtype_of(t)) for t in tensors)
+            ]
+            if any(all(map(self.is_same, sample, other)) for other in alike):
+                for found in own:
+                    found.node.add("repeated", found.size)
+            else:
+                alike.append(sample)
 
     def _is_used(self, module: Any, is_used: dict[int, bool], depth: int) -> bool:
         if id(module) not in is_used:

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstdlib>
 #include <map>
 #include <set>
 #include <tuple>
@@ -12,6 +13,7 @@ namespace {
 constexpr std::int64_t min_waiting = 3;         // one in use and one ready is double buffering
 constexpr std::int64_t many_waiting = 12;       // more than a job keeps in flight on purpose
 constexpr std::int64_t very_many_waiting = 32;  // more than a pool of spare buffers has
+constexpr int many_rises = 3;
 constexpr Seconds max_busy_share_early = 0.6;
 
 /// One queue in one census. Threads that run the same function share a path, and add up.
@@ -105,9 +107,27 @@ std::vector<QueueHistory> queues_in(const RunSummary& summary) {
 /// Whether the queue was still getting longer late in the job's work.
 bool grows_late(const QueueHistory& queue, const RunSummary& summary) {
   const Seconds start = queue.readings.front().largest.census->time;
-  const Seconds end = std::max(summary.last_step.value_or(summary.duration()), start);
+  const Seconds end = std::max(summary.last_step.value_or(summary.end_of_work()), start);
   return queue.rises() >= 2 &&
          queue.peak().largest.census->time - start >= max_busy_share_early * (end - start);
+}
+
+/// Whether more waited at every census. A bound that takes effect keeps the memory at its height,
+/// where no census is taken, so the job must not have stayed there for longer than it climbed.
+bool never_meets_a_bound(const QueueHistory& queue, const RunSummary& summary) {
+  const Reading& peak = queue.peak();
+  const auto pause =
+      std::ranges::adjacent_find(queue.readings, std::greater_equal{}, &Reading::waiting);
+  if (pause != queue.readings.end() || queue.rises() < many_rises || peak.waiting < many_waiting) {
+    return false;
+  }
+  const Seconds top = peak.largest.census->time;
+  const Seconds later = top + (top - queue.readings.front().largest.census->time);
+  const auto samples = summary.by_time.samples();
+  const auto at_top = std::ranges::lower_bound(samples, top, {}, &CompactSample::time);
+  const auto after = std::ranges::lower_bound(samples, later, {}, &CompactSample::time);
+  if (after == samples.end() || later >= summary.end_of_work()) return true;
+  return std::abs(after->usage.total() - at_top->usage.total()) > peak.bytes / 3;
 }
 
 /// A queue that is full from the start, or that the producer keeps short, is meant to be so.
@@ -115,11 +135,11 @@ bool piles_up(const QueueHistory& queue, const RunSummary& summary) {
   const QueueState& state = queue.state();
   const std::int64_t waiting = queue.peak().waiting;
   if (waiting < min_waiting) return false;
-  if (grows_late(queue, summary)) return true;
+  if (grows_late(queue, summary) || never_meets_a_bound(queue, summary)) return true;
   if (state.is_throttled) return summary.is_short_of_ram() && waiting >= many_waiting;
   if (state.kind == "threads") return queue.rises() >= 2 && waiting >= many_waiting;
   const bool has_only_work = state.kind.starts_with("executor") || state.kind.starts_with("pool");
-  if (queue.rises() >= 3 || (has_only_work && summary.is_short_of_ram())) return true;
+  if (queue.rises() >= many_rises || (has_only_work && summary.is_short_of_ram())) return true;
   const bool is_filling = has_only_work || queue.rises() >= 2 || queue.unseen_rise > 0;
   return waiting >= (is_filling ? many_waiting : very_many_waiting);
 }

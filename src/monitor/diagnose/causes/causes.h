@@ -33,6 +33,7 @@ void find_load_spike(DiagnosisContext& context);
 void find_validation_spike(DiagnosisContext& context);
 void find_duplicate_weights_in_validation(DiagnosisContext& context);
 void find_duplicate_weights_in_training(DiagnosisContext& context);
+void find_repeated_model(DiagnosisContext& context);
 void find_idle_weights(DiagnosisContext& context);
 
 void find_gpu_growth(DiagnosisContext& context);

@@ -166,6 +166,9 @@ struct Transient {
 
 struct CheckpointReadWhole : For<Cause::load_spike> {};
 
+/// Memory ran out as a model was built with weights of its own, after a checkpoint had been read.
+struct BuiltBesideCheckpoint : For<Cause::load_spike> {};
+
 struct CheckpointKept : For<Cause::load_spike> {};
 
 struct ValidationHolder : For<Cause::validation_spike> {
@@ -192,6 +195,9 @@ struct DuplicateWeights : For<Cause::duplicate_weights> {
   bool has_equal_values = true;  // otherwise only the shapes match
   bool has_average = false;      // the job keeps an EMA; if `throughout`, this copy is it
 };
+
+/// A job that never trains has loaded one model several times, and keeps each.
+struct RepeatedModel : For<Cause::duplicate_weights> {};
 
 struct IdleWeights : For<Cause::idle_weights> {
   std::int64_t steps_traced = 0;  // none of which called the modules
@@ -259,8 +265,8 @@ using OfCause =
                  GrowingFreeHeap, ForkedFreeHeap, NativeGrowth, RetainedPinned, PinnedCache,
                  StepSpike, Backlog, WorkerCopyOnWrite, WorkerGrowth, WorkerPileup, RetainedBatches,
                  LoaderQueue, FileCache, SaveCopy, Transient, CheckpointReadWhole, CheckpointKept,
-                 ValidationHolder, ValidationPeak, DuplicateWeights, IdleWeights, GpuGrowth,
-                 GpuFragmentation, InGpuAccount, UnexplainedGrowth, FatalSpike, InputMismatch,
-                 NanValues>;
+                 BuiltBesideCheckpoint, RepeatedModel, ValidationHolder, ValidationPeak,
+                 DuplicateWeights, IdleWeights, GpuGrowth, GpuFragmentation, InGpuAccount,
+                 UnexplainedGrowth, FatalSpike, InputMismatch, NanValues>;
 
 }  // namespace lowtide::evidence

@@ -40,6 +40,26 @@ bool accounts_for(const Finding& finding, const LastClimb& climb) {
   return is_same_rise || (is_problem && !has_levelled_off && finding.bytes >= 4 * climb.bytes);
 }
 
+/// Null unless a checkpoint that is waiting for its model has left no room to build it.
+Finding* add_waiting_checkpoint(DiagnosisContext& context, const LastClimb& climb) {
+  const auto holder = std::ranges::max_element(climb.holders, {}, &Holder::checkpoint);
+  if (climb.activity != Activity::model || climb.steps > 0 || holder == climb.holders.end() ||
+      !context.is_large(holder->checkpoint)) {
+    return nullptr;
+  }
+  std::erase_if(context.findings, [&](const Finding& finding) {
+    // Until a variable has the model, no census can account for its growth.
+    const bool is_of_model = finding.growth && !finding.holder && !finding.on_gpu;
+    return finding.cause == Cause::load_spike || is_of_model ||
+           (holder->path && finding.holder == holder->path);
+  });
+  Finding& finding =
+      context.add(evidence::BuiltBesideCheckpoint{}, holder->checkpoint, climb.from, climb.to);
+  finding.rank = climb.rank;
+  finding.holder = holder->path;
+  return &finding;
+}
+
 }  // namespace
 
 void explain_last_climb(DiagnosisContext& context) {
@@ -55,12 +75,13 @@ void explain_last_climb(DiagnosisContext& context) {
     return std::holds_alternative<evidence::Transient>(finding.evidence) &&
            finding.to >= climb->from && !climb->stack.empty();
   });
-  Finding* main = nullptr;
+  Finding* const waiting = add_waiting_checkpoint(context, *climb);
+  Finding* main = waiting;
   const auto strength = [](const Finding& finding) {
     return std::pair(finding.cause != Cause::unexplained_growth, finding.bytes);
   };
   for (Finding& finding : context.findings) {
-    if (!accounts_for(finding, *climb)) continue;
+    if (waiting != nullptr || !accounts_for(finding, *climb)) continue;
     if (main == nullptr || strength(finding) > strength(*main)) main = &finding;
   }
   const bool follows_leak =

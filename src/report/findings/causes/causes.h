@@ -40,6 +40,7 @@ void write(FindingWriter& out, const evidence::SaveCopy& copy);
 void write(FindingWriter& out, const evidence::Transient& transient);
 void write(FindingWriter& out, const evidence::CheckpointReadWhole& checkpoint);
 void write(FindingWriter& out, const evidence::CheckpointKept& checkpoint);
+void write(FindingWriter& out, const evidence::BuiltBesideCheckpoint& checkpoint);
 
 // validations.cpp
 void write(FindingWriter& out, const evidence::ValidationHolder& validation);
@@ -47,6 +48,7 @@ void write(FindingWriter& out, const evidence::ValidationPeak& validation);
 
 // weights.cpp
 void write(FindingWriter& out, const evidence::DuplicateWeights& duplicate);
+void write(FindingWriter& out, const evidence::RepeatedModel& repeated);
 void write(FindingWriter& out, const evidence::IdleWeights& idle);
 
 // fatal_spike.cpp

@@ -168,6 +168,19 @@ void write(FindingWriter& out, const evidence::CheckpointReadWhole& /*checkpoint
   advise_on_load(out, out.holder.origin.value_or(CopyOrigin{}));
 }
 
+void write(FindingWriter& out, const evidence::BuiltBesideCheckpoint& /*checkpoint*/) {
+  out.summary("A model is built with weights of its own, beside a loaded checkpoint of {}.",
+              out.size);
+  if (out.finding.holder) out.summary("`{}` holds the checkpoint.", *out.finding.holder);
+  out.evidence("A census found tensors from a load that are named as weights, and in no module.");
+  out.remedy(
+      "If the checkpoint is for this model, build it under `with torch.device(\"meta\"):`, and "
+      "pass "
+      "`assign=True` to `load_state_dict`. It then takes the loaded tensors, in their dtype. Make "
+      "any optimizer, any tie between weights and any buffer that the file lacks afterwards.");
+  out.remedy("If it is for another, which has its values already, delete it first.");
+}
+
 void write(FindingWriter& out, const evidence::CheckpointKept& /*checkpoint*/) {
   out.summary("A loaded checkpoint of {} stays in memory beside the live weights.", out.size);
   out.name_holder("still held it {}", out.when);

@@ -91,6 +91,17 @@ void write(FindingWriter& out, const evidence::DuplicateWeights& duplicate) {
   advise_on_second_model(out, origin, duplicate.has_average);
 }
 
+void write(FindingWriter& out, const evidence::RepeatedModel& /*repeated*/) {
+  out.summary("The same model is loaded more than once, and the extra copies take {}.", out.size);
+  out.name_holder("holds {} of that",
+                  format_size(std::min(out.holder.repeated, out.finding.bytes)));
+  out.evidence("A census {} found models of one class, with the same shapes and sampled values.",
+               out.when);
+  out.remedy(
+      "Unless the job changes one of them, load it once and give every user that model: for "
+      "example, put `@functools.cache` on a function that takes the path and returns the model.");
+}
+
 void write(FindingWriter& out, const evidence::IdleWeights& idle) {
   const CopyOrigin origin = out.holder.origin.value_or(CopyOrigin{});
   const auto& references = origin.references;

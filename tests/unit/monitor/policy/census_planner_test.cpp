@@ -26,6 +26,22 @@ Seconds census_seconds_per_hour(const std::function<Bytes(int second)>& level, B
   return spent;
 }
 
+/// Grows for 12 s with no steps, where no holder explains it. Whether a census went deep.
+bool grow_without_steps(CensusPlanner& planner, const Height& height, Holdings cost) {
+  bool went_deep = false;
+  cost.moment = "peak";
+  for (int second = 1; second <= 12; ++second) {
+    const auto now = static_cast<Seconds>(second);
+    const auto request = planner.consider({.pid = 1, .moment = "peak", .height = height},
+                                          {.now = now, .anonymous = 100 * MiB * second});
+    if (!request) continue;
+    went_deep = went_deep || request->deep;
+    Census census{.time = now, .pid = 1, .holdings = cost};
+    planner.receive(census);
+  }
+  return went_deep;
+}
+
 }  // namespace
 
 TEST_CASE("a census goes deep when what is held for a while keeps getting lost") {
@@ -58,6 +74,34 @@ TEST_CASE("a job with no steps has censuses only while it reaches new heights") 
   CHECK(while_growing >= 5);
   CHECK(while_growing < 40);
   CHECK(afterwards == 0);
+}
+
+TEST_CASE("a census before any step goes deep only in the job's work") {
+  const auto goes_deep = [](const StackFrame& frame, const Holdings& cost = {}) {
+    CensusPlanner planner;
+    return grow_without_steps(planner, {.stack = {frame}}, cost);
+  };
+  CHECK(goes_deep({.function = "main", .in_loop = true}));
+  CHECK_FALSE(goes_deep({.function = "main", .call = "rand"}));
+  CHECK_FALSE(goes_deep({.function = "Frames.__init__", .in_loop = true}));
+  SUBCASE("and a busy machine does not use up the time for it") {
+    CHECK(goes_deep({.in_loop = true}, {.seconds = 0.5, .cpu_seconds = 0.05}));
+    CHECK_FALSE(goes_deep({.in_loop = true}, {.seconds = 0.5, .cpu_seconds = 0.5}));
+  }
+}
+
+TEST_CASE("a slow census in set-up leaves time for the first step's, but no more than a second") {
+  CensusPlanner planner;
+  grow_without_steps(planner, {}, {.seconds = 9});
+  int taken = 0;
+  for (int step = 1; step <= 10; ++step) {
+    const ProbeMessage message{.pid = 1, .moment = "step", .role = Role::trainer, .steps = step};
+    if (!planner.consider(message, {.now = 13, .anonymous = GiB * step})) continue;
+    Census census{.time = 13, .pid = 1, .holdings = {.moment = "step", .seconds = 0.4}};
+    planner.receive(census);
+    ++taken;
+  }
+  CHECK(taken == 3);
 }
 
 TEST_CASE("a process that has grown past --limit is owed one census, unless the kernel is near") {

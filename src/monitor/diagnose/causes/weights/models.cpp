@@ -2,6 +2,7 @@
 
 #include "monitor/diagnose/causes/causes.h"
 #include "monitor/diagnose/causes/weights/holder_spike.h"
+#include "monitor/summary/activity.h"
 
 // Detectors of models that exist twice, and of those that are never used.
 namespace lowtide {
@@ -86,6 +87,14 @@ void add_references(CopyOrigin& of_all, const CopyOrigin& origin) {
   if (!of_all.needed_at) of_all.needed_at = origin.needed_at;
 }
 
+/// Whether the job was still about as large half way from the census to the end of its work.
+bool stays_after(const Census& census, const RunSummary& summary) {
+  const auto samples = summary.by_time.samples();
+  const Seconds later = (census.time + summary.end_of_work()) / 2;
+  const auto sample = std::ranges::lower_bound(samples, later, {}, &CompactSample::time);
+  return sample != samples.end() && sample->usage.total() >= census.level - (32 * MiB);
+}
+
 }  // namespace
 
 void find_duplicate_weights_in_validation(DiagnosisContext& context) {
@@ -132,6 +141,41 @@ void find_duplicate_weights_in_training(DiagnosisContext& context) {
     }
   }
   if (context.summary.is_short_of_ram()) find_first_best_weights(context);
+}
+
+void find_repeated_model(DiagnosisContext& context) {
+  const RunSummary& summary = context.summary;
+  if (summary.trains() || summary.count_of("load") < 2) return;
+  for (const auto& [pid, history] : summary.censuses.of_trainers()) {
+    const Census* last = nullptr;
+    for (const auto* censuses : {&history.at_steps, &history.in_phases, &history.at_peaks}) {
+      if (!censuses->empty() && (last == nullptr || censuses->back().time > last->time)) {
+        last = &censuses->back();
+      }
+    }
+    if (last == nullptr) continue;
+    // A model that is still being loaded may be about to replace the other.
+    const Activity activity = activity_of(last->holdings.stack);
+    const bool is_loading = activity == Activity::load || activity == Activity::model;
+    if (is_loading && !summary.is_short_of_ram() && !stays_after(*last, summary)) continue;
+    const auto& holders = last->holdings.holders;
+    Bytes bytes = 0;
+    for (const Holder& holder : holders) bytes += holder.repeated;
+    if (!context.is_large(bytes)) continue;
+
+    if (auto& growth = context.growths.trainer) {
+      growth->unclaimed = std::max(growth->unclaimed - static_cast<double>(bytes), 0.0);
+    }
+    Finding& finding = context.add(evidence::RepeatedModel{}, bytes, last->time, last->time);
+    const Holder& largest = *std::ranges::max_element(holders, {}, &Holder::repeated);
+    set_holder(finding, largest, *last);
+    for (const Census& census : history.in_phases) {
+      if (!largest.addition && census.holdings.moment == "load" && census.holdings.line) {
+        finding.location = census.holdings.line;
+      }
+    }
+    return;
+  }
 }
 
 void find_idle_weights(DiagnosisContext& context) {

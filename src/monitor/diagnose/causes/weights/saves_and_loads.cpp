@@ -84,6 +84,7 @@ void find_load_spike(DiagnosisContext& context) {
   if (find_kept_checkpoint(context)) return;
   // A load in the midst of training is probably how the duplicate weights were made.
   const bool has_duplicate = context.has(Cause::duplicate_weights);
+  if (has_duplicate && !context.summary.trains()) return;
   const auto loaded = [&](const Holder& holder, const CensusHistory& history,
                           const Census& census) -> Bytes {
     if (has_duplicate && history.step_before(census)) return 0;
