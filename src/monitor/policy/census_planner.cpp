@@ -19,7 +19,7 @@ constexpr Bytes min_stepless_size = 64 * MiB;  // of a process, without what it 
 constexpr Seconds min_routine_interval = 0.6;
 constexpr double routine_interval_per_second = 15;  // that the last census took
 constexpr Seconds min_growth_before_deep = 4;       // in a process with no steps
-constexpr Seconds max_set_up_growth = 20;           // in one that is not seen to repeat anything
+constexpr Seconds max_set_up_growth = 8;            // in one that is not seen to repeat anything
 
 constexpr Bytes min_census_headroom = 64 * MiB;
 constexpr Bytes min_deep_census_headroom = 256 * MiB;

@@ -107,11 +107,11 @@ bool is_setting_up(const Height& height) {
 }
 
 bool is_at_work(const Height& height) {
-  const bool is_constructing = std::ranges::any_of(height.stack, [](const StackFrame& frame) {
+  const auto constructor = std::ranges::find_if(height.stack, [](const StackFrame& frame) {
     return !frame.library && short_name(frame) == "__init__";
   });
   return activity_of(height) == Activity::forward ||
-         (!height.importing && !is_constructing && is_repeated(height.stack));
+         (!height.importing && is_repeated({height.stack.begin(), constructor}));
 }
 
 }  // namespace lowtide

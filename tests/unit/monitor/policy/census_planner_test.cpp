@@ -26,11 +26,11 @@ Seconds census_seconds_per_hour(const std::function<Bytes(int second)>& level, B
   return spent;
 }
 
-/// Grows for 12 s with no steps, where no holder explains it. Whether a census went deep.
+/// Grows for 9 s with no steps, where no holder explains it. Whether a census went deep.
 bool grow_without_steps(CensusPlanner& planner, const Height& height, Holdings cost) {
   bool went_deep = false;
   cost.moment = "peak";
-  for (int second = 1; second <= 12; ++second) {
+  for (int second = 1; second <= 9; ++second) {
     const auto now = static_cast<Seconds>(second);
     const auto request = planner.consider({.pid = 1, .moment = "peak", .height = height},
                                           {.now = now, .anonymous = 100 * MiB * second});
