@@ -14,6 +14,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <utility>
 
 namespace lowtide::fix_library {
 namespace {
@@ -24,9 +25,9 @@ constexpr long xfs_magic = 0x58465342;
 
 /// True if btrfs will overwrite the file's blocks in place.
 bool disable_copy_on_write(int descriptor) {
-  int flags = 0;
+  unsigned flags = 0;
   if (::ioctl(descriptor, FS_IOC_GETFLAGS, &flags) != 0) return false;
-  flags |= FS_NOCOW_FL;
+  flags |= unsigned{FS_NOCOW_FL};
   return ::ioctl(descriptor, FS_IOC_SETFLAGS, &flags) == 0;
 }
 
@@ -36,7 +37,7 @@ bool is_fit_for_mapping(int descriptor) {
   struct statfs disk{};
   if (::fstatfs(descriptor, &disk) != 0) return false;
   if (disk.f_type == EXT4_SUPER_MAGIC || disk.f_type == xfs_magic) return true;
-  if (disk.f_type == BTRFS_SUPER_MAGIC) return disable_copy_on_write(descriptor);
+  if (std::cmp_equal(disk.f_type, BTRFS_SUPER_MAGIC)) return disable_copy_on_write(descriptor);
   if (disk.f_type != OVERLAYFS_SUPER_MAGIC) return false;
   // An overlay hides what lies below it, but of those only the three above can list extents.
   disable_copy_on_write(descriptor);
@@ -79,8 +80,9 @@ bool disk_has_room(int descriptor, std::size_t room) {
 
 bool map_privately_over(void* address, std::size_t size, int descriptor, off_t offset) {
   // A failed mmap with MAP_FIXED may already have unmapped its target.
-  void* fresh = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE,
-                       descriptor, offset);
+  void* fresh =  // NOLINT(misc-const-correctness): mremap takes it
+      ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, descriptor,
+             offset);
   if (fresh == MAP_FAILED) return false;
   if (::mremap(fresh, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, address) == address) return true;
   ::munmap(fresh, size);
@@ -107,8 +109,7 @@ off_t BackingFile::extend(std::size_t size) {
   const off_t offset = size_;
   const off_t end = offset + static_cast<off_t>(size);
   rlimit limit{};  // passing it raises SIGXFSZ
-  if (::getrlimit(RLIMIT_FSIZE, &limit) != 0 || static_cast<rlim_t>(end) > limit.rlim_cur)
-    return -1;
+  if (::getrlimit(RLIMIT_FSIZE, &limit) != 0 || std::cmp_greater(end, limit.rlim_cur)) return -1;
   if (::fallocate(descriptor(), 0, offset, end - offset) != 0) {
     release(offset, size);  // the part that it did get
     return -1;

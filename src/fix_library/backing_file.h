@@ -8,7 +8,7 @@
 
 namespace lowtide::fix_library {
 
-inline constexpr std::size_t mebibyte = std::size_t{1} << 20;
+inline constexpr std::size_t mebibyte = std::size_t{1} << 20U;
 
 /// Why memory stayed in RAM. probe/fixes/native.py has the words, in this order.
 enum class Refusal : unsigned char { none, no_disk, disk_full, no_mapping };

@@ -23,6 +23,7 @@ constinit Original<bool(const void*)> has_simple_data_ptr(
 std::atomic<int (*)()> wait_for_gpu = nullptr;  // null until --fix shares a tensor
 std::atomic<std::uint64_t> guarded_copies = 0;
 
+// NOLINTNEXTLINE(misc-const-correctness): `original` changes the storage
 void materialize(Original<void(void*)>& original, void* storage, const void* caller) {
   auto* wait = wait_for_gpu.load();
   if (wait == nullptr) {

@@ -13,7 +13,7 @@ namespace lowtide::fix_library {
 template <typename Function>
 class Original {
  public:
-  explicit constexpr Original(const char* symbol) : symbol_(symbol) {}
+  explicit constexpr Original(const char* symbol) noexcept : symbol_(symbol) {}
 
   /// `caller` is an address in a library that uses libc10, in case that has been renamed.
   Function* get(const void* caller) {

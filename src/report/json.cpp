@@ -159,20 +159,21 @@ Json rescue_json(const Actions& actions, const std::string& folder) {
   Json checkpoint;
   for (const ProbeMessage& message : actions.rescues) {
     if (!message.rescue) continue;
-    if (message.rescue->fault) fault = *message.rescue->fault;
-    if (const auto& own = message.rescue->checkpoint) {
+    const Rescue& rescue = *message.rescue;
+    if (rescue.fault) fault = *rescue.fault;
+    if (const auto& own = rescue.checkpoint) {
       checkpoint = {{"framework", own->framework},
                     {"path", own->path},
                     {"bytes", own->bytes},
                     {"kept", own->kept}};
     }
-    for (const Omission& omission : message.rescue->omissions) {
+    for (const Omission& omission : rescue.omissions) {
       omissions.push_back({{"what", omission.what},
                            {"reason", name_of(omission.obstacle)},
                            {"text", describe_omission(omission)},
                            {"rank", or_null(message.rank)}});
     }
-    for (const RescuedFile& file : message.rescue->files) {
+    for (const RescuedFile& file : rescue.files) {
       files.push_back({{"path", folder + '/' + file.name},
                        {"role", file.role},
                        {"class", file.type},

@@ -73,8 +73,12 @@ std::optional<int> pickled_setting(std::string_view file, std::string_view key) 
   const auto byte = [&](std::size_t n) {
     return at + n < file.size() ? static_cast<unsigned char>(file[at + n]) : 0;
   };
-  constexpr int short_memo = 'q', long_memo = 'r', one_byte = 'K', two_bytes = 'M';
-  constexpr int yes = 0x88, no = 0x89;
+  constexpr int short_memo = 'q';
+  constexpr int long_memo = 'r';
+  constexpr int one_byte = 'K';
+  constexpr int two_bytes = 'M';
+  constexpr int yes = 0x88;
+  constexpr int no = 0x89;
   if (byte(0) == short_memo || byte(0) == long_memo) at += byte(0) == short_memo ? 2U : 5U;
   if (byte(0) == yes || byte(0) == no) return byte(0) == yes ? 1 : 0;
   if (byte(0) == one_byte) return byte(1);
@@ -187,12 +191,14 @@ Names gaps_in_training_folder(const fs::path& folder, const Names& names) {
       has_any(names, {trainer_arguments, trainer_state, unfinished_mark});
   const bool has_accelerate_files =
       has_any(names, {"random_states_"}) || (numbered && has_any(names, {"optimizer.bin"}));
-  if (has_trainer_files && (numbered || has_any(names, {"rng_state", "optimizer.pt"}))) {
-    finder.check_trainer_folder();
-  } else if (has_accelerate_files || (numbered && has_sibling_with(path, accelerate_state))) {
+  const bool is_of_trainer =
+      has_trainer_files && (numbered || has_any(names, {"rng_state", "optimizer.pt"}));
+  if (!is_of_trainer &&
+      (has_accelerate_files || (numbered && has_sibling_with(path, accelerate_state)))) {
     finder.check_accelerate_folder();
-  } else if (numbered && (has_sibling_with(path, trainer_state) || names.empty() ||
-                          (has_any(names, {"config.json"}) && !finder.has_weights()))) {
+  } else if (is_of_trainer ||
+             (numbered && (has_sibling_with(path, trainer_state) || names.empty() ||
+                           (has_any(names, {"config.json"}) && !finder.has_weights())))) {
     finder.check_trainer_folder();
   }
   return finder.gaps;

@@ -14,7 +14,7 @@ using Ranges = std::vector<Range>;
 
 constexpr std::int64_t min_values = 24;  // fewer may all be positive by chance
 constexpr std::size_t max_mismatches = 5;
-constexpr double unit = 1.05;  // 1, with room for rounding and for interpolation's overshoot
+constexpr double about_one = 1.05;  // 1, with room for rounding and for interpolation's overshoot
 constexpr double min_byte_factor = 16;
 
 ValueRange span_of(const Range& range) {
@@ -22,16 +22,16 @@ ValueRange span_of(const Range& range) {
 }
 
 bool is_zero_to_one(const Range& range) {
-  return span_of(range).is_unsigned() && range.high > 0.5 && range.high <= unit &&
+  return span_of(range).is_unsigned() && range.high > 0.5 && range.high <= about_one &&
          range.low < range.high / 5;
 }
 
 bool is_minus_one_to_one(const Range& range) {
-  return range.low < -0.5 && span_of(range).scale() <= unit;
+  return range.low < -0.5 && span_of(range).scale() <= about_one;
 }
 
 bool is_zero_to_255(const Range& range) {
-  return range.low >= 0 && range.high > 64 && range.high <= 255 * unit;
+  return range.low >= 0 && range.high > 64 && range.high <= 255 * about_one;
 }
 
 /// Nobody has pointed at this module, so a wider range is not enough: noise levels, augmentation
@@ -126,8 +126,7 @@ std::vector<Finding> find_mismatches(const RunSummary& summary) {
       if (finding) found.push_back(std::move(*finding));
     }
   }
-  std::ranges::stable_sort(found, {},
-                           [](const Finding& one) { return mismatch_in(one).training.depth; });
+  std::ranges::sort(found, {}, [](const Finding& one) { return mismatch_in(one).training.depth; });
   std::vector<Finding> outermost;
   for (Finding& finding : found) {
     const auto repeats = [&](const Finding& kept) { return is_repeat(kept, finding); };

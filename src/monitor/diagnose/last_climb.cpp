@@ -149,17 +149,26 @@ std::optional<std::size_t> work_in_same_loop(std::span<const Height> heights, st
 /// the probe looks, but a line that sleeps or prints is never the one.
 std::optional<std::string> location_of(std::span<const Height> heights, std::size_t at,
                                        const Census* census) {
-  const Height& height = heights[at];
-  const std::span stack = height.stack;
-  auto location = location_in(stack, height.steps, heights);
-  if (!location || !is_idle(stack)) return location;
-  if (const auto work = work_in_same_loop(heights, at)) return location_of(heights, *work, nullptr);
-  const Bytes rise = height.level - (at > 0 ? heights[at - 1].level : 0);
-  if (auto assignment = assignment_before(*location, rise, census)) return assignment;
-  const bool follows = at > 0 && heights[at - 1].time >= height.time - max_lag;
-  if (follows && !heights[at - 1].importing) return location_of(heights, at - 1, nullptr);
-  if (!is_own_line_idle(stack)) return location;
-  return location_in(stack.first(stack.size() - 1), height.steps, heights);
+  // The bound ends a search that would go round between two heights.
+  for (std::size_t tries = 0; tries <= heights.size(); ++tries, census = nullptr) {
+    const Height& height = heights[at];
+    const std::span stack = height.stack;
+    auto location = location_in(stack, height.steps, heights);
+    if (!location || !is_idle(stack)) return location;
+    if (const auto work = work_in_same_loop(heights, at)) {
+      at = *work;
+      continue;
+    }
+    const Bytes rise = height.level - (at > 0 ? heights[at - 1].level : 0);
+    if (auto assignment = assignment_before(*location, rise, census)) return assignment;
+    const bool follows = at > 0 && heights[at - 1].time >= height.time - max_lag;
+    if (!follows || heights[at - 1].importing) {
+      if (!is_own_line_idle(stack)) return location;
+      return location_in(stack.first(stack.size() - 1), height.steps, heights);
+    }
+    --at;
+  }
+  return std::nullopt;
 }
 
 /// The heights that one of the job's lines reached in a row.
@@ -311,8 +320,8 @@ std::optional<LastClimb> LastClimb::of(const RunSummary& summary) {
   }
   climb.bytes = std::clamp<Bytes>(climb.bytes, 0, climb.peak);
   const auto& trainers = summary.censuses.of_trainers();
-  const Pid pid =
-      !heights.empty() ? heights.back().pid : (trainers.size() == 1 ? trainers.begin()->first : 0);
+  const Pid only_trainer = trainers.size() == 1 ? trainers.begin()->first : 0;
+  const Pid pid = heights.empty() ? only_trainer : heights.back().pid;
   if (const Census* census = last_census_of(summary, pid, summary.duration())) {
     read_holders(climb, *census, summary);
   }

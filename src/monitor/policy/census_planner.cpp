@@ -59,20 +59,7 @@ std::optional<CensusRequest> CensusPlanner::consider(const ProbeMessage& message
                      .not_free = reading.anonymous - message.heap_free.value_or(0) + outside_heap};
   History& history = histories_[message.pid];
   const std::string moment = message.moment.value_or("");
-  const bool load_begins = message.event == "mark" && message.phase == "load" && !message.ended;
-  const bool is_first = !history.baseline && (in_worker || moment == "validation");
-  if (!history.has_steps && moment == "step" &&
-      (message.steps > 0 || history.epochs_without_steps > 0)) {
-    begin_steps(history);
-  }
-  if (load_begins) history.before_load = now.own;
-  if (moment == "step" || (load_begins && !history.has_steps) || is_first) {
-    history.baseline = now.own;
-  }
-  if (moment == "step") {
-    history.last_in_validation.reset();
-    history.unexplained_in_validation = 0;
-  }
+  track_baseline(history, message, now.own);
   if (moment == "peak" && wants_last_census(history, now)) {
     history.at_request = now;
     history.last_headroom = reading.headroom;
@@ -86,18 +73,53 @@ std::optional<CensusRequest> CensusPlanner::consider(const ProbeMessage& message
   if (moment.empty()) return std::nullopt;
   if (moment == "validation") history.hooks_report_until = reading.now + min_routine_interval;
 
+  return routine_request(history, message, now);
+}
+
+/// Keeps the levels that a later rise is measured from.
+void CensusPlanner::track_baseline(History& history, const ProbeMessage& message, Bytes own) {
+  const bool in_worker = message.role == Role::worker;
+  const std::string moment = message.moment.value_or("");
+  const bool load_begins = message.event == "mark" && message.phase == "load" && !message.ended;
+  const bool is_first = !history.baseline && (in_worker || moment == "validation");
+  if (!history.has_steps && moment == "step" &&
+      (message.steps > 0 || history.epochs_without_steps > 0)) {
+    begin_steps(history);
+  }
+  if (load_begins) history.before_load = own;
+  if (moment == "step" || (load_begins && !history.has_steps) || is_first) {
+    history.baseline = own;
+  }
+  if (moment == "step") {
+    history.last_in_validation.reset();
+    history.unexplained_in_validation = 0;
+  }
+}
+
+bool CensusPlanner::is_due(const History& history, const Snapshot& now, const ProbeMessage& message,
+                           bool is_stepless) const {
+  const bool at_peak = message.moment == "peak";
+  if (is_stepless && (!at_peak || now.reading.now >= history.hooks_report_until) &&
+      wants_without_steps(history, now))
+    return true;
+  if (at_peak) return !is_stepless && wants_at_peak(history, now);
+  return history.baseline && wants_census(history, now, message);
+}
+
+std::optional<CensusRequest> CensusPlanner::routine_request(History& history,
+                                                            const ProbeMessage& message,
+                                                            const Snapshot& now) const {
+  const Reading& reading = now.reading;
+  const bool in_worker = message.role == Role::worker;
+  const std::string moment = message.moment.value_or("");
   const Bytes headroom = reading.headroom.value_or(max_bytes);
   const bool is_stepless = !in_worker && !history.has_steps && message.steps == 0 &&
                            (moment == "peak" || moment == "validation");
-  const bool is_wanted =
-      (is_stepless && (moment != "peak" || reading.now >= history.hooks_report_until) &&
-       wants_without_steps(history, now)) ||
-      (moment == "peak" ? !is_stepless && wants_at_peak(history, now)
-                        : history.baseline && wants_census(history, now, message));
   Seconds reserve = is_stepless ? reserved_for_steps : 0;
   if (in_worker || moment == "peak") reserve = reserved_for_trainers;
   if (moment != "peak") reserve -= overdraft_;
-  if (!is_wanted || headroom < min_census_headroom || !time_budget_.allows(reserve, reading.now)) {
+  if (!is_due(history, now, message, is_stepless) || headroom < min_census_headroom ||
+      !time_budget_.allows(reserve, reading.now)) {
     return std::nullopt;
   }
   history.at_request = now;

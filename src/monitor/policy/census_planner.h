@@ -92,6 +92,11 @@ class CensusPlanner {
     std::optional<Bytes> last_headroom;  // at the last census near the limit
   };
 
+  static void track_baseline(History& history, const ProbeMessage& message, Bytes own);
+  [[nodiscard]] bool is_due(const History& history, const Snapshot& now,
+                            const ProbeMessage& message, bool is_stepless) const;
+  std::optional<CensusRequest> routine_request(History& history, const ProbeMessage& message,
+                                               const Snapshot& now) const;
   [[nodiscard]] bool wants_last_census(const History& history, const Snapshot& now) const;
   static bool wants_without_steps(const History& history, const Snapshot& now);
   static bool wants_at_peak(const History& history, const Snapshot& now);

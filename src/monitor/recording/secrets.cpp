@@ -180,6 +180,16 @@ void mask_call(ModuleCall& call) {
   mask_field(call.caller, mask_path);
 }
 
+void mask_holdings(Holdings& census) {
+  mask_field(census.fault, mask_secrets);
+  mask_field(census.line, mask_path);
+  if (census.origin) mask_origin(*census.origin);
+  mask_stack(census.stack);
+  std::ranges::for_each(census.holders, mask_holder);
+  if (census.native) mask_native_state(*census.native);
+  if (census.garbage) mask_holder(*census.garbage);
+}
+
 }  // namespace
 
 std::string mask_secrets(std::string_view text) {
@@ -279,15 +289,7 @@ void mask_secrets_in(ProbeMessage& message) {
       mask_field(doubt.within, mask_path);
     }
   }
-  if (auto& census = message.census) {
-    mask_field(census->fault, mask_secrets);
-    mask_field(census->line, mask_path);
-    if (census->origin) mask_origin(*census->origin);
-    mask_stack(census->stack);
-    std::ranges::for_each(census->holders, mask_holder);
-    if (census->native) mask_native_state(*census->native);
-    if (census->garbage) mask_holder(*census->garbage);
-  }
+  if (message.census) mask_holdings(*message.census);
 }
 
 TextMap memory_settings(const std::vector<std::string>& environment) {

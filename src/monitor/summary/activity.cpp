@@ -38,11 +38,13 @@ constexpr auto signs = std::to_array<Sign>({
 });
 
 Activity sign_in(std::string_view library, std::string_view function) {
-  const auto found = std::ranges::find_if(signs, [&](const Sign& sign) {
-    return library.starts_with(sign.library) &&
-           std::ranges::count(split(sign.functions, " "), function) > 0;
-  });
-  return found == signs.end() ? Activity::unknown : found->activity;
+  for (const Sign& sign : signs) {
+    if (library.starts_with(sign.library) &&
+        std::ranges::count(split(sign.functions, " "), function) > 0) {
+      return sign.activity;
+    }
+  }
+  return Activity::unknown;
 }
 
 /// "__init__", for a frame in "Linear.__init__". Empty at the top level of a module.

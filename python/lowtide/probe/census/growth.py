@@ -47,11 +47,17 @@ class GrowthMemory:
             has_risen = size > self._sizes.get(key, size) and (
                 kind not in _TABLES or size > _MAX_FIELDS
             )
+            has_risen = has_risen and not _is_parameter(node.value)
             if has_risen or key in self._grown or "graph_steps" in amounts:
                 grown.add(node)
                 grown_keys.add(key)
         self._sizes, self._grown = sizes, grown_keys
         return grown
+
+
+def _is_parameter(value: object) -> bool:
+    """A weight gets larger when it is loaded or cast, which is no growth."""
+    return "Parameter" in map(introspect.name_of, introspect.mro_of(type(value)))
 
 
 def _has_named_parts(node: Node) -> bool:

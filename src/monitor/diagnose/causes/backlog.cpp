@@ -19,6 +19,7 @@ constexpr Seconds max_busy_share_early = 0.6;
 /// One queue in one census. Threads that run the same function share a path, and add up.
 struct Reading {
   HolderRef largest;
+  const QueueState* state = nullptr;  // of `largest`
   std::int64_t waiting = 0;
   Bytes bytes = 0;
   Bytes shared = 0;
@@ -31,7 +32,7 @@ struct QueueHistory {
   Bytes unseen_rise = 0;          // of the job, if it went on climbing after its last census
 
   [[nodiscard]] const Reading& peak() const { return readings.back(); }
-  [[nodiscard]] const QueueState& state() const { return *peak().largest.holder->queue; }
+  [[nodiscard]] const QueueState& state() const { return *peak().state; }
 
   [[nodiscard]] int rises() const {
     int count = (was_empty_before ? 1 : 0) + (unseen_rise > 0 ? 1 : 0);
@@ -58,7 +59,7 @@ Bytes rise_after(const Reading& reading, const RunSummary& summary) {
   return highest - at_census;
 }
 
-std::vector<QueueHistory> queues_in(const RunSummary& summary) {
+std::vector<HolderRef> holders_by_time(const RunSummary& summary) {
   std::vector<HolderRef> seen;
   for (const auto& [pid, history] : summary.censuses.of_trainers()) {
     std::set<Seconds> times;  // a census may be in two of the lists
@@ -71,21 +72,27 @@ std::vector<QueueHistory> queues_in(const RunSummary& summary) {
       }
     }
   }
-  std::ranges::stable_sort(seen, {}, [](const HolderRef& ref) { return ref.census->time; });
+  std::ranges::sort(seen, {},
+                    [](const HolderRef& ref) { return std::pair(ref.census->time, ref.holder); });
+  return seen;
+}
+
+std::vector<QueueHistory> queues_in(const RunSummary& summary) {
   std::map<Pid, Seconds> first_census;
   std::map<Pid, Seconds> last_census;
   std::map<std::pair<Pid, std::optional<std::string>>, QueueHistory> queues;
-  for (const HolderRef& ref : seen) {
+  for (const HolderRef& ref : holders_by_time(summary)) {
     const Seconds first = first_census.try_emplace(ref.census->pid, ref.census->time).first->second;
     last_census[ref.census->pid] = ref.census->time;
-    if (!ref.holder->queue) continue;
+    const auto& state = ref.holder->queue;
+    if (!state) continue;
     QueueHistory& queue = queues[{ref.census->pid, ref.holder->path}];
     if (queue.readings.empty()) queue.was_empty_before = first < ref.census->time;
     if (queue.readings.empty() || queue.peak().largest.census != ref.census) {
-      queue.readings.push_back({ref});
+      queue.readings.push_back({ref, &*state});
     }
     Reading& reading = queue.readings.back();
-    reading.waiting = std::min(reading.waiting + ref.holder->queue->waiting, max_bytes);
+    reading.waiting = std::min(reading.waiting + state->waiting, max_bytes);
     reading.bytes = std::min(reading.bytes + total_bytes(*ref.holder), max_bytes);
     reading.shared = std::min(reading.shared + ref.holder->shared, max_bytes);
   }

@@ -65,7 +65,8 @@ evidence::NativeGrowth native_evidence(const std::vector<Census>& censuses) {
   evidence::NativeGrowth native{.profiler = lasting_profiler(censuses),
                                 .open_files = multiplying_files(censuses)};
   for (const Census& census : censuses) {  // only a deep census looks for libraries
-    if (auto state = state_in(census); !state.libraries.empty()) native.libraries = state.libraries;
+    if (const auto state = state_in(census); !state.libraries.empty())
+      native.libraries = state.libraries;
   }
   return native;
 }

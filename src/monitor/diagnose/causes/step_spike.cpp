@@ -29,6 +29,10 @@ std::optional<Bytes> peak_between(const RunSummary& summary, Seconds from, Secon
   return peak;
 }
 
+bool is_any(const Timeline::Point& /*point*/) {
+  return true;
+}
+
 Seconds end_of(const SeenInput& seen, const RunSummary& summary) {
   return seen.to.value_or(summary.duration());
 }
@@ -49,7 +53,12 @@ std::optional<Bytes> usual_peak(const SeenInput& seen, const std::vector<const S
   // Gradients and the optimizer's state appear in the first steps, and stay.
   const Seconds end = end_of(seen, summary);
   const Seconds later = std::max(2 * (end - seen.from), 1.0);
-  const auto after = peak_between(summary, end, end + later, is_usual);
+  // The kernel's high-water mark may tell of the spike's own peak only some steps later.
+  const Bytes own = peak_between(summary, seen.from, end + later, is_any).value_or(max_bytes);
+  std::size_t highest = 0;
+  const auto after = peak_between(summary, end, end + later, [&](const Timeline::Point& point) {
+    return is_usual(point) && (point.peak < own || ++highest > 1);
+  });
   if (before || after) return max_known(before, after);
   const auto& points = summary.timeline.points();
   const auto first = std::ranges::lower_bound(points, seen.from, {}, &Timeline::Point::time);
@@ -97,8 +106,7 @@ void find_step_spike(DiagnosisContext& context) {
   evidence::StepSpike found;
   std::int64_t count = 0;
   for (const SeenInput* seen : spikes) {
-    const auto peak = peak_between(summary, seen->from, end_of(*seen, summary),
-                                   [](const Timeline::Point& /*point*/) { return true; });
+    const auto peak = peak_between(summary, seen->from, end_of(*seen, summary), is_any);
     const auto usual = usual_peak(*seen, spikes, summary);
     if (!peak || !usual) continue;
     const evidence::StepSpike spike{

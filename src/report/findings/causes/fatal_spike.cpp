@@ -132,6 +132,7 @@ void write_last_climb(FindingWriter& out, const LastClimb& climb) {
   if (!calls.empty()) out.evidence("Its stack, outermost first: {}.", fmt::join(calls, " > "));
 
   std::vector<std::string> holders;
+  holders.reserve(climb.holders.size());
   for (const Holder& holder : climb.holders) {
     holders.push_back(fmt::format(
         "{} ({})",

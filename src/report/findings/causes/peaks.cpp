@@ -42,9 +42,8 @@ void write(FindingWriter& out, const evidence::StepSpike& spike) {
               input.step > 0 ? input.step : input.batch,
               input.name ? "an input `" + *input.name + '`' : "an input", format_shape(input.shape),
               format_shape(input.usual_shape));
-  if (spike.refused.value_or(0) > 0) {
-    out.summary("The job ended there, when {} could not be allocated.",
-                format_size(*spike.refused));
+  if (const Bytes refused = spike.refused.value_or(0); refused > 0) {
+    out.summary("The job ended there, when {} could not be allocated.", format_size(refused));
   } else if (spike.was_fatal) {
     out.summary("The job ran out of memory there.");
   } else {

@@ -76,9 +76,9 @@ def sample(folder, denoiser, decoder):
         live = {"unet": denoiser, "vqvae": decoder}
         pipe = lowtide.pipeline(LDMPipeline, folder, components=live, dtype=torch.float32)
     else:
-        pipe = LDMPipeline.from_pretrained(
+        pipe = LDMPipeline.from_pretrained(  # culprit of reloaded_pipeline
             folder, unet=denoiser, dtype=torch.float32
-        )  # culprit of reloaded_pipeline
+        )
     generator = torch.Generator().manual_seed(0)
     return pipe(generator=generator, num_inference_steps=3, output_type="np").images.sum().item()
 

@@ -40,7 +40,7 @@ HolderSpike holder_spike_in(const DiagnosisContext& context, const CensusHistory
       same->bytes = std::min(same->bytes + bytes, max_bytes);
     }
   }
-  std::ranges::stable_sort(spike.parts, std::greater{}, &evidence::SpikePart::bytes);
+  std::ranges::sort(spike.parts, std::greater{}, &evidence::SpikePart::bytes);
   // The process may grow somewhat less than its holders, by reusing free heap. If it grew far
   // less, the holders cost nothing. With no step before it, a census at a peak has no `rise`.
   const bool has_rise = history.step_before(census) != nullptr || census.holdings.moment != "peak";

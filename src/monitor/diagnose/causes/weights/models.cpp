@@ -87,6 +87,16 @@ void add_references(CopyOrigin& of_all, const CopyOrigin& origin) {
   if (!of_all.needed_at) of_all.needed_at = origin.needed_at;
 }
 
+const Census* latest_in(const CensusHistory& history) {
+  const Census* last = nullptr;
+  for (const auto* censuses : {&history.at_steps, &history.in_phases, &history.at_peaks}) {
+    if (!censuses->empty() && (last == nullptr || censuses->back().time > last->time)) {
+      last = &censuses->back();
+    }
+  }
+  return last;
+}
+
 /// Whether the job was still about as large half way from the census to the end of its work.
 bool stays_after(const Census& census, const RunSummary& summary) {
   const auto samples = summary.by_time.samples();
@@ -147,12 +157,7 @@ void find_repeated_model(DiagnosisContext& context) {
   const RunSummary& summary = context.summary;
   if (summary.trains() || summary.count_of("load") < 2) return;
   for (const auto& [pid, history] : summary.censuses.of_trainers()) {
-    const Census* last = nullptr;
-    for (const auto* censuses : {&history.at_steps, &history.in_phases, &history.at_peaks}) {
-      if (!censuses->empty() && (last == nullptr || censuses->back().time > last->time)) {
-        last = &censuses->back();
-      }
-    }
+    const Census* last = latest_in(history);
     if (last == nullptr) continue;
     // A model that is still being loaded may be about to replace the other.
     const Activity activity = activity_of(last->holdings.stack);

@@ -24,7 +24,8 @@ Bytes made_for_save(const Holder& holder, const CensusHistory& history, const Ce
     return std::max(copied, origin.source ? std::min(origin.bytes, added) : 0);
   }
   // A model that is not saved is a duplicate, and with no step before, any copy may be old.
-  const bool is_unrelated = holder.origin && !origin.library && (holder.modules > 0 || !step);
+  const bool is_unrelated =
+      holder.origin && !origin.library && (holder.modules > 0 || step == nullptr);
   return is_in_save && !is_unrelated ? copied : 0;
 }
 
