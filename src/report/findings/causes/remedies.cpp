@@ -155,8 +155,12 @@ std::string remedy_for_objects(const Holder& holder) {
   if (is_mostly_views(holder)) {
     const bool is_array = holder.item_kind == "numpy.ndarray";
     return fmt::format(
-        "Keep {} instead: a copy holds only what it shows.",
-        is_array ? with_method(addition.value, "copy()") : each_with(holder, "clone()"));
+        "Keep {} instead: a copy holds only what it shows.{}",
+        is_array ? with_method(addition.value, "copy()") : each_with(holder, "clone()"),
+        is_array || is_mostly_on_gpu(holder)
+            ? ""
+            : " Also set `MALLOC_MMAP_THRESHOLD_=65536`, or the small copies may pin the heap that "
+              "the large tensors leave.");
   }
   if (holder.max_items) return "If that is too much, lower its `maxlen`.";
   if (addition.how == "key") {
@@ -201,8 +205,7 @@ std::string remedy_for_batches(const Holder& holder) {
   const bool is_array = holder.item_kind == "numpy.ndarray";
   return fmt::format(
       "Keep {} instead, and only of the part that you need. Any view of a worker's tensor keeps "
-      "its "
-      "shared memory and a descriptor.",
+      "its shared memory and a descriptor.",
       is_array ? with_method(holder.addition->value, "copy()") : each_with(holder, "clone()"));
 }
 
