@@ -273,7 +273,11 @@ Section rescue_section(const Attempt& attempt) {
   if (actions.trigger() == RescueTrigger::gpu_oom) {
     paragraphs.emplace_back("It ran out of GPU memory.");
   }
-  if (reason) paragraphs.push_back(reason->text);
+  if (reason) {
+    paragraphs.push_back(reason->text);
+  } else if (attempt.ending.outcome == Outcome::over_limit) {
+    paragraphs.emplace_back("It did not answer in time, and was saved only at its limit.");
+  }
   if (actions.job_stopped_itself()) {
     const bool was_seen = std::ranges::any_of(
         actions.rescues, [](const ProbeMessage& one) { return one.rescue && one.rescue->saved; });
