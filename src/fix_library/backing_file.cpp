@@ -78,11 +78,11 @@ bool disk_has_room(int descriptor, std::size_t room) {
   return disk.f_bavail * block >= room + reserve;
 }
 
+// NOLINTNEXTLINE(misc-const-correctness): mremap replaces what is at `address`
 bool map_privately_over(void* address, std::size_t size, int descriptor, off_t offset) {
   // A failed mmap with MAP_FIXED may already have unmapped its target.
-  void* fresh =  // NOLINT(misc-const-correctness): mremap takes it
-      ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, descriptor,
-             offset);
+  void* fresh = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE,
+                       descriptor, offset);
   if (fresh == MAP_FAILED) return false;
   if (::mremap(fresh, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, address) == address) return true;
   ::munmap(fresh, size);
