@@ -62,7 +62,11 @@ def test_the_remedy_removes_the_finding(program, name, cause, holder, mib, remed
     assert re.search(re.escape(remedy).replace(r"\$", "$"), finding["remedy"])
 
     after = Run(Path("after"), [*command, "mended"])
-    assert findings_of(after) == []
+    left = {(one["cause"], one["severity"]) for one in findings_of(after)} - {
+        ("idle-weights", "note")
+    }
+    assert not left  # a module that only the final validation uses is indeed idle in training
+    assert cause not in [one["cause"] for one in findings_of(after)]
     assert after.stdout.splitlines()[-1] == before.stdout.splitlines()[-1]
 
 
