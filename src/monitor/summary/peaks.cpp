@@ -54,9 +54,16 @@ void Peaks::track_phase(const Sample& sample) {
   const auto phase = sample.peak_place.value_or(sample.place).phase.value_or("");
   const bool has_stepped = sample.steps.value_or(0) > steps_ || sample.ended == "epoch";
   steps_ = sample.steps.value_or(steps_);
+  if (sample.counts && sample.counts->contains("epoch")) epochs_ = sample.counts->at("epoch");
+  // With gradients on, a validation looks like a new epoch until its second batch.
+  if (phase == "epoch" && sample.place.epoch > epochs_ && !has_stepped && training_peak) {
+    opening_peak_ = max_known(opening_peak_, sample.peak - left_over());
+  } else if (const auto opening = std::exchange(opening_peak_, {}); phase != "validation") {
+    training_peak = max_known(training_peak, opening);
+  }
   if (interrupts_training(phase)) {
     extend_occurrence(phase, sample);
-  } else if (phase == "epoch" || has_stepped) {
+  } else if ((phase == "epoch" && !opening_peak_) || has_stepped) {
     training_peak = max_known(training_peak, sample.peak - left_over());
   }
 
@@ -75,7 +82,7 @@ void Peaks::track_phase(const Sample& sample) {
     latest.is_final = (has_stepped || has_settled) && !latest.is_open;
     latest.is_open = false;
   }
-  if (!is_in_phase) outside_phases_ = level;
+  if (!is_in_phase && !opening_peak_) outside_phases_ = level;
 }
 
 void Peaks::extend_occurrence(const std::string& phase, const Sample& sample) {

@@ -72,6 +72,8 @@ class Peaks {
   bool is_rescuing_ = false;
   Level outside_phases_;
   std::int64_t steps_ = 0;
+  std::int64_t epochs_ = 0;
+  std::optional<Bytes> opening_peak_;  // of a pass over a loader that has had no step yet
   Bytes shared_without_workers_ = 0;
 };
 

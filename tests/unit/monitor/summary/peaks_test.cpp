@@ -30,5 +30,22 @@ TEST_CASE("a validation's memory that is freed only at the next step is not trai
   CHECK(peaks.spike_in("validation").value_or(PhaseSpike{}).training_peak == GiB);
 }
 
+TEST_CASE("a validation that first looked like an epoch is measured from the training before it") {
+  Peaks peaks;
+  const auto add = [&](const char* phase, std::int64_t epoch, Bytes total) {
+    peaks.add(Sample{.place = {phase, epoch},
+                     .steps = 4,
+                     .counts = {{{"epoch", 1}}},
+                     .usage = {.trainer = total},
+                     .peak = total});
+  };
+  add("epoch", 1, 400 * MiB);
+  add("epoch", 2, 630 * MiB);
+  add("validation", 1, 660 * MiB);
+  const PhaseSpike spike = peaks.spike_in("validation").value_or(PhaseSpike{});
+  CHECK(spike.training_peak == 400 * MiB);
+  CHECK(spike.height == 260 * MiB);
+}
+
 }  // namespace
 }  // namespace lowtide
