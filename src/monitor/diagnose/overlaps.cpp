@@ -6,7 +6,7 @@
 namespace lowtide {
 namespace {
 
-/// One variable may be filled at two lines, as by a load and later by a save.
+/// The lines must agree too, since a load and a later save may fill the same variable.
 bool are_of_one_holder(const Finding& a, const Finding& b) {
   return a.holder && a.holder == b.holder && a.on_gpu == b.on_gpu && a.rank == b.rank &&
          (!a.location || !b.location || a.location == b.location);
@@ -31,7 +31,7 @@ bool is_ramp_of(const Finding& named, const Finding& unexplained, const RunSumma
          std::ranges::any_of(summary.timeline.validations(), covers_most);
 }
 
-/// So does a second model that takes long to build.
+/// A second model that takes long to build also shows as growth over time.
 bool is_building_of(const Finding& named, const Finding& unexplained) {
   return named.cause == Cause::duplicate_weights && named.severity == Severity::problem &&
          named.on_gpu == unexplained.on_gpu && named.from >= unexplained.from &&

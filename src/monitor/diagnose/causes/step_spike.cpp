@@ -53,7 +53,8 @@ std::optional<Bytes> usual_peak(const SeenInput& seen, const std::vector<const S
   // Gradients and the optimizer's state appear in the first steps, and stay.
   const Seconds end = end_of(seen, summary);
   const Seconds later = std::max(2 * (end - seen.from), 1.0);
-  // The kernel's high-water mark may tell of the spike's own peak only some steps later.
+  // The kernel's high-water mark may tell of the spike's own peak only some steps later, so
+  // the first reading of that height does not count as a usual step's.
   const Bytes own = peak_between(summary, seen.from, end + later, is_any).value_or(max_bytes);
   std::size_t highest = 0;
   const auto after = peak_between(summary, end, end + later, [&](const Timeline::Point& point) {
