@@ -23,7 +23,7 @@ endfunction()
 file(READ ${FOLDER}/page.html markup)
 file(READ ${FOLDER}/page.css style)
 set(script "")
-foreach(name units data chart tooltip controls)  # each uses those before it
+foreach(name units data chart tooltip controls reload)  # each uses those before it
   file(READ ${FOLDER}/${name}.js text)
   string(APPEND script "${text}\n")
 endforeach()

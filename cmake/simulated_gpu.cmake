@@ -8,7 +8,7 @@ target_link_libraries(simulated_cuda PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # A preloaded library comes first, so it must not bring a libstdc++ older than the job's, nor export
 # any part of its own.
 file(CONFIGURE OUTPUT simulated_gpu.map
-     CONTENT "{ global: cu*; __cuda*; nccl*; nvml*; simulated_gpu_*; local: *; };")
+     CONTENT "{ global: cu*; __cuda*; nccl*; nvml*; simulated_gpu_*; pthread_exit; local: *; };")
 target_link_options(simulated_cuda PRIVATE
                     $<$<BOOL:${HAS_STATIC_RUNTIME}>:-static-libstdc++> LINKER:--gc-sections
                     LINKER:-Bsymbolic LINKER:--version-script=${PROJECT_BINARY_DIR}/simulated_gpu.map)

@@ -1,6 +1,6 @@
 """Trains YOLO segmentation with a leak planted in its mosaic augmentation, for `lowtide isolate`.
 
-It runs offline on the CPU, and knows nothing of lowtide. docs/isolate.md walks through it.
+It runs offline on the CPU, and knows nothing of lowtide. Try `lowtide isolate` on it.
 """
 
 import argparse

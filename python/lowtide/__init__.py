@@ -12,22 +12,26 @@ from lowtide._errors import (
     UnsupportedError,
     UsageError,
 )
+from lowtide._metrics import metrics
 from lowtide._phase import phase
 from lowtide._stopping import should_stop, stop
 
 _old_pickles.register_modules()
 
-# These names need torch, so each is imported from its module on first use.
+# Most of these names need torch, so each is imported from its module on first use.
 _LAZY_MODULES = {
     "Checkpoints": "_checkpoints.checkpoints",
     "EMA": "_validation.ema",
+    "Report": "_watching.report",
     "concat": "_state.lazy_values",
     "deferred": "_state.lazy_values",
     "load": "_io.loading.api",
     "pipeline": "_validation.pipeline",
+    "report": "_watching.report",
     "save": "_io.saving.api",
     "sha256": "_io.saving.api",
     "validation": "_validation.block",
+    "watch": "_watching.watch",
     "watch_inputs": "_validation.watch_inputs",
 }
 
@@ -40,6 +44,8 @@ if TYPE_CHECKING:
     from lowtide._validation.ema import EMA
     from lowtide._validation.pipeline import pipeline
     from lowtide._validation.watch_inputs import watch_inputs
+    from lowtide._watching.report import Report, report
+    from lowtide._watching.watch import watch
 else:
 
     def __getattr__(name: str) -> object:
@@ -59,17 +65,21 @@ __all__ = [
     "Error",
     "FormatError",
     "MismatchError",
+    "Report",
     "UnsupportedError",
     "UsageError",
     "concat",
     "deferred",
     "load",
+    "metrics",
     "phase",
     "pipeline",
+    "report",
     "save",
     "sha256",
     "should_stop",
     "stop",
     "validation",
+    "watch",
     "watch_inputs",
 ]

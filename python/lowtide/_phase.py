@@ -1,10 +1,9 @@
 """`phase`, with which a job labels its own parts for `lowtide run`."""
 
-import sys
 from collections.abc import Callable
 from contextlib import ContextDecorator
 
-from lowtide._runtime import find_probe
+from lowtide._runtime import find_probe, is_being_traced
 
 _MAX_NAME_LENGTH = 64
 
@@ -18,8 +17,10 @@ open_phases: list[str] = []
 class phase(ContextDecorator):  # noqa: N801 - it is used like a function
     """Marks a part of the job, as a `with` block or a decorator.
 
-    The report knows "epoch", "validation", "save" and "load", and counts any other name too.
-    Outside `lowtide run`, and in code that `torch.compile` traces, it does nothing.
+    In a job that is not watched, and in code that `torch.compile` traces, it does nothing.
+
+    Args:
+        name: "epoch", "validation", "save", "load", or any other of 1 to 64 characters.
     """
 
     def __init__(self, name: str) -> None:
@@ -34,14 +35,14 @@ class phase(ContextDecorator):  # noqa: N801 - it is used like a function
         return phase(self._name)
 
     def __enter__(self) -> None:
-        if _is_being_traced():
+        if is_being_traced():
             return
         open_phases.append(self._name)
         if probe := find_probe():
             _end_callbacks.setdefault(id(self), []).append(probe.begin_phase(self._name))
 
     def __exit__(self, *exception: object) -> None:
-        if _is_being_traced():
+        if is_being_traced():
             return
         if self._name in open_phases:
             open_phases.remove(self._name)
@@ -50,8 +51,3 @@ class phase(ContextDecorator):  # noqa: N801 - it is used like a function
             if not callbacks:
                 del _end_callbacks[id(self)]
             end()
-
-
-def _is_being_traced() -> bool:
-    compiler = sys.modules.get("torch.compiler")
-    return compiler is not None and bool(compiler.is_dynamo_compiling())

@@ -7,24 +7,24 @@ minus the first call to stop at. A rank that wants to stop picks a call that no 
 import contextlib
 import sys
 import time
-import uuid
 import weakref
 from typing import Any
+
+from lowtide._attempt import current_attempt
+from lowtide._runtime import default_store, global_rank, world_size
 
 _agreements: weakref.WeakKeyDictionary[Any, "_Agreement"] = weakref.WeakKeyDictionary()
 
 
 def agree_to_stop(wants_to_stop: bool) -> bool:
-    dist = sys.modules["torch.distributed"]
-    if (group := dist.group.WORLD) not in _agreements:
-        _agreements[group] = _Agreement(dist)
+    if (group := sys.modules["torch.distributed"].group.WORLD) not in _agreements:
+        _agreements[group] = _Agreement()
     return _agreements[group].ask(wants_to_stop)
 
 
 class _Agreement:
-    def __init__(self, dist: Any) -> None:
-        self._store = dist.PrefixStore("lowtide/stop", dist.distributed_c10d._get_default_store())
-        self._key = _new_shared_key(self._store, dist.get_rank(), dist.get_world_size())
+    def __init__(self) -> None:
+        self._store = _meet_all_ranks()
         self._calls = self._number = 0
 
     def ask(self, wants_to_stop: bool) -> bool:
@@ -33,25 +33,26 @@ class _Agreement:
             while self._number >= 0 and (wants_to_stop or self._number < self._calls):
                 proposal = -(self._number + 1) if wants_to_stop else self._calls
                 change = str(self._number), str(proposal)
-                self._number = int(self._store.compare_set(self._key, *change))
+                self._number = int(self._store.compare_set("number", *change))
         return 0 < -self._number <= self._calls
 
 
-def _new_shared_key(store: Any, rank: int, size: int) -> str:
-    """A key that holds 0. torchrun's store keeps the keys of earlier attempts, and its nodes do not
-    agree on the attempt's number, so each rank asks rank 0 under a random name of its own."""
-    own = uuid.uuid4().hex
-    if rank > 0:
-        store.set(f"asker/{rank}", own)
-        key: str = store.get(f"answer/{own}").decode()
-        store.set(f"{key}/{rank}", "")
-        return key
-    store.set(own, "0")
-    for other in range(1, size):
-        started = time.monotonic()
-        while not store.check([f"{own}/{other}"]):
-            store.set(f"answer/{store.get(f'asker/{other}').decode()}", own)
-            if (waited := time.monotonic() - started) > store.timeout.total_seconds():
-                raise TimeoutError(f"rank {other} has not called lowtide.should_stop()")
-            time.sleep(min(waited, 0.1))
-    return own
+def _meet_all_ranks() -> Any:
+    """Returns a store that no earlier attempt of the job has written to."""
+    attempt, started = current_attempt(), time.monotonic()
+
+    def pause() -> None:
+        if (waited := time.monotonic() - started) > default_store().timeout.total_seconds():
+            raise TimeoutError("not every rank has called lowtide.should_stop()")
+        time.sleep(min(waited, 0.1))
+        attempt.announce()
+        attempt.refresh()
+
+    while not attempt.is_confirmed:
+        pause()
+    store = attempt.store("stop")
+    store.add("number", 0)  # creates the key, as `compare_set` needs
+    store.add("ranks", 1)
+    while global_rank() == 0 and store.add("ranks", 0) < world_size():
+        pause()
+    return store

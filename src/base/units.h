@@ -18,6 +18,14 @@ inline constexpr Bytes GiB = 1024 * MiB;
 /// Larger than any real memory, yet small enough that sums of sizes cannot overflow.
 inline constexpr Bytes max_bytes = 64 * GiB * MiB;
 
+constexpr Bytes round_down(Bytes size, Bytes unit) {
+  return size / unit * unit;
+}
+
+constexpr Bytes round_up(Bytes size, Bytes unit) {
+  return round_down(size + unit - 1, unit);
+}
+
 /// Arithmetic on readings that may be missing: a missing reading is ignored, not taken as zero.
 inline std::optional<Bytes> min_known(std::optional<Bytes> a, std::optional<Bytes> b) {
   if (a && b) return std::min(*a, *b);

@@ -32,6 +32,7 @@ struct RunCommand {
 
 struct AttachCommand {
   Pid pid = 0;
+  std::string caller;  // "script" or "notebook", if the job has called `lowtide.watch()`
   std::optional<std::filesystem::path> output;
 };
 
@@ -39,6 +40,10 @@ struct ReportCommand {
   std::optional<std::filesystem::path> folder;
   Format format = Format::text;
   bool check = false;
+};
+
+struct LiveCommand {
+  std::optional<std::filesystem::path> folder;
 };
 
 struct CompareCommand {
@@ -67,6 +72,7 @@ struct VerifyCommand {
 int execute(const RunCommand& command);
 int execute(const AttachCommand& command);
 int execute(const ReportCommand& command);
+int execute(const LiveCommand& command);
 int execute(const CompareCommand& command);
 int execute(const IsolateCommand& command);
 int execute(const FitCommand& command);

@@ -2,37 +2,11 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "checkpoint/store/commit/staged_file.h"
-#include "platform/folder.h"
 #include "platform/terminal.h"
 #include "report/messages.h"
 #include "report/report.h"
 
 namespace lowtide::cli {
-namespace {
-
-void save_page(const fs::path& folder, const RunSummary& summary, const Diagnosis& diagnosis) {
-  // `lowtide report` finds the latest run by its folder's modification time. That must stay the
-  // time at which the run started.
-  std::error_code error;
-  const auto started = fs::last_write_time(folder, error);
-  try {
-    const auto path = folder / page_file_name;
-    // -o may name any folder, so a file of this name may be the user's own.
-    if (path_exists(path)) throw Error(path.string() + " exists already");
-    StagedFile file(path);
-    write_report([&](std::string_view text) { file.write(text); }, Format::html, summary,
-                 diagnosis);
-    file.sync_contents();
-    file.commit();
-    print_message(messages::page_written(path));
-  } catch (const std::exception& failure) {
-    print_message(messages::page_failed(failure.what()));
-  }
-  if (!error) fs::last_write_time(folder, started, error);
-}
-
-}  // namespace
 
 void print_message(const std::string& text) {
   write_stderr("lowtide: " + printable(text) + '\n');
@@ -61,9 +35,10 @@ trials::StatusListener status_line(const StopConditions& conditions) {
           .on_end = [] { show_status(""); }};
 }
 
-void print_closing_report(const RunHistory& history, const RunFolder& folder) {
+void print_closing_report(const RunHistory& history, const RunFolder& folder, ReportPage& page) {
   const Diagnosis diagnosis = diagnose(history);
-  if (const auto path = folder.path()) save_page(*path, history.summary, diagnosis);
+  folder.leave();
+  if (const auto outcome = page.finish(history.summary, diagnosis)) print_message(*outcome);
   if (const auto shared = folder.shared_with_others()) {
     print_message(messages::one_of_several_nodes(*shared));
   }

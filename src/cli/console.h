@@ -3,6 +3,7 @@
 #include <string>
 #include <string_view>
 
+#include "cli/report_page.h"
 #include "monitor/diagnose/diagnosis.h"
 #include "monitor/policy/stop_policy.h"
 #include "monitor/runs/recorded_run.h"
@@ -28,6 +29,6 @@ trials::StatusListener status_line(const StopConditions& conditions);
 
 /// Ends `run` and `attach`: saves the HTML page in the run's folder, and prints the text report. A
 /// page that cannot be saved costs only a message.
-void print_closing_report(const RunHistory& history, const RunFolder& folder);
+void print_closing_report(const RunHistory& history, const RunFolder& folder, ReportPage& page);
 
 }  // namespace lowtide::cli

@@ -45,6 +45,15 @@ inline constexpr Topic report{
     .remarks = "The report goes to stdout. Its Markdown is made for a bug report.",
     .example = "lowtide report --format markdown"};
 
+inline constexpr Topic live{
+    .name = "live",
+    .summary = "Follow a run in the terminal, until it ends or Ctrl-C",
+    .usage = "lowtide live [DIR]",
+    .remarks =
+        "It shows RAM and GPU memory by phase, the time left to the limit, and findings as they "
+        "come. It ends with the report. Ctrl-C leaves the job running.",
+    .example = "lowtide live"};
+
 inline constexpr Topic compare{
     .name = "compare",
     .summary = "Show two runs side by side, to prove a fix",
@@ -84,6 +93,6 @@ inline constexpr Topic verify{.name = "verify",
                                   "incomplete, and with 2 if something cannot be read.",
                               .example = "lowtide verify checkpoints/ model.safetensors"};
 
-inline constexpr std::array commands{run, attach, report, compare, isolate, fit, verify};
+inline constexpr std::array commands{run, attach, report, live, compare, isolate, fit, verify};
 
 }  // namespace lowtide::cli::help

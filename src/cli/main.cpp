@@ -174,6 +174,7 @@ void add_options(CLI::App& app, RunCommand& command) {
 void add_options(CLI::App& app, AttachCommand& command) {
   add_output(app, command.output);
   add_option(app, "PID", command.pid, parse_count, "", "The job's topmost process")->required();
+  app.add_option("--called-by", command.caller)->group("");  // hidden: it is for lowtide.watch()
 }
 
 void add_options(CLI::App& app, ReportCommand& command) {
@@ -181,6 +182,11 @@ void add_options(CLI::App& app, ReportCommand& command) {
              "The run's folder (default: the latest in lowtide-runs)");
   add_format(app, command.format, /*with_html=*/true);
   app.add_flag("--check", command.check, "Exit with 1 if a finding is a problem");
+}
+
+void add_options(CLI::App& app, LiveCommand& command) {
+  add_option(app, "DIR", command.folder, user_path, "",
+             "The run's folder (default: the latest in lowtide-runs)");
 }
 
 void add_options(CLI::App& app, CompareCommand& command) {
@@ -297,6 +303,7 @@ int parse_and_execute(std::span<char*> arguments, std::string_view command_name)
   RunCommand run;
   AttachCommand attach;
   ReportCommand report;
+  LiveCommand live;
   CompareCommand compare;
   IsolateCommand isolate;
   FitCommand fit;
@@ -304,6 +311,7 @@ int parse_and_execute(std::span<char*> arguments, std::string_view command_name)
   const auto& is_run = add_command(program, help::run, run);
   const auto& is_attach = add_command(program, help::attach, attach);
   const auto& is_report = add_command(program, help::report, report);
+  const auto& is_live = add_command(program, help::live, live);
   const auto& is_compare = add_command(program, help::compare, compare);
   const auto& is_isolate = add_command(program, help::isolate, isolate);
   const auto& is_fit = add_command(program, help::fit, fit);
@@ -319,10 +327,12 @@ int parse_and_execute(std::span<char*> arguments, std::string_view command_name)
   if (!parse_options(program, parts.options, hint)) return 0;
   if (is_attach) return execute(attach);
   if (is_report) return execute(report);
+  if (is_live) return execute(live);
   if (is_compare) return execute(compare);
   if (is_verify) return execute(verify);
   if (!is_run && !is_isolate && !is_fit) {
-    throw Error("name a command: run, attach, report, compare, isolate, fit or verify" + hint);
+    throw Error("name a command: run, attach, report, live, compare, isolate, fit or verify" +
+                hint);
   }
   if (parts.job_command.empty()) throw Error("there is no command to run" + hint);
   if (is_run) {

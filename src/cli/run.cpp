@@ -32,8 +32,9 @@ int execute(const RunCommand& command) {
   }
   print_message(messages::recording_to(folder));
   RunLog log(folder.take_file(), print_message);
+  ReportPage page(folder, log);
   run->watch(log, folder, messages::job_event);
-  print_closing_report(log.history(), folder);
+  print_closing_report(log.history(), folder, page);
 
   const bool was_interrupted = run->was_interrupted();
   run.reset();  // cleans up now, since pass_on_ctrl_c() may not return

@@ -16,13 +16,6 @@ inline constexpr Bytes io_alignment = 4 * KiB;
 /// The size of one read or write request.
 inline constexpr Bytes chunk_size = 2 * MiB;
 
-constexpr Bytes round_down(Bytes size, Bytes unit) {
-  return size / unit * unit;
-}
-constexpr Bytes round_up(Bytes size, Bytes unit) {
-  return round_down(size + unit - 1, unit);
-}
-
 /// `span::subspan` for signed sizes.
 template <typename Byte>
 std::span<Byte> subspan(std::span<Byte> bytes, Bytes offset, Bytes size) {

@@ -85,7 +85,7 @@ class FileSystemTrial {
   }
 
   fs::path folder_;
-  std::string scope_;  // in the name, as in a writer's
+  std::string scope_;  // starts the file's name, as a WriterLock's scope does
   fs::path path_;
   File file_;
 };

@@ -54,6 +54,11 @@ fs::path folder_of(const fs::path& file) {
   return file.has_parent_path() ? file.parent_path() : ".";
 }
 
+bool is_within(const fs::path& path, const fs::path& folder) {
+  const fs::path relative = path.lexically_relative(folder);
+  return !relative.empty() && *relative.begin() != "..";
+}
+
 fs::path follow_links(fs::path path) {
   constexpr int max_links = 40;  // Linux's own limit
   for (int links = 0; links < max_links; ++links) {

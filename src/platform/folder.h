@@ -51,6 +51,9 @@ std::string fold_case(const std::string& name);
 /// The parent folder, which is "." for a bare name.
 fs::path folder_of(const fs::path& file);
 
+/// Whether `path` is `folder` or lies below it, by their spelling alone.
+bool is_within(const fs::path& path, const fs::path& folder);
+
 /// Whether the path stands for one of the process's open files, as /dev/stdout does.
 bool names_open_file(const fs::path& path);
 

@@ -1,10 +1,10 @@
 #include "report/messages.h"
-#include "monitor/trials/launcher.h"
 
 #include <fmt/format.h>
 
 #include "base/shell.h"
 #include "base/text.h"
+#include "monitor/trials/launcher.h"
 #include "platform/machine.h"
 #include "report/findings/cause_text.h"
 #include "report/findings/phrases.h"
@@ -15,7 +15,9 @@ namespace {
 
 std::string describe(const Finding& finding) {
   const CauseText text = text_of(finding);
-  return fmt::format("warning ({}): {} {}", name_of(finding.cause), text.summary, text.remedy);
+  const auto place = finding.location ? "At " + *finding.location + ": " : "";
+  return fmt::format("warning ({}): {} {}{}", name_of(finding.cause), text.summary, place,
+                     text.all_remedies());
 }
 
 std::string describe(const Alarm& alarm) {

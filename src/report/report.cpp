@@ -42,10 +42,6 @@ std::string fit_report(Format format, const fit::Answer& answer) {
     write_fit_json(write, answer, diagnosis);
     return text;
   }
-  const auto fits = fit::fits(answer.verdict);
-  const auto tone = fits == true ? Headline::Tone::good : Headline::Tone::problem;
-  document.blocks.emplace(document.blocks.begin(), Headline{document.title, document.conclusion,
-                                                            fits ? tone : Headline::Tone::unknown});
   document.add(Chart{[&](const TextSink& sink) {
     write_chart_data(sink, answer.run.history.summary, diagnosis);
   }});

@@ -26,7 +26,7 @@ std::string fit_report(Format format, const fit::Answer& answer);
 std::string comparison_report(Format format, const ComparedRun& before, const ComparedRun& after);
 std::string experiment_report(Format format, const FinishedExperiment& finished);
 
-/// The JSON formats that docs/isolate.md describes.
+/// The JSON formats that docs/reference/json.md describes.
 std::string comparison_json(const ComparedRun& before, const ComparedRun& after);
 std::string experiment_json(const FinishedExperiment& finished);
 

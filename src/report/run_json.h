@@ -6,7 +6,7 @@
 
 namespace lowtide {
 
-/// The JSON report that docs/watching.md describes. `fields` come before its own.
+/// The JSON report that docs/reference/json.md describes. `fields` come before its own.
 void write_run_json(const TextSink& write, const RunSummary& summary, const Diagnosis& diagnosis,
                     json::Json fields = {});
 
@@ -14,7 +14,7 @@ namespace json {
 
 Json finding_json(const Finding& finding);
 
-/// The value of `ending`, which docs/causes.md describes.
+/// The value of `ending`, which docs/reference/json.md describes.
 Json ending_json(const Explanation& explanation, const EndingRecords& records);
 
 }  // namespace json

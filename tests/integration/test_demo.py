@@ -17,6 +17,7 @@ def test_the_demo_finds_its_leak(watch):
         "__main__.main.<locals>.history",
     )
     assert 30 * MiB < finding["bytes_per_epoch"] < 50 * MiB
-    assert "in the trainer's" in finding["summary"]
+    assert "The list `history` in `main`" in finding["summary"]
+    assert "trainer's anonymous memory" in finding["evidence"][0]
     assert finding["seconds_to_limit"] > 0
     assert "PROBLEM" in run.stderr

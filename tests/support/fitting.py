@@ -1,4 +1,4 @@
-"""Runs `lowtide fit`, or only its following of values inside the test's own process."""
+"""Runs `lowtide fit`, or only the part that tracks tensors' values, in the test's own process."""
 
 import json
 

@@ -6,18 +6,27 @@ import re
 import tempfile
 from pathlib import Path
 
-import torch
-
 from support.harness import ROOT
 
 
-def run_sample(heading, **given):
-    """Runs the code under a heading of docs/frameworks.md, and returns its names."""
-    page = (ROOT / "docs" / "frameworks.md").read_text()
-    code = re.search(rf"## {heading}\n\n```python\n(.*?)```", page, re.DOTALL)[1]
-    names = {"os": os, "Path": Path, "torch": torch, **given}
+def run_sample(heading):
+    """Runs the code under a heading of docs/reference/frameworks.md, and returns its names."""
+    exec("".join(_blocks_under(heading)), names := {})
+    return names
+
+
+def run_sample_on(heading, **names):
+    """The same, with a job's own objects in place of those that the first block makes."""
+    _set_up, code = _blocks_under(heading)
     exec(code, names)
     return names
+
+
+def _blocks_under(heading):
+    """By pattern, since the environment with the oldest frameworks has no Markdown parser."""
+    page = (ROOT / "docs/reference/frameworks.md").read_text()
+    section = page.split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    return re.findall(r"```python\n(.*?)```", section, re.DOTALL)
 
 
 def language_model(kind="llama", width=16, layers=2, **settings):
@@ -62,6 +71,11 @@ def diffusion_pipeline(width=8, layers=1):
         feature_extractor=None,
         requires_safety_checker=False,
     )
+
+
+def call_as_rank(rank, work):
+    os.environ["RANK"] = os.environ["LOCAL_RANK"] = str(rank)
+    return work(rank)
 
 
 def contents_of(folder):

@@ -45,7 +45,7 @@ class Card:
     """All processes that are started with one Card's `env` share its memory.
 
     `allocator` goes into PYTORCH_CUDA_ALLOC_CONF. Other settings, such as `count=2`, are the
-    SIMULATED_GPU_* variables of docs/simulated-gpu.md, which a real card ignores.
+    SIMULATED_GPU_* variables of docs/internals/simulated-gpu.md, which a real card ignores.
     """
 
     def __init__(self, mib=4096, *, ledger, real=False, context_mib=256, allocator="", **settings):

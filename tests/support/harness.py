@@ -1,5 +1,6 @@
 """Runs jobs and lowtide: the installed program, or the one in $LOWTIDE_PROGRAM."""
 
+import gzip
 import json
 import os
 import socket
@@ -35,6 +36,16 @@ def job(name, *arguments):
     return [sys.executable, str(JOBS / f"{name}.py"), *map(str, arguments)]
 
 
+def unprivileged():
+    """Options for `subprocess.run` that drop root's privileges. Empty for any other user."""
+    return {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
 def torchrun(command, *options):
     options = options or ("--standalone", "--nproc-per-node=2")
     return [sys.executable, "-m", "torch.distributed.run", *options, *command[1:]]
@@ -42,9 +53,15 @@ def torchrun(command, *options):
 
 def two_launchers(command):
     """Each starts one rank, as it would on a node of its own."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        meeting = ["--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}"]
+    meeting = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     return [torchrun(command, "--nnodes=2", f"--node-rank={node}", *meeting) for node in (0, 1)]
+
+
+def marked_line(path, comment):
+    """The number of the one line in a job's source that ends with `# comment`."""
+    lines = Path(path).read_text().splitlines()
+    [number] = (n for n, line in enumerate(lines, 1) if line.endswith(f"# {comment}"))
+    return number
 
 
 def lowtide(*arguments, **options):
@@ -64,6 +81,11 @@ def records_in(recording, kind):
 
 def problems(report):
     return [finding for finding in report["findings"] if finding["severity"] == "problem"]
+
+
+def saved_recording(name):
+    """The bytes of a recording that `make recordings` keeps."""
+    return gzip.decompress((DATA / "causes" / f"{name}.jsonl.gz").read_bytes())
 
 
 def wait_until(condition, seconds=30):
@@ -91,6 +113,10 @@ class Run:
     @cached_property
     def report(self):
         return report_of(self.folder)
+
+    @property
+    def fixes(self):
+        return {fix["action"]: fix for fix in self.report["fixes"]}
 
     def records(self, kind):
         return records_in(self.recording, kind)

@@ -33,11 +33,12 @@ def assert_holds_the_state_of_that_step(run):
         lambda training: training.optimizer.state_dict()["state"],
         lambda training: training.model.state_dict(),
     ):
-        torch.testing.assert_close(states(loaded), states(expected), rtol=0, atol=0)
+        assert_identical(states(loaded), states(expected))
 
 
 def befallen(watch, mishap, *command, expect, flags=("--rescue",), env=os.environ):
-    """Runs a job of jobs/rescued, in a process group that it may signal."""
+    """Runs a job of jobs/rescued with `mishap` as its $MISHAP (see mishaps.py there), in a process
+    group that the job may signal."""
     env = {**env, "MISHAP": mishap}
     return watch(*command, flags=flags, expect=expect, env=env, start_new_session=True)
 

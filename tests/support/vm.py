@@ -228,7 +228,7 @@ def _write_initramfs(path, files):
 class Machine:
     """`files` maps paths in the guest to text, bytes or a Path here. They take the guest's memory,
     but no cgroup's. With `python`, the guest has a `python` that has no torch. `packages`, from
-    `installed`, gives it more, on a second disk that `remove_disks` should end with."""
+    `installed`, gives it more, on a large second disk: call `remove_disks` afterwards."""
 
     def __init__(
         self, folder, *, memory=256 * MiB, files=None, python=False, packages=(), disk=512 * MiB

@@ -1,4 +1,4 @@
-"""The rules of docs/architecture.md, checked against the sources."""
+"""The rules of docs/internals/architecture.md, checked against the sources."""
 
 import ast
 import graphlib
@@ -142,7 +142,16 @@ PROBE = [module for module in PYTHON if f"{module}.".startswith("lowtide.probe."
 
 # Each folder may import those before it. "" stands for the modules beside the folders.
 FOLDER_ORDER = {
-    "lowtide": ["", "_state", "_io", "_distributed", "_checkpoints", "_validation", "integrations"],
+    "lowtide": [
+        "",
+        "_watching",
+        "_state",
+        "_io",
+        "_distributed",
+        "_checkpoints",
+        "_validation",
+        "integrations",
+    ],
     "lowtide._io": ["", "saving", "loading", "save_patches"],
     "lowtide.probe": ["", "census", "gpu", "hooks", "rescue", "fixes", "inputs", "fit"],
 }

@@ -23,7 +23,7 @@ from lowtide._checkpoints.pruning import finish_pruning
 from lowtide._checkpoints.resume import ResumeAttempts
 from lowtide._checkpoints.snapshots import check_can_be_saved, snapshot_of
 from lowtide._distributed.arrival_check import ArrivalCheck, check_same_call
-from lowtide._distributed.rank_generators import about_the_saver
+from lowtide._distributed.rank_generators import saver_info
 from lowtide._distributed.rank_group import RankGroup, not_shared_error
 from lowtide._distributed.saving import save_on_all_ranks
 from lowtide._errors import CorruptError, Error, UsageError, join_truncated, warn
@@ -31,11 +31,11 @@ from lowtide._io.arguments import StrPath, as_path, real_path
 from lowtide._io.loading.state_dicts import refuse_state_dicts
 from lowtide._io.loading.unpickling import check_resumable
 from lowtide._io.parts_format import INFO_KEY
-from lowtide._io.progress import progress_bar
+from lowtide._io.progress import progress_bar, silent_progress
 from lowtide._io.saving import collect, plan
 from lowtide._io.saving.api import stream_and_commit
 from lowtide._phase import phase
-from lowtide._runtime import is_distributed, world_size
+from lowtide._runtime import has_more_ranks_than, is_distributed, world_size
 from lowtide._state import dtensors, rng_state, trees
 from lowtide._state.loaders import api as loaders
 
@@ -95,11 +95,11 @@ class Checkpoints:
                 step = _checked_step(step)
                 path = self._folder.path_of(step)
                 _check_state(state)
-                is_before_training = step == 0 and bool(early_refusals.parts_of(state, Optimizer))
+                is_before_training = step == 0 and bool(trees.instances_in(state, Optimizer))
                 for loader in _loaders_in(state):
                     loader.before_save(epoch_counters(state), is_before_training=is_before_training)
                 snapshot = snapshot_of(state)
-                owners = [self, *early_refusals.parts_of(state, Module, Optimizer)]
+                owners = [self, *trees.instances_in(state, Module, Optimizer)]
             write = functools.partial(_write, step, snapshot, ranks, job, progress)
             try:
                 with ranks.sharing_errors():
@@ -139,6 +139,7 @@ class Checkpoints:
         """Fills `state` in place from the newest good checkpoint, and returns its step.
 
         Args:
+            state: A dict like the one that was saved. Its plain values are replaced.
             step: Resume from exactly this step.
             strict: If false, names that only one side has are skipped, and listed in a warning.
             rng: Whether to restore the generators of Python, NumPy and torch.
@@ -146,7 +147,12 @@ class Checkpoints:
                 overwritten.
 
         Returns:
-            None if nothing has been saved.
+            The number of completed steps, or None if nothing has been saved.
+
+        Raises:
+            CorruptError: No checkpoint is good.
+            MismatchError: Names or shapes differ between the checkpoint and `state`.
+            FileNotFoundError: There is no checkpoint of `step`.
         """
         with self._lock:
             ranks, job = self._join_ranks("resume", state)
@@ -205,11 +211,11 @@ class Checkpoints:
         def check() -> None:
             folder = _core.CheckpointFolder(directory, None)
             if step is None:
-                folder.claim(_core.ProgressMeter(lambda _done, _total: None))
+                folder.claim(silent_progress())
             elif all(other._directory == directory for other in Checkpoints._writable):
-                folder.check_unclaimed()  # with another folder open, it may mean to save there
+                folder.check_unclaimed()  # a job with a second folder may mean to save there
 
-        if job.rank == 0 and not early_refusals.has_unseen_ranks(job.size):
+        if job.rank == 0 and not has_more_ranks_than(job.size):  # another rank may be the saver
             early_refusals.at_first_step(state, directory, check)
 
     def _join_ranks(self, action: str, state: Any) -> tuple[RankGroup, RankGroup]:
@@ -249,7 +255,7 @@ def _write(
     else:
         check_resumable(snapshot)
         info = {"step": step, "generators": rng_state.global_states(), "ranks": world_size()}
-        info = snapshot.get(INFO_KEY, {}) | info | about_the_saver()
+        info = snapshot.get(INFO_KEY, {}) | info | saver_info()
         records = plan.torch_records(collect.nested_state(snapshot | {INFO_KEY: info}))
         listing = plan.zip_listing(records)
         stream_and_commit(records, _core.begin_step(progress, folder, step, listing))
@@ -257,7 +263,7 @@ def _write(
 
 
 def _loaders_in(state: Any) -> list[loaders.LoaderState]:
-    return list(map(loaders.adapter_of, early_refusals.parts_of(state, DataLoader)))
+    return list(map(loaders.adapter_of, trees.instances_in(state, DataLoader)))
 
 
 def _has_dtensors(snapshot: Any) -> bool:

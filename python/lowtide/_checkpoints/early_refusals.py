@@ -3,7 +3,6 @@
 `resume` alone claims nothing, since an evaluator calls it too. An optimizer's step shows a trainer.
 """
 
-import os
 import weakref
 from collections.abc import Callable
 from pathlib import Path
@@ -16,34 +15,23 @@ from torch.utils.hooks import RemovableHandle
 from lowtide import _core
 from lowtide._errors import UsageError
 from lowtide._io.arguments import real_path
-from lowtide._runtime import world_size
 from lowtide._state import trees
+from lowtide._state.stateful import optimizer_weights
 
-_WORLD_SIZES = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS", "HOROVOD_SIZE")
 _IF_IT_ONLY_LOADS = "If this job only loads from there, give Checkpoints read_only=True"
 
 _hooks = weakref.WeakKeyDictionary[Optimizer, dict[Path, RemovableHandle]]()
 
 
-def parts_of(state: Any, *kinds: type) -> list[Any]:
-    return [leaf for _, leaf in trees.leaves(dict(state), "state") if isinstance(leaf, kinds)]
-
-
 def check_can_write(folder: _core.CheckpointFolder, state: Any) -> None:
-    """Spares an evaluator: a caller with something to load, and no optimizer to train with."""
-    if folder.steps() and not parts_of(state, Optimizer):
+    """Skipped for an evaluator: a caller with a checkpoint to load, and no optimizer."""
+    if folder.steps() and not trees.instances_in(state, Optimizer):
         return
     try:
         folder.check_can_write()
     except OSError as error:
         message = f"{error.strerror}; use another folder. {_IF_IT_ONLY_LOADS}"
         raise OSError(error.errno, message) from None
-
-
-def has_unseen_ranks(size: int) -> bool:
-    """Whether the job may have more processes than `size`, any of which could be its saver."""
-    sizes = (os.environ.get(name, "") for name in _WORLD_SIZES)
-    return world_size() > size or any(each.isdecimal() and int(each) > size for each in sizes)
 
 
 def at_first_step(state: Any, directory: Path, check: Callable[[], None]) -> None:
@@ -57,7 +45,7 @@ def at_first_step(state: Any, directory: Path, check: Callable[[], None]) -> Non
             except UsageError as error:
                 raise UsageError(f"{error}. {_IF_IT_ONLY_LOADS}") from None
 
-    for wrapper in parts_of(state, Optimizer):
+    for wrapper in trees.instances_in(state, Optimizer):
         optimizer = getattr(wrapper, "optimizer", wrapper)
         if not hasattr(optimizer, "_optimizer_step_pre_hooks"):
             continue
@@ -83,8 +71,8 @@ class LastSaves:
     def check(self, path: Path, step: int, owners: list[Any], *, has_resumed: bool) -> None:
         """`owners` are the Checkpoints object, and the modules and optimizers of the state.
 
-        A new model at a later step may be the same run, grown. It is not if this object resumed
-        before the other's save, or if its optimizer has taken all of the steps itself.
+        New objects at a later step may belong to the same run, whose model has grown. They do not
+        if this Checkpoints resumed before the last save, or if their optimizer took every step.
         """
         name, known = self._saves.get(real_path(path.parent), (path.name, []))
         last = path.with_name(name)
@@ -99,10 +87,10 @@ class LastSaves:
 
 
 def _steps_taken_by(owner: Any) -> int:
-    """SGD keeps no count, but torch counts the writes to a weight, the first of which set it up."""
+    """SGD counts no steps, but torch counts the writes to a weight. The first initialised it."""
     if not isinstance(owner, Optimizer):
         return 0
     if counts := [state["step"] for state in owner.state.values() if "step" in state]:
         return int(counts[0])
-    weights = (weight for group in owner.param_groups for weight in group["params"])
+    weights = optimizer_weights(owner)
     return max((weight._version - 1 for weight in weights if weight.requires_grad), default=0)

@@ -4,9 +4,9 @@ import threading
 from pathlib import Path
 
 from lowtide import _core
-from lowtide._checkpoints.early_refusals import has_unseen_ranks
 from lowtide._distributed.rank_group import RankGroup
 from lowtide._errors import warn
+from lowtide._runtime import has_more_ranks_than
 
 _WAIT_SECONDS = 1.0
 
@@ -21,14 +21,14 @@ def finish_pruning(
     with ranks.sharing_errors():
         if ranks.rank > 0 or not folder.has_pruning_left():
             return
-        if not (has_unseen_ranks(ranks.size) and _prune_in_a_thread(folder)):
+        if not (has_more_ranks_than(ranks.size) and _prune_in_a_thread(folder)):
             _prune(folder, progress)
 
 
 def _prune_in_a_thread(folder: _core.CheckpointFolder) -> bool:
     directory = folder.path_of(0).parent
     if directory in _threads and _threads[directory].is_alive():
-        return True  # it prunes for the latest save
+        return True  # the running thread also prunes for this save
     thread = threading.Thread(target=_prune, args=(folder, None), name="lowtide pruning")
     try:
         thread.start()

@@ -9,10 +9,10 @@ from lowtide._distributed import rank_generators
 from lowtide._distributed.rank_generators import NewRank
 from lowtide._distributed.rank_group import RankGroup
 from lowtide._errors import join_truncated, warn
-from lowtide._io.loading.into_any import KEEP_CURRENT
 from lowtide._io.parts_format import INFO_KEY
 from lowtide._runtime import global_rank, world_size
 from lowtide._state import rng_state, trees
+from lowtide._state.from_plain import KEEP_CURRENT
 from lowtide._state.loaders import api as loaders
 from lowtide._state.loaders import positions
 from lowtide._state.trees import KeyPath
@@ -66,9 +66,9 @@ class RankChange:
             has_own = world_size() == 1 or rank == info.get("rank", presumed_saver)
         if has_own:
             return None
-        lender = live.rank_0_fingerprints or info.get("fingerprints_at_resume")
+        source = live.rank_0_fingerprints or info.get("fingerprints_at_resume")
         varying = self._varying() if savers > 1 else None
-        return NewRank(rank, info["step"], live.fingerprints, lender, varying)
+        return NewRank(rank, info["step"], live.fingerprints, source, varying)
 
     def _varying(self) -> list[str]:
         def varies(path: KeyPath) -> bool:

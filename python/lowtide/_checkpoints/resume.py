@@ -22,7 +22,7 @@ from lowtide._phase import phase
 from lowtide._state import CPU, rng_state
 from lowtide._state.loaders import hooks
 
-# From the first use of `Checkpoints`, since a job that starts afresh may never call `resume`.
+# At import, which is the first use of `Checkpoints`: a new job may never call `resume`.
 hooks.start_tracking()
 
 

@@ -6,15 +6,16 @@ collective, that can be taken back.
 """
 
 import contextlib
-import os
 import time
 from collections.abc import Callable
 from typing import Any
 
 import torch.distributed as dist
 
+from lowtide._attempt import Attempt, current_attempt
 from lowtide._distributed.rank_group import RankGroup
 from lowtide._errors import UsageError, join_truncated, warn
+from lowtide._runtime import default_store
 
 WAIT_SECONDS = 30.0
 
@@ -29,11 +30,17 @@ class ArrivalCheck:
 
     def wait_for_all(self, call: str, can_run_alone: Callable[[], bool]) -> bool:
         """False on rank 0 if no other rank arrived in time, and on ranks that arrive later."""
-        # A launcher's store may outlive its workers, and hold a stale count.
-        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        c10d: Any = dist.distributed_c10d
-        default_store = c10d._get_default_store()
-        store = c10d.PrefixStore(f"lowtide/{attempt}", default_store)
+        attempt = current_attempt()
+        attempt.announce()
+        attempt.refresh()
+        while (have_all_come := self._wait(attempt, call, can_run_alone)) is None:
+            pass
+        attempt.announce()  # for the ranks that have arrived since the first announcement
+        return have_all_come
+
+    def _wait(self, attempt: Attempt, call: str, can_run_alone: Callable[[], bool]) -> bool | None:
+        """None if the keys have turned out to be those of an earlier attempt."""
+        store = attempt.store("arrival")
         is_rank_0, size = dist.get_rank() == 0, dist.get_world_size()
         given_up_key = f"given up/{call}"
 
@@ -44,20 +51,22 @@ class ArrivalCheck:
             return True
 
         if is_too_late():
-            return False
+            return None if _proves_stale(attempt) else False
         expects_nobody = self._has_given_up and not store.check(["latecomers"])
         wait_seconds = 0 if expects_nobody else WAIT_SECONDS
         arrival = store.add("arrivals", 1)
         full_count = -(-arrival // size) * size  # rounded up, since the count is never reset
         started, has_warned = time.monotonic(), False
         try:
-            while (missing := full_count - store.add("arrivals", 0)) > 0:
+            while (
+                missing := full_count - store.add("arrivals", 0)
+            ) > 0 or not attempt.is_confirmed:
                 waited = time.monotonic() - started
-                who = f"{missing} of {size} ranks"
+                who = f"{max(missing, 1)} of {size} ranks"
                 if is_too_late():
                     store.add("arrivals", -1)
                     return False
-                if waited >= default_store.timeout.total_seconds():
+                if waited >= default_store().timeout.total_seconds():
                     raise UsageError(f"{who} did not come to {call}. {_ADVICE}")
                 if waited >= wait_seconds and not has_warned:
                     is_only_one = is_rank_0 and missing == size - 1
@@ -66,6 +75,8 @@ class ArrivalCheck:
                     has_warned = True
                     warn(f"waiting for {who} to {call}. {_ADVICE}")
                 time.sleep(min(0.001 + waited / 10, 0.25))
+                if attempt.refresh():
+                    return None
             else:
                 return True
         except BaseException:
@@ -86,6 +97,16 @@ def check_same_call(ranks: RankGroup, call: str) -> None:
             f"the ranks are in different calls: {join_truncated(calls)}. Give Checkpoints "
             "group=False if one rank calls it alone, or each has its own folder"
         )
+
+
+def _proves_stale(attempt: Attempt) -> bool:
+    """Rank 0 has gone on alone, and announces nothing. Or it did so in an earlier attempt, and the
+    present rank 0 is still on its way. That one gets as long to arrive as any other rank."""
+    while not attempt.is_confirmed and time.monotonic() < attempt.first_look + WAIT_SECONDS:
+        time.sleep(0.1)
+        if attempt.refresh():
+            return True
+    return False
 
 
 def _withdraw(store: Any, arrival: int) -> bool:

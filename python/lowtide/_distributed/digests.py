@@ -19,7 +19,7 @@ from lowtide._state import CPU, lazy_values, slicing, tensor_info, trees
 
 _Name = TypeVar("_Name")
 
-OF_DICT = ("dict",)
+DICT_DIGEST = ("dict",)
 
 _MAX_COPIED_BYTES = 2**14  # a smaller tensor is copied sooner than kernels are launched for it
 _SLICE_WORDS = 2**19
@@ -72,7 +72,7 @@ def digests_of(values: Iterable[tuple[_Name, str, Any]]) -> dict[_Name, Hashable
 def _split(value: Any) -> tuple[list[Hashable], list[tuple[Any, torch.dtype]]]:
     """What describes the value, and the tensors that it holds."""
     if type(value) in trees.DICTS:
-        return [*OF_DICT], []
+        return [*DICT_DIGEST], []
     if trees.is_branch(value):
         return [type(value).__name__, len(value)], []
     if tensor_info.is_strided(value):

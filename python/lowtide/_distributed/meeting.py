@@ -1,8 +1,9 @@
 """Lets ranks wait for each other's disks outside any collective.
 
 NCCL's watchdog ends a job whose collective waits for ten minutes, and a disk may take longer. So
-the ranks first meet in the process group's store. Those still at work show a pulse there. If it
-stops, the others go on to the collective, which reports a dead rank as it always does.
+the ranks first meet in the process group's store. A rank that is still at work keeps raising a
+counter there, the pulse. If the pulse stops, the others go on to the collective, which reports a
+dead rank as it always does.
 """
 
 import contextlib

@@ -1,16 +1,8 @@
 """Finds out, without waiting, whether ranks that work alone each have a folder of their own."""
 
 from pathlib import Path
-from typing import Any
 
-import torch.distributed as dist
-
-from lowtide._runtime import global_rank, is_distributed, world_size
-
-
-def default_store() -> Any:
-    c10d: Any = dist.distributed_c10d
-    return c10d._get_default_store()
+from lowtide._runtime import default_store, global_rank, is_distributed, world_size
 
 
 def announce(directory: Path) -> None:

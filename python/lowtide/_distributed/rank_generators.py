@@ -17,11 +17,12 @@ from lowtide._state.rng_state import Adapter, derived_seed
 # By name, a number that is equal on two ranks if their generators are in the same state.
 Fingerprints = dict[str, int]
 
-# This process's at its last `resume`. Ranks that resume alone can compare with nothing else.
+# The fingerprints of this process at its last `resume`. They are saved for ranks that resume alone,
+# and so cannot ask rank 0 for its present ones.
 at_resume: Fingerprints | None = None
 
 
-def about_the_saver() -> dict[str, Any]:
+def saver_info() -> dict[str, Any]:
     """What a checkpoint tells other ranks about the one that saved it."""
     if world_size() == 1:
         return {"rank": 0}
@@ -33,7 +34,7 @@ def about_the_saver() -> dict[str, Any]:
 
 
 def fingerprints(own: Mapping[str, Adapter] | None = None) -> Fingerprints:
-    """Those of the global generators, and of the job's `own`. It starts no accelerator."""
+    """Covers the global generators and the job's `own`. It starts no accelerator."""
     generators = {**rng_state.host_generators(), **(own or {})}
     states = {name: generator.state_dict() for name, generator in generators.items()}
     return _fingerprints_of(
@@ -42,8 +43,8 @@ def fingerprints(own: Mapping[str, Adapter] | None = None) -> Fingerprints:
 
 
 def saved_fingerprints(states: dict[str, Any]) -> Fingerprints:
-    """Those of `rng_state.global_states()`. They do not depend on which card a rank uses."""
-    cards = [rng_state.busiest(cards) for cards in states["devices"].values() if cards]
+    """The fingerprints of `rng_state.global_states()`, whichever card the rank used."""
+    cards = [rng_state.most_used(cards) for cards in states["devices"].values() if cards]
     return _fingerprints_of({**states, "devices": cards})
 
 
@@ -59,14 +60,16 @@ def _fingerprints_of(states: dict[str, Any]) -> Fingerprints:
 
 @dataclass
 class NewRank:
+    """A rank for which the checkpoint has no generators."""
+
     rank: int
     step: int
     mine: Fingerprints  # from before the resume
-    lender: Fingerprints | None  # those of the rank whose state is loaded, if they are known
+    source: Fingerprints | None  # of the rank whose saved state this rank loads, if known
     varying: Collection[str] | None = None  # what differed between ranks, if several saved
 
     def reseed(self, generators: Mapping[str, Adapter]) -> None:
-        """Call it once the generators hold the lender's saved states."""
+        """Call it once the generators hold the source rank's saved states."""
         for name, generator in generators.items():
             if (seed := self._seed_for(name)) is not None:
                 generator.seed(seed)
@@ -74,8 +77,8 @@ class NewRank:
     def set_global_states(self, saved: dict[str, Any]) -> None:
         seed, devices = self._seed_for("devices"), {}
         for kind, cards in saved["devices"].items():
-            if cards:  # one state for all cards, since this rank's is not the lender's
-                state = rng_state.busiest(cards)
+            if cards:  # one state for all cards, since this rank's is not the source rank's
+                state = rng_state.most_used(cards)
                 devices[kind] = [state if seed is None else rng_state.with_seed(state, seed)]
         rng_state.set_global_states({**saved, "devices": devices})
         self.reseed({name: g for name, g in rng_state.host_generators().items() if name in saved})
@@ -84,11 +87,11 @@ class NewRank:
         return derived_seed(self.step, self.mine["torch"], self.rank, "workers")
 
     def _seed_for(self, name: str) -> int | None:
-        """None if the generator is to be equal to the lender's."""
-        mine, lender = self.mine.get(name), (self.lender or {}).get(name)
-        is_as_lender = mine is not None and mine == lender
-        if is_as_lender if self.varying is None else name not in self.varying:
+        """None if the generator is to be equal to the source rank's."""
+        mine, source = self.mine.get(name), (self.source or {}).get(name)
+        equals_source = mine is not None and mine == source
+        if equals_source if self.varying is None else name not in self.varying:
             return None
         # Ranks that are equal to each other, like those of a tensor-parallel group, stay so.
-        is_distinct = mine is not None and not is_as_lender
+        is_distinct = mine is not None and not equals_source
         return derived_seed(self.step, mine, None if is_distinct else self.rank)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lowtide import _core
 from lowtide._distributed import rank_generators
-from lowtide._distributed.digests import OF_DICT, digests_of
+from lowtide._distributed.digests import DICT_DIGEST, digests_of
 from lowtide._distributed.rank_group import RankGroup, not_shared_error
 from lowtide._errors import UnsupportedError
 from lowtide._io import parts_format
@@ -58,7 +58,7 @@ def save_on_all_ranks(
                 raise not_shared_error(parts_path.parent)
 
         info = {"step": step, "generators": state.generators, "ranks": ranks.size}
-        info |= rank_generators.about_the_saver()
+        info |= rank_generators.saver_info()
         info |= _save_differences(ranks, state, parts_path, progress)
         state.digests.clear()  # frees memory before the shards are planned
         names = [parts_format.rank_part(rank) for rank in range(1, ranks.size)]
@@ -185,4 +185,6 @@ def _changed_values(
 
 def _missing_keys(rank_0: _Digests, local: _Digests) -> list[KeyPath]:
     """The dict keys that rank 0 has and this rank lacks."""
-    return [p for p in rank_0 if p not in local and local.get(p[:-1]) == OF_DICT == rank_0[p[:-1]]]
+    return [
+        p for p in rank_0 if p not in local and local.get(p[:-1]) == DICT_DIGEST == rank_0[p[:-1]]
+    ]

@@ -1,4 +1,4 @@
-"""Names and tables of the checkpoint format, as described in docs/formats.md.
+"""Names and tables of the checkpoint format, as described in docs/internals/formats.md.
 
 A checkpoint of several ranks is a head file, with rank 0's state, and a folder of parts.
 """

@@ -110,8 +110,7 @@ def _compacted(tensor: Tensor) -> tuple[Tensor, tuple[int, ...]]:
     if tensor.is_contiguous():
         return tensor, tensor.stride()
     expanded = tensor_info.expanded_axes(tensor.shape, tensor.stride())
-    for axis in expanded:
-        tensor = tensor.narrow(axis, 0, 1)
+    tensor = tensor_info.without_repeats(tensor)
     strides = tensor_info.compact_strides(tensor.shape, tensor.stride())
     strides = tuple(0 if axis in expanded else stride for axis, stride in enumerate(strides))
     return tensor.permute(tensor_info.memory_order(tensor.stride())), strides

@@ -45,6 +45,10 @@ def progress_bar(label: str) -> Iterator[_core.ProgressMeter]:
         yield _core.ProgressMeter(bar)
 
 
+def silent_progress() -> _core.ProgressMeter:
+    return _core.ProgressMeter(lambda _done, _total: None)
+
+
 def _on_a_terminal() -> bool:
     try:
         return os.isatty(sys.stderr.fileno())

@@ -39,7 +39,13 @@ TensorLike = Tensor | Deferred | Concat
 def deferred(
     compute: Callable[[], TensorLike], shape: Sequence[int], dtype: torch.dtype
 ) -> Deferred:
-    """A value for `save` and `sha256` that is computed just before it is written, then freed."""
+    """A value for `save` and `sha256` that is computed just before it is written, then freed.
+
+    Args:
+        compute: It takes no argument, and returns the tensor.
+        shape: That tensor's shape.
+        dtype: That tensor's dtype.
+    """
     if not callable(compute):
         raise TypeError(f"compute must be a function, not {type(compute).__name__}")
     if not isinstance(dtype, torch.dtype):

@@ -98,14 +98,16 @@ def set_global_states(states: dict[str, Any]) -> None:
         if not backend.is_initialized() and hasattr(backend, "_lazy_seed_tracker"):
             _set_at_start(kind, backend, cards)
         elif backend.is_available():
-            for index, state in enumerate(_fitted(cards, backend.device_count())):
+            for index, state in enumerate(_states_for_cards(cards, backend.device_count())):
                 backend.set_rng_state(state, index)
 
 
 def _set_at_start(kind: str, backend: Any, cards: list[Tensor]) -> None:
     def restore() -> None:  # `set_rng_state` would wait for the lock that the start holds
         generators = backend.default_generators
-        for generator, state in zip(generators, _fitted(cards, len(generators)), strict=True):
+        for generator, state in zip(
+            generators, _states_for_cards(cards, len(generators)), strict=True
+        ):
             generator.set_state(state)
 
     # torch runs queued seeds after all other queued calls, so they would undo the restore.
@@ -136,7 +138,7 @@ def _offset_of(state: Tensor) -> int:
     return int.from_bytes(bytes(state[8:16].tolist()), "little")
 
 
-def busiest(cards: list[Tensor]) -> Tensor:
+def most_used(cards: list[Tensor]) -> Tensor:
     """The state of the card that the process trained on."""
     return max(cards, key=_offset_of)
 
@@ -145,12 +147,12 @@ def with_seed(state: Tensor, seed: int) -> Tensor:
     return torch.cat([state.new_tensor(list(seed.to_bytes(8, "little"))), state[8:]])
 
 
-def _fitted(cards: list[Tensor], count: int) -> list[Tensor]:
+def _states_for_cards(cards: list[Tensor], count: int) -> list[Tensor]:
     """With another number of cards, the job may train on one that it had not used."""
     if len(cards) == count:
         return cards
     used = {index: state for index, state in enumerate(cards) if _offset_of(state)}
-    return [used.get(index, busiest(cards)) for index in range(count)]
+    return [used.get(index, most_used(cards)) for index in range(count)]
 
 
 def _backends() -> dict[str, Any]:

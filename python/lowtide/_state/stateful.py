@@ -4,7 +4,8 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
+from torch.optim import Optimizer
 from torch.utils.data import DataLoader
 
 from lowtide._state import rng_state
@@ -64,3 +65,7 @@ def state_of(value: Any) -> Any:
     if (owner := as_stateful(value)) is None:
         return value
     return owner.state_dict()
+
+
+def optimizer_weights(optimizer: Optimizer) -> list[Tensor]:
+    return [weight for group in optimizer.param_groups for weight in group["params"]]

@@ -150,3 +150,10 @@ def empty_like(tensor: Tensor, dtype: torch.dtype, device: torch.device) -> Tens
         return torch.empty_like(tensor, dtype=dtype, device=device)
     strides = compact_strides(tensor.shape, tensor.stride())
     return torch.empty_strided(tensor.shape, strides, dtype=dtype, device=device)
+
+
+def without_repeats(tensor: Tensor) -> Tensor:
+    """A view in which each expanded axis has a length of 1."""
+    for axis in expanded_axes(tensor.shape, tensor.stride()):
+        tensor = tensor.narrow(axis, 0, 1)
+    return tensor

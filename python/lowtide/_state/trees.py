@@ -44,6 +44,11 @@ def leaves(tree: Any, key: str, seen: set[int] | None = None) -> Iterator[tuple[
                 yield from leaves(child, child_key(key, name), seen)
 
 
+def instances_in(state: Any, *kinds: type) -> list[Any]:
+    """`state` is a mapping of any class."""
+    return [leaf for _, leaf in leaves(dict(state), "state") if isinstance(leaf, kinds)]
+
+
 def map_leaves(tree: Any, change: Callable[[Any], Any], memo: dict[int, Any] | None = None) -> Any:
     """Copies the tree, applying `change` to each non-primitive leaf. Aliases stay aliases."""
     memo = {} if memo is None else memo

@@ -32,29 +32,29 @@ class Averager:
         seeds = random.Random(step)
         jobs: list[_Job] = []
         to_download: list[_Seeded] = []
-        side_by_side: dict[tuple[torch.device, torch.dtype, torch.dtype], list[_Pair]]
-        side_by_side = defaultdict(list)
+        on_one_device: dict[tuple[torch.device, torch.dtype, torch.dtype], list[_Pair]]
+        on_one_device = defaultdict(list)
         for average, latest in pairs:
             if not average.is_contiguous():
                 order = tensor_info.memory_order(average.stride())
                 average, latest = average.permute(order), latest.permute(order)
             seed = seeds.getrandbits(32)
-            if average.is_cpu and not tensor_info.is_addressable(latest):
+            if average.is_cpu and tensor_info.is_addressable(latest):
+                jobs += _move_on_host(average, latest, weight, seed)
+            elif average.is_cpu:
                 to_download.append((average, latest, seed))
-            elif average.is_cpu and _suits_kernel(average, latest):
-                jobs.append((tensor_info.view_of(average), tensor_info.view_of(latest), seed))
-            elif average.is_cpu and average.dtype is not torch.float64:
-                _move_after_cast(average, latest, weight, seed)
             elif average.device == latest.device and average.dtype is not torch.bfloat16:
-                side_by_side[average.device, average.dtype, latest.dtype].append((average, latest))
+                on_one_device[average.device, average.dtype, latest.dtype].append((average, latest))
             else:
                 self._move_in_slices(average, latest, weight, seed)
-        for group in side_by_side.values():
-            _move_side_by_side(group, weight)
+        for group in on_one_device.values():
+            _move_on_one_device(group, weight)
         _core.lerp(iter([jobs]), weight, torch.get_num_threads())
         if to_download:
             with defer_signals(), transfers.Downloads(ahead=2, kept=1) as downloads:
-                _core.lerp(_arrivals(downloads, to_download, weight), weight, _cores_of_this_rank())
+                _core.lerp(
+                    _downloaded_jobs(downloads, to_download, weight), weight, _cores_of_this_rank()
+                )
 
     def _move_in_slices(self, average: Tensor, latest: Tensor, weight: float, seed: int) -> None:
         for part, values in slicing.slices(average, latest):
@@ -75,9 +75,15 @@ class Averager:
         return self._noise[device]
 
 
-def _suits_kernel(*tensors: Tensor) -> bool:
-    """Whether the C++ kernels can read the tensors' dtypes as floats."""
-    return all(tensor_info.kernels_can_cast(tensor.dtype, torch.float32) for tensor in tensors)
+def _move_on_host(average: Tensor, latest: Tensor, weight: float, seed: int) -> list[_Job]:
+    """Returns a job for the C++ kernel if that can read both dtypes. Otherwise does the work."""
+    if all(tensor_info.kernels_can_cast(each.dtype, torch.float32) for each in (average, latest)):
+        return [(tensor_info.view_of(average), tensor_info.view_of(latest), seed)]
+    if average.dtype is torch.float64:
+        _move_on_one_device([(average, latest)], weight)
+    else:
+        _move_after_cast(average, latest, weight, seed)
+    return []
 
 
 def _cores_of_this_rank() -> int:
@@ -95,24 +101,19 @@ def _seeded_slices(
         seed = (seed + part.numel()) % 2**32
 
 
-def _arrivals(
+def _downloaded_jobs(
     downloads: transfers.Downloads, tensors: list[_Seeded], weight: float
 ) -> Iterator[list[_Job]]:
     """Yields the kernel's jobs, a buffer at a time, while the next buffers cross the bus."""
     jobs: list[_Job] = []
 
-    def arrive(average: Tensor, seed: int, latest: Tensor) -> None:
-        if _suits_kernel(average, latest):
-            jobs.append((tensor_info.view_of(average), tensor_info.view_of(latest), seed))
-        elif average.dtype is torch.float64:
-            _move_side_by_side([(average, latest)], weight)
-        else:
-            _move_after_cast(average, latest, weight, seed)
+    def on_download(average: Tensor, seed: int, latest: Tensor) -> None:
+        jobs.extend(_move_on_host(average, latest, weight, seed))
 
     for whole in tensors:
         max_elements = transfers.piece_elements(whole[1])
         for average, latest, seed in _seeded_slices(*whole, max_elements):
-            if downloads.add(latest, partial(arrive, average, seed)):
+            if downloads.add(latest, partial(on_download, average, seed)):
                 yield jobs
                 jobs = []
     downloads.flush()
@@ -126,8 +127,8 @@ def _move_after_cast(average: Tensor, latest: Tensor, weight: float, seed: int) 
         _core.lerp(iter([[job]]), weight, torch.get_num_threads())
 
 
-def _move_side_by_side(pairs: list[_Pair], weight: float) -> None:
-    """For pairs on one device, with the same two dtypes."""
+def _move_on_one_device(pairs: list[_Pair], weight: float) -> None:
+    """All pairs have the same device, and the same two dtypes."""
     first, first_latest = pairs[0]
     if first.dtype == first_latest.dtype:
         torch._foreach_lerp_([pair[0] for pair in pairs], [pair[1] for pair in pairs], weight)

@@ -32,8 +32,10 @@ def validation(
     park_to: StrPath | None = None,
     export: bool = False,
 ) -> Iterator[None]:
-    """Eval mode and no gradients on the live modules. However the block ends, their modes, weights,
-    devices and hooks and the random generators are as before.
+    """A `with` block that validates the live modules, in eval mode and with no gradients.
+
+    However it ends, their modes, weights, devices and hooks and the random generators are as
+    before.
 
     Args:
         modules: Modules, or diffusers pipelines, which stand for their modules.

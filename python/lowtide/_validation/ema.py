@@ -14,7 +14,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from lowtide._errors import Error, MismatchError, UnsupportedError, UsageError, join_truncated
 from lowtide._io import transfers
 from lowtide._state import dtensors, storage_marks, tensor_info
-from lowtide._state.stateful import WeightAverage, unwrap
+from lowtide._state.stateful import WeightAverage, optimizer_weights, unwrap
 from lowtide._validation import recovery
 from lowtide._validation.averager import Averager
 from lowtide._validation.shadows import Followed, Shadows, copy_values, identity_of, layout_of
@@ -31,6 +31,7 @@ class EMA(WeightAverage):
     It follows the model when weights are unfrozen, added, renamed, resized or removed.
 
     Args:
+        model: The module to average. Call `update` after each of its optimizer's steps.
         decay: How much of the average each update keeps.
         device: The shadow's device. By default each weight's shadow is on that weight's device.
         dtype: The shadow's dtype. bfloat16 halves its size, and is rounded stochastically so that
@@ -73,7 +74,7 @@ class EMA(WeightAverage):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_followed" in state:  # pickled by 0.1.0
-            state["_shadows"] = Shadows.around(state["_model"], state.pop("_followed"))
+            state["_shadows"] = Shadows.from_old_pickle(state["_model"], state.pop("_followed"))
         vars(self).update(state, _is_swapped=False)
         _living_emas().add(self)
 
@@ -143,6 +144,7 @@ class EMA(WeightAverage):
         return {"shadow": shadow, "calls": calls, "updates": self._updates}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Copies in the averages and counts of `state`, which is from `state_dict`."""
         given = state["shadow"]
         targets = self.targets_for(given)
         layouts = {name: layout_of(target) for name, target in targets.items()}
@@ -188,7 +190,7 @@ class EMA(WeightAverage):
 
 
 def _calls_and_weights(state: Mapping[str, Any]) -> tuple[int, int]:
-    """Release 0.1.0 saved only the first."""
+    """Release 0.1.0 saved only the number of calls."""
     saved = state["calls"]
     calls, weights = saved if isinstance(saved, tuple | list) else (saved, 0)
     return int(calls), int(weights)
@@ -204,7 +206,7 @@ def _living_emas() -> weakref.WeakSet[EMA]:
     def before_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
         if torch.compiler.is_compiling() or not emas:
             return
-        weights = (weight for group in optimizer.param_groups for weight in group["params"])
+        weights = optimizer_weights(optimizer)
         digest = hash(tuple((id(w), w.requires_grad, w.grad is None or w.shape) for w in weights))
         if stepped.get(optimizer) != digest or any(ema._shadows.is_stale for ema in emas):
             stepped[optimizer] = digest

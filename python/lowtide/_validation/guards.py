@@ -15,6 +15,7 @@ from torch.utils.hooks import RemovableHandle
 
 from lowtide._errors import UsageError
 from lowtide._state import dtensors, storage_marks
+from lowtide._state.stateful import optimizer_weights
 from lowtide._validation import parked_tensors, recovery, writers
 from lowtide._validation.holders import direct_tensors, gathered_for_others
 from lowtide._validation.parking import optimizer_tensors
@@ -91,8 +92,8 @@ def guard_waiting_tensors(undo: ExitStack, roots: list[nn.Module], optimizers: l
             _add(
                 undo, nn.Module.register_forward_pre_hook(module, _bring_back_weights, prepend=True)
             )
-    weights = [weight for root in roots for weight in root.parameters()]
-    weights += [w for each in optimizers for group in each.param_groups for w in group["params"]]
+    weights: list[Tensor] = [weight for root in roots for weight in root.parameters()]
+    weights += [weight for optimizer in optimizers for weight in optimizer_weights(optimizer)]
     for weight in weights:
         if weight.requires_grad and id(weight.grad) in waiting:
             undo.enter_context(weight.register_hook(_bringing_back_gradient(weight)))
@@ -111,8 +112,7 @@ def _bringing_back_gradient(weight: Tensor) -> Callable[[Tensor], None]:
 
 
 def _before_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
-    weights = [weight for group in optimizer.param_groups for weight in group["params"]]
-    recovery.bring_back(needed := [*weights, *optimizer_tensors(optimizer)])
+    recovery.bring_back(needed := [*optimizer_weights(optimizer), *optimizer_tensors(optimizer)])
     recovery.try_again()  # for tensors whose next use no hook would see
     storage_marks.check_unmarked("step the optimizer", map(dtensors.local_shard, needed))
 

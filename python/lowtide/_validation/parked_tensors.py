@@ -12,7 +12,7 @@ from torch import Tensor
 from lowtide._errors import UsageError
 from lowtide._state import storage_marks
 
-# These touch no values, and nor do the properties but `data`, or the methods named `is_...`.
+# Calls that touch no values. So are the methods named `is_...`, and every property except `data`.
 _ALLOWED = {
     *("__get__", "__set__", "__hash__", "__len__", "__repr__", "register_hook", "requires_grad_"),
     *("dim", "element_size", "get_device", "ndimension", "nelement", "numel", "size", "stride"),

@@ -15,7 +15,7 @@ from lowtide._io import transfers
 from lowtide._io.loading.spill_file import SpillFile, disk_folder
 from lowtide._signals import defer_signals
 from lowtide._state import CPU, dtensors, storage_marks, tensor_info, trees
-from lowtide._state.stateful import wrapper_chain
+from lowtide._state.stateful import optimizer_weights, wrapper_chain
 from lowtide._validation import holders, parked_tensors, recovery, writers
 from lowtide._validation.ema import EMA
 
@@ -43,8 +43,7 @@ def tensors_to_park(items: list[Any], validated: list[nn.Module]) -> list[Tensor
 
 def optimizer_tensors(optimizer: torch.optim.Optimizer) -> Iterator[Tensor]:
     """The optimizer's state, and the gradients that it would step with."""
-    for group in optimizer.param_groups:
-        yield from (weight.grad for weight in group["params"] if weight.grad is not None)
+    yield from (weight.grad for weight in optimizer_weights(optimizer) if weight.grad is not None)
     state = list(optimizer.state.values())
     yield from (leaf for _, leaf in trees.leaves(state, "") if isinstance(leaf, Tensor))
 
@@ -56,7 +55,7 @@ def _tensors_of(item: Any, validated: list[nn.Module]) -> Iterable[Tensor | None
         if not holders.is_state_dict_kept(item):
             return optimizer_tensors(item)
         warn("the optimizer's state cannot be parked, since a kept state_dict() holds it")
-        return [weight.grad for group in item.param_groups for weight in group["params"]]
+        return [weight.grad for weight in optimizer_weights(item)]
     if isinstance(item, nn.Module):
         dtensors.reshard(item)
         return [*item.parameters(), *item.buffers(), *(p.grad for p in item.parameters())]

@@ -32,9 +32,12 @@ def pipeline(
     """A diffusers pipeline on live components, none of which is copied, cast or moved.
 
     Args:
+        cls: The pipeline's class.
+        path: The model to load the other components from.
         components: The live components, by the pipeline's names. One given as None is left out.
         dtype: Of the components loaded from `path`. By default the narrowest live dtype.
         device: Of the components loaded from `path`. By default the live components' device.
+        from_pretrained_options: They are passed on to `cls.from_pretrained`.
     """
     check_floating(dtype)
     source = str(as_path(path))

@@ -30,7 +30,7 @@ class Followed:
     is_averaged: bool
     # A loaded shadow may have a size that the live buffer has yet to get. This is the live size.
     loaded_beside: torch.Size | None = None
-    stays: bool = False  # its weight moved to a device that had no room for the shadow
+    stays: bool = False  # on its device, since the weight's new device had no room for it
 
 
 class _Slot(NamedTuple):
@@ -66,7 +66,7 @@ class Shadows:
         self._outline: list[Hashable] | None = None
 
     @classmethod
-    def around(cls, model: nn.Module, followed: list[Followed]) -> "Shadows":
+    def from_old_pickle(cls, model: nn.Module, followed: list[Followed]) -> "Shadows":
         """For shadows that were pickled without the arguments that made them."""
         buffers = dict(model.named_buffers())
         kinds = {each.is_averaged for each in followed if each.name in buffers}
@@ -208,8 +208,8 @@ class Shadows:
     def _carry_over(
         self, tied: list[_Slot], before: Followed | None, *, is_traced: bool
     ) -> Followed | None:
-        """What follows the tensor from now on, given what did. A weight that was always frozen is
-        its own average. One that is frozen later keeps its shadow, which is still catching up."""
+        """The tensor's new entry, given its old one. None for a weight that was always frozen, and
+        so equals its average. One that is frozen later keeps its shadow, which still lags."""
         slot = tied[0]
         name, live = slot.name, slot.tensor
         if hasattr(live, "_fsdp_flattened"):  # its forward passes would keep a gathered copy

@@ -100,7 +100,7 @@ class Swap:
                 redirected.append((pairs, own[key]))
             elif all(self._may_exchange(*pair) for pair in pairs):
                 exchanged += pairs
-            elif all(_are_alike(*pair) for pair in pairs) and not _spans(pairs, own[key]):
+            elif all(_are_alike(*pair) for pair in pairs) and not _overlaps(pairs, own[key]):
                 redirected.append((pairs, own[key]))
             else:
                 overwritten += pairs
@@ -175,7 +175,7 @@ class Swap:
 
 def _views_of_averages(pairs: list[_Pair], sharing: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
     """For the model's tensors on one storage: what each should show instead."""
-    if not _spans(pairs, sharing):
+    if not _overlaps(pairs, sharing):
         stand_ins = {tensor_info.identity_of(pair[1]): _stand_in(*pair) for pair in pairs}
         identities = ((tensor, tensor_info.identity_of(tensor)) for tensor in sharing)
         return [(tensor, stand_ins[key]) for tensor, key in identities if key in stand_ins]
@@ -186,11 +186,11 @@ def _views_of_averages(pairs: list[_Pair], sharing: list[Tensor]) -> list[tuple[
     else:
         storage = live.untyped_storage().clone()
         for shadow, live in pairs:
-            _write(shadow, _on(storage, live))
-    return [(tensor, _on(storage, tensor)) for tensor in sharing]
+            _write(shadow, _view_on(storage, live))
+    return [(tensor, _view_on(storage, tensor)) for tensor in sharing]
 
 
-def _spans(pairs: list[_Pair], sharing: list[Tensor]) -> bool:
+def _overlaps(pairs: list[_Pair], sharing: list[Tensor]) -> bool:
     """Whether one of `sharing` overlaps a live tensor, without being just the same view."""
     ranges = {tensor_info.identity_of(live): tensor_info.byte_range(live) for _, live in pairs}
     others = (
@@ -219,21 +219,18 @@ def _fills_storage(tensor: Tensor) -> bool:
     return tensor.nbytes == tensor.untyped_storage().nbytes()
 
 
-def _on(storage: torch.UntypedStorage, like: Tensor) -> Tensor:
+def _view_on(storage: torch.UntypedStorage, like: Tensor) -> Tensor:
     view = torch.empty(0, dtype=like.dtype, device=like.device)
     return view.set_(storage, like.storage_offset(), like.shape, like.stride())
 
 
 def _unmarked(tensor: Tensor) -> Tensor:
-    return _on(storage_marks.unmarked_alias(tensor.untyped_storage()), tensor)
+    return _view_on(storage_marks.unmarked_alias(tensor.untyped_storage()), tensor)
 
 
 def _writable(live: Tensor) -> Tensor:
     """Without the repeats of an expanded tensor, which cannot be written to."""
-    data = live.data
-    for axis in tensor_info.expanded_axes(data.shape, data.stride()):
-        data = data.narrow(axis, 0, 1)
-    return data
+    return tensor_info.without_repeats(live.data)
 
 
 def _write(shadow: Tensor, live: Tensor) -> None:

@@ -44,8 +44,12 @@ class _Range(NamedTuple):
 
 
 def watch_inputs(module: nn.Module) -> None:
-    """Warns once if `module` gets different input ranges in validation and in training, and once if
-    an output inside it is not finite. Only the first few calls of each phase are checked."""
+    """Warns once if `module` gets different input ranges in validation and in training.
+
+    It also warns once if an output inside the module is not finite. It reads the first eight calls
+    of each phase. Validation is the inside of `validation` or `phase("validation")`, or eval mode
+    after training mode.
+    """
     if not isinstance(module, nn.Module):
         raise TypeError(f"watch_inputs takes a module, not a {type(module).__name__}")
     if isinstance(root := unwrap(module), torch.jit.ScriptModule):

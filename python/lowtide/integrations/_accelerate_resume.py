@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from lowtide._distributed import rank_generators
-from lowtide._distributed.own_folders import default_store
 from lowtide._io.loading.api import load
 from lowtide._io.saving.api import save
+from lowtide._runtime import default_store
 from lowtide._state import rng_state
 from lowtide._state.loaders import api as loaders
 from lowtide._state.loaders import positions
@@ -46,7 +46,7 @@ def save_orders(accelerator: Any, folder: Path) -> None:
 
 def restore(accelerator: Any, folder: Path) -> None:
     """Call it before accelerate restores the generators that it has saved."""
-    new_rank = _make_up_generators(accelerator, folder)
+    new_rank = _seed_new_rank(accelerator, folder)
     if not (file := _loaders_file(folder, 0 if new_rank else accelerator.process_index)).exists():
         return
     states = load(file)
@@ -59,7 +59,7 @@ def restore(accelerator: Any, folder: Path) -> None:
         loader.load_state_dict(state)
 
 
-def _make_up_generators(accelerator: Any, folder: Path) -> rank_generators.NewRank | None:
+def _seed_new_rank(accelerator: Any, folder: Path) -> rank_generators.NewRank | None:
     """None if this rank has saved its own."""
     files = [_generators_file(folder, rank) for rank in range(accelerator.num_processes)]
     found = list(itertools.takewhile(Path.exists, files))
@@ -76,8 +76,8 @@ def _make_up_generators(accelerator: Any, folder: Path) -> rank_generators.NewRa
     saved = list(map(_global_states, contents))
     # The folder tells no step, so the main process's generators stand for it.
     step = rng_state.derived_seed(folder.name, rank_generators.saved_fingerprints(saved[0]))
-    lender, varying = json.loads(store.get(key)), rank_generators.varying_among(saved)
-    new_rank = rank_generators.NewRank(rank, step, mine, lender, varying)
+    source, varying = json.loads(store.get(key)), rank_generators.varying_among(saved)
+    new_rank = rank_generators.NewRank(rank, step, mine, source, varying)
     new_rank.set_global_states(saved[0])
     accelerator.step = contents[0].get("step", accelerator.step)
     return new_rank

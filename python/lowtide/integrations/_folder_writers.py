@@ -10,11 +10,10 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-
-from torch import distributed
+from typing import Any
 
 from lowtide._errors import Error
-from lowtide._runtime import global_rank, world_size
+from lowtide._runtime import default_store, global_rank, world_size
 
 _CLOSED = 2**30  # added to the count of ranks that have joined, once no more may
 _WAIT_FOR_RANK_0 = 60.0  # seconds
@@ -23,7 +22,7 @@ _WAIT_FOR_A_WRITE = 3600.0
 _meetings: Counter[Path] = Counter()
 
 
-class _Habits:
+class _EarlierSaves:
     """What earlier saves have shown, so that a wait in vain is not repeated."""
 
     has_met_rank_0 = False
@@ -38,13 +37,15 @@ class FolderWriters:
         self.is_alone = world_size() == 1
         self.is_leader = global_rank() == 0
         self._has_joined = False
-        if not self.is_alone:
-            _meetings[target] += 1
-            attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "")  # the store may outlive one
-            self._store = distributed.PrefixStore(  # type: ignore[attr-defined]
-                f"lowtide/{attempt}/{_meetings[target]}/{target}",
-                distributed.distributed_c10d._get_default_store(),
-            )
+        _meetings[target] += 1
+        self._name = f"{_meetings[target]}/{target}"
+
+    @property
+    def _store(self) -> Any:
+        """The store outlives a restart, so the probe counts launches in it (probe/launches.py). The
+        count is read anew each time, since rank 0 may not have raised it yet."""
+        launch = default_store().add("lowtide/launches", 0)
+        return default_store(f"lowtide/{launch}/{self._name}")
 
     # Rank 0
 
@@ -56,15 +57,15 @@ class FolderWriters:
         """Gives absent ranks `grace` seconds to join, and waits until all who did have written."""
         if self.is_alone:
             return
-        expected = _Habits.others_expected
+        expected = _EarlierSaves.others_expected
         expected = world_size() - 1 if expected is None else expected
         _wait(lambda: self._count("joined") >= expected, grace)
-        _Habits.others_expected = joined = self._store.add("joined", _CLOSED) - _CLOSED
+        _EarlierSaves.others_expected = joined = self._store.add("joined", _CLOSED) - _CLOSED
         has_ended = _wait(lambda: self._count("left") >= joined, _WAIT_FOR_A_WRITE)
         if not has_ended or self._count("failed"):
             raise Error("another rank failed to write its part, so the checkpoint is dropped")
 
-    def dismiss(self) -> None:
+    def announce_end(self) -> None:
         if not self.is_alone:
             self._store.set("over", "")
 
@@ -72,11 +73,11 @@ class FolderWriters:
 
     def join(self) -> Path | None:
         """The folder to write in. None if this rank must write in place."""
-        is_hopeless = _Habits.has_missed_rank_0 and not _Habits.has_met_rank_0
+        is_hopeless = _EarlierSaves.has_missed_rank_0 and not _EarlierSaves.has_met_rank_0
         if not _wait(lambda: self._store.check(["folder"]), 0 if is_hopeless else _WAIT_FOR_RANK_0):
-            _Habits.has_missed_rank_0 = True
+            _EarlierSaves.has_missed_rank_0 = True
             return None
-        _Habits.has_met_rank_0 = True
+        _EarlierSaves.has_met_rank_0 = True
         name = os.fsdecode(bytes.fromhex(self._store.get("folder").decode()))
         if not name:
             return None
@@ -99,7 +100,7 @@ class FolderWriters:
         _wait(lambda: self._store.check(["over"]), _WAIT_FOR_A_WRITE)
 
     def _count(self, key: str) -> int:
-        return self._store.add(key, 0)
+        return int(self._store.add(key, 0))
 
 
 def _wait(is_ready: Callable[[], bool], seconds: float) -> bool:

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from lowtide import _core
-from lowtide._io.save_patches.declining import Attempt, decline_if
+from lowtide._io.progress import silent_progress
+from lowtide._io.save_patches.declining import CatchFailure, decline_if
 from lowtide.integrations._folder_writers import FolderWriters
 from lowtide.integrations._staged_folder import superseded_weights
 
@@ -48,10 +49,10 @@ class HiddenFolder:
             if not self.writers.is_leader:
                 self.path = self.writers.join() or self.target
                 return self
-            with Attempt() as attempt:
+            with CatchFailure() as caught:
                 self._stage()
-            if attempt.failure is not None:
-                self.fallback = attempt.failure
+            if caught.failure is not None:
+                self.fallback = caught.failure
                 self._close()
             self.writers.invite(None if self.fallback else self.path)
         return self
@@ -60,7 +61,7 @@ class HiddenFolder:
         """Hides a target that the job has made ready for the save, and that a resume would pick."""
         is_in_use = self.target.is_symlink() or Path.cwd().is_relative_to(self.target.resolve())
         if self._staged and self.writers.is_alone and not is_in_use:
-            with contextlib.suppress(OSError):  # such as that there is none
+            with contextlib.suppress(OSError):  # the target may not exist
                 self.target.rename(self.path)
                 self._has_adopted = True
 
@@ -110,7 +111,7 @@ class HiddenFolder:
         staged, self._staged = self._staged, None
         if staged is not None:
             staged.close()
-            self.writers.dismiss()
+            self.writers.announce_end()
 
     @contextlib.contextmanager
     def _timed(self) -> Iterator[None]:
@@ -140,11 +141,11 @@ def remove_at_once(path: str) -> bool:
     is_numbered_by_accelerate = folder.parent.name == "checkpoints" and "_" in folder.name
     home = folder.parent.parent if is_numbered_by_accelerate else folder.parent / NOT_UPLOADED
     with (
-        Attempt() as attempt,
+        CatchFailure() as caught,
         contextlib.closing(_stage(folder, home if home.is_dir() else None)) as staged,
     ):
         folder.rename(staged.path())
-    return attempt.failure is None
+    return caught.failure is None
 
 
 def merge_folder(source: str, target: str, home: str) -> None:
@@ -156,13 +157,13 @@ def merge_folder(source: str, target: str, home: str) -> None:
 
 def clear_leftovers(home: Path) -> None:
     """Staging a folder removes those of killed jobs, which no longer hold their locks."""
-    with Attempt():
+    with CatchFailure():
         if any(home.glob(".lowtide-*.staging")):
             _stage(home / f"clearing-{os.getpid()}", None).close()
 
 
 def _stage(target: Path, home: Path | None) -> _core.StagedFolder:
-    return _core.StagedFolder(_core.ProgressMeter(lambda _done, _total: None), target, home)
+    return _core.StagedFolder(silent_progress(), target, home)
 
 
 def _move_files(source: Path, target: Path) -> None:

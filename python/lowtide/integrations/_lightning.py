@@ -96,7 +96,9 @@ class SaveAndStopMixin(ExactResumeMixin):
             if ends_epoch:
                 self._is_due = True
             else:
-                pl_module.on_train_batch_end(outputs, batch, batch_idx)  # it follows the callbacks'
+                pl_module.on_train_batch_end(
+                    outputs, batch, batch_idx
+                )  # Lightning would call it next
                 self._save_and_stop(trainer)
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:

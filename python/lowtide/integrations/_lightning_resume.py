@@ -72,17 +72,17 @@ class ExactResumeMixin:
             can_go_on = _continue_loaders(trainer, live, own)
             # A rank that began again alone would have more batches than the others.
             if not all(ranks.all_gather(can_go_on)):
-                _forget_places(live, own)
+                _drop_positions(live, own)
                 _start_epoch_again(trainer, own)
             return
         _start_epoch_again(trainer, own)
         mine = rank_generators.fingerprints()
-        lender = ranks.broadcast(mine)
+        source = ranks.broadcast(mine)
         if ranks.rank < len(saved):
             rng_state.set_global_states(own["generators"])
             return
         varying = rank_generators.varying_among([of_rank["generators"] for of_rank in saved])
-        new_rank = rank_generators.NewRank(ranks.rank, trainer.global_step, mine, lender, varying)
+        new_rank = rank_generators.NewRank(ranks.rank, trainer.global_step, mine, source, varying)
         new_rank.set_global_states(own["generators"])
 
 
@@ -109,7 +109,7 @@ def _continue_loaders(trainer: Any, live: list[loaders.LoaderState], saved: dict
         return False
     for loader, state in zip(live, saved["loaders"], strict=True):
         if state is not None:
-            loader.load_state_dict(state, allows_a_look=False)
+            loader.load_state_dict(state, allows_peek=False)
     # Lightning has made its iterators already. Left alone, they start again at their first batch,
     # which is after `set_epoch`. That is too late for a batch in hand, or torchdata's own state.
     has_a_batch = getattr(fetcher, "batches", None) and not _will_make_iterators(trainer)
@@ -122,11 +122,11 @@ def _continue_loaders(trainer: Any, live: list[loaders.LoaderState], saved: dict
     return not has_shrunk and all(loader.catch_up() for loader in live)
 
 
-def _forget_places(live: list[loaders.LoaderState], saved: dict[str, Any]) -> None:
+def _drop_positions(live: list[loaders.LoaderState], saved: dict[str, Any]) -> None:
     if len(live) == len(saved["loaders"]) and not saved["is_over"]:
         for loader, state in zip(live, saved["loaders"], strict=True):
             if loaders.is_tracked_state(state):
-                loader.load_state_dict(positions.without_position(state), allows_a_look=False)
+                loader.load_state_dict(positions.without_position(state), allows_peek=False)
 
 
 def _start_epoch_again(trainer: Any, saved: dict[str, Any]) -> None:

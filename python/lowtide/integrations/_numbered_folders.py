@@ -6,6 +6,8 @@ from pathlib import Path
 
 from lowtide import _core
 from lowtide._errors import UsageError
+from lowtide._io.progress import silent_progress
+from lowtide.integrations._staged_folder import has_visible_files
 
 NUMBERED = re.compile(r"checkpoint_(\d+)")
 
@@ -30,7 +32,7 @@ class NumberedFolders:
                 )
         if self._claimed is None:  # only once: a kill may leave its lock file among the folders
             folder = _core.CheckpointFolder(target.parent.absolute(), None)
-            folder.claim(_core.ProgressMeter(lambda _done, _total: None))
+            folder.claim(silent_progress())
             self._claimed = folder
 
     def prune(self, newest: Path, limit: int | None) -> None:
@@ -53,8 +55,7 @@ def newest_in(parent: Path) -> str | None:
 
 
 def _holds_a_save(folder: Path) -> bool:
-    """Where folders cannot be renamed, a kill may leave one that has only just been made."""
-    return any(folder.glob("[!.]*")) or _core.whole_copy_of(folder) is not None
+    return has_visible_files(folder) or _core.whole_copy_of(folder) is not None
 
 
 def _number(folder: Path) -> int:

@@ -24,7 +24,7 @@ from lowtide._io.progress import progress_bar
 from lowtide._io.saving import plan
 from lowtide._io.saving.api import stream_and_commit
 from lowtide._io.saving.collect import TensorRecord
-from lowtide._runtime import is_distributed
+from lowtide._runtime import global_rank
 from lowtide._state import lazy_values, tensor_info
 from lowtide._state.lazy_values import TensorLike
 from lowtide._state.stateful import unwrap
@@ -76,9 +76,9 @@ def save_pretrained(
         _refuse_sharded(model)
     elif not _is_streamable(model, state_dict):
         raise UsageError(f"state_dict= needs one model of plain weights, not {_describe(model)}")
-    elif not state_dict and _is_writer():
+    elif not state_dict and global_rank() == 0:
         raise UsageError("state_dict is empty")
-    if not _is_writer():
+    if global_rank() > 0:
         return
     options = _Options(dtype, variant, max_shard_size)
     with staged_folder(folder) as new_folder:
@@ -88,10 +88,6 @@ def save_pretrained(
             if (folder / _MODEL_CARD).is_file():  # PEFT updates an existing model card
                 shutil.copyfile(folder / _MODEL_CARD, new_folder / _MODEL_CARD)
             _write_with_save_pretrained(model, new_folder, options)
-
-
-def _is_writer() -> bool:
-    return not is_distributed() or torch.distributed.get_rank() == 0
 
 
 def _describe(model: Any) -> str:
@@ -114,7 +110,7 @@ def _refuse_sharded(model: Any) -> None:
 def _streamable_within(module: nn.Module) -> Iterator[nn.Module]:
     if _is_streamable(module):
         yield module
-    elif not _is_pretrained(module):
+    elif not _writes_own_weights(module):
         for child in module.children():
             yield from _streamable_within(child)
 
@@ -147,15 +143,15 @@ def _write_with_save_pretrained(owner: Any, folder: Path, options: _Options) -> 
         warn(f"the save is atomic, but its memory is not bounded: {why}")
 
 
-def _is_pretrained(model: Any) -> bool:
-    """Whether the model's `save_pretrained` writes weights itself, instead of delegating."""
+def _writes_own_weights(model: Any) -> bool:
+    """False if the model's `save_pretrained` only calls that of its parts."""
     if base := diffusers_base(model):
         return type(model).save_pretrained is base.save_pretrained
     return transformers_base(model) is not None
 
 
 def _is_streamable(model: Any, state: _State | None = None) -> bool:
-    if not _is_pretrained(model) or getattr(model, "hf_quantizer", None) is not None:
+    if not _writes_own_weights(model) or getattr(model, "hf_quantizer", None) is not None:
         return False
     if transformers_base(model) and model._hf_peft_config_loaded:
         return False

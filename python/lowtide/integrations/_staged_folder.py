@@ -40,6 +40,11 @@ def staged_folder(
         warn(warning)
 
 
+def has_visible_files(folder: Path) -> bool:
+    """Where folders cannot be renamed, a kill may leave one with only subfolders and lock files."""
+    return any(path.is_file() for path in folder.rglob("[!.]*"))
+
+
 def _file_names(folder: Path) -> list[str]:
     return [path.name for path in folder.iterdir() if not path.is_dir()] if folder.is_dir() else []
 

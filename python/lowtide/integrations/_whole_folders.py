@@ -13,8 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from lowtide import _core
+from lowtide._io.arguments import StrPath
 from lowtide._runtime import global_rank
 from lowtide.integrations import _unmet_need
+from lowtide.integrations._attributes import replaced
 from lowtide.integrations._hidden_folder import (
     NOT_UPLOADED,
     HiddenFolder,
@@ -23,8 +25,10 @@ from lowtide.integrations._hidden_folder import (
     is_hidden,
     remove_at_once,
 )
+from lowtide.integrations._numbered_folders import NUMBERED
+from lowtide.integrations._staged_folder import has_visible_files
 
-__all__ = ["before_resume", "remove_at_once", "save_accelerate", "save_trainer"]
+__all__ = ["before_resume", "last_checkpoint", "remove_at_once", "save_accelerate", "save_trainer"]
 
 Method = Callable[..., Any]
 Report = Callable[[str | None, float], None]  # why the folder was written in place, and the time
@@ -92,7 +96,7 @@ def _redirecting_trainer(trainer: Any, folder: HiddenFolder, as_given: str) -> I
 
     names = [name for name in _TRAINER_WRITERS if hasattr(trainer, name)]
     writers = {name: redirected(getattr(trainer, name)) for name in names}
-    with _shadowed(trainer, **writers), _shadowed(state, save_to_json=save_and_commit):
+    with replaced(trainer, **writers), replaced(state, save_to_json=save_and_commit):
         yield
 
 
@@ -150,7 +154,7 @@ def _save_numbered(report: Report, accelerator: Any, save_to: Method) -> Any:
     parent = Path(project.project_dir, "checkpoints")
     target = parent / f"checkpoint_{project.iteration}"
     names = os.listdir(parent) if parent.is_dir() else []
-    if target.name in names or not all(re.fullmatch(r"checkpoint_\d+", name) for name in names):
+    if target.name in names or not all(map(NUMBERED.fullmatch, names)):
         report("accelerate's folder has other entries than earlier checkpoints", 0)
         return save_to(None)
     old = [parent / name for name in sorted(names, key=lambda name: int(name.split("_")[1]))]
@@ -162,7 +166,7 @@ def _save_numbered(report: Report, accelerator: Any, save_to: Method) -> Any:
     accelerator.wait_for_everyone()
 
     def write_to(folder: Path) -> Path:
-        with _shadowed(project, automatic_checkpoint_naming=False):
+        with replaced(project, automatic_checkpoint_naming=False):
             save_to(str(folder))
         return target
 
@@ -177,6 +181,19 @@ def _save_numbered(report: Report, accelerator: Any, save_to: Method) -> Any:
     for folder in surplus:
         shutil.rmtree(folder)
     return target
+
+
+def last_checkpoint(folder: StrPath) -> str | None:
+    """For transformers' `get_last_checkpoint`. Where a folder cannot be renamed, a kill may leave
+    the newest checkpoint empty, or with some of its files still in the hidden folder."""
+    names = [name for name in os.listdir(folder) if re.fullmatch(r"checkpoint-\d+", name)]
+    for name in sorted(names, key=lambda name: int(name.split("-")[1]), reverse=True):
+        path = os.path.join(folder, name)
+        if whole := _core.whole_copy_of(Path(path)):
+            return str(whole)
+        if has_visible_files(Path(path)):
+            return path
+    return None
 
 
 def before_resume(checkpoint: Any) -> None:
@@ -219,16 +236,3 @@ def _save(
     HiddenFolder.refusal = "the job's own code needs the folder to be in place"
     report(HiddenFolder.refusal, folder.seconds)
     return write_in_place()
-
-
-@contextlib.contextmanager
-def _shadowed(owner: Any, **values: Any) -> Iterator[None]:
-    attributes = vars(owner)
-    before = {name: attributes[name] for name in values if name in attributes}
-    attributes.update(values)
-    try:
-        yield
-    finally:
-        for name in values:
-            attributes.pop(name, None)
-        attributes.update(before)

@@ -11,7 +11,6 @@ _require("accelerate")
 import contextlib
 import functools
 import re
-from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -31,6 +30,7 @@ from lowtide._phase import phase
 from lowtide._state import tensor_info
 from lowtide._state.loaders import hooks
 from lowtide.integrations import _accelerate_resume
+from lowtide.integrations._attributes import replaced
 from lowtide.integrations._numbered_folders import NUMBERED, NumberedFolders, newest_in
 from lowtide.integrations._staged_folder import staged_folder
 
@@ -127,8 +127,8 @@ def _write(accelerator: Accelerator, folder: Path, is_safe: bool, options: dict[
 
     with (
         accelerator.register_save_state_pre_hook(streaming_hook),  # runs after the job's hooks
-        _replaced(accelerator, _optimizers=[]),
-        _replaced(project, automatic_checkpoint_naming=False, iteration=project.iteration),
+        replaced(accelerator, _optimizers=[]),
+        replaced(project, automatic_checkpoint_naming=False, iteration=project.iteration),
     ):
         type(accelerator).save_state(accelerator, str(folder), is_safe, **options)
 
@@ -191,8 +191,8 @@ def _load_state(
     with (
         phase("load"),
         accelerator.register_load_state_pre_hook(streaming_hook),
-        _replaced(accelerator, _optimizers=[]),
-        _replaced(project, project_dir=project_dir),
+        replaced(accelerator, _optimizers=[]),
+        replaced(project, project_dir=project_dir),
         torch.serialization.safe_globals([g for g in TORCH_SAFE_GLOBALS if g not in allowed]),
     ):
         type(accelerator).load_state(accelerator, input_dir, **given, **options)
@@ -206,16 +206,6 @@ def _paths(folder: Path, number: int) -> tuple[Path, Path, Path]:
         folder / f"pytorch_model{end}.bin",
         folder / f"optimizer{end}.bin",
     )
-
-
-@contextlib.contextmanager
-def _replaced(owner: Any, **values: Any) -> Iterator[None]:
-    before = {name: getattr(owner, name) for name in values}
-    vars(owner).update(values)
-    try:
-        yield
-    finally:
-        vars(owner).update(before)
 
 
 def _new_group() -> RankGroup:

@@ -17,7 +17,7 @@ __all__ = ["SaveAndStop", "save_pretrained"]
 
 
 class SaveAndStop(TrainerCallback):
-    """Has the `Trainer` save a checkpoint and stops the job, once `lowtide.should_stop()`."""
+    """A `Trainer` callback that saves and stops the job, once `lowtide.should_stop()` is true."""
 
     def __init__(self) -> None:
         self._poller = Poller()

@@ -21,7 +21,10 @@ __all__ = ["add_callback"]
 
 
 def add_callback(model: Any) -> None:
-    """Makes a model's training stop with a resumable `last.pt`, once `lowtide.should_stop()`."""
+    """Stops the training of `model` with a resumable `last.pt`, once `lowtide.should_stop()`.
+
+    Ultralytics checkpoints only whole epochs, so a resume trains the current one again.
+    """
     if not hasattr(model, "add_callback"):
         raise TypeError(f"add_callback takes a YOLO or a trainer, not {type(model).__name__}")
     # Not at the end of an epoch, where only rank 0 knows whether training is over.

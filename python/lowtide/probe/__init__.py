@@ -33,25 +33,29 @@ from .hooks.torch_hooks import TorchHooks
 from .import_hook import ImportHook
 from .link import Link
 from .memory_stats import MemoryStats
+from .metrics import Metrics
 from .tracker import Tracker
 from .typedefs import TYPE_CHECKING, Callable, ModuleType
 
 if TYPE_CHECKING:
     from .rescue.rescuer import Rescuer
 
+_probe_folder = os.environ.get("LOWTIDE_PROBE", "").partition(":")[2]
 _tracker: Tracker | None = None
 _detector: PhaseDetector | None = None
 _rescuer: Rescuer | None = None
+_metrics: Metrics | None = None
 
 
 def start() -> None:
-    global _tracker, _detector, _rescuer
+    global _tracker, _detector, _rescuer, _metrics
     address = os.environ.get("LOWTIDE_PROBE", "").partition(":")[0]
     if _tracker is not None or not address or not _is_main_interpreter():
         return
     rescue_folder = os.environ.get("LOWTIDE_RESCUE")
     link = Link(address, needs_replies=bool(rescue_folder))
     _tracker = tracker = Tracker(link, MemoryStats(read_allocator_stats), read_gpu_oom)
+    _metrics = Metrics(address, read_allocator_stats)
     _detector = PhaseDetector(tracker)
     inputs = InputSizes(tracker, _detector)
     _detector.describe_inputs = inputs.describe
@@ -82,7 +86,7 @@ def start() -> None:
 def _is_main_interpreter() -> bool:
     """A subinterpreter runs `sitecustomize` again. A second probe there would crash the process."""
     try:
-        _signal.signal(_signal.SIGTERM, None)  # always refused, but only there for its caller
+        _signal.signal(_signal.SIGTERM, None)  # always fails; the message tells where
     except (TypeError, ValueError) as refusal:
         return "main interpreter" not in str(refusal)
     return True
@@ -120,6 +124,38 @@ def begin_waiting_for_a_save() -> Callable[[], None]:
         return lambda: None
     phase = tracker.begin_uncounted_save()
     return lambda: tracker.end(phase)
+
+
+def metrics() -> dict[str, float]:
+    """Implements `lowtide.metrics`."""
+    return _metrics.latest() if _metrics is not None else {}
+
+
+def run_folder() -> str | None:
+    """None if the watcher has ended, or has no folder."""
+    if _tracker is None or not _tracker.enabled:
+        return None
+    try:
+        with open(os.path.join(_probe_folder, "run-folder"), "rb") as file:
+            return os.fsdecode(file.read())
+    except OSError:
+        return None
+
+
+def follow_cells() -> None:
+    """Does nothing outside a notebook, or the second time."""
+    if _tracker is not None and _detector is not None:
+        from .hooks import cell_hooks
+
+        cell_hooks.install(_tracker, _detector)
+
+
+def send_inventory() -> None:
+    """The first half of `lowtide.report`."""
+    if _tracker is not None and _detector is not None:
+        from .hooks import inventory
+
+        inventory.send(_tracker, _detector)
 
 
 def should_stop() -> bool:

@@ -7,24 +7,24 @@ import sys
 from .import_hook import import_unlisted
 
 _gc = import_unlisted("gc")
-_OUT_OF_REACH = 10_000_019  # a threshold that no job has, so it shows whether the job has set one
+_HUGE_THRESHOLD = 10_000_019  # an odd value, so that a change by the job can be noticed
 _ITERATORS = [type(iter(view)) for view in (vars().keys(), vars().values(), vars().items())]
 
 
 class NoCollections:
     """Within it, allocations trigger no collection.
 
-    It raises the threshold. With the collector's switch, it could not tell that the job has called
-    `gc.disable()` meanwhile, and would undo that.
+    It raises the threshold instead of calling `gc.disable()`, because the matching `gc.enable()`
+    would undo a `gc.disable()` that the job had called meanwhile.
     """
 
     def __enter__(self) -> None:
         self._threshold = _gc.get_threshold()[0]
-        if self._threshold not in (0, _OUT_OF_REACH):  # with 0, the collector is off already
-            _gc.set_threshold(_OUT_OF_REACH)
+        if self._threshold not in (0, _HUGE_THRESHOLD):  # with 0, the collector is off already
+            _gc.set_threshold(_HUGE_THRESHOLD)
 
     def __exit__(self, *_: object) -> None:
-        if self._threshold != _OUT_OF_REACH == _gc.get_threshold()[0]:
+        if self._threshold != _HUGE_THRESHOLD == _gc.get_threshold()[0]:
             _gc.set_threshold(self._threshold)
 
 
@@ -33,13 +33,13 @@ class ModuleLoops:
 
     def __init__(self) -> None:
         self._references = sys.getrefcount(sys.modules)
-        self._is_in_one = False
+        self._is_iterating = False
 
-    def is_in_one(self) -> bool:
+    def is_iterating(self) -> bool:
         """An iterator adds a reference, so the search of all objects is seldom needed."""
         references = sys.getrefcount(sys.modules)
         if references != self._references:
             self._references = references
             kinds = map(type, _gc.get_referrers(sys.modules))
-            self._is_in_one = any(kind is iterator for kind in kinds for iterator in _ITERATORS)
-        return self._is_in_one
+            self._is_iterating = any(kind is iterator for kind in kinds for iterator in _ITERATORS)
+        return self._is_iterating

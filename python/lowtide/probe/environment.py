@@ -22,7 +22,7 @@ _VERSION_SOURCES = (  # the name to report, the module, and its attribute
     ("cuda", "torch.version", "cuda"),
     *((name, name, "__version__") for name in _LIBRARIES),
 )
-_namespace_of = vars(ModuleType)["__dict__"].__get__  # to ask a lazy module would load it
+_namespace_of = vars(ModuleType)["__dict__"].__get__  # `getattr` would load a lazy module
 
 _versions = {"python": sys.version.split()[0]}
 _sought_on_disk: set[str] = set()

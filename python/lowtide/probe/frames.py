@@ -8,12 +8,13 @@ from _thread import get_ident
 from os.path import normcase
 from time import time
 
-from .typedefs import FrameType
+from .typedefs import CodeType, FrameType, TracebackType
 
 PROBE_PACKAGE = __name__.partition(".")[0]
 PROBE_START_TIME = time()
 own_thread = get_ident  # the key in `sys._current_frames()`; gevent later replaces `get_ident`
 _MAX_CHAIN_LENGTH = 8
+_CO_OPTIMIZED, _CO_GENERATOR = 0x1, 0x20
 _STANDARD_LIBRARY = (normcase(os.path.dirname(os.__file__)) + os.sep, "<frozen ")
 _STANDARD_EXTENSIONS = normcase(os.path.join(sys.base_prefix, "DLLs", ""))  # as Windows keeps them
 _CALLED_BY_PROBE = (
@@ -22,11 +23,33 @@ _CALLED_BY_PROBE = (
 )
 
 _has_packages: dict[str, bool] = {}  # by folder
-_targets: tuple[list[str], list[str]] = ([], [])  # `sys.path` as last seen, and its targets
+_targets: tuple[list[str], list[str]] = ([], [])  # `sys.path`, and its `_target_folders`
 
 
 def module_name(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
+
+
+def qualified_name(code: CodeType) -> str:
+    """Such as "Trainer.fit". Before Python 3.11, only "fit"."""
+    return str(getattr(code, "co_qualname", code.co_name))
+
+
+def line_of(frame: FrameType) -> str:
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def is_in_probe(frame: FrameType) -> bool:
+    return module_name(frame).startswith(PROBE_PACKAGE)
+
+
+def is_function(frame: FrameType) -> bool:
+    """False for the top level of a module, and for the body of a class."""
+    return bool(frame.f_code.co_flags & _CO_OPTIMIZED)
+
+
+def is_generator(frame: FrameType) -> bool:
+    return bool(frame.f_code.co_flags & _CO_GENERATOR)
 
 
 def is_standard_file(path: str) -> bool:
@@ -67,11 +90,18 @@ def _is_target(folder: str) -> bool:
 
 def reraise_if_from_job(error: Exception) -> None:
     """Call this before suppressing `error`: the job's signal handlers can raise in the probe."""
-    entry = error.__traceback__
-    while entry is not None:
+    for entry in traceback_entries(error.__traceback__):
         if module_name(entry.tb_frame).partition(".")[0] not in _CALLED_BY_PROBE:
             raise error
-        entry = entry.tb_next
+
+
+def traceback_entries(traceback: TracebackType | None) -> list[TracebackType]:
+    """Outermost first."""
+    entries = []
+    while traceback is not None:
+        entries.append(traceback)
+        traceback = traceback.tb_next
+    return entries
 
 
 def exception_chain(error: object) -> list[BaseException]:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from time import monotonic
 
+from . import cells
 from .frames import reraise_if_from_job
 from .system import LinkTimeout, send_datagram
+from .typedefs import Any
 
 _REPLY_TIMEOUT = 1.0  # seconds
 _MAX_TIMEOUTS = 2  # in a row; then the probe backs off, so a stuck watcher cannot slow the job
 _BACKOFF = 60.0  # seconds in which messages are sent without waiting for replies
+_MAX_CELL_LENGTH = 60_000  # as JSON; a message may have 64 KiB
 
 
 class Link:
@@ -19,10 +22,34 @@ class Link:
         self._address = address
         self._timeouts = 0
         self._backoff_end = 0.0
+        self._cells_sent: set[str] = set()
         self.is_open = True
 
     def send(self, message: dict[str, object], *, wait: bool) -> bytes | None:
         """With `wait`, returns the reply, which the watcher sends after measuring the job."""
+        if cells.running_shell() is not None:
+            message = self._with_cell_names(message)
+        return self._send(message, wait=wait)
+
+    def _with_cell_names(self, value: Any) -> Any:
+        """Names each location by its cell. The watcher gets that cell first, to quote the line."""
+        if isinstance(value, dict):
+            return {key: self._with_cell_names(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [*map(self._with_cell_names, value)]
+        if not isinstance(value, str):
+            return value
+        location = cells.renamed(value)
+        name = location.rpartition(":")[0]
+        number = name[len(cells.PREFIX) : -1]
+        if name.startswith(cells.PREFIX) and number.isdecimal() and name not in self._cells_sent:
+            self._cells_sent.add(name)
+            source = cells.typed_cells().get(int(number), "")
+            if len(_to_json(source)) <= _MAX_CELL_LENGTH:
+                self._send({"event": "cell", "cell": {"name": name, "source": source}}, wait=True)
+        return location
+
+    def _send(self, message: dict[str, object], *, wait: bool) -> bytes | None:
         wait = wait and monotonic() >= self._backoff_end
         try:
             data = _to_json({"type": "probe", **message}).encode("ascii")
@@ -50,7 +77,15 @@ def _to_json(value: object) -> str:
         return "[" + ",".join(map(_to_json, value)) + "]"
     if not isinstance(value, str):
         return str(value).lower()
-    if value.isascii() and value.isprintable() and '"' not in value and "\\" not in value:
-        return '"' + value + '"'
-    digits = value.encode("utf-16-be", "replace").hex()
-    return '"' + "".join("\\u" + digits[i : i + 4] for i in range(0, len(digits), 4)) + '"'
+    return '"' + (value if _is_plain(value) else "".join(map(_escaped, value))) + '"'
+
+
+def _is_plain(text: str) -> bool:
+    return text.isascii() and text.isprintable() and '"' not in text and "\\" not in text
+
+
+def _escaped(character: str) -> str:
+    if _is_plain(character):
+        return character
+    digits = character.encode("utf-16-be", "replace").hex()
+    return "".join("\\u" + digits[i : i + 4] for i in range(0, len(digits), 4))

@@ -67,8 +67,10 @@ def call_before_fork(callback: Callable[[], None]) -> None:
     os.fork = fork
 
 
-def call_around_fork(before: Callable[[], None], in_parent: Callable[[], None]) -> None:
-    os.register_at_fork(before=before, after_in_parent=in_parent)
+def call_around_fork(before: list[Callable[[], None]], in_parent: Callable[[], object]) -> None:
+    for callback in reversed(before):  # Python calls the last one first
+        os.register_at_fork(before=callback)
+    os.register_at_fork(after_in_parent=in_parent)
 
 
 def start_thread_without_signals(work: Callable[[], None]) -> None:

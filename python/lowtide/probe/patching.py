@@ -128,7 +128,7 @@ class _Site:
             _add_statements(definition, self._statement_that_loads(name) + text, name)
 
         code = _compile_like(original, module)
-        # Source can hold only literals, so each hook's name has stood in for the hook.
+        # Source can hold only literals, so it has each hook's name. Put the hook in its place.
         constants = (by_name.get(c, c) if type(c) is str else c for c in code.co_consts)
         return code.replace(co_consts=tuple(constants))
 

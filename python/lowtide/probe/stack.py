@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from .frames import PROBE_PACKAGE, is_library_file, module_name
+from .frames import is_in_probe, is_library_file, line_of, module_name
 from .typedefs import FrameType
 
 _WAITING_MODULES = ("threading", "queue", "selectors", "concurrent.futures.thread")
@@ -14,7 +14,7 @@ def frames_of(innermost: FrameType | None) -> list[FrameType]:
     """The frame and its callers, outermost first, without the probe's."""
     frames = []
     while innermost is not None:
-        if not module_name(innermost).startswith(PROBE_PACKAGE):
+        if not is_in_probe(innermost):
             frames.append(innermost)
         innermost = innermost.f_back
     return frames[::-1]
@@ -28,11 +28,11 @@ def is_users(frame: FrameType) -> bool:
 def users_line() -> str | None:
     """The innermost line of the user's own code in this thread."""
     own = [frame for frame in frames_of(sys._getframe()) if is_users(frame)]
-    return f"{own[-1].f_code.co_filename}:{own[-1].f_lineno}" if own else None
+    return line_of(own[-1]) if own else None
 
 
 def working_stack(stacks: list[list[FrameType]]) -> list[FrameType]:
-    """The main thread's stack, which is given first, unless it waits for another's work."""
+    """The first stack that runs user code and is not waiting. The main thread's is given first."""
     working = [s for s in stacks if s and module_name(s[-1]) not in _WAITING_MODULES]
     return next((stack for stack in working if any(map(is_users, stack))), stacks[0])
 

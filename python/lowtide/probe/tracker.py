@@ -47,6 +47,7 @@ class Tracker:
         self._memory_stats = memory_stats
         self._read_gpu_oom = read_gpu_oom
         self.enabled = True
+        self.follows_cells = False  # and so `sys.last_value` is a cell's error, not the process's
         self.role = "other"  # until the process proves to be a "trainer" or a loader's "worker"
         # Called wherever the job may be stopped: before a fetch, a backward or an explicit epoch.
         self.on_stop_point: Callable[[bool, Any], None] = lambda between_steps, iterator: None
@@ -60,6 +61,7 @@ class Tracker:
         self.on_phase_change: Callable[[], None] = lambda: None  # before a phase begins or ends
         self.read_gpu_state: Callable[[], dict[str, object]] = dict  # for every message
         self.account_for_oom: Callable[[BaseException], bool] = lambda uncaught: False
+        self.take_gpu_accounts: Callable[[], list[dict[str, Any]]] = list  # of each device, now
         self._reset()
         call_in_forked_child(self._reset)
 
@@ -70,7 +72,7 @@ class Tracker:
         self._phases: list[Phase] = []
         self._reported_phase: Phase | None = None
         self._counts: dict[str, int] = {}
-        self.steps = 0
+        self.steps = self.steps_before_cell = 0
         self.sent_at = 0.0  # the time of the latest message
         self._gpu_state: dict[str, object] = {}  # in the latest message from the job's threads
         self._rank: int | None = None
@@ -119,7 +121,7 @@ class Tracker:
             for callback in self.on_exit:
                 callback()
             self._phases.clear()
-            self._send("exit", gpu_oom=self._read_gpu_oom())
+            self._send("exit", gpu_oom=None if self.follows_cells else self._read_gpu_oom())
             self.enabled = False
 
     def set_role_once(self, role: str) -> None:
@@ -145,6 +147,10 @@ class Tracker:
 
     def is_training(self) -> bool:
         return self.role == "trainer" and (self.steps > 0 or self.has_explicit_epochs)
+
+    def is_cell_setting_up(self) -> bool:
+        """Whether a notebook's running cell has yet to train, whatever earlier cells did."""
+        return self.follows_cells and self.steps == self.steps_before_cell and not self._phases
 
     def is_in(self, name: str, *, explicit: bool = False) -> bool:
         """Whether the calling thread is in a phase of this name."""
@@ -232,7 +238,7 @@ class Tracker:
         self._link.send({"event": "census", "census": census}, wait=False)
 
     def send_from_own_thread(self, moment: str | None, **fields: object) -> None:
-        """Leaves the GPU's peaks alone, since only the job's threads know their device."""
+        """Repeats the last GPU state, because only the job's threads know their device."""
         message = {"event": "tick", "moment": moment, **self._gpu_state, **self._state("tick")}
         message["gpu_recent_reserved"] = message.get("gpu_reserved")
         self._exchange({**message, **fields}, moment, (), wait=True)

@@ -6,7 +6,7 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
-    from types import FrameType, ModuleType, TracebackType
+    from types import CodeType, FrameType, ModuleType, TracebackType
     from typing import Any
 
     Function = Callable[..., Any]
@@ -16,5 +16,5 @@ if TYPE_CHECKING:
     ExtraRoots = Sequence[tuple[str, object]]
 else:
     Any = Callable = Iterable = Iterator = MutableMapping = Sequence = object
-    ExtraRoots = FrameType = Function = ModulePatch = TracebackType = object
+    CodeType = ExtraRoots = FrameType = Function = ModulePatch = TracebackType = object
     ModuleType = type(sys)

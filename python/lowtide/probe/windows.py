@@ -137,7 +137,7 @@ def call_before_fork(callback: Callable[[], None]) -> None:
     pass
 
 
-def call_around_fork(before: Callable[[], None], in_parent: Callable[[], None]) -> None:
+def call_around_fork(before: list[Callable[[], None]], in_parent: Callable[[], object]) -> None:
     pass
 
 

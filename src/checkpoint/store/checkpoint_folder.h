@@ -11,6 +11,8 @@
 
 namespace lowtide {
 
+class FolderState;
+
 /// A folder with one torch file for each saved step, and the rules for which steps it keeps. With
 /// several ranks, that file is a head (see parts.h).
 ///
@@ -58,11 +60,10 @@ class CheckpointFolder {
   std::unique_ptr<PartsFolder> begin_parts(Step step, ProgressMeter& progress);
 
  private:
-  class Shared;
   class StepSave;
 
   /// Creates the folder, removes leftovers, and throws if the folder is another job's.
-  void prepare(Shared& shared, ProgressMeter& progress) const;
+  void prepare(FolderState& state, ProgressMeter& progress) const;
 
   fs::path folder_;
   std::optional<std::size_t> keep_;

@@ -11,7 +11,8 @@
 namespace lowtide {
 namespace {
 
-constexpr std::size_t max_lasting_claims = 16;  // each holds a descriptor, and a sweep has no end
+// Each claim holds a descriptor, and a hyperparameter sweep may claim any number of folders.
+constexpr std::size_t max_lasting_claims = 16;
 
 /// What the number of a flag says.
 struct ClaimFlag {

@@ -13,9 +13,9 @@ using WriterId = std::uint32_t;
 /// Shows other processes that a live job saves in a folder. The claim is a pair of flags on the
 /// folder itself, which leave no file and end with the process.
 ///
-/// One flag lasts as long as this object. The other stays, since a job may make a new object for
-/// each save. That one does not hold back the process's own children: a launcher may write a first
-/// checkpoint and then start the trainer.
+/// One flag lasts as long as this object. The other stays until the process ends, since a job may
+/// make a new object for each save. That second flag does not keep out the process's own children:
+/// a launcher may write a first checkpoint and then start the trainer.
 class FolderClaim {
  public:
   FolderClaim() = default;

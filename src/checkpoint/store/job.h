@@ -51,7 +51,8 @@ class FolderJob {
   /// Whether it has neither resumed nor saved, so that `recognise` may still apply.
   [[nodiscard]] bool is_new() const { return is_new_; }
 
-  /// Becomes a new job. In a forked child, this and `resume` part it from the parent's job.
+  /// Becomes a new job. After this or `resume`, a forked child no longer belongs to its parent's
+  /// job.
   void start_afresh();
 
   /// Continues the job `name` from `step`. `steps` needs the origins from `step` on.

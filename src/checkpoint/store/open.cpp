@@ -100,6 +100,20 @@ fs::path weights_in(const fs::path& folder) {
                                 fmt::join(found, ", ")));
 }
 
+/// The path of the index that has the shards beside it. Links are followed as long as they lead to
+/// an index by name: those in the Hugging Face cache lead to blobs, with no shards beside them.
+fs::path resolve_index_links(const fs::path& path) {
+  const fs::path target = follow_links(path);
+  fs::path index = path;
+  for (fs::path link = path; link != target && !is_switch_link(link);) {
+    const fs::path text = link_text(link);
+    if (text.empty()) break;
+    link = link.parent_path() / text;
+    if (is_shard_index(link)) index = link;
+  }
+  return index;
+}
+
 std::vector<Archive> open_shards(const fs::path& path) {
   const ShardIndex index{FileReader(path)};
   const std::set<std::string> shards = index.shards();
@@ -189,18 +203,6 @@ Archive open_shard(const fs::path& index_path, const ShardIndex& index, const st
     }
   }
   return archive;
-}
-
-fs::path resolve_index_links(const fs::path& path) {
-  const fs::path target = follow_links(path);
-  fs::path index = path;
-  for (fs::path link = path; link != target && !is_switch_link(link);) {
-    const fs::path text = link_text(link);
-    if (text.empty()) break;
-    link = link.parent_path() / text;
-    if (is_shard_index(link)) index = link;
-  }
-  return index;
 }
 
 }  // namespace lowtide

@@ -56,8 +56,4 @@ std::vector<Archive> open_saved(const fs::path& path);
 Archive open_shard(const fs::path& index_path, const ShardIndex& index, const std::string& shard,
                    OpenFor purpose);
 
-/// The path of the index that has the shards beside it. Links are followed as long as they lead to
-/// an index by name: those in the Hugging Face cache lead to blobs, with no shards beside them.
-fs::path resolve_index_links(const fs::path& path);
-
 }  // namespace lowtide

@@ -228,7 +228,7 @@ std::uint64_t stamp_of_parts(const fs::path& folder) {
 
 std::vector<fs::path> mark_parts_of(const fs::path& head) {
   const auto status = status_if_exists(head, Symlinks::no_follow);
-  if (!status || status->type == fs::file_type::symlink) return {};  // its original needs them
+  if (!status || status->type == fs::file_type::symlink) return {};  // the linked head needs them
   std::vector<std::string> names;
   bool is_damaged = false;
   try {
@@ -245,7 +245,8 @@ std::vector<fs::path> mark_parts_of(const fs::path& head) {
     // A damaged head owns every folder named after it, except one that is being written.
     const bool is_marked = path_exists(folder / marker_name);
     if (is_damaged && is_marked) continue;
-    // The caller's FolderLock keeps out all who could take this writer's name for a dead one's.
+    // The name has no lock, and so looks like a dead writer's. The caller's FolderLock keeps other
+    // writers from acting on that.
     if (!is_marked) write_small_file(folder / marker_name, new_writer_name(folder_of(head)));
     marked.push_back(folder);
   }

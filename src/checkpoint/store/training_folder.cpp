@@ -157,7 +157,7 @@ class GapFinder {
     }
   }
 
-  /// Python writes NaN and Infinity, which a parser refuses, so only the brackets are counted.
+  /// Python writes NaN and Infinity, which a JSON parser refuses, so only the brackets are counted.
   void check_json(const std::string& name) {
     const auto text = read_unless_huge(folder_ / name);
     if (!text) return;

@@ -36,7 +36,7 @@ bool is_fit_for_mapping(int descriptor) {
   if (disk.f_type == EXT4_SUPER_MAGIC || disk.f_type == xfs_magic) return true;
   if (std::cmp_equal(disk.f_type, BTRFS_SUPER_MAGIC)) return disable_copy_on_write(descriptor);
   if (disk.f_type != OVERLAYFS_SUPER_MAGIC) return false;
-  // An overlay hides what lies below it, but of those only the three above can list extents.
+  // An overlay hides the file system below it, but only ext4, XFS and btrfs would list extents.
   disable_copy_on_write(descriptor);
   alignas(fiemap) std::array<char, sizeof(fiemap)> request{};
   reinterpret_cast<fiemap*>(request.data())->fm_length = 1;

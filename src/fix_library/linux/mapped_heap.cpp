@@ -17,10 +17,6 @@ constexpr std::size_t max_segments = 8192;
 constexpr std::size_t min_released_size = 4 * mebibyte;  // releasing may wait for the disk
 constexpr std::size_t max_open_files = 8;
 
-std::size_t whole_pages(std::size_t size) {
-  return (size + page_size() - 1) / page_size() * page_size();
-}
-
 /// A write copies a page of a private mapping. An atomic one cannot undo another thread's write.
 void copy_pages_to_ram(char* start, std::size_t size) {
   for (char* page = start; page < start + size; page += page_size()) {
@@ -33,37 +29,20 @@ void copy_pages_to_ram(char* start, std::size_t size) {
 
 }  // namespace
 
-void* MappedHeap::allocate(std::size_t size, Refusal& refusal) {
-  // The earlier blocks have been filled by now.
-  if (unflushed_bytes_ >= max_unflushed_bytes) flush();
-  if (has_disk_failed_) {
-    refusal = Refusal::no_disk;
-    return nullptr;
-  }
-  size = whole_pages(size);
-  const auto current = segments_.find(current_);
-  if (current == segments_.end() || current->second.size - current->second.used < size) {
-    refusal = add_segment(size);
-    if (refusal != Refusal::none) return nullptr;
-  }
-  Segment& segment = segments_.at(current_);
-  char* address = current_ + segment.used;
-  blocks_.emplace(address, size);
-  segment.used += size;
-  segment.live += size;
-  segment.is_flushed = false;
-  unsealed_bytes_ += size;
-  unflushed_bytes_ += size;
-  return address;
+char* MappedHeap::segment_with_room(std::size_t size, Refusal& refusal) {
+  if (!current_has_room(size)) refusal = add_segment(size);
+  return current_;
 }
 
+/// A failure leaves no current segment.
 Refusal MappedHeap::add_segment(std::size_t block_size) {
   finish_segment();
   if (segments_.size() >= max_segments) return Refusal::no_mapping;
-  const std::size_t usual = std::clamp(unsealed_bytes_ / 8, min_segment_size, max_segment_size);
+  const std::size_t usual = std::clamp(unsealed_bytes() / 8, min_segment_size, max_segment_size);
   const std::size_t size = std::max(block_size, whole_pages(usual));
-  // The job is about to save these bytes, most often at half the precision.
-  const std::size_t room = size + ((unsealed_bytes_ + size) / 2);
+  // The disk also needs room for the save of these bytes, which is most often at half the
+  // precision.
+  const std::size_t room = size + ((unsealed_bytes() + size) / 2);
   if (!file_ || !disk_has_room(file_->descriptor(), room)) {
     Refusal refusal = Refusal::none;
     const int descriptor = open_on_local_disk(room, refusal);
@@ -78,11 +57,12 @@ Refusal MappedHeap::add_segment(std::size_t block_size) {
     file_->release(offset, size);
     return Refusal::no_mapping;
   }
-  segments_.emplace(static_cast<char*>(address), Segment{file_, offset, size});
+  segments_.emplace(static_cast<char*>(address), Segment{{file_, offset}, size});
   current_ = static_cast<char*>(address);
   return Refusal::none;
 }
 
+/// Gives back the unused end of the current segment, which then takes no more blocks.
 void MappedHeap::finish_segment() {
   const auto current = segments_.find(current_);
   current_ = nullptr;
@@ -95,34 +75,22 @@ void MappedHeap::finish_segment() {
   if (kept == 0) segments_.erase(current);
 }
 
-MappedHeap::Segments::iterator MappedHeap::segment_of(char* address) {
-  return std::prev(segments_.upper_bound(address));
-}
-
-bool MappedHeap::free(void* address) {
-  const auto block = blocks_.find(static_cast<char*>(address));
-  if (block == blocks_.end()) return false;
-  const auto [start, size] = *block;
-  blocks_.erase(block);
-  const auto found = segment_of(start);
-  auto& [base, segment] = *found;
+void MappedHeap::on_block_freed(char* base, char* start, std::size_t size) {
+  const Segment& segment = segments_.at(base);
   ::madvise(start, size, MADV_DONTNEED);  // for the pages that a write has copied to RAM
   if (size >= min_released_size) segment.file->release(segment.offset + (start - base), size);
-  segment.live -= size;
-  if (segment.is_shared) unsealed_bytes_ -= size;
   if (segment.live == 0 && base != current_) {
     ::munmap(base, segment.size);
     segment.file->release(segment.offset, segment.size);
-    segments_.erase(found);
+    segments_.erase(base);
   }
-  return true;
 }
 
 void MappedHeap::flush() {
   unflushed_bytes_ = 0;
   if (!file_) return;
   for (auto& [address, segment] : segments_) {
-    if (!segment.is_shared || segment.is_flushed) continue;
+    if (segment.is_sealed || segment.is_flushed) continue;
     // This only unmaps the pages, which then count as file cache and not as the job's RSS.
     ::madvise(address, segment.used, MADV_DONTNEED);
     segment.is_flushed = true;
@@ -136,10 +104,9 @@ void MappedHeap::seal() {
   file_.reset();
   unflushed_bytes_ = 0;
   for (auto& [address, segment] : segments_) {
-    if (segment.is_shared &&
+    if (!segment.is_sealed &&
         map_privately_over(address, segment.size, segment.file->descriptor(), segment.offset)) {
-      segment.is_shared = false;
-      unsealed_bytes_ -= segment.live;
+      mark_sealed(segment);
     }
   }
   close_old_files();
@@ -149,7 +116,7 @@ void MappedHeap::seal() {
 void MappedHeap::close_old_files() {
   std::set<const BackingFile*> kept;
   for (auto& [address, segment] : segments_) {
-    if (segment.is_shared) kept.insert(segment.file.get());  // to try sealing it again
+    if (!segment.is_sealed) kept.insert(segment.file.get());  // to try sealing it again
   }
   for (auto& [address, segment] : segments_) {
     if (kept.contains(segment.file.get()) || segment.file->descriptor() < 0) continue;
@@ -170,14 +137,14 @@ void MappedHeap::before_fork() {
 void MappedHeap::in_forked_child() {
   // Sealing fails only at a limit on memory or mappings. A write here would reach the parent.
   for (const auto& [address, segment] : segments_) {
-    if (segment.is_shared) ::mprotect(address, segment.size, PROT_READ);
+    if (!segment.is_sealed) ::mprotect(address, segment.size, PROT_READ);
   }
 }
 
 void MappedHeap::move_to_ram() {
   seal();
   for (const auto& [base, segment] : segments_) {
-    if (segment.is_shared || segment.file->descriptor() < 0) continue;
+    if (!segment.is_sealed || segment.file->descriptor() < 0) continue;
     const auto end = blocks_.lower_bound(base + segment.size);
     for (auto block = blocks_.lower_bound(base); block != end; ++block) {
       copy_pages_to_ram(block->first, block->second);

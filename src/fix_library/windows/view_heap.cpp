@@ -1,7 +1,7 @@
 #include "fix_library/windows/view_heap.h"
 
 #include <windows.h>
-// This one needs the first.
+// psapi.h needs the types of windows.h.
 #include <psapi.h>
 
 #include <array>
@@ -85,37 +85,21 @@ char* map_whole(HANDLE file, std::size_t size) {
 
 }  // namespace
 
-void* ViewHeap::allocate(std::size_t size, Refusal& refusal) {
-  // The earlier blocks have been filled by now.
-  if (unflushed_bytes_ >= max_unflushed_bytes) flush();
-  refusal = Refusal::no_disk;
-  if (has_disk_failed_) return nullptr;
-  size = (size + smallest_page - 1) / smallest_page * smallest_page;
-  char* base = current_;
-  if (size > max_small_block) {
-    base = add_view(size, refusal);
-  } else if (base == nullptr || shared_view_size - views_.at(base).used < size) {
-    base = add_view(shared_view_size, refusal);
-    remove_if_unused(std::exchange(current_, base));
+char* ViewHeap::segment_with_room(std::size_t size, Refusal& refusal) {
+  if (size > max_small_block) return add_view(size, refusal);
+  if (!current_has_room(size)) {
+    remove_if_unused(std::exchange(current_, add_view(shared_view_size, refusal)));
   }
-  if (base == nullptr) return nullptr;
-  View& view = views_.at(base);
-  char* address = base + view.used;
-  blocks_.emplace(address, size);
-  view.used += size;
-  view.live += size;
-  view.is_flushed = false;
-  live_bytes_ += size;
-  unsealed_bytes_ += size;
-  unflushed_bytes_ += size;
-  return address;
+  return current_;
 }
 
 char* ViewHeap::add_view(std::size_t size, Refusal& refusal) {
   if (!folders_) folders_ = prepare_folders();
+  std::size_t live = 0;
+  for (const auto& [base, view] : segments_) live += view.live;
   // The blocks cannot make way for the save, so the disk keeps room for all that the process could
   // save. What it has committed includes its memory on a GPU.
-  const std::size_t room = size + (live_bytes_ + size) + committed_bytes();
+  const std::size_t room = size + (live + size) + committed_bytes();
   const std::wstring name = file_prefix + std::to_wstring(::GetCurrentProcessId()) + L'-' +
                             std::to_wstring(++files_made_) + L".memory";
   for (const std::wstring& folder : *folders_) {
@@ -128,7 +112,7 @@ char* ViewHeap::add_view(std::size_t size, Refusal& refusal) {
                       FILE_FLAG_DELETE_ON_CLOSE | FILE_ATTRIBUTE_NOT_CONTENT_INDEXED, nullptr);
     if (file == INVALID_HANDLE_VALUE) continue;
     if (char* base = map_whole(file, size)) {
-      views_.emplace(base, View{.file = file, .size = size});
+      segments_.emplace(base, Segment{{file}, size});
       return base;
     }
     refusal = ::GetLastError() == ERROR_DISK_FULL ? Refusal::disk_full : Refusal::no_mapping;
@@ -138,27 +122,20 @@ char* ViewHeap::add_view(std::size_t size, Refusal& refusal) {
 }
 
 void ViewHeap::remove_if_unused(char* base) {
-  const auto found = views_.find(base);
-  if (found == views_.end() || found->second.live > 0 || base == current_) return;
+  const auto found = segments_.find(base);
+  if (found == segments_.end() || found->second.live > 0 || base == current_) return;
   ::UnmapViewOfFile(base);
   ::CloseHandle(found->second.file);
-  views_.erase(found);
+  segments_.erase(found);
 }
 
-bool ViewHeap::free(void* address) {
-  const auto block = blocks_.extract(static_cast<char*>(address));
-  if (!block) return false;
-  auto& [base, view] = *std::prev(views_.upper_bound(block.key()));
-  view.live -= block.mapped();
-  live_bytes_ -= block.mapped();
-  if (!view.is_sealed) unsealed_bytes_ -= block.mapped();
+void ViewHeap::on_block_freed(char* base, char* /*start*/, std::size_t /*size*/) {
   remove_if_unused(base);
-  return true;
 }
 
 void ViewHeap::flush() {
   unflushed_bytes_ = 0;
-  for (auto& [base, view] : views_) {
+  for (auto& [base, view] : segments_) {
     if (view.is_sealed || view.is_flushed) continue;
     // A lock violation means that Windows is already writing these pages.
     if (::FlushViewOfFile(base, view.used) == 0 && ::GetLastError() != ERROR_LOCK_VIOLATION) {
@@ -172,9 +149,9 @@ void ViewHeap::flush() {
 
 void ViewHeap::seal() {
   remove_if_unused(std::exchange(current_, nullptr));
-  for (auto& [base, view] : views_) view.is_sealed = true;
+  for (auto& [base, view] : segments_) mark_sealed(view);
   folders_.reset();
-  unsealed_bytes_ = unflushed_bytes_ = 0;
+  unflushed_bytes_ = 0;
 }
 
 }  // namespace lowtide::fix_library

@@ -6,7 +6,7 @@
 
 #include "monitor/recording/codec.h"
 
-/// The causes that lowtide can name. docs/causes.md gives the rules for each.
+/// The causes that lowtide can name. docs/reference/causes.md gives the rules for each.
 namespace lowtide {
 
 /// Why a job uses more memory than it needs.

@@ -51,11 +51,17 @@ std::optional<Forecast> forecast(const RunSummary& summary, const Growth& growth
 
 /// Whether the job went on for a good while after the holder was last seen to grow, and rose no
 /// further. Censuses alone cannot tell: none is taken unless memory rises.
-bool stays_level(const Window& window, const HolderGrowth& grown) {
-  const auto& samples = window.samples;
+bool stays_level(const RunSummary& summary, const std::optional<Window>& window,
+                 const HolderGrowth& grown) {
+  const auto samples = window ? window->samples : summary.by_epoch.samples();
   const auto from = std::ranges::lower_bound(samples, grown.peak->time, {}, &CompactSample::time);
+  if (from == samples.end()) return false;
   const Seconds since = samples.back().time - grown.peak->time;
-  if (from == samples.end() || since < (grown.peak->time - grown.first->time) / 3) return false;
+  const bool is_long_in_time = window && since >= (grown.peak->time - grown.first->time) / 3;
+  // Epochs that fill a cache may take far longer than those that only read it.
+  const bool is_long_in_epochs = samples.back().epoch - from->epoch >=
+                                 std::max<std::int64_t>(3, grown.peak->epoch - grown.first->epoch);
+  if (!is_long_in_time && !is_long_in_epochs) return false;
   const Bytes tolerance = std::max<Bytes>(grown.process_rise() / 3, 32 * MiB);
   return samples.back().usage.total() - from->usage.total() < tolerance;
 }
@@ -81,7 +87,7 @@ Finding& DiagnosisContext::add(evidence::OfCause evidence, Bytes bytes, Seconds 
 Finding& DiagnosisContext::add(evidence::OfCause evidence, Bytes bytes, const HolderGrowth& grown) {
   Finding& finding = add(std::move(evidence), bytes, grown.first->time, grown.peak->time);
   const bool has_levelled_off =
-      !grown.is_ongoing || (window && !summary.is_short_of_ram() && stays_level(*window, grown));
+      !grown.is_ongoing || (!summary.is_short_of_ram() && stays_level(summary, window, grown));
   if (has_levelled_off || bytes < 96 * MiB) finding.severity = problem_if_short_of_memory();
   finding.census_growth = {.from = CensusTime::of(*grown.first),
                            .to = CensusTime::of(*grown.peak),

@@ -45,7 +45,8 @@ class DiagnosisContext {
   const std::optional<Window>& window;
   Growths growths;
   std::vector<Finding> findings;
-  std::map<std::size_t, Growth> claims;  // by index in `findings`; a copy, as it may be a local
+  /// The growth that each finding has claimed a share of, by the finding's index.
+  std::map<std::size_t, Growth> claims;
 };
 
 /// Names `holder` as what holds the finding's memory, on the rank that took `census`.

@@ -8,6 +8,7 @@
 #include "monitor/diagnose/gpu/findings.h"
 #include "monitor/diagnose/gpu/spill.h"
 #include "monitor/diagnose/inputs.h"
+#include "monitor/diagnose/notebook.h"
 #include "monitor/diagnose/overlaps.h"
 
 namespace lowtide {
@@ -122,6 +123,7 @@ Diagnosis diagnose_last_attempt(const RunSummary& summary) {
   if (!summary.wording().has_epochs) std::erase_if(context.findings, is_ordinary_work);
   diagnosis.findings = std::move(context.findings);
   add_gpu_findings(diagnosis.findings, summary);
+  add_notebook_findings(diagnosis.findings, summary);
   std::ranges::move(find_input_faults(summary), std::back_inserter(diagnosis.findings));
   if (auto spill = find_gpu_spill(summary)) diagnosis.findings.push_back(std::move(*spill));
   for (Finding& finding : diagnosis.findings) {

@@ -53,7 +53,8 @@ struct KernelRecord {
 
 /// Something sent SIGKILL, and nothing shows what.
 struct UnattributedKill {
-  enum class Sign : std::uint8_t { signal, exit_code, exception };
+  /// `vanished`: a process that watched itself is gone, and only its parent learnt how.
+  enum class Sign : std::uint8_t { signal, exit_code, exception, vanished };
 
   Sign sign = Sign::signal;
   std::optional<KernelRecord> kernel;
@@ -129,9 +130,6 @@ struct Explanation {
   std::optional<evidence::SurvivedKill> survived_kill;
   std::optional<Thrashing> thrashing;
 };
-
-/// From torch's "tried to allocate 123 bytes", or NumPy's "Unable to allocate 1.5 GiB".
-std::optional<Bytes> refused_size(const ExceptionInfo& failure);
 
 /// Nothing if the summary's outcome says all that is known.
 std::optional<Explanation> explain_ending(const RunSummary& summary);

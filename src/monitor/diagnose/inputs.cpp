@@ -34,8 +34,9 @@ bool is_zero_to_255(const Range& range) {
   return range.low >= 0 && range.high > 64 && range.high <= 255 * about_one;
 }
 
-/// Nobody has pointed at this module, so a wider range is not enough: noise levels, augmentation
-/// and features all give one. The narrow side must be data in one of its usual scalings.
+/// Stricter than `lowtide.watch_inputs`, where the user has chosen the module. Noise levels,
+/// augmentation and features all widen a range, so the narrow side must also be data in one of its
+/// usual scalings.
 bool is_rescaled(const Range& wide, const Range& narrow) {
   if (!span_of(wide).exceeds(span_of(narrow))) return false;
   const bool is_unit = is_zero_to_one(narrow) || is_minus_one_to_one(narrow);

@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "monitor/diagnose/explanation.h"
+#include "monitor/summary/outcome.h"
 
 namespace lowtide {
 namespace {
@@ -55,8 +56,9 @@ CompactSample foot_of_rise(const RunSummary& summary, Seconds time, Seconds earl
   return *foot;
 }
 
-/// Whether little was added after `last`. A job that is short of memory may stall for long before
-/// it is killed, and the probe cannot report while native code holds the interpreter's lock.
+/// Whether `last` is near the job's peak, in time or else in size. A job that is short of memory
+/// may stall for long before it is killed, and the probe cannot report while native code holds the
+/// interpreter's lock.
 bool saw_the_end(const Height& last, const RunSummary& summary) {
   const Peak peak = summary.peak.value_or(Peak{});
   if (last.time >= peak.time - (2 * max_lag)) return true;
@@ -83,15 +85,7 @@ std::span<const Height> climbing_process(const RunSummary& summary, std::optiona
 const Census* last_census_of(const RunSummary& summary, Pid pid, Seconds until) {
   const auto& histories = summary.censuses.of_trainers();
   const auto history = histories.find(pid);
-  if (history == histories.end()) return nullptr;
-  const Census* last = nullptr;
-  const CensusHistory& all = history->second;
-  for (const auto* censuses : {&all.at_steps, &all.in_phases, &all.at_peaks}) {
-    for (const Census& census : *censuses) {
-      if (census.time <= until && (last == nullptr || census.time >= last->time)) last = &census;
-    }
-  }
-  return last;
+  return history == histories.end() ? nullptr : history->second.latest(until);
 }
 
 /// Of the variables in `census` that hold `bytes`, the line of the last one to be assigned before
@@ -282,7 +276,9 @@ void read_refusal(LastClimb& climb, const Explanation& explanation, const RunSum
 
 std::optional<LastClimb> LastClimb::of(const RunSummary& summary) {
   const Outcome outcome = summary.ending.outcome;
-  if (!summary.peak || outcome == Outcome::running) return std::nullopt;
+  const bool may_have_failed =
+      outcome != Outcome::running || !summary.ending_records.cell_failures.empty();
+  if (!summary.peak || !may_have_failed) return std::nullopt;
   const Explanation explanation = explain_ending(summary).value_or(Explanation{.fatal = false});
   const auto* exception = std::get_if<evidence::UncaughtException>(&explanation.evidence);
   LastClimb climb{.to = summary.peak->time, .peak = summary.peak->bytes};
@@ -291,8 +287,12 @@ std::optional<LastClimb> LastClimb::of(const RunSummary& summary) {
     read_refusal(climb, explanation, summary);
     return climb;
   }
-  const bool is_killed = outcome == Outcome::oom_killed || was_oom_killed(explanation);
-  if (outcome != Outcome::over_limit && !is_killed) return std::nullopt;
+  // A hosted notebook's own monitor kills it near the limit, and leaves no trace.
+  const bool died_near_limit = summary.header.notebook && summary.is_short_of_ram() &&
+                               explanation.cause == EndingCause::unattributed_kill;
+  if (!summary.ran_out_of_ram() && !was_oom_killed(explanation) && !died_near_limit) {
+    return std::nullopt;
+  }
 
   const auto heights = climbing_process(summary, explanation.victim.value_or(Victim{}).pid);
   if (heights.empty()) {

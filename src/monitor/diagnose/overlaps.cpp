@@ -12,30 +12,22 @@ bool are_of_one_holder(const Finding& a, const Finding& b) {
          (!a.location || !b.location || a.location == b.location);
 }
 
-/// A census may see a holder grow in a process, or a kind of memory, whose trend no detector
-/// claims.
-bool gives_holder_of(const Finding& named, const Finding& unexplained) {
-  return named.census_growth && named.on_gpu == unexplained.on_gpu &&
-         named.bytes >= unexplained.bytes / 2 &&
-         named.to >= (unexplained.from + unexplained.to) / 2;
+bool is_mostly_in_one_validation(const Finding& growth, const Timeline& timeline) {
+  return std::ranges::any_of(timeline.validations(), [&](const Timeline::Validation& pass) {
+    return std::min(pass.to, growth.to) - std::max(pass.from, growth.from) >=
+           (growth.to - growth.from) / 2;
+  });
 }
 
-/// One long validation that gathers its outputs also shows as growth over time.
-bool is_ramp_of(const Finding& named, const Finding& unexplained, const RunSummary& summary) {
-  if (named.cause != Cause::validation_spike || named.on_gpu != unexplained.on_gpu) return false;
-  const auto covers_most = [&](const Timeline::Validation& pass) {
-    return std::min(pass.to, unexplained.to) - std::max(pass.from, unexplained.from) >=
-           (unexplained.to - unexplained.from) / 2;
-  };
-  return named.bytes >= unexplained.bytes / 2 &&
-         std::ranges::any_of(summary.timeline.validations(), covers_most);
-}
-
-/// A second model that takes long to build also shows as growth over time.
-bool is_building_of(const Finding& named, const Finding& unexplained) {
+/// Whether `named` has most of the memory of the unexplained `growth`, and took it at that time.
+bool explains_growth(const Finding& named, const Finding& growth, const Timeline& timeline) {
+  if (named.on_gpu != growth.on_gpu || named.bytes < growth.bytes / 2) return false;
+  // A census may see a holder grow in a region of memory whose trend no detector claims.
+  if (named.census_growth && named.to >= (growth.from + growth.to) / 2) return true;
+  // A slow spike looks like growth too: a long validation, or the building of a second model.
+  if (named.cause == Cause::validation_spike) return is_mostly_in_one_validation(growth, timeline);
   return named.cause == Cause::duplicate_weights && named.severity == Severity::problem &&
-         named.on_gpu == unexplained.on_gpu && named.from >= unexplained.from &&
-         named.bytes >= unexplained.bytes / 4 * 3;
+         named.from >= growth.from && named.bytes >= growth.bytes / 4 * 3;
 }
 
 void take_growth(Finding& named, const Finding& unexplained) {
@@ -55,9 +47,8 @@ void merge_overlaps(std::vector<Finding>& findings, const RunSummary& summary) {
   for (Finding& finding : std::exchange(findings, {})) {
     const bool is_unexplained = finding.cause == Cause::unexplained_growth;
     const auto same = std::ranges::find_if(findings, [&](const Finding& earlier) {
-      if (!is_unexplained) return are_of_one_holder(earlier, finding);
-      return gives_holder_of(earlier, finding) || is_ramp_of(earlier, finding, summary) ||
-             is_building_of(earlier, finding);
+      return is_unexplained ? explains_growth(earlier, finding, summary.timeline)
+                            : are_of_one_holder(earlier, finding);
     });
     if (same == findings.end()) {
       findings.push_back(std::move(finding));

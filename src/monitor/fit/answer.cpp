@@ -12,7 +12,7 @@ struct Judged {
   Verdict verdict;
 };
 
-/// Runs and judges the job, and remembers that it did.
+/// Runs the job, judges the run, and lists it in `tried`.
 struct Trials {
   Judged operator()(RunRequest request) {
     SimulatedRun run = simulator.run(request);
@@ -29,7 +29,7 @@ bool has_run_out(Verdict verdict) {
   return verdict == Verdict::too_large || verdict == Verdict::too_large_at_worst;
 }
 
-/// With NCCL's buffers, which also have to fit in a card's room.
+/// The highest of one figure over all devices, plus NCCL's buffers, which must fit on the card too.
 Bytes highest(const RunSummary& summary, Bytes GpuPeak::* figure) {
   Bytes most = 0;
   for (const GpuPeak& peak : summary.gpu.phase_peaks()) most = std::max(most, peak.*figure);

@@ -31,7 +31,7 @@ struct KnownCard {
 // Capacities are CUDA's on Linux, from public device properties and out-of-memory messages; where
 // drivers differ, the lower. A context is what those messages leave for neither torch nor free
 // memory. It is close to 40 MiB plus 2.25 MiB for each 1,024 threads that the card can hold.
-// docs/fit.md lists this table, and marks the cards whose figures follow from related ones.
+// docs/reference/fit.md lists this table, and marks the figures that follow from related cards.
 constexpr auto known_cards = std::to_array<KnownCard>({
     {"T4", 16, "Tesla T4", 14'912, 140, "7.5", 40},
     {"V100", 16, "Tesla V100-SXM2-16GB", 16'130, 390, "7.0", 80},

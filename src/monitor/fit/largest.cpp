@@ -40,7 +40,7 @@ class LargestSearch {
   [[nodiscard]] Step next_step() const {
     const auto prediction =
         prediction::predict_largest(runs_, open_.low, open_.high, room_ - outside_);
-    if (const auto sure = values_that_keep_the_promise()) {
+    if (const auto sure = values_within_promised_runs()) {
       const auto guess = prediction && runs_.size() > 1 ? prediction->largest : middle();
       return {std::clamp(guess, sure->low, sure->high)};
     }
@@ -58,8 +58,9 @@ class LargestSearch {
     return test_of(can_settle ? open_.low - 1 : prediction->largest);
   }
 
-  /// If bisection can finish within the promised runs, the values after which it still can.
-  [[nodiscard]] std::optional<Range> values_that_keep_the_promise() const {
+  /// If bisection can still finish within `promised_runs`, the values that the next run may try
+  /// without losing that.
+  [[nodiscard]] std::optional<Range> values_within_promised_runs() const {
     if (count_ >= promised_runs) return std::nullopt;
     const std::int64_t each_side = std::llround(std::exp2(promised_runs - count_ - 1)) - 1;
     if (open_.high - open_.low > 2 * each_side) return std::nullopt;

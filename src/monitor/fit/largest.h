@@ -41,8 +41,8 @@ using RunValue = std::function<Observation(std::int64_t value, bool spare)>;
 
 struct Largest {
   std::optional<std::int64_t> value;  // a run with it fitted
-  bool is_confirmed =
-      false;  // the next value did not fit or is out of range; with no value, the lowest
+  /// The next value did not fit, or is out of range. With no `value`, the lowest did not fit.
+  bool is_confirmed = false;
 };
 
 /// `room` is what torch's allocator can reserve on each card.

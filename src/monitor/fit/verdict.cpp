@@ -2,33 +2,24 @@
 
 #include <algorithm>
 
-#include "base/text.h"
 #include "monitor/diagnose/gpu/memory.h"
+#include "monitor/summary/outcome.h"
 
 namespace lowtide::fit {
 namespace {
 
-bool says_any(const ExceptionInfo& error, std::initializer_list<std::string_view> signs) {
-  std::string text = error.type + ": " + error.message;
-  for (const auto& cause : error.causes) text += ' ' + cause;
-  return std::ranges::any_of(signs, [lower = lower_case(text)](std::string_view sign) {
-    return lower.find(sign) != std::string::npos;
-  });
-}
-
 Verdict judge_failure(const RunSummary& summary) {
-  const Outcome outcome = summary.ending.outcome;
-  if (outcome == Outcome::over_limit || outcome == Outcome::oom_killed) return Verdict::out_of_ram;
+  if (summary.ran_out_of_ram()) return Verdict::out_of_ram;
   const ExceptionInfo* error = failure_of(summary);
   if (error == nullptr) return Verdict::job_failed;
-  if (says_any(*error, {"cannot allocate memory", "can't allocate memory"}))
+  if (mentions(*error, {"cannot allocate memory", "can't allocate memory", "memoryerror: unable"}))
     return Verdict::out_of_ram;
-  if (says_any(*error, {"localentrynotfound", "offlinemode", "offline mode", "connectionerror",
+  if (mentions(*error, {"localentrynotfound", "offlinemode", "offline mode", "connectionerror",
                         "connecterror", "urlerror", "gaierror", "network is unreachable",
                         "couldn't connect"})) {
     return Verdict::needs_network;
   }
-  if (says_any(*error,
+  if (mentions(*error,
                {"cuda error", "cuda driver", "cudaerror", "cudaruntimeerror", "cublas",
                 "cudnn_status", "cufft", "cusolver", "cusparse", "nccl", "simulated gpu"})) {
     return Verdict::not_simulated;
@@ -40,7 +31,8 @@ bool has_guess(const Simulation& simulation) {
   return !std::ranges::all_of(simulation.doubts, &Doubt::bounded);
 }
 
-/// No assumed size has a part in the weights, their gradients and the optimizer's state.
+/// Whether the weights, gradients and optimizer state alone are too large. No guessed size affects
+/// those.
 bool state_is_too_large(const RunSummary& summary) {
   const auto memory = GpuMemory::of(summary);
   if (!memory) return false;
@@ -48,13 +40,10 @@ bool state_is_too_large(const RunSummary& summary) {
   return needs.weights + needs.gradients + needs.optimizer > memory->room().value_or(max_bytes);
 }
 
-/// A step is counted when its backward begins, even if that or the update then fails.
 bool has_trained_on(const GpuFailure& oom) {
-  const GpuAccount& account = oom.account;
-  const bool is_counted =
-      account.stage == GpuStage::backward || account.stage == GpuStage::optimizer;
   // The first step needs less, since the optimizer has no state yet.
-  const bool has_always_failed = is_counted && oom.count + 1 >= account.steps + oom.steps_after;
+  const bool has_always_failed =
+      oom.is_step_counted() && oom.count + 1 >= oom.account.steps + oom.steps_after;
   return oom.steps_after > 0 && !has_always_failed;
 }
 
@@ -95,7 +84,7 @@ bool has_failed(Verdict verdict) {
 
 bool has_no_room_for_nccl(const RunSummary& summary) {
   const ExceptionInfo* error = failure_of(summary);
-  return error != nullptr && says_any(*error, {"cuda failure 2 'out of memory'"});
+  return error != nullptr && mentions(*error, {"cuda failure 2 'out of memory'"});
 }
 
 const ExceptionInfo* failure_of(const RunSummary& summary) {

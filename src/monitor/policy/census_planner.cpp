@@ -13,6 +13,7 @@ constexpr Bytes min_increment = 16 * MiB;
 constexpr Bytes min_phase_increment = 24 * MiB;
 constexpr Bytes min_worker_increment = 6 * MiB;
 
+constexpr Bytes min_rise_to_explain = min_increment / 2;
 constexpr Bytes min_peak_rise = 96 * MiB;      // above the level at steps
 constexpr Bytes min_stepless_size = 64 * MiB;  // of a process, without what it inherited
 
@@ -29,15 +30,16 @@ constexpr Seconds deep_census_timeout = 1.5;
 constexpr Seconds worker_census_timeout = 0.1;
 constexpr Seconds last_census_timeout = 0.25;
 constexpr Seconds reserved_for_trainers = 1;  // of the time budget
-constexpr Seconds reserved_for_steps = 0.5;   // the part that a loader's pass before them leaves
+constexpr Seconds reserved_for_steps = 0.5;   // from censuses in a pass before any step
 constexpr Seconds overdraft_near_limit = 1;
 constexpr double max_stretch = 10;          // of a census, by a busy machine
 constexpr int unexplained_before_deep = 2;  // the first is usually a library warming up
 constexpr std::int64_t worker_warm_up_epochs = 3;
 constexpr std::int64_t last_follow_up_step = 4096;
 
-/// A busy machine stretches the job's own work as much as a census. Beyond that, the census has
-/// probably been waiting for swap or a disk, which the job would not have.
+/// What a census is charged: its CPU time, since a busy machine slows the job's own work just as
+/// much. A census that took over `max_stretch` times that has probably waited for swap or a disk,
+/// and pays a part of the wait.
 Seconds cost_of(const Holdings& holdings) {
   return std::max(holdings.cpu_seconds.value_or(holdings.seconds), holdings.seconds / max_stretch);
 }
@@ -52,12 +54,15 @@ std::optional<CensusRequest> CensusPlanner::consider(const ProbeMessage& message
                                                      const Reading& reading) {
   const bool in_worker = message.role == Role::worker;
   const Bytes outside_heap = in_worker ? 0 : reading.shared + message.gpu_allocated.value_or(0);
+  const Bytes level = reading.anonymous + outside_heap;
+  History& history = histories_[message.pid];
   const Snapshot now{.reading = reading,
                      .own = reading.anonymous + (in_worker ? 0 : message.gpu_allocated.value_or(0)),
-                     .level = reading.anonymous + outside_heap,
+                     .level = level,
                      .in_use = message.heap_used.value_or(0) + outside_heap,
-                     .not_free = reading.anonymous - message.heap_free.value_or(0) + outside_heap};
-  History& history = histories_[message.pid];
+                     .not_free = reading.anonymous - message.heap_free.value_or(0) + outside_heap,
+                     .is_steady = level < history.last_level + MiB};
+  history.last_level = level;
   const std::string moment = message.moment.value_or("");
   track_baseline(history, message, now.own);
   if (moment == "peak" && wants_last_census(history, now)) {
@@ -71,7 +76,7 @@ std::optional<CensusRequest> CensusPlanner::consider(const ProbeMessage& message
     learn_from_height(history, *message.height, reading.now);
   }
   if (moment.empty()) return std::nullopt;
-  if (moment == "validation") history.hooks_report_until = reading.now + min_routine_interval;
+  if (moment == "validation") history.peak_census_waits_until = reading.now + min_routine_interval;
 
   return routine_request(history, message, now);
 }
@@ -99,7 +104,7 @@ void CensusPlanner::track_baseline(History& history, const ProbeMessage& message
 bool CensusPlanner::is_due(const History& history, const Snapshot& now, const ProbeMessage& message,
                            bool is_stepless) const {
   const bool at_peak = message.moment == "peak";
-  if (is_stepless && (!at_peak || now.reading.now >= history.hooks_report_until) &&
+  if (is_stepless && (!at_peak || now.reading.now >= history.peak_census_waits_until) &&
       wants_without_steps(history, now))
     return true;
   if (at_peak) return !is_stepless && wants_at_peak(history, now);
@@ -169,7 +174,8 @@ void CensusPlanner::learn_from_height(History& history, const Height& height, Se
   }
 }
 
-/// For a process with no steps. Reading data, or a large batch, is soon over.
+/// Whether a process with no steps has been growing for longer than it takes to read data or to
+/// make one large batch.
 bool CensusPlanner::has_grown_in_work(const History& history, const ProbeMessage& message,
                                       Seconds now) {
   const bool is_working = history.is_at_work || message.moment == "validation";
@@ -198,7 +204,14 @@ bool CensusPlanner::wants_without_steps(const History& history, const Snapshot& 
   }
   // Shared memory is the whole job's, so it must not give every process of a pool a census.
   const bool is_only_others = reading.inherited > 0 && now.own < history.highest + min_increment;
-  return !is_only_others && wants_at_step(history, now, 0);
+  return (!is_only_others && wants_at_step(history, now, 0)) || wants_second_look(history, now);
+}
+
+/// A census in the middle of a statement cannot see the value that it is building, such as a
+/// comprehension's list. Once the process has stopped growing, a variable probably has it.
+bool CensusPlanner::wants_second_look(const History& history, const Snapshot& now) {
+  return history.has_missed_rise && now.is_steady &&
+         now.level > history.at_request.level - min_increment;
 }
 
 /// Between two steps, a census is worth its time only well above the earlier ones.
@@ -302,17 +315,25 @@ void CensusPlanner::receive(Census& census) {
   }
 }
 
+bool CensusPlanner::is_explained(const Snapshot& before, const Snapshot& now) {
+  return now.held - before.held >= 2 * now.added_since(before) / 3 ||
+         now.graphs > before.graphs + 1 ||
+         (now.handles > before.handles && now.open_files > before.open_files) ||
+         now.reading.workers > before.reading.workers;
+}
+
+/// Counts the censuses in a row whose holders explain too little of the growth since `before`.
 void CensusPlanner::count_unexplained(int& unexplained, const Snapshot& before,
                                       const Snapshot& now) {
-  const Bytes added = std::max(now.in_use - before.in_use, now.not_free - before.not_free);
-  const bool is_explained = now.held - before.held >= 2 * added / 3 ||
-                            now.graphs > before.graphs + 1 ||
-                            (now.handles > before.handles && now.open_files > before.open_files) ||
-                            now.reading.workers > before.reading.workers;
-  if (added >= min_increment / 2) unexplained = is_explained ? 0 : unexplained + 1;
+  if (now.added_since(before) < min_rise_to_explain) return;
+  unexplained = is_explained(before, now) ? 0 : unexplained + 1;
 }
 
 void CensusPlanner::learn_from_step(History& history, Snapshot now, const Holdings& holdings) {
+  const Snapshot before = history.last_in_training.value_or(Snapshot{});
+  history.has_missed_rise = holdings.moment == "peak" && !holdings.deep && !now.is_steady &&
+                            now.added_since(before) >= min_rise_to_explain &&
+                            !is_explained(before, now);
   if (history.last_in_training) {
     // Memory that is held for an epoch and then lost explains every second increment, but not the
     // growth since warm-up.

@@ -12,14 +12,14 @@
 namespace lowtide {
 
 /// Decides when a process is asked for a census: as training begins, and otherwise only when its
-/// memory reaches a new height, so that a healthy run soon has none.
+/// memory has reached a new height, so that a healthy run soon has none.
 class CensusPlanner {
  public:
   /// A process as it waits for the reply to a message.
   struct Reading {
     Seconds now = 0;
     Bytes anonymous = 0;  // including swap
-    Bytes inherited = 0;  // the part that it had from its parent, when it was forked
+    Bytes inherited = 0;  // the part that it shared with its parent at the fork
     Bytes shared = 0;     // this and the next two are the whole job's
     Bytes copied = 0;
     std::int64_t workers = 0;
@@ -63,13 +63,20 @@ class CensusPlanner {
     std::int64_t graphs = 0;
     std::int64_t handles = 0;  // objects of extension types that the holders have
     std::int64_t open_files = 0;
+    bool is_steady = false;  // `level` has not risen since the message before
+
+    [[nodiscard]] Bytes added_since(const Snapshot& before) const {
+      return std::max(in_use - before.in_use, not_free - before.not_free);
+    }
   };
 
   /// What is remembered about one process.
   struct History {
     std::optional<Bytes> first_level;
-    std::optional<Bytes> baseline;     // of `own`: in training, or before the phase
-    std::optional<Bytes> before_load;  // a load in a validation must not hide what that has added
+    std::optional<Bytes> baseline;  // of `own`: in training, or before the phase
+    /// The baseline of a load, kept apart so that a load within a validation leaves the
+    /// validation's baseline as it is.
+    std::optional<Bytes> before_load;
     std::map<std::string, Bytes> max_rise_by_phase;
     Snapshot at_request;
     std::optional<Snapshot> last_in_validation;  // at the last census in this validation
@@ -80,13 +87,18 @@ class CensusPlanner {
     int unexplained_in_validation = 0;
     std::optional<std::int64_t> follow_up_step;
 
-    bool has_steps = false;          // until then, `last_in_training` is of any moment
-    int epochs_without_steps = 0;    // that had a census at their end
-    Bytes highest = 0;               // `own` at any census
-    Seconds hooks_report_until = 0;  // between two batches is the better moment for a census
+    bool has_steps = false;        // until then, `last_in_training` is of any moment
+    int epochs_without_steps = 0;  // that had a census at their end
+    Bytes highest = 0;             // `own` at any census
+    bool has_missed_rise = false;  // its last census at a peak explained too little
+    Bytes last_level = 0;          // at its last message
+    /// Until then a census at a peak waits, since one between two batches of a validation is more
+    /// useful.
+    Seconds peak_census_waits_until = 0;
     Bytes highest_anonymous = 0;
     bool is_at_work = false;                // at its last height
     Bytes lowest_since_census = max_bytes;  // of `level`
+    /// The process has had its last census, or needs none, since the job passed --limit.
     bool has_answered_over_limit = false;
     Seconds next_routine = 0;            // the earliest time for a census that can wait
     std::optional<Bytes> last_headroom;  // at the last census near the limit
@@ -99,6 +111,7 @@ class CensusPlanner {
                                                const Snapshot& now) const;
   [[nodiscard]] bool wants_last_census(const History& history, const Snapshot& now) const;
   static bool wants_without_steps(const History& history, const Snapshot& now);
+  static bool wants_second_look(const History& history, const Snapshot& now);
   static bool wants_at_peak(const History& history, const Snapshot& now);
   static void begin_steps(History& history);
   static void learn_from_height(History& history, const Height& height, Seconds now);
@@ -106,14 +119,17 @@ class CensusPlanner {
   [[nodiscard]] bool wants_census(const History& history, const Snapshot& now,
                                   const ProbeMessage& message) const;
   static bool wants_at_step(const History& history, const Snapshot& now, std::int64_t steps);
+  static bool is_explained(const Snapshot& before, const Snapshot& now);
   static void count_unexplained(int& unexplained, const Snapshot& before, const Snapshot& now);
   static void learn_from_step(History& history, Snapshot now, const Holdings& holdings);
 
   std::map<Pid, History> histories_;
   Bytes max_worker_rise_ = 0;
   TokenBucket time_budget_{0.012, 3};  // a share of the job's time
-  Seconds overdraft_ = 0;              // what censuses before any step took of the others' reserve
-  Seconds deep_census_cost_ = 1;       // the last one's, or a guess
+  /// What censuses before the first step have spent of the trainers' reserve. Later ones may
+  /// overdraw the budget by as much.
+  Seconds overdraft_ = 0;
+  Seconds deep_census_cost_ = 1;  // the last one's, or a guess
 };
 
 }  // namespace lowtide

@@ -75,23 +75,4 @@ class HeadroomTrend {
   Bytes deepest_dip_ = 0;
 };
 
-/// Detects that a kill or a freeze may be seconds away, so that those seconds reach the disk. Only
-/// new lows of headroom count, so a job that stays or swings near its limit costs nothing.
-class NearOom {
- public:
-  /// Whether this moment is worth a sample and a sync.
-  bool is_near(const Sample& now, Bytes limit);
-
- private:
-  struct Low {
-    Seconds time = 0;
-    Bytes headroom = 0;
-  };
-
-  bool is_running_out(const Low& now);
-
-  std::optional<Low> low_;
-  std::optional<double> last_pressure_;
-};
-
 }  // namespace lowtide

@@ -22,7 +22,7 @@ class SigtermPolicy {
   [[nodiscard]] bool is_awaiting(const Probes& probes) const;
 
   struct Actions {
-    std::vector<Pid> wake;  // they are wanted for a rescue, and may be far from a step
+    std::vector<Pid> wake;  // are to save now, and may be far from a step
     std::vector<Pid> kill;
   };
   Actions decide(Seconds now, const Probes& probes, bool has_alarm);

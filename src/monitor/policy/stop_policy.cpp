@@ -1,17 +1,10 @@
 #include "monitor/policy/stop_policy.h"
 
 #include <algorithm>
-#include <array>
-
-#include "base/text.h"
+#include <utility>
 
 namespace lowtide {
 namespace {
-
-constexpr Seconds baseline_interval = 0.5;
-constexpr Bytes max_log_growth = 256 * KiB;  // in one interval
-constexpr Seconds recent_write = 2;
-constexpr Seconds max_pause_in_save = 30;
 
 constexpr Seconds default_grace = 10;  // for the next step, for clean-up, and again after SIGTERM
 constexpr Seconds grace_over_limit = 3;
@@ -21,39 +14,9 @@ constexpr Seconds max_shutdown_time = 120;
 constexpr Seconds gap_between_files = 1;  // one checkpoint is often several files
 constexpr Seconds max_wait_for_open_checkpoint = 30;
 constexpr Seconds max_wait_for_growing_file = 600;
-
-bool is_named_like_a_checkpoint(const std::filesystem::path& path) {
-  constexpr std::array hints{".pt",   ".ckpt",   ".safetensors", ".bin",  ".pkl", ".pickle", ".np",
-                             ".onnx", ".distcp", ".tmp",         ".part", ".tar", ".zip"};
-  const auto suffix = lower_case(path.extension().string());
-  return std::ranges::any_of(hints, [&](const char* hint) { return suffix.starts_with(hint); });
-}
+constexpr int max_saves_in_rescue = 16;
 
 }  // namespace
-
-Writing SaveDetector::update(std::span<const OutputFile> files, Seconds now) {
-  Writing strongest = Writing::no;
-  std::map<std::filesystem::path, FileState> current;
-  for (const auto& file : files) {
-    if (file.idle > max_pause_in_save) continue;
-    // At first sight a large old log looks like a new checkpoint, so both count as growing.
-    const auto known = baseline_.find(file.path);
-    const FileState before = known == baseline_.end() ? FileState{} : known->second;
-    const bool grew = file.size - before.size > max_log_growth;
-    current[file.path] = {.size = file.size, .grew = grew};
-
-    Writing sign = file.idle <= recent_write ? Writing::recently : Writing::no;
-    if (is_named_like_a_checkpoint(file.path)) sign = Writing::checkpoint_open;
-    if (grew || before.grew) sign = Writing::fast;
-    if (sign > strongest) likeliest_file_ = file.path;
-    strongest = std::max(strongest, sign);
-  }
-  if (now >= baseline_time_ + baseline_interval) {
-    baseline_ = std::move(current);
-    baseline_time_ = now;
-  }
-  return strongest;
-}
 
 bool StopPolicy::exceeds_limit(const Input& input) const {
   if (conditions_.rescue && (input.is_critical || input.rescue.is_overdue)) return true;
@@ -91,12 +54,22 @@ bool StopPolicy::is_saving(const Input& input) const {
   return input.saving || (input.writing == Writing::checkpoint_open && waited < max_wait);
 }
 
+/// A job reports its rescue only after the last save, which may have outlasted the grace period.
+void StopPolicy::renew_grace_after_save(const Input& input, bool saving) {
+  const bool has_save_ended = std::exchange(was_saving_, saving) && !saving;
+  if (!has_save_ended || !conditions_.rescue || !over_limit_ || !input.rescue.can_respond) return;
+  if (grace_renewals_ == max_saves_in_rescue) return;
+  ++grace_renewals_;
+  grace_start_.reset();
+}
+
 StopPolicy::Action StopPolicy::decide(const Input& input) {
   const Seconds now = input.now;
   over_limit_ = over_limit_ || exceeds_limit(input);
   if (!terminated_at_) rescued_ = input.rescue.is_done;
   const bool saving = is_saving(input);
   if (saving) saves_over_at_ = now + gap_between_files;
+  renew_grace_after_save(input, saving);
   if (!wants_stop(input)) return Action::none;
   if (!due_since_) due_since_ = now;
   if (input.stopping && !stopping_) {
@@ -111,7 +84,8 @@ StopPolicy::Action StopPolicy::decide(const Input& input) {
 
   // A job may save all the time, so after the grace period any gap between two saves will do.
   const bool in_grace = now < grace_start_.value_or(now) + grace_period();
-  // An OOM kill would cut the save short just the same, and might freeze the machine first.
+  // No waiting when an OOM kill is near: that would cut a save short too, and might freeze the
+  // machine.
   const bool is_urgent = over_limit_ && input.is_critical;
   if (!is_urgent && (saving || (now < saves_over_at_ && in_grace))) return Action::await_save;
 

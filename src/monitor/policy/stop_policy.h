@@ -1,40 +1,13 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
-#include <map>
 #include <optional>
-#include <span>
 
 #include "base/units.h"
+#include "monitor/policy/save_detector.h"
 #include "monitor/recording/records.h"
-#include "platform/process.h"
 
 namespace lowtide {
-
-/// Signs of a save, from the weakest: some file has just been written to, an open file is named
-/// like a checkpoint, or a file is growing fast.
-enum class Writing : std::uint8_t { no, recently, checkpoint_open, fast };
-
-/// Infers from a job's open files the saves that the probe cannot see: pickle, a BytesIO that is
-/// written out later, or any save in a job with no probe.
-class SaveDetector {
- public:
-  Writing update(std::span<const OutputFile> files, Seconds now);
-
-  /// The latest file to give the strongest sign.
-  [[nodiscard]] const std::filesystem::path& likeliest_file() const { return likeliest_file_; }
-
- private:
-  struct FileState {
-    Bytes size = 0;
-    bool grew = false;  // in the interval before
-  };
-
-  std::map<std::filesystem::path, FileState> baseline_;
-  Seconds baseline_time_ = 0;
-  std::filesystem::path likeliest_file_;
-};
 
 /// The reasons for which the user allows the job to be ended. With none, it never is.
 struct StopConditions {
@@ -96,11 +69,14 @@ class StopPolicy {
   [[nodiscard]] bool may_stop_itself(const Input& input) const;
   [[nodiscard]] bool may_await_census(const Input& input) const;
   [[nodiscard]] bool is_saving(const Input& input) const;
+  void renew_grace_after_save(const Input& input, bool saving);
 
   StopConditions conditions_;
   bool over_limit_ = false;
   bool stopping_ = false;
   bool rescued_ = false;
+  bool was_saving_ = false;
+  int grace_renewals_ = 0;
   std::optional<Seconds> due_since_;
   std::optional<Seconds> grace_start_;  // the first moment with no save since the stop became due
   Seconds saves_over_at_ = 0;

@@ -4,19 +4,14 @@
 #include <utility>
 
 #include "monitor/diagnose/inputs.h"
+#include "monitor/diagnose/outlook.h"
 #include "monitor/recording/recorder.h"
 
 namespace lowtide {
 namespace {
 
 constexpr Seconds max_forecast = 7 * 24 * 3600;
-constexpr Seconds max_import_time = 60;
 constexpr double diagnosis_cpu_share = 0.0005;
-
-bool is_importing(const RunSummary& summary) {
-  return summary.versions.contains("torch") && !summary.last_step &&
-         summary.count_of("epoch") == 0 && summary.duration() < max_import_time;
-}
 
 bool threatens_limit(const Finding& finding, const RunSummary& summary) {
   if (finding.severity != Severity::problem || is_about_inputs(finding.cause)) return false;

@@ -41,7 +41,7 @@ std::string encode_value(const T& value);
 /// An object that has `entries`, and then the fields of `value`.
 template <Structure T>
 std::string encode_object(const T& value, std::string entries = {}) {
-  // Most of their figures are zero.
+  // Most figures of a holder or an owner are zero.
   constexpr bool omits_zeros = std::same_as<T, Holder> || std::same_as<T, GpuOwner>;
   schema::fields(value, [&](std::string_view key, const auto& field) {
     const std::string json = encode_value(field);

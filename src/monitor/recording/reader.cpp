@@ -19,6 +19,11 @@ namespace {
 
 constexpr std::size_t max_line_length = std::size_t{1024} * 1024;
 
+File open_recording(const fs::path& path) {
+  require_regular_file(path);
+  return open_or_throw(path, OpenMode::read, "cannot read");
+}
+
 bool is_being_written(const File& file) {
   const auto lock = file.lock_state();
   if (lock != LockState::unknown) return lock == LockState::held;
@@ -91,27 +96,47 @@ bool is_locked(const fs::path& recording) {
   return file && file.lock_state() == LockState::held;
 }
 
+RecordingReader::RecordingReader(const fs::path& path)
+    : path_(path), file_(open_recording(path)), lines_(file_.duplicate(), max_line_length) {}
+
+void RecordingReader::read_new_lines(const Consume& consume) {
+  state_.live = is_being_written(file_);
+  while (const auto line = lines_.next()) {
+    if (line->complete && unfinished_line_.empty()) {
+      read_line(*line, consume);
+      continue;
+    }
+    if (unfinished_line_.size() <= max_line_length) unfinished_line_ += line->text;
+    if (!line->complete) return;
+    read_line({std::exchange(unfinished_line_, {}), true}, consume);
+  }
+}
+
+void RecordingReader::read_last_line(const Consume& consume) {
+  read_line({std::exchange(unfinished_line_, {}), false}, consume);
+  if (!has_header_) throw Error(fmt::format("{} is empty: nothing was recorded", path_.string()));
+}
+
+void RecordingReader::read_line(LineReader::Line line, const Consume& consume) {
+  ++line_number_;
+  line.text = without_byte_order_mark(line.text);
+  if (trim(line.text).empty()) return;
+  const bool is_first = !std::exchange(has_header_, true);
+  const auto record =
+      is_first ? decode_header(line, path_) : decode_or_skip(line, line_number_, state_);
+  if (!record) return;
+  if (const auto* header = std::get_if<Header>(&*record)) {
+    check_header(*header, is_first, line_number_, path_);
+  }
+  consume(*record);
+}
+
 RecordingState read_recording(const fs::path& path,
                               const std::function<void(const Record&)>& consume) {
-  require_regular_file(path);
-  File file = open_or_throw(path, OpenMode::read, "cannot read");
-  RecordingState state{.live = is_being_written(file)};
-  LineReader lines(std::move(file), max_line_length);
-  bool has_header = false;
-  for (std::int64_t number = 1; auto line = lines.next(); ++number) {
-    line->text = without_byte_order_mark(line->text);
-    if (trim(line->text).empty()) continue;
-    const bool is_first = !std::exchange(has_header, true);
-    const auto record =
-        is_first ? decode_header(*line, path) : decode_or_skip(*line, number, state);
-    if (!record) continue;
-    if (const auto* header = std::get_if<Header>(&*record)) {
-      check_header(*header, is_first, number, path);
-    }
-    consume(*record);
-  }
-  if (!has_header) throw Error(fmt::format("{} is empty: nothing was recorded", path.string()));
-  return state;
+  RecordingReader reader(path);
+  reader.read_new_lines(consume);
+  reader.read_last_line(consume);
+  return reader.state();
 }
 
 std::optional<Sample> read_last_sample(const fs::path& recording) {

@@ -40,7 +40,8 @@ class Recorder {
   /// Keeps a census, unless there have been far more than a diagnosis needs.
   void offer_census(const Census& census);
 
-  /// Keeps a new height. A part of the budget is only for those that may be the job's last.
+  /// Keeps a new height. A part of the budget is reserved for heights near the limit, which may be
+  /// the job's last.
   void offer_height(const Height& height, bool is_near_limit);
 
   /// Keeps an account of a GPU, or a message with new GPU peaks. A part of the budget is only for

@@ -26,6 +26,12 @@ std::string mask_name(std::string_view name);
 /// For the path of a file that the job runs or writes, perhaps followed by ":line".
 std::string mask_path(std::string_view path);
 
+/// For a checkpoint's path, whose last name the job may build from any of its values.
+std::string mask_saved_path(std::string_view path);
+
+/// For "Type: message". The type is a name in the job's code.
+std::string mask_exception(std::string_view text);
+
 /// For the path to a variable, such as "cache['train'].items". Only its keys come from data.
 std::string mask_variable(std::string_view path);
 

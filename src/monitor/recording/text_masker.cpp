@@ -70,9 +70,8 @@ struct Word {
   [[nodiscard]] bool is_value() const { return is_flag(previous) || has_any(gap, "=:"); }
 };
 
-/// The length of the secret that begins at the word, or 0. A secret follows a name such as
-/// "token=",
-/// "'password': ", "--api-key " or "Bearer ", or else is a passphrase in quotes.
+/// The length of the secret that begins at the word, or 0. A secret is a passphrase in quotes, or
+/// follows a name such as "token=", "'password': ", "--api-key " or "Bearer ".
 std::size_t secret_length(const Word& word, std::string_view rest) {
   const auto quote = word.quote();
   const bool is_named =

@@ -117,8 +117,8 @@ constexpr std::string_view common_words =
     "validate value var variable variant vector verbose verify version via video view virtual "
     "visible vocab wait wandb want warmup warn was wasn watch watchdog way wd we weight well were "
     "what when where whether which while whole whose why width winerror will window with within "
-    "without won "
-    "word work workdir workspace world would wrap wrapped wrapper write written wrong xformers xl "
+    "without won word work workdir workspace world would wrap wrapped wrapper write written wrong "
+    "xformers xl "
     "xla xpu yaml yes yet yield you your zero zip";
 
 /// Libraries, models and datasets. A name may add a version or a size.
@@ -143,8 +143,7 @@ constexpr std::string_view units =
 
 constexpr std::string_view file_extensions =
     "arrow bat bin cfg ckpt cmd cpp csv cu dll gguf h h5 ipynb jpeg jpg json jsonl log npy npz "
-    "onnx parquet "
-    "pkl png pt pth py safetensors sh so tar toml txt yaml yml";
+    "onnx parquet pkl png pt pth py safetensors sh so tar toml txt yaml yml";
 
 constexpr std::string_view endings = "al ally ation d ed er ers es ing ion ions ly ment or r rs s";
 

@@ -17,8 +17,9 @@ constexpr std::size_t max_backlog = std::size_t{512} * 1024;
 
 File RecordingWriter::create(const fs::path& path) {
   File file = open_or_throw(path, OpenMode::create_log, "cannot create");
-  std::ignore = file.lock();        // without locks, readers use the modification time
-  file_system_of(folder_of(path));  // tried now, for the thread that writes
+  std::ignore = file.lock();  // without locks, readers use the modification time
+  // The writing thread needs the result of this trial of the file system.
+  file_system_of(folder_of(path));
   try {
     sync_folder(folder_of(path));  // or a power cut could lose the file with all its synced lines
   } catch (const SystemError&) {   // NOLINT(bugprone-empty-catch): recording still works
@@ -39,6 +40,11 @@ void RecordingWriter::sync_now() {
   const std::scoped_lock lock(mutex_);
   sync_requested_ = true;
   wake_.notify_one();
+}
+
+void RecordingWriter::await_written(std::chrono::milliseconds timeout) {
+  std::unique_lock lock(mutex_);
+  written_.wait_for(lock, timeout, [this] { return !appended_ && !is_writing_; });
 }
 
 void RecordingWriter::close() {
@@ -72,6 +78,7 @@ void RecordingWriter::run() {
     }
     last = closing_;
     appended_ = false;
+    is_writing_ = true;
     if (std::exchange(sync_requested_, false)) next_sync = Clock::now();
     const std::string batch = std::exchange(backlog_, {});
     lock.unlock();
@@ -87,6 +94,8 @@ void RecordingWriter::run() {
     lock.lock();
     backlog_.insert(0, unwritten);  // so a partial line is completed if space is freed
     if (!error_) error_ = batch_error;
+    is_writing_ = false;
+    written_.notify_all();
   }
 }
 

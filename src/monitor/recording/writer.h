@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <mutex>
 #include <string>
@@ -29,6 +30,9 @@ class RecordingWriter {
   /// Starts a sync without waiting for the next interval, for when the machine may soon freeze.
   void sync_now();
 
+  /// Returns once a reader can see every line so far, or after `timeout`.
+  void await_written(std::chrono::milliseconds timeout);
+
   /// Writes and syncs the backlog.
   void close();
 
@@ -41,7 +45,9 @@ class RecordingWriter {
   File file_;
   mutable std::mutex mutex_;
   std::condition_variable wake_;
+  std::condition_variable written_;
   std::string backlog_;
+  bool is_writing_ = false;
   bool appended_ = false;
   bool sync_requested_ = false;
   bool closing_ = false;

@@ -177,36 +177,14 @@ PostMortem read_post_mortem(const RunSummary& summary) {
   return result;
 }
 
-fs::path find_run(const std::optional<fs::path>& given) {
-  fs::path path = given.value_or(default_runs_folder);
-  std::error_code error;
-  if (fs::is_regular_file(path, error) || !recordings_in(path).empty()) return path;
-
-  // By modification time, not by name: names are in local time, which can go back.
-  std::optional<std::pair<fs::file_time_type, fs::path>> latest;
-  for (const auto& entry : fs::directory_iterator(path, error)) {
-    if (recordings_in(entry).empty()) continue;
-    std::error_code ignored;
-    latest =
-        std::max(latest, std::optional(std::pair(entry.last_write_time(ignored), entry.path())));
-  }
-  if (latest) return latest->second;
-  if (!given) {
-    throw Error(
-        "there is no run in ./lowtide-runs; name a run's folder, or start one with `lowtide run`");
-  }
-  if (error) throw SystemError("cannot read " + path.string(), error);
-  throw Error(fmt::format("{} holds no {}", path.string(), recording_file_name));
-}
-
 RecordedRun read_nodes(const fs::path& run, const std::vector<fs::path>& recordings,
-                       const OnReadProblem& on_problem) {
+                       const RecordedRun::ReadNode& read_node, const OnReadProblem& on_problem) {
   Cluster cluster;
   fs::path shown;
   std::vector<std::string> failures;
   for (const fs::path& recording : recordings) {
     try {
-      RunHistory history = replay(recording, on_problem);
+      RunHistory history = read_node(recording);
       RunSummary& summary = history.summary;
       if (summary.ending.outcome == Outcome::lost &&
           may_be_written_elsewhere(summary.header, recording)) {
@@ -232,11 +210,38 @@ RecordedRun read_nodes(const fs::path& run, const std::vector<fs::path>& recordi
 
 }  // namespace
 
+fs::path find_run(const std::optional<fs::path>& given) {
+  fs::path path = given.value_or(default_runs_folder);
+  std::error_code error;
+  if (fs::is_regular_file(path, error) || !recordings_in(path).empty()) return path;
+
+  // By modification time, not by name: names are in local time, which can go back.
+  std::optional<std::pair<fs::file_time_type, fs::path>> latest;
+  for (const auto& entry : fs::directory_iterator(path, error)) {
+    if (recordings_in(entry).empty()) continue;
+    std::error_code ignored;
+    latest =
+        std::max(latest, std::optional(std::pair(entry.last_write_time(ignored), entry.path())));
+  }
+  if (latest) return latest->second;
+  if (!given) {
+    throw Error(
+        "there is no run in ./lowtide-runs; name a run's folder, or start one with `lowtide run`");
+  }
+  if (error) throw SystemError("cannot read " + path.string(), error);
+  throw Error(fmt::format("{} holds no {}", path.string(), recording_file_name));
+}
+
 RunHistory replay(const fs::path& recording, const OnReadProblem& on_problem) {
   constexpr std::size_t max_epochs = 200'000;
   RunHistory history(max_epochs);
   const auto state = read_recording(recording, [&](const Record& record) { history.add(record); });
-  RunSummary& summary = history.summary;
+  complete_summary(history.summary, state, recording, on_problem);
+  return history;
+}
+
+void complete_summary(RunSummary& summary, const RecordingState& state, const fs::path& recording,
+                      const OnReadProblem& on_problem) {
   if (summary.ending.outcome == Outcome::lost && state.live) {
     summary.ending.outcome = Outcome::running;
   } else if (summary.ending.outcome == Outcome::lost) {
@@ -247,16 +252,20 @@ RunHistory replay(const fs::path& recording, const OnReadProblem& on_problem) {
         {ReadProblem::Kind::damaged_lines, recording, state.first_damage, state.damaged_lines});
   }
   if (state.is_truncated && !state.live) on_problem({ReadProblem::Kind::cut_off, recording});
-  return history;
 }
 
 RecordedRun RecordedRun::read(const std::optional<fs::path>& given,
                               const OnReadProblem& on_problem) {
   const auto run = find_run(given);
-  const auto recordings = recordings_in(run);
-  if (recordings.size() > 1) return read_nodes(run, recordings, on_problem);
+  const auto read_node = [&](const fs::path& recording) { return replay(recording, on_problem); };
+  return of(run, recordings_in(run), read_node, on_problem);
+}
+
+RecordedRun RecordedRun::of(const fs::path& run, const std::vector<fs::path>& recordings,
+                            const ReadNode& read_node, const OnReadProblem& on_problem) {
+  if (recordings.size() > 1) return read_nodes(run, recordings, read_node, on_problem);
   const auto recording = recordings.empty() ? run : recordings.front();
-  RunHistory history = replay(recording, on_problem);
+  RunHistory history = read_node(recording);
   Diagnosis diagnosis = diagnose(history);
   return {std::move(history.summary), std::move(diagnosis), recording};
 }

@@ -21,6 +21,7 @@ namespace {
 
 constexpr std::string_view node_prefix = "node-";
 constexpr const char* count_file_name = ".attempts-ended";
+constexpr const char* left_file_name = ".left";
 
 /// The margin allows for a network file system's cached times, and for clocks that differ.
 bool is_recently_written(const fs::path& recording) {
@@ -149,7 +150,8 @@ void RunFolder::create(const fs::path& folder) {
   }
   // By name, since the job may write its own files into a folder that was given with -o.
   if (const auto ignore_file =
-          hide_from_git(path_, {recording_file_name, page_file_name, count_file_name, "rescue"})) {
+          hide_from_git(path_, {recording_file_name, page_file_name, count_file_name,
+                                left_file_name, "rescue", ".lowtide-*"})) {
     created_.push_back(*ignore_file);
   }
   file_ = RecordingWriter::create(path_ / recording_file_name);
@@ -175,13 +177,18 @@ OtherNodes RunFolder::rendezvous(int attempts) const {
   for (const fs::path& recording : recordings_in(*run)) {
     const fs::path folder = recording.parent_path();
     std::error_code ignored;
-    // A node writes its page last, so look for the page before reading the count.
-    const bool has_left = fs::exists(folder / page_file_name, ignored);
+    // A node writes this file last, so look for it before reading the count.
+    const bool has_left = fs::exists(folder / left_file_name, ignored);
     if (has_ended(folder) || fs::equivalent(folder, path_, ignored)) continue;
     if (has_left) return OtherNodes::one_has_left;
     others = OtherNodes::some_running;
   }
   return others;
+}
+
+void RunFolder::leave() const {
+  if (!failure_ && shared_with_others())
+    std::ignore = File(path_ / left_file_name, OpenMode::create);
 }
 
 void RunFolder::discard() const {

@@ -59,6 +59,9 @@ class RunFolder {
   /// Tells the other nodes that this one has ended so many attempts, and sees whether they have.
   [[nodiscard]] OtherNodes rendezvous(int attempts) const;
 
+  /// Tells the other nodes that this one will start no more attempts.
+  void leave() const;
+
   File take_file() { return std::move(file_); }
 
   /// Removes what was created, for a job that never started.

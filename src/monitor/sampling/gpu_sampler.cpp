@@ -165,7 +165,7 @@ std::map<Pid, Pid> GpuSampler::identify(const Card& card, Pid sender, Bytes rese
 void GpuSampler::add_to(GpuAccount& account) {
   if (!account.capacity || !account.free || !account.outside) return;
   if (!await_reading() || !nvml_) return;
-  start_reading();  // the sender is waiting, so this one agrees with the account
+  start_reading();  // the process waits for its reply, so its memory is as in the account
   if (!await_reading()) return;
   const auto card = std::ranges::find_if(cards_, [&](const Card& one) {
     return account.uuid ? one.reading.uuid.ends_with(*account.uuid) : cards_.size() == 1;

@@ -35,7 +35,7 @@ struct TrackedProcess {
   Bytes copied = 0;             // inherited pages since copied on write
   Bytes file_counted_elsewhere = 0;  // file pages in its RSS that other processes' PSS covers
 
-  // Only where RSS is lumped; see TotalBounds.
+  // Only where RSS is lumped, as on gVisor; see TotalBounds.
   Bytes anonymous_at_scan = 0;
   Bytes bounded = 0;  // its part of the total, as of the last tick
 

@@ -1,5 +1,7 @@
 #include "monitor/sampling/run_log.h"
 
+#include <utility>
+
 #include "base/error.h"
 
 namespace lowtide {
@@ -23,6 +25,13 @@ Recorder::Sink RunLog::sink() {
 
 void RunLog::start_writing() {
   if (file_) writer_.emplace(file_.duplicate());
+}
+
+void RunLog::show_progress(bool has_new_finding) {
+  if (!on_progress_) return;
+  const Outcome before = std::exchange(history_.summary.ending.outcome, Outcome::running);
+  on_progress_(history_, has_new_finding);
+  history_.summary.ending.outcome = before;
 }
 
 void RunLog::notice(const std::string& text) {

@@ -18,6 +18,8 @@ class RunLog {
  public:
   using Say = std::function<void(const std::string&)>;
 
+  using OnProgress = std::function<void(const RunHistory& history, bool has_new_finding)>;
+
   /// `say` shows a line to the user. If `file` is not open, nothing is written to disk.
   RunLog(File file, Say say);
 
@@ -29,6 +31,11 @@ class RunLog {
 
   void say(const std::string& text) const { say_(text); }
 
+  void on_progress(OnProgress listener) { on_progress_ = std::move(listener); }
+
+  /// Gives that listener the history so far, whose outcome is then `running`.
+  void show_progress(bool has_new_finding);
+
   /// Shows and records `text`, the first time only.
   void notice(const std::string& text);
 
@@ -37,6 +44,11 @@ class RunLog {
 
   void sync_soon() {
     if (writer_) writer_->sync_now();
+  }
+
+  /// For a process that is about to read the recording. Its probe waits only a second for a reply.
+  void await_written() {
+    if (writer_) writer_->await_written(std::chrono::milliseconds(700));
   }
 
   /// Gives a notice if the recording could not be written.
@@ -58,6 +70,7 @@ class RunLog {
   File file_;
   Stopwatch clock_ = Stopwatch::wall();
   Say say_;
+  OnProgress on_progress_;
   std::optional<RecordingWriter> writer_;
   RunHistory history_{1024};
   Recorder recorder_;

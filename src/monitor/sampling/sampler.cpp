@@ -97,6 +97,7 @@ bool Sampler::handle_message(ProbeMessage message) {
   if (message.fault) run_log_.notice("the probe switched itself off: " + *message.fault);
   if (const auto text = std::exchange(message.notice, {})) run_log_.notice(*text);
 
+  if (message.inventory) message.inventory->time = message.time;
   message.height.reset();  // the watcher records it apart
   if (auto account = std::exchange(message.gpu_account, {})) {
     record_gpu_account(message, std::move(*account));
@@ -135,8 +136,9 @@ void Sampler::record_message(ProbeMessage message) {
   if (!is_exit && previous != nullptr && previous->gpu_peaks == message.gpu_peaks) {
     message.gpu_peaks.clear();
   }
-  if (message.gpu_oom || message.rescue || message.simulation || message.nan ||
-      !message.input_ranges.empty() || (is_exit && !message.fixes.empty())) {
+  if (message.gpu_oom || message.inventory || message.cell_event || message.rescue ||
+      message.simulation || message.nan || !message.input_ranges.empty() ||
+      (is_exit && !message.fixes.empty())) {
     recorder.write(message);
   } else if (message.failure) {
     recorder.offer_exit_evidence(message, message.time);
@@ -158,7 +160,7 @@ void Sampler::apply_message(const ProbeMessage& message, bool reads_all) {
     if (is_mark || message.moment) tick();
     if (is_mark) read_high_water_marks();
     const bool trainer_exits = message.event == "exit" && message.role == Role::trainer;
-    if (trainer_exits) record_snapshot();
+    if (trainer_exits || message.inventory) record_snapshot();
   } else if (is_mark || message.moment) {
     read_high_water_marks(message.pid);
     update_peak(usage().total());
@@ -186,7 +188,7 @@ void Sampler::sample_mark(const ProbeMessage& message, bool has_read_all) {
   if (is_leader) sample.ended = message.ended;
   sample.estimated =
       epoch_ended && !tree_.is_lumped() && planner_.has_drifted(planner_inputs(true));
-  submit(std::move(sample), Recorder::Reason::mark);
+  submit(std::move(sample), message.inventory ? Recorder::Reason::last : Recorder::Reason::mark);
 }
 
 void Sampler::refresh() {
@@ -319,6 +321,7 @@ void Sampler::read_high_water_marks(std::optional<Pid> only) {
 }
 
 void Sampler::update_peak(Bytes total) {
+  highest_total_ = std::max(highest_total_, total);
   if (total <= peak_) return;
   peak_ = total;
   peak_place_ = place_;

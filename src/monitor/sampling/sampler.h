@@ -6,14 +6,16 @@
 #include <vector>
 
 #include "base/token_bucket.h"
-#include "monitor/policy/headroom.h"
+#include "monitor/policy/near_oom.h"
 #include "monitor/sampling/gpu_sampler.h"
 #include "monitor/sampling/machine_and_limits.h"
 #include "monitor/sampling/page_scan.h"
+#include "monitor/sampling/page_scan_planner.h"
 #include "monitor/sampling/process_tree.h"
 #include "monitor/sampling/progress.h"
 #include "monitor/sampling/run_log.h"
 #include "monitor/sampling/sample_totals.h"
+#include "monitor/sampling/shared_memory.h"
 #include "monitor/sampling/total_bounds.h"
 
 namespace lowtide {
@@ -33,6 +35,9 @@ class Sampler {
   /// part of the job.
   bool handle_message(ProbeMessage message);
 
+  /// Reads one counter of each process, regardless of the ticks' budget.
+  void tick();
+
   /// Looks for new processes and takes a tick, regardless of the budgets.
   void refresh();
 
@@ -50,12 +55,12 @@ class Sampler {
 
   [[nodiscard]] bool is_scanning_pages() const { return page_scan_.has_value(); }
   [[nodiscard]] Usage usage() const;
+  [[nodiscard]] Bytes highest_total() const { return highest_total_; }
   [[nodiscard]] const ProcessTree& tree() const { return tree_; }
   [[nodiscard]] const JobProgress& progress() const { return progress_; }
   [[nodiscard]] const MachineAndLimits& machine_and_limits() const { return machine_and_limits_; }
 
  private:
-  void tick();
   void poll_status();
   void record_snapshot(const std::map<Pid, PageCounts>& page_counts = {});
   void discover_processes();
@@ -96,6 +101,7 @@ class Sampler {
   bool has_pss_ = false;
   std::vector<std::pair<Sample, Recorder::Reason>> pending_samples_;
 
+  Bytes highest_total_ = 0;
   Bytes peak_ = 0;  // since the last sample
   Place peak_place_;
   std::optional<Bytes> recent_gpu_peak_;  // reserved by torch, since the last sample

@@ -10,7 +10,8 @@ namespace lowtide {
 
 /// Corrects the job's anonymous memory where RSS is lumped, as on gVisor. There a process's figures
 /// show no copy-on-write, and count 2 MiB for a page that is touched. But the machine is only the
-/// sandbox, and its own count is exact: the job has what the other processes do not.
+/// sandbox, and its count is exact. So the job's total is that count, less the processes outside
+/// the job.
 class TotalBounds {
  public:
   /// Sets each process's `bounded` and `copied`. The tree must have just been refreshed.

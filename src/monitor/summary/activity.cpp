@@ -95,10 +95,13 @@ bool is_own_line_idle(std::span<const StackFrame> stack) {
   return is_idle(stack) && !stack.back().library;
 }
 
-bool is_one_off_copy(std::span<const StackFrame> stack) {
+bool makes_a_copy(Activity activity) {
   using enum Activity;
-  constexpr std::array copies{concatenation, cast, copy, save};
-  return std::ranges::count(copies, activity_of(stack)) > 0 && !is_repeated(stack);
+  return activity == concatenation || activity == cast || activity == copy || activity == save;
+}
+
+bool is_one_off_copy(std::span<const StackFrame> stack) {
+  return makes_a_copy(activity_of(stack)) && !is_repeated(stack);
 }
 
 bool is_setting_up(const Height& height) {

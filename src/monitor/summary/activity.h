@@ -36,6 +36,9 @@ constexpr auto enum_names(Activity /*tag*/) {
 Activity activity_of(std::span<const StackFrame> stack);
 Activity activity_of(const Height& height);
 
+/// Whether the activity joins, copies, casts or saves what the process already has.
+bool makes_a_copy(Activity activity);
+
 /// Whether the frame is a constructor's, a lambda's or a comprehension's. Its caller's line says
 /// more about what is made.
 bool is_part_of_callers_statement(const StackFrame& frame);
@@ -43,10 +46,11 @@ bool is_part_of_callers_statement(const StackFrame& frame);
 /// Whether the thread is sleeping, waiting or printing, so that what grew came before.
 bool is_idle(std::span<const StackFrame> stack);
 
-/// Whether it is the job's own line that does so, and not a library's call that makes something.
+/// Whether the thread is idle on a line of the job's own. A library's call may wait and still be
+/// making something.
 bool is_own_line_idle(std::span<const StackFrame> stack);
 
-/// Whether the process is joining, copying, casting or saving what it has, outside any loop.
+/// Whether the process makes a copy, outside any loop.
 bool is_one_off_copy(std::span<const StackFrame> stack);
 
 /// Whether the process is importing, or is building or loading a model outside any loop.

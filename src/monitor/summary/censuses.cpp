@@ -15,18 +15,13 @@ constexpr std::size_t max_peak_censuses = 8;
 constexpr std::size_t max_heights = 64;
 constexpr std::size_t max_histories = 24;
 
-Seconds last_time(const CensusHistory& history) {
-  const auto last_of = [](const auto& list) { return list.empty() ? 0 : list.back().time; };
-  return std::max(
-      {last_of(history.at_steps), last_of(history.in_phases), last_of(history.at_peaks)});
-}
-
 /// Makes room by dropping the history that is least likely to be needed.
 CensusHistory& history_in(std::map<Pid, CensusHistory>& histories, Pid pid) {
   if (histories.size() >= max_histories && !histories.contains(pid)) {
     histories.erase(std::ranges::min_element(histories, {}, [](const auto& entry) {
       const CensusHistory& history = entry.second;
-      return std::tuple(history.has_steps, !history.at_steps.empty(), last_time(history));
+      const Census* last = history.latest();
+      return std::tuple(history.has_steps, !history.at_steps.empty(), last ? last->time : 0);
     }));
   }
   return histories[pid];
@@ -43,7 +38,8 @@ std::string own_lines(const Height& height) {
 void add_to_series(CensusHistory& history, const Census& census) {
   auto& censuses = history.at_steps;
   const auto is_step = [](const Census& one) { return one.holdings.moment == "step"; };
-  // The end of a single epoch with no steps has nothing else to be compared with.
+  // In a job with no steps, a "step" census is the end of an epoch, and a series needs two of
+  // those.
   const bool steps_begin = !history.has_steps && is_step(census) &&
                            (census.holdings.steps > 0 || std::ranges::any_of(censuses, is_step));
   if (steps_begin) std::erase_if(censuses, std::not_fn(is_step));
@@ -83,6 +79,16 @@ const Census* CensusHistory::step_before(const Census& census) const {
   return later == at_steps.begin() ? nullptr : &*std::prev(later);
 }
 
+const Census* CensusHistory::latest(Seconds until) const {
+  const Census* last = nullptr;
+  for (const auto* censuses : {&at_steps, &in_phases, &at_peaks}) {
+    for (const Census& census : *censuses) {
+      if (census.time <= until && (last == nullptr || census.time >= last->time)) last = &census;
+    }
+  }
+  return last;
+}
+
 void Censuses::add(const Census& census) {
   add_to(history_in(census.role == Role::worker ? workers_ : trainers_, census.pid), census);
 }
@@ -97,7 +103,7 @@ void Censuses::add(const Height& height) {
     return other.steps == height.steps && other.importing == height.importing &&
            own_lines(other) == own_lines(height);
   };
-  // Of a run of heights at one place, the first and the last say all.
+  // Of several heights in a row at one place, only the first and the last are kept.
   if (heights.size() >= 2 && std::all_of(heights.end() - 2, heights.end(), is_same_place)) {
     heights.pop_back();
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <limits>
 #include <map>
 #include <string_view>
 #include <vector>
@@ -11,8 +12,8 @@ namespace lowtide {
 
 /// The censuses of one process, oldest first.
 struct CensusHistory {
-  // Comparable from one to the next: at steps, at a worker's batches or, as long as the process has
-  // taken no step, wherever it was.
+  // The censuses that can be compared with each other: those at steps or at a worker's batches or,
+  // until the process takes a step, those at peaks and in validations.
   std::vector<Census> at_steps;
   std::vector<Census> in_phases;  // in validations, saves and loads
   std::vector<Census> at_peaks;   // the last few at new heights, or at a failed allocation
@@ -22,6 +23,9 @@ struct CensusHistory {
 
   /// The last census at a step that was taken before `census`, or null.
   [[nodiscard]] const Census* step_before(const Census& census) const;
+
+  /// The last census of any kind that was taken by `until`, or null.
+  [[nodiscard]] const Census* latest(Seconds until = std::numeric_limits<Seconds>::max()) const;
 };
 
 /// A holder, with the census and the process that it was seen in.

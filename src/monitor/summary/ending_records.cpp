@@ -15,6 +15,10 @@ void keep_latest(std::deque<T>& records, const T& record) {
 
 }  // namespace
 
+bool is_cell_failure(const ProbeMessage& message) {
+  return message.failure && message.failure->in_cell;
+}
+
 void EndingRecords::add(const Sample& sample) {
   stalls.add(sample);
   if (sample.rss > 0) keep_latest(last_samples, sample);
@@ -26,6 +30,10 @@ void EndingRecords::add(const OomKill& kill) {
 }
 
 void EndingRecords::add(const ProbeMessage& message) {
+  if (is_cell_failure(message)) {
+    keep_latest(cell_failures, message);
+    return;
+  }
   // A process repeats its GPU OOM when it exits.
   const bool is_new_gpu_oom =
       message.gpu_oom && std::ranges::count(failures, message.pid, &ProbeMessage::pid) == 0;

@@ -25,6 +25,9 @@ struct PostMortem {
   std::optional<std::int64_t> cgroup_kills;  // counted since the last kill in the recording
 };
 
+/// Whether the message has an exception that ended a notebook's cell, and not its process.
+bool is_cell_failure(const ProbeMessage& message);
+
 /// The records that show how an attempt ended, in bounded memory.
 class EndingRecords {
  public:
@@ -43,7 +46,8 @@ class EndingRecords {
   std::optional<PostMortem> post_mortem;
   std::deque<OomKill> kills;  // the latest
   std::int64_t kill_count = 0;
-  std::deque<ProbeMessage> failures;  // the latest messages with a `failure` or a `gpu_oom`
+  std::deque<ProbeMessage> failures;       // the latest messages with a `failure` or a `gpu_oom`
+  std::deque<ProbeMessage> cell_failures;  // the latest
   std::deque<Sample> last_samples;
   StallTracker stalls;
 };

@@ -1,6 +1,7 @@
 #include "monitor/summary/outcome.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "base/text.h"
 #include "monitor/summary/windows_status.h"
@@ -85,14 +86,16 @@ std::vector<const ProbeMessage*> last_failures(const RunSummary& summary, const 
   return found;
 }
 
-bool mentions(const ProbeMessage* message, std::initializer_list<std::string_view> phrases) {
-  const auto& failure = message->failure;
-  if (!failure) return false;
-  auto text = failure->type + ": " + failure->message;
-  for (const auto& cause : failure->causes) text += '\n' + cause;
+bool mentions(const ExceptionInfo& failure, std::initializer_list<std::string_view> phrases) {
+  auto text = failure.type + ": " + failure.message;
+  for (const auto& cause : failure.causes) text += '\n' + cause;
   text = lower_case(text);
   return std::ranges::any_of(
       phrases, [&](std::string_view phrase) { return text.find(phrase) != std::string::npos; });
+}
+
+bool mentions(const ProbeMessage* message, std::initializer_list<std::string_view> phrases) {
+  return message->failure && mentions(*message->failure, phrases);
 }
 
 bool is_secondary_failure(const ProbeMessage* message) {
@@ -107,6 +110,26 @@ bool is_gpu_oom(const ProbeMessage* message) {
                             "hip error: out of memory", "xpu out of memory",
                             "torch.outofmemoryerror", "cuda.outofmemoryerror",
                             "cublas_status_alloc_failed", "cudnn_status_alloc_failed"});
+}
+
+bool is_refused_allocation(const ProbeMessage* message) {
+  return mentions(message, {"memoryerror", "can't allocate memory", "cannot allocate memory",
+                            "not enough memory", "bad allocation"});
+}
+
+std::optional<Bytes> refused_size(const ExceptionInfo& failure) {
+  const auto words = split(failure.message);
+  for (std::size_t at = 0; at + 2 < words.size(); ++at) {
+    if (words[at] != "allocate") continue;
+    double size = std::strtod(std::string(words[at + 1]).c_str(), nullptr);
+    for (const std::string_view unit : {"bytes", "KiB", "MiB", "GiB", "TiB", "PiB"}) {
+      if (size > 0 && words[at + 2].starts_with(unit)) {
+        return static_cast<Bytes>(std::min(size, static_cast<double>(max_bytes)));
+      }
+      size *= 1024;
+    }
+  }
+  return std::nullopt;
 }
 
 const GpuFailure* caught_fatal_gpu_oom(const RunSummary& summary, const Ending& ending) {

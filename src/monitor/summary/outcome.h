@@ -22,12 +22,19 @@ bool was_ended_by_signal(const Ending& ending, int signal);
 std::vector<const ProbeMessage*> last_failures(const RunSummary& summary, const Ending& ending);
 
 /// Whether the exception's type, message or causes contain any of the lower-case `phrases`.
+bool mentions(const ExceptionInfo& failure, std::initializer_list<std::string_view> phrases);
 bool mentions(const ProbeMessage* message, std::initializer_list<std::string_view> phrases);
 
 /// Whether the exception is of a kind that a process raises because another process has died.
 bool is_secondary_failure(const ProbeMessage* message);
 
 bool is_gpu_oom(const ProbeMessage* message);
+
+/// Whether the exception says that an allocation failed. A GPU's OOM says so too.
+bool is_refused_allocation(const ProbeMessage* message);
+
+/// From torch's "tried to allocate 123 bytes", or NumPy's "Unable to allocate 1.5 GiB".
+std::optional<Bytes> refused_size(const ExceptionInfo& failure);
 
 /// The GPU OOM, if the job caught one and then exited with an error code but no exception.
 const GpuFailure* caught_fatal_gpu_oom(const RunSummary& summary, const Ending& ending);

@@ -10,9 +10,11 @@ namespace lowtide {
 
 /// How far memory rose within one validation, save or load.
 struct PhaseSpike {
-  Bytes height = 0;       // above the level before the phase, less what loader workers added
-  Bytes kept = 0;         // the part of `height` that stayed in use, as a first import does
-  Bytes rise_within = 0;  // above the first reading in the phase, which has what was made for it
+  Bytes height = 0;  // above the level before the phase, less what loader workers added
+  Bytes kept = 0;    // the part of `height` that stayed in use, as a first import does
+  /// Like `height`, but above the phase's first reading, which already includes any copy made for
+  /// the phase.
+  Bytes rise_within = 0;
   Bytes peak = 0;
   std::optional<Bytes> training_peak;  // before the phase
   std::optional<std::string> line;     // of the user's code that began the phase
@@ -75,43 +77,6 @@ class Peaks {
   std::int64_t epochs_ = 0;
   std::optional<Bytes> opening_peak_;  // of a pass over a loader that has had no step yet
   Bytes shared_without_workers_ = 0;
-};
-
-/// The most memory that the job's use of files has added. Start-up, which maps and reads hundreds
-/// of MiB of libraries, is left out.
-class FileUse {
- public:
-  void add(const Sample& sample);
-  void add(const ProcessSample& process);
-
-  /// Counts everything mapped so far as libraries.
-  void reset_mapped();
-
-  /// Counts everything so far as start-up.
-  void begin_training();
-
-  /// Counts what the process has read or mapped by its next sample as libraries.
-  void mark_importing(Pid pid);
-
-  /// An exiting process maps library pages to run their destructors, which must not count as data.
-  void mark_exiting(Pid pid);
-
-  Bytes page_cache = 0;   // the machine's, so other programs move it too
-  Bytes mapped = 0;       // the most in one process's RSS; PSS would move with other users of torch
-  Bytes transferred = 0;  // to and from files, by all processes
-
- private:
-  struct Process {
-    Bytes baseline = 0;  // of `mapped`
-    Bytes mapped = 0;
-    Bytes transferred = 0;
-    Bytes stored = 0;
-    bool has_imported = false;  // since its last sample
-    bool is_exiting = false;
-  };
-
-  std::map<Pid, Process> processes_;
-  std::optional<Bytes> min_page_cache_;
 };
 
 }  // namespace lowtide

@@ -15,9 +15,6 @@ constexpr std::size_t max_texts = 64;  // versions, and notices
 constexpr std::size_t max_earlier_attempts = 10'000;
 constexpr std::size_t max_library_loads = 256;
 constexpr std::size_t max_gpus = 256;
-constexpr std::size_t max_rescues = 256;
-constexpr std::size_t max_running_totals = 256;
-constexpr std::size_t max_kinds_of_fix = 32;
 constexpr Bytes max_rise_in_start_up = 64 * MiB;
 constexpr Seconds max_import_time = 30;
 constexpr Seconds max_pause_in_set_up = 10;
@@ -33,21 +30,6 @@ CompactSample sample_of(const RankUsage& rank, const Sample& sample) {
           .worker_count = rank.worker_count};
 }
 
-/// Adds each of `fixes` to the entry of `totals` that has the same action.
-void add_fixes(std::vector<Fix>& totals, const std::vector<Fix>& fixes) {
-  for (const Fix& fix : fixes) {
-    const auto total = std::ranges::find(totals, fix.action, &Fix::action);
-    if (total == totals.end()) {
-      if (totals.size() < max_kinds_of_fix) totals.push_back(fix);
-      continue;
-    }
-    total->count = std::min(total->count + fix.count, max_bytes);
-    if (fix.bytes) total->bytes = std::min(total->bytes.value_or(0) + *fix.bytes, max_bytes);
-    total->seconds += fix.seconds;
-    if (fix.detail) total->detail = fix.detail;
-  }
-}
-
 template <typename... Visitors>
 struct Overloaded : Visitors... {
   using Visitors::operator()...;
@@ -58,33 +40,6 @@ struct Overloaded : Visitors... {
 const CompactSample& RankHistory::level() const {
   return *std::ranges::max_element(recent, {}, [](const CompactSample& sample) {
     return std::pair(sample.worker_count > 0, sample.usage.total());
-  });
-}
-
-void Actions::add(const ProbeMessage& message) {
-  if (message.rescue && rescues.size() < max_rescues) rescues.push_back(message);
-  if (message.fixes.empty()) return;
-  running_totals_[message.pid] = message.fixes;
-  if (message.event == "exit" || running_totals_.size() > max_running_totals) {
-    const Pid dropped = message.event == "exit" ? message.pid : running_totals_.begin()->first;
-    add_fixes(final_totals_, running_totals_.extract(dropped).mapped());
-  }
-}
-
-std::vector<Fix> Actions::fixes() const {
-  auto totals = final_totals_;
-  for (const auto& [pid, of_process] : running_totals_) add_fixes(totals, of_process);
-  return totals;
-}
-
-std::optional<RescueTrigger> Actions::trigger() const {
-  if (rescues.empty()) return alarm ? std::optional(RescueTrigger::memory) : std::nullopt;
-  return rescues.front().rescue.value_or(Rescue{}).trigger;
-}
-
-bool Actions::job_stopped_itself() const {
-  return std::ranges::any_of(rescues, [](const ProbeMessage& message) {
-    return message.rescue && message.rescue->by_job;
   });
 }
 
@@ -111,6 +66,8 @@ void RunSummary::add(const Record& record) {
                  [&](const GpuAccount& account) { gpu.add(account); },
                  [&](const ProbeMessage& message) {  // its counts and sizes come in samples
                    if (message.gpu_oom && !gpu_oom) gpu_oom = message;
+                   if (message.inventory) inventory = message.inventory;
+                   cells.add(message, last_step);
                    gpu.add(message);
                    if (message.simulation) add_simulation(message.pid, *message.simulation);
                    marks_validation_ = marks_validation_ || message.marks_validation;
@@ -167,8 +124,8 @@ void RunSummary::add_census(Census census) {
   censuses.add(census);
 }
 
-/// Until a step is seen, imports and the building of a model are start-up, however long they take.
-/// Once the job has grown in its work, they are part of that.
+/// Until a step is seen, imports and the building of a model count as start-up, however long they
+/// take. That ends once the job's memory has grown in other work.
 void RunSummary::add_height(const Height& height) {
   const auto known = censuses.heights().find(height.pid);
   const Bytes rise =
@@ -190,6 +147,7 @@ Wording RunSummary::wording() const {
   return {.trains = trains(),
           .has_epochs = trains() || !counts || count_of("epoch") > 0,
           .has_validations = trains() || !counts || marks_validation_,
+          .is_notebook = header.notebook,
           .os = header.os};
 }
 
@@ -256,9 +214,21 @@ std::int64_t RunSummary::count_of(const std::string& phase) const {
   return counts && counts->contains(phase) ? counts->at(phase) : 0;
 }
 
+bool RunSummary::ran_out_of_ram() const {
+  return ending.outcome == Outcome::over_limit || ending.outcome == Outcome::oom_killed;
+}
+
 bool RunSummary::is_short_of_ram() const {
-  return ending.outcome == Outcome::over_limit || ending.outcome == Outcome::oom_killed ||
-         actions.alarm || (peak && limit && peak->bytes >= limit->bytes / 10 * 9);
+  return ran_out_of_ram() || actions.alarm ||
+         (peak && limit && peak->bytes >= limit->bytes / 10 * 9);
+}
+
+std::optional<Bytes> RunSummary::gpu_capacity() const {
+  std::optional<Bytes> capacity;
+  for (const GpuSample& card : std::views::values(gpus)) {
+    if (card.job > 0 || gpus.size() == 1) capacity = sum_known(capacity, card.total);
+  }
+  return capacity;
 }
 
 std::span<const CompactSample> RunSummary::epochs() const {

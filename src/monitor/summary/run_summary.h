@@ -8,12 +8,15 @@
 #include <vector>
 
 #include "monitor/recording/records.h"
+#include "monitor/summary/actions.h"
+#include "monitor/summary/cells.h"
 #include "monitor/summary/censuses.h"
 #include "monitor/summary/ending_records.h"
+#include "monitor/summary/file_use.h"
 #include "monitor/summary/gpu/history.h"
 #include "monitor/summary/gpu/spill.h"
-#include "monitor/summary/large_inputs.h"
-#include "monitor/summary/module_inputs.h"
+#include "monitor/summary/inputs/large_inputs.h"
+#include "monitor/summary/inputs/module_inputs.h"
 #include "monitor/summary/peaks.h"
 #include "monitor/summary/series.h"
 #include "monitor/summary/timeline.h"
@@ -26,12 +29,14 @@ struct Peak {
   Place place;
 };
 
-/// Which words are true of a job. The probe takes a pass over a loader for an epoch or a
-/// validation, but it is neither in a job that never trains, unless the job has marked it so.
+/// Which of the words "training", "epoch" and "validation" a report may use. The probe takes any
+/// pass over a loader for an epoch or a validation, which is wrong in a job that never trains and
+/// has marked neither.
 struct Wording {
   bool trains = true;
   bool has_epochs = true;
   bool has_validations = true;
+  bool is_notebook = false;
   Os os = Os::linux;
 };
 
@@ -44,28 +49,6 @@ struct RankHistory {
   /// The highest of `recent`, preferring those with workers: the others may have been taken
   /// between two sets of workers, or after the last.
   [[nodiscard]] const CompactSample& level() const;
-};
-
-/// What --rescue and --fix did to the job in one attempt.
-class Actions {
- public:
-  void add(const ProbeMessage& message);
-
-  /// One entry for each kind of fix, summed over the processes.
-  [[nodiscard]] std::vector<Fix> fixes() const;
-
-  /// Whether the job called `lowtide.stop()`.
-  [[nodiscard]] bool job_stopped_itself() const;
-
-  /// What the first rescue answered, if there was one.
-  [[nodiscard]] std::optional<RescueTrigger> trigger() const;
-
-  std::optional<Alarm> alarm;
-  std::vector<ProbeMessage> rescues;  // each has a `rescue`
-
- private:
-  std::map<Pid, std::vector<Fix>> running_totals_;  // of live processes; each message replaces one
-  std::vector<Fix> final_totals_;                   // of the other processes
 };
 
 /// One start of the job in brief: all that is kept of it once --restart begins the next.
@@ -101,17 +84,23 @@ struct RunSummary {
   [[nodiscard]] bool trains() const { return steps.value_or(0) > 0; }
   [[nodiscard]] Wording wording() const;
 
-  /// Whether the job has run out of RAM, or come within a tenth of its limit.
+  /// Whether the job was OOM-killed, or was ended for passing --limit.
+  [[nodiscard]] bool ran_out_of_ram() const;
+
+  /// The same, or a rescue has begun, or the job has come within a tenth of its limit.
   [[nodiscard]] bool is_short_of_ram() const;
 
   /// The same, or a process has ended for lack of GPU memory.
+  [[nodiscard]] bool is_short_of_memory() const { return is_short_of_ram() || gpu_oom; }
+
   /// The job's lowest limit, if that is one at which the kernel throttles and does not kill.
   [[nodiscard]] std::optional<Bytes> throttling_limit() const {
     const bool throttles = limit && limit->source == LimitSource::cgroup_high;
     return throttles ? std::optional(limit->bytes) : std::nullopt;
   }
 
-  [[nodiscard]] bool is_short_of_memory() const { return is_short_of_ram() || gpu_oom; }
+  /// The total memory of the GPUs that the job uses.
+  [[nodiscard]] std::optional<Bytes> gpu_capacity() const;
 
   /// A sample for each epoch that had a step, in order.
   [[nodiscard]] std::span<const CompactSample> epochs() const;
@@ -142,6 +131,8 @@ struct RunSummary {
   Simulation simulation;  // of all processes, under `lowtide fit`
   Actions actions;
   Censuses censuses;
+  std::optional<Inventory> inventory;  // the latest
+  Cells cells;
   ModuleInputs inputs;
   TextMap source_lines;  // the code at each location
   EndingRecords ending_records;

@@ -212,6 +212,25 @@ void ExitEvidence::update() {
   next_update_ = now + std::min(now / 8, interval);
 }
 
+void ExitEvidence::add(ProbeMessage& message) {
+  if (message.failure) add_descriptor_use(message.pid, *message.failure);
+  if (message.pid != job_) return;
+  job_has_raised_ = job_has_raised_ || (message.failure && !message.failure->in_cell);
+  job_has_shut_down_ = job_has_shut_down_ || message.event == "exit";
+}
+
+Ending ExitEvidence::observed_ending() const {
+  if (job_has_raised_) return {.outcome = Outcome::exited, .exit_code = 1};
+  // A process shows its signal until its parent reaps it, which Jupyter does only every few
+  // seconds.
+  const auto exits = oom_tracker_.exits();
+  const auto own =
+      std::ranges::find(exits, job_, [](const ProcessExit& exit) { return exit.process.pid; });
+  const auto signal = own == exits.end() ? std::nullopt : own->signal;
+  if (job_has_shut_down_ || signal == 0) return {.outcome = Outcome::exited};
+  return {.outcome = Outcome::killed, .signal = signal};
+}
+
 void ExitEvidence::add_descriptor_use(Pid pid, ExceptionInfo& exception) {
   read_dev_shm();
   read_commit();

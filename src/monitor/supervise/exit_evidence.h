@@ -72,13 +72,17 @@ class ExitEvidence {
   /// Costs a few system calls four times a second, and again whenever a process has exited.
   void update();
 
-  /// Adds to a process's fatal exception what can be read only while the process lives.
-  void add_descriptor_use(Pid pid, ExceptionInfo& exception);
+  /// Also adds to a fatal exception what can be read only while its process lives.
+  void add(ProbeMessage& message);
+
+  /// How the job ended, for a watcher that is not its parent and so gets no exit status.
+  [[nodiscard]] Ending observed_ending() const;
 
   /// Records the evidence, and returns the outcome that it proves.
   Outcome conclude(Ending ending);
 
  private:
+  void add_descriptor_use(Pid pid, ExceptionInfo& exception);
   void read_dev_shm();
   void read_commit();
   void read_descriptors();
@@ -88,6 +92,8 @@ class ExitEvidence {
   Sampler& sampler_;
   RunLog& run_log_;
   OomTracker oom_tracker_;
+  bool job_has_raised_ = false;
+  bool job_has_shut_down_ = false;  // Python ran its exit handlers
   Seconds next_update_ = 0;
   ExitConditions recent_;
   Seconds descriptors_time_ = 0;  // of `recent_.descriptors`

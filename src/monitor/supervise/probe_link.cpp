@@ -28,13 +28,17 @@ fs::path fix_library_path() {
   return programs.parent_path() / "lib" / "lowtide" / name;
 }
 
+void write_private_file(const fs::path& path, std::string_view text) {
+  const File file(path, OpenMode::create, private_permissions);
+  throw_on_error(file ? file.write(text) : file.open_error(), "cannot write", path);
+}
+
 void write_probe(const fs::path& folder) {
   for (const auto& [name, text] : probe_files()) {
     const fs::path path = folder / name;
     std::error_code reported_by_open;
     fs::create_directories(path.parent_path(), reported_by_open);
-    const File file(path, OpenMode::create, private_permissions);
-    throw_on_error(file ? file.write(text) : file.open_error(), "cannot write", path);
+    write_private_file(path, text);
   }
 }
 
@@ -102,6 +106,15 @@ void ProbeFolder::remove() {
   remove_tree(path_);
 }
 
+ProbeLink::ProbeLink(const std::optional<fs::path>& run_folder) {
+  if (!run_folder) return;
+  write_private_file(folder_.path() / "run-folder", normal_path(*run_folder).string());
+}
+
+std::string ProbeLink::address() const {
+  return fmt::format("{}:{}", socket_.address(), folder_.path().string());
+}
+
 std::vector<std::string> ProbeLink::inject(std::vector<std::string> environment, bool fix,
                                            bool watch_inputs,
                                            const std::optional<fs::path>& rescue_folder) const {
@@ -113,7 +126,7 @@ std::vector<std::string> ProbeLink::inject(std::vector<std::string> environment,
   if (watch_inputs) environment.emplace_back("LOWTIDE_INPUTS=1");
   if (rescue_folder) environment.push_back("LOWTIDE_RESCUE=" + rescue_folder->string());
   const std::string folder = folder_.path().string();
-  environment.push_back(fmt::format("LOWTIDE_PROBE={}:{}", socket_.address(), folder));
+  environment.push_back("LOWTIDE_PROBE=" + address());
   // An empty entry would put the working directory on the path.
   environment.push_back("PYTHONPATH=" + folder +
                         (python_path.empty() ? "" : path_list_separator + python_path));

@@ -49,6 +49,12 @@ class ProbeLink {
     std::vector<std::string> locations;  // of source lines that it names; not masked
   };
 
+  /// Tells the probes the run's folder, if there is one, for `lowtide.report()`. Throws Error.
+  explicit ProbeLink(const std::optional<fs::path>& run_folder);
+
+  /// The value of LOWTIDE_PROBE.
+  [[nodiscard]] std::string address() const;
+
   /// `environment` ("NAME=value" each), changed so that Python loads the probe. The probe needs
   /// the other arguments before its first reply.
   [[nodiscard]] std::vector<std::string> inject(std::vector<std::string> environment, bool fix,
@@ -60,6 +66,9 @@ class ProbeLink {
   /// Masks the secrets in it. Nothing if no message is waiting. Throws Error for an invalid one.
   std::optional<Received> receive();
   void reply(const Received& to, const ProbeReply& reply) const;
+  void reply(const Received& to, std::string_view json) const {
+    socket_.reply(to.reply_address, json);
+  }
 
  private:
   ProbeFolder folder_;

@@ -83,7 +83,7 @@ Run::Run(RunPlan plan, const RunFolder& folder, const SignalListener& signals)
     rescue_folder_ = unused_rescue_folder(folder.path().value_or("."));
   }
   try {
-    if (plan_.probe) link_.emplace();
+    if (plan_.probe) link_.emplace(folder.path());
   } catch (const Error& error) {
     probe_failure_ = error.what();
   }
@@ -230,6 +230,26 @@ void Attachment::watch(RunLog& run_log, const DescribeEvent& describe) {
   watcher.finish();
   const Outcome outcome = watcher.processes().empty() ? Outcome::exited : Outcome::running;
   run_log.close(watcher.conclude({.outcome = outcome}));
+}
+
+void Attachment::watch_with_probe(RunLog& run_log, const DescribeEvent& describe, ProbeLink& link,
+                                  bool is_notebook, const std::function<void()>& on_ready) {
+  Header header = make_header(job_.pid(), job_.command(), job_.environment());
+  header.attached = header.probe = true;
+  header.notebook = is_notebook;
+  run_log.recorder().write(header);
+
+  Watcher watcher(ProcessTree(job_, std::nullopt, {current_pid()}), job_, &link, {}, run_log,
+                  describe);
+  watcher.scan_pages_now();
+  on_ready();
+  const auto is_alive = [&] { return watcher.processes().contains(job_.pid()); };
+  while (is_alive()) {
+    if (watcher.run_once(signals_.events()) && signals_.next_exit_request()) break;
+  }
+  watcher.finish();
+  run_log.close(watcher.conclude(is_alive() ? Ending{.outcome = Outcome::running}
+                                            : watcher.observed_ending()));
 }
 
 }  // namespace lowtide

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -54,7 +55,7 @@ class Run {
   std::unique_ptr<ChildProcess> job_;  // null after a restart has failed
 };
 
-/// A job that is already running, watched from outside.
+/// A job that is already running.
 class Attachment {
  public:
   /// Create it before any thread. Throws Error if there is no such process.
@@ -62,6 +63,11 @@ class Attachment {
 
   /// Returns, with the log closed, when the whole tree has ended or this process is asked to exit.
   void watch(RunLog& run_log, const DescribeEvent& describe);
+
+  /// For `lowtide.watch()`, where the job loads the probe itself after `on_ready`. Ends with the
+  /// job's first process, since a notebook's kernel may leave a server behind.
+  void watch_with_probe(RunLog& run_log, const DescribeEvent& describe, ProbeLink& link,
+                        bool is_notebook, const std::function<void()>& on_ready);
 
  private:
   Process job_;

@@ -12,7 +12,7 @@ namespace {
 constexpr Bytes max_source_bytes = 4 * MiB;  // of all files together
 
 std::optional<std::int64_t> line_number_in(std::string_view location) {
-  constexpr std::string_view marker = ".py:";
+  const std::string_view marker = location.starts_with(cell_prefix) ? "]:" : ".py:";
   const auto at = location.rfind(marker);
   if (at == std::string_view::npos) return std::nullopt;
   return parse_integer(location.substr(at + marker.size()));
@@ -22,8 +22,8 @@ std::optional<std::int64_t> line_number_in(std::string_view location) {
 
 std::vector<std::string> locations_in(std::string_view json) {
   std::vector<std::string> locations;
-  // The probe escapes the whole of a string that is not plain ASCII.
-  if (json.find(".py:") == std::string_view::npos && json.find("\\u") == std::string_view::npos) {
+  if (json.find(".py:") == std::string_view::npos &&
+      json.find(cell_prefix) == std::string_view::npos) {
     return locations;
   }
   parse_json(json, [&](const JsonItem& item) {
@@ -43,6 +43,11 @@ std::optional<SourceLine> SourceQuoter::quote(const std::string& location, Time 
       quote_line(source_of(location.substr(0, location.rfind(':')), process_start), *number);
   if (!text) return std::nullopt;
   return SourceLine{.location = mask_path(location), .text = std::move(*text)};
+}
+
+void SourceQuoter::add(Cell cell) {
+  source_bytes_ += std::ssize(cell.name) + std::ssize(cell.source);
+  if (source_bytes_ <= max_source_bytes) sources_[cell.name] = std::move(cell.source);
 }
 
 const std::string& SourceQuoter::source_of(const std::string& file, Time process_start) {

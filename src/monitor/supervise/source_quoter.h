@@ -24,6 +24,9 @@ class SourceQuoter {
   /// changed after `process_start`, and so may not be what the process runs.
   std::optional<SourceLine> quote(const std::string& location, Time process_start);
 
+  /// Makes a notebook's cell known, as if it were a file.
+  void add(Cell cell);
+
  private:
   const std::string& source_of(const std::string& file, Time process_start);
 

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "monitor/policy/restarts.h"
 #include "monitor/sampling/sample_totals.h"
+#include "monitor/supervise/job_metrics.h"
 #include "platform/child_process.h"
 #include "platform/clock.h"
 
@@ -57,6 +58,7 @@ bool Watcher::run_once(EventSource other) {
     warn();
   });
   catch_failure([this] { exit_evidence_.update(); });
+  catch_failure([this] { run_log_.show_progress(std::exchange(has_new_finding_, false)); });
   return ready[0];
 }
 
@@ -71,6 +73,10 @@ void Watcher::receive_messages() {
     }
     if (!received) return;
     ProbeMessage& message = received->message;
+    if (message.event == "metrics") {
+      send_metrics(*received);
+      continue;
+    }
     if (!processes().contains(message.pid)) {  // gVisor may name the sending thread instead
       message.pid = Process(message.pid).thread_owner().value_or(message.pid);
     }
@@ -79,7 +85,12 @@ void Watcher::receive_messages() {
       record_census(message.pid, std::move(*message.census));
       continue;
     }
-    if (message.failure) exit_evidence_.add_descriptor_use(message.pid, *message.failure);
+    if (message.cell) {
+      source_quoter_.add(std::move(*message.cell));
+      link_->reply(*received, ProbeReply{});
+      continue;
+    }
+    exit_evidence_.add(message);
     if (!sampler_.handle_message(message)) continue;
     record_source_lines(*received);
     message.time = run_log_.now();
@@ -111,9 +122,20 @@ void Watcher::send_replies() {
     ProbeReply reply = controller_.reply_to(message);
     reply.census = plan_census(message);
     reply.started_over = is_starting_over(run_log_.summary(), message);
+    if (message.inventory) run_log_.await_written();
     link_->reply(received, reply);
     return true;
   });
+}
+
+/// Beyond the budget, the figures are those of the last tick.
+void Watcher::send_metrics(const ProbeLink::Received& request) {
+  if (const Seconds now = run_log_.now(); metrics_budget_.allows(0, now)) {
+    const auto cpu_time = Stopwatch::cpu();
+    sampler_.tick();
+    metrics_budget_.spend(cpu_time.elapsed(), now);
+  }
+  link_->reply(request, encode_metrics(sampler_, run_log_, outlook_));
 }
 
 std::optional<CensusPlanner::Reading> Watcher::read_process(Pid pid) const {
@@ -211,15 +233,17 @@ void Watcher::warn() {
   if (!warner_.is_due(now, summary)) return;
   const auto cpu_time = Stopwatch::cpu();
   census_planner_.forget_all_but(processes());
-  for (const Finding& finding : warner_.check(summary, diagnose_last_attempt(summary))) {
-    run_log_.say(describe_(finding));
-  }
+  Diagnosis diagnosis = diagnose_last_attempt(summary);
+  for (const Finding& finding : warner_.check(summary, diagnosis)) run_log_.say(describe_(finding));
+  outlook_ = Outlook::of(summary, std::move(diagnosis.findings));
+  for (const Finding& finding : outlook_.findings) has_new_finding_ |= known_findings_.add(finding);
   warner_.schedule_next(now, cpu_time.elapsed());
 }
 
 void Watcher::warn_of_inputs() {
   for (const Finding& finding : warner_.check_inputs(run_log_.summary())) {
     run_log_.say(describe_(finding));
+    has_new_finding_ = true;
   }
 }
 

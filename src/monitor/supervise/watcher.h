@@ -3,6 +3,8 @@
 #include <optional>
 #include <vector>
 
+#include "base/token_bucket.h"
+#include "monitor/diagnose/outlook.h"
 #include "monitor/policy/census_planner.h"
 #include "monitor/policy/warner.h"
 #include "monitor/sampling/sampler.h"
@@ -34,6 +36,8 @@ class Watcher {
   /// Call it once, after finish().
   [[nodiscard]] Ending conclude(Ending ending);
 
+  [[nodiscard]] Ending observed_ending() const { return exit_evidence_.observed_ending(); }
+
   [[nodiscard]] const TrackedProcesses& processes() const { return sampler_.tree().processes(); }
 
   /// Nothing unless lowtide is the reason that the job ends.
@@ -48,6 +52,7 @@ class Watcher {
   void receive_messages();
   void record_source_lines(const ProbeLink::Received& received);
   void send_replies();
+  void send_metrics(const ProbeLink::Received& request);
   [[nodiscard]] std::optional<CensusPlanner::Reading> read_process(Pid pid) const;
   std::optional<CensusRequest> plan_census(const ProbeMessage& message);
   [[nodiscard]] bool awaits_last_census() const;
@@ -66,6 +71,10 @@ class Watcher {
   CensusPlanner census_planner_;
   SourceQuoter source_quoter_;
   Warner warner_;
+  Outlook outlook_;  // from the latest diagnosis
+  KnownFindings known_findings_;
+  bool has_new_finding_ = false;
+  TokenBucket metrics_budget_{0.001, 0.1};  // CPU seconds per second, and a burst
   std::vector<ProbeLink::Received> unanswered_;
   Seconds next_wait_ = 0;
 };

@@ -67,9 +67,8 @@ std::map<std::string, PhasePeak> phase_peaks_of(const RunSummary& summary,
 }
 
 std::optional<Device> exhausted_device(const RunSummary& summary) {
-  const Outcome outcome = summary.ending.outcome;
-  if (outcome == Outcome::over_limit || outcome == Outcome::oom_killed) return Device::ram;
-  if (outcome == Outcome::gpu_oom) return Device::gpu;
+  if (summary.ran_out_of_ram()) return Device::ram;
+  if (summary.ending.outcome == Outcome::gpu_oom) return Device::gpu;
   return std::nullopt;
 }
 

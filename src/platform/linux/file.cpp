@@ -61,7 +61,8 @@ FileStatus portable_status(const struct stat& status) {
           .device = status.st_dev};
 }
 
-/// Trying is no way to find out: a reader's brief lock would make the writer's next write fail.
+/// Whether the file is on SMB. That cannot be found by trying a lock: a reader's brief lock would
+/// make the writer's next write fail.
 bool locks_block_io(const File& file) {
   constexpr unsigned cifs = 0xff53'4d42;
   constexpr unsigned smb2 = 0xfe53'4d42;

@@ -26,7 +26,8 @@ constexpr ULONG_PTR key_to_stop = 0;
 
 }  // namespace
 
-/// Until it is erased, exactly one operation on it is under way, or waits in the completion port.
+/// A connection always has exactly one operation that is under way, or whose result waits in the
+/// completion port.
 struct PipeConnection {
   enum class Awaits : std::uint8_t { client, message, hang_up };
 

@@ -24,6 +24,20 @@ std::error_code write_stream(DWORD which, std::string_view text) {
   return {};
 }
 
+/// A console counts as a terminal only once it obeys escape sequences.
+std::optional<TerminalSize> console_size(DWORD which) {
+  HANDLE stream = ::GetStdHandle(which);
+  DWORD mode = 0;
+  CONSOLE_SCREEN_BUFFER_INFO screen{};
+  if (!::GetConsoleMode(stream, &mode) || !::GetConsoleScreenBufferInfo(stream, &screen) ||
+      !::SetConsoleMode(stream, mode | ENABLE_VIRTUAL_TERMINAL_PROCESSING)) {
+    return std::nullopt;
+  }
+  const SMALL_RECT& window = screen.srWindow;
+  return TerminalSize{static_cast<std::size_t>(window.Right - window.Left + 1),
+                      static_cast<std::size_t>(window.Bottom - window.Top + 1)};
+}
+
 }  // namespace
 
 void write_stderr(std::string_view text) {
@@ -34,16 +48,13 @@ std::error_code write_stdout(std::string_view text) {
   return write_stream(STD_OUTPUT_HANDLE, text);
 }
 
-// A console counts as a terminal only once it obeys escape sequences.
 std::optional<std::size_t> terminal_width() {
-  HANDLE stream = ::GetStdHandle(STD_ERROR_HANDLE);
-  DWORD mode = 0;
-  CONSOLE_SCREEN_BUFFER_INFO screen{};
-  if (!::GetConsoleMode(stream, &mode) || !::GetConsoleScreenBufferInfo(stream, &screen) ||
-      !::SetConsoleMode(stream, mode | ENABLE_VIRTUAL_TERMINAL_PROCESSING)) {
-    return std::nullopt;
-  }
-  return static_cast<std::size_t>(screen.srWindow.Right - screen.srWindow.Left + 1);
+  const auto size = console_size(STD_ERROR_HANDLE);
+  return size ? std::optional(size->columns) : std::nullopt;
+}
+
+std::optional<TerminalSize> stdout_size() {
+  return console_size(STD_OUTPUT_HANDLE);
 }
 
 void reserve_standard_streams() {}  // a new file never takes a standard handle's place

@@ -25,13 +25,34 @@ enum class TextStyle : std::uint8_t {
   code,
 };
 
-/// The diagnosis in a few words.
-struct Headline {
-  enum class Tone : std::uint8_t { good, unknown, problem };
+/// What went wrong, where, what to change and what that saves, in words for someone who knows only
+/// a trainer's settings. A part that is unknown is empty, and is not shown.
+struct Answer {
+  enum class Tone : std::uint8_t { good, unknown, note, problem };
 
-  std::string title;
-  std::string remark;
   Tone tone = Tone::unknown;
+  std::string ids;       // to search the manual for: "save-spike, kernel-oom"; trusted
+  std::string scope;     // ", on rank 3"; trusted
+  std::string summary;   // prose, as are `change`, `setting` and `saving`
+  std::string variable;  // a name that the prose quotes, which may itself have backticks
+  std::optional<std::string> location;
+  std::optional<std::string> source;  // the code at `location`
+  std::string change;
+  std::string setting;  // what helps with no edit to the code
+  std::string saving;
+
+  /// The parts that follow the location, each with its label.
+  [[nodiscard]] std::vector<std::pair<std::string_view, std::string>> advice() const {
+    std::vector<std::pair<std::string_view, std::string>> rows{
+        {"Change", change}, {"Saves", saving}, {"No code", setting}};
+    std::erase_if(rows, [](const auto& row) { return row.second.empty(); });
+    return rows;
+  }
+};
+
+/// The title of the blocks that follow. Text has no room for it.
+struct Heading {
+  std::string title;
 };
 
 /// The commands that were run, and the main facts about them.
@@ -85,20 +106,16 @@ struct Table {
   std::vector<Column> columns;
 };
 
+/// Text shows only each finding's answer.
 struct FindingList {
   struct Item {
-    std::string_view cause;
+    Answer answer;
+    bool leads_report = false;  // so its answer has been shown, and only its evidence is left
     std::string_view severity;
     std::string_view confidence;
-    bool is_problem = false;
-    std::string where;  // ", on rank 3", or empty
     std::string size;
     std::optional<std::string> holder;
-    std::optional<std::string> location;
-    std::optional<std::string> source;  // the code at `location`
-    std::string summary;
     std::vector<std::string> evidence;
-    std::string remedy;
   };
 
   std::vector<Item> items;
@@ -138,8 +155,8 @@ struct EnvironmentInfo {
   std::vector<std::string> notices;
 };
 
-using Block = std::variant<Headline, Overview, Paragraph, Section, Table, FindingList, StackedBar,
-                           Chart, EnvironmentInfo>;
+using Block = std::variant<Answer, Heading, Overview, Paragraph, Section, Table, FindingList,
+                           StackedBar, Chart, EnvironmentInfo>;
 
 struct Document {
   void add(Block block) { blocks.push_back(std::move(block)); }
@@ -148,6 +165,7 @@ struct Document {
   std::string byline;      // where and when; shown only in HTML
   std::string conclusion;  // prose; first in Markdown, and the last line of text
   std::vector<Block> blocks;
+  Seconds reload_after = 0;  // for the page of a running job; 0 is never
 };
 
 }  // namespace lowtide

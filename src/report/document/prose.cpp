@@ -1,5 +1,7 @@
 #include "report/document/prose.h"
 
+#include <cctype>
+
 #include "base/text.h"
 
 namespace lowtide {
@@ -36,6 +38,25 @@ std::vector<TextSpan> split_prose(std::string_view prose, std::string_view known
   }
   spans.push_back({prose});
   return spans;
+}
+
+std::string_view first_sentence(std::string_view prose, std::string_view known_code) {
+  for (const auto& [text, is_code] : split_prose(prose, known_code)) {
+    const auto stop = text.find(". ");
+    if (is_code || stop == std::string_view::npos) continue;
+    return prose.substr(0, static_cast<std::size_t>(text.data() - prose.data()) + stop + 1);
+  }
+  return prose;
+}
+
+std::string capitalized(std::string text) {
+  if (!text.empty()) text[0] = static_cast<char>(std::toupper(static_cast<unsigned char>(text[0])));
+  return text;
+}
+
+void append_sentence(std::string& paragraph, std::string_view sentence) {
+  if (!paragraph.empty() && !sentence.empty()) paragraph += ' ';
+  paragraph += sentence;
 }
 
 std::string excerpt(std::string_view text, std::size_t max_size) {

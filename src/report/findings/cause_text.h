@@ -8,14 +8,27 @@
 #include <vector>
 
 #include "monitor/diagnose/diagnosis.h"
+#include "report/document/prose.h"
 
 namespace lowtide {
 
 /// A finding or an ending in words. Code is in backticks, and text from the job is not escaped.
+/// Exact terms belong in `evidence` and `quotes`. The rest becomes a report's answer, and must make
+/// sense to someone who knows only a trainer's settings.
 struct CauseText {
+  /// `remedy`, and then `setting`.
+  [[nodiscard]] std::string all_remedies() const {
+    std::string all = remedy;
+    append_sentence(all, setting);
+    return all;
+  }
+
   std::string summary;
   std::vector<std::string> evidence;
-  std::string remedy;               // may be empty for an ending
+  std::string remedy;  // may be empty for an ending
+  std::string
+      setting;  // what else helps, with no edit to the code; of an ending, whatever its cause
+  std::string saving;               // of the remedy; empty if unknown
   std::vector<std::string> quotes;  // of an ending: lines of a log, or of an exception
 };
 
@@ -33,7 +46,7 @@ class TextBuilder {
  public:
   template <typename... Args>
   void summary(fmt::format_string<Args...> sentence, Args&&... args) {
-    append(text.summary, fmt::format(sentence, std::forward<Args>(args)...));
+    append_sentence(text.summary, fmt::format(sentence, std::forward<Args>(args)...));
   }
 
   template <typename... Args>
@@ -43,16 +56,15 @@ class TextBuilder {
 
   template <typename... Args>
   void remedy(fmt::format_string<Args...> sentence, Args&&... args) {
-    append(text.remedy, fmt::format(sentence, std::forward<Args>(args)...));
+    append_sentence(text.remedy, fmt::format(sentence, std::forward<Args>(args)...));
+  }
+
+  template <typename... Args>
+  void setting(fmt::format_string<Args...> sentence, Args&&... args) {
+    append_sentence(text.setting, fmt::format(sentence, std::forward<Args>(args)...));
   }
 
   CauseText text;
-
- private:
-  static void append(std::string& paragraph, const std::string& sentence) {
-    if (!paragraph.empty() && !sentence.empty()) paragraph += ' ';
-    paragraph += sentence;
-  }
 };
 
 }  // namespace lowtide

@@ -29,25 +29,41 @@ const char* format_region(MemoryRegion region, bool in_training) {
   return "GPU memory";
 }
 
+/// Follows "RAM grows 1 GiB per epoch".
+const char* name_region_plainly(const GrowthShare& growth) {
+  if (growth.is_spread) return "";
+  if (growth.region == MemoryRegion::other) return " in the job's helper processes";
+  const bool is_in_workers =
+      growth.region == MemoryRegion::workers || growth.region == MemoryRegion::workers_and_shared;
+  return is_in_workers ? " in the data loader workers" : "";
+}
+
+/// ", and would reach the 2 GiB limit in about 5 min (3 more epochs)", or empty.
+std::string format_forecast(const GrowthShare& growth) {
+  if (!growth.forecast) return {};
+  const Forecast& forecast = *growth.forecast;
+  auto end =
+      forecast.limit ? "reach the " + format_size(*forecast.limit) + " limit" : "reach the limit";
+  if (forecast.throttles) end += ", where the job slows to a crawl,";
+  if (growth.region == MemoryRegion::gpu) end = "fill the card";
+  return fmt::format(
+      ", and would {} in about {}{}", end, format_duration(forecast.time_left),
+      growth.window.by_epoch ? fmt::format(" ({:.0f} more epochs)", forecast.epochs_left) : "");
+}
+
 void write_growth(FindingWriter& out, const GrowthShare& growth) {
-  out.summary("Memory grows {}, in {}{}.", out.format_rate(growth.rate),
-              growth.is_spread ? "several places, most in " : "",
-              format_region(growth.region, out.finding.in_training));
-  if (const auto& forecast = growth.forecast) {
-    auto limit = forecast->limit ? "the " + format_size(*forecast->limit) + " limit" : "the limit";
-    if (forecast->throttles) limit += ", at which the kernel throttles it,";
-    if (growth.region == MemoryRegion::gpu) limit = "the card's size";
-    out.summary(
-        "The job would reach {} in about {}{}.", limit, format_duration(forecast->time_left),
-        growth.window.by_epoch ? fmt::format(" ({:.0f} more epochs)", forecast->epochs_left) : "");
-  }
-  out.evidence("It went from {} to {} over {}, with noise of {}.{}",
+  out.summary("{} use grows {}{}{}.", out.memory,
+              out.format_rate(growth.total_rate.value_or(growth.rate)), name_region_plainly(growth),
+              format_forecast(growth));
+  std::string region = format_region(growth.region, out.finding.in_training);
+  if (growth.is_spread) region = "memory grows in several places, most in " + region + ", which";
+  out.evidence("{} went from {} to {} over {}, with noise of {}.", capitalized(region),
                format_size(growth.first_level), format_size(growth.last_level),
-               format_window(growth.window), format_rounded_size(growth.noise),
-               growth.total_rate ? " With growth of other kinds, that is " +
-                                       out.format_rate(*growth.total_rate) + '.'
-                                 : "");
-  if (out.finding.bytes > growth.bytes + (growth.bytes / 10)) {
+               format_window(growth.window), format_rounded_size(growth.noise));
+  if (growth.total_rate) {
+    out.evidence("This cause accounts for {}, and for {} in the whole run.",
+                 out.format_rate(growth.rate), out.size);
+  } else if (out.finding.bytes > growth.bytes + (growth.bytes / 10)) {
     out.evidence("With what was added before that, this comes to {}.", out.size);
   }
 }
@@ -57,13 +73,17 @@ void write_growth(FindingWriter& out, const GrowthShare& growth) {
 FindingWriter::FindingWriter(const Finding& found)
     : finding(found),
       size(format_size(found.bytes)),
+      memory(found.on_gpu ? "GPU memory" : "RAM"),
       holder(found.seen ? found.seen->holder : Holder{}),
       when(found.seen ? format_census_time(found.seen->when) : "") {}
 
 void FindingWriter::write_opening() {
+  text.saving =
+      fmt::format("{} of {}{}.", size, memory, finding.growth ? " in a run of this length" : "");
   if (finding.growth) write_growth(*this, *finding.growth);
   if (const auto& growth = finding.census_growth) {
-    summary("Memory grew by {}{}.", size, growth->has_levelled_off ? ", and then no further" : "");
+    summary("{} use grew by {}{}.", memory, size,
+            growth->has_levelled_off ? ", and then no further" : "");
     evidence("That was between a census {} and one {}.", format_census_time(growth->from),
              format_census_time(growth->to));
   }
@@ -90,26 +110,24 @@ void FindingWriter::write_closing() {
   if (finding.attempt) evidence("That was in attempt {}.", *finding.attempt);
   if (const auto& spread = finding.node_spread) {
     if (spread->others.empty()) {
-      summary("No other node shows it.");
+      evidence("No other node shows it.");
     } else {
-      summary("That is on node {}; it shows on {} too.", spread->node,
-              format_numbers("node", spread->others));
+      evidence("That is on node {}; it shows on {} too.", spread->node,
+               format_numbers("node", spread->others));
     }
   }
 }
 
-std::string describe_holder(const Holder& holder) {
-  std::string kind = holder.kind.value_or("object");
-  const bool takes_an =
-      kind.starts_with("lru") || kind.starts_with("nd") || kind.find_first_of("aeioAEIO") == 0;
-  if (holder.instances > 1) {
-    const auto items = holder.items ? " with " + format_count(*holder.items, "item") : "";
-    return fmt::format("`{}`, {}{},", holder.path.value_or("?"),
-                       format_count(holder.instances, kind), items);
-  }
-  if (holder.items) kind += " of " + format_count(*holder.items, "item");
-  if (!holder.path) return fmt::format("{} {} that has no name", takes_an ? "An" : "A", kind);
-  return fmt::format("`{}`, {} {},", *holder.path, takes_an ? "an" : "a", kind);
+void FindingWriter::blame_holder(std::string_view predicate) {
+  if (finding.seen) summary("{} {}.", capitalized(name_plainly(holder)), predicate);
+}
+
+void FindingWriter::saves_at_most() {
+  text.saving = fmt::format("Up to {} of {}.", size, memory);
+}
+
+void FindingWriter::offer_fix(std::string_view predicate) {
+  if (!finding.ran_with_fix) setting("`lowtide run --fix` {}.", predicate);
 }
 
 std::string FindingWriter::format_rate(double rate) const {

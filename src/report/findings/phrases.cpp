@@ -67,7 +67,9 @@ std::string format_numbers(std::string_view noun, std::vector<std::int64_t> numb
 }
 
 std::string format_place(const Place& place) {
-  if (place.phase == "epoch") return fmt::format("in epoch {}", place.epoch);
+  if (place.phase == "epoch") {
+    return place.epoch == 0 ? "in training" : fmt::format("in epoch {}", place.epoch);
+  }
   if (place.epoch == 0) return place.phase ? "in " + *place.phase : "outside any marked phase";
   return fmt::format("{}after epoch {}", place.phase ? "in " + *place.phase + ' ' : "",
                      place.epoch);
@@ -89,6 +91,14 @@ std::string_view role_name(Role role, const Wording& wording) {
 std::string format_moment(const Place& place, Seconds time, const Wording& wording) {
   const Place shown = reworded(place, wording);
   return shown == Place{} ? format_duration(time) + " into the run" : format_place(shown);
+}
+
+std::string format_moment_plainly(const Place& place, Seconds time, const Wording& wording) {
+  Place shown = reworded(place, wording);
+  if (shown.phase == "save" || shown.phase == "load") return "during a " + *shown.phase;
+  if (shown.phase == "validation") return "during validation";
+  if (shown.phase != place.phase) shown.phase.reset();  // a loader pass
+  return format_moment(shown, time, wording);
 }
 
 std::string format_window(const WindowBounds& window) {
@@ -115,6 +125,7 @@ std::string describe_outcome(const Ending& ending) {
     case Outcome::gpu_oom:
       return "Out of GPU memory";
     case Outcome::killed: {
+      if (!ending.signal) return "Ended abruptly";
       const auto signal = static_cast<int>(ending.signal.value_or(0));
       return fmt::format("Killed by signal {} ({})", signal, describe_signal(signal));
     }
@@ -131,15 +142,22 @@ std::string brief_outcome(const Ending& ending) {
   return ending.outcome == Outcome::lost ? "Lost" : describe_outcome(ending);
 }
 
+std::string name_limit(LimitSource source, Bytes size) {
+  if (source == LimitSource::flag) return "the --limit of " + format_size(size);
+  return (source == LimitSource::machine ? "the machine's " : "the container's ") +
+         format_size(size);
+}
+
 std::string describe_alarm(const Alarm& alarm) {
   if (alarm.stall_percent) {
     return fmt::format("It spent {:.0f}% of its time waiting for memory.", *alarm.stall_percent);
   }
-  const char* limit = alarm.threat == Threat::cgroup ? "the cgroup's limit" : "the machine's size";
-  if (alarm.threat == Threat::commit) limit = "the commit limit";
+  const char* limit =
+      alarm.threat == Threat::cgroup ? "the container's limit" : "the machine's size";
+  if (alarm.threat == Threat::commit) limit = "the limit of RAM and the page file";
   if (alarm.threat == Threat::flag) limit = "--limit";
   if (alarm.threat == Threat::cgroup_high) {
-    limit = "the cgroup's memory.high, where the kernel throttles the job";
+    limit = "the container's `memory.high`, where the job slows to a crawl";
   }
   auto text = fmt::format("{} was left below {}, and a save or a spike may need {}.",
                           format_size(alarm.headroom), limit, format_size(alarm.reserve));

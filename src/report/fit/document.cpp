@@ -4,15 +4,18 @@
 #include <algorithm>
 #include <ranges>
 #include <tuple>
+#include <utility>
 
 #include "base/shell.h"
 #include "base/text.h"
 #include "report/document/prose.h"
+#include "report/findings/answer.h"
 #include "report/findings/cause_text.h"
 #include "report/findings/phrases.h"
 #include "report/fit/fit_report.h"
 #include "report/gpu/gpu_report.h"
 #include "report/render/render.h"
+#include "report/render/screen.h"
 
 namespace lowtide {
 namespace {
@@ -31,19 +34,32 @@ Table device_table(const RunSummary& summary) {
   return table;
 }
 
-/// The problems on the GPU that no change to the step would mend, such as a second model.
-void add_mistakes(Document& document, const Diagnosis& diagnosis, std::size_t most) {
-  for (const Finding& finding : diagnosis.findings) {
-    const bool is_step =
-        finding.cause == Cause::activations || finding.cause == Cause::training_state;
-    if (!finding.on_gpu || finding.severity != Severity::problem || is_step) continue;
-    if (most-- == 0) return;
-    const CauseText text = text_of(finding);
-    const auto source = finding.source ? ", `" + *finding.source + '`' : "";
-    const auto place = finding.location ? "At " + *finding.location + source + ": " : "";
-    document.add(Paragraph{fmt::format("PROBLEM ({}):", name_of(finding.cause)),
-                           fmt::format("{} {}{}", text.summary, place, text.remedy)});
+/// Whether it is a problem that no change to the step would mend, such as a second model.
+bool is_mistake(const Finding& finding) {
+  return finding.severity == Severity::problem && finding.cause != Cause::activations &&
+         finding.cause != Cause::training_state;
+}
+
+/// The verdict and, if the job does not fit, `cause` and what to change.
+Answer answer_of_fit(const fit::Answer& result, const Finding* cause) {
+  Answer answer = cause != nullptr ? answer_of(*cause) : Answer{};
+  const auto fits = fit::fits(result.verdict);
+  if (fits) answer.tone = *fits ? Answer::Tone::good : Answer::Tone::problem;
+  const bool is_explained = cause != nullptr && is_mistake(*cause);
+  answer.summary =
+      fit_conclusion(result) + ' ' + (is_explained ? answer.summary : fit_reason(result));
+  if (cause != nullptr)
+    answer.summary += fmt::format(" The cause is `{}`.", std::exchange(answer.ids, ""));
+  // The run with memory to spare has seen the whole step, and so knows best what each change saves.
+  const auto memory = result.peak();
+  if (fits == false && !is_explained && memory) {
+    TextBuilder advice;
+    if (write_options(advice, *memory) || cause == nullptr) {
+      answer.change = advice.text.remedy;
+      answer.saving = advice.text.saving;
+    }
   }
+  return answer;
 }
 
 Section change_section(const GpuMemory& memory, bool is_too_large, std::size_t most) {
@@ -91,39 +107,49 @@ Paragraph coverage_paragraph(const fit::Answer& answer) {
 }  // namespace
 
 Document fit_document(const fit::Answer& answer, const Diagnosis& diagnosis, bool in_full) {
-  constexpr std::ptrdiff_t screen_lines = 24;
-  constexpr std::ptrdiff_t table_frame_lines = 3;
+  constexpr std::size_t max_owners = 16;
   const std::size_t most = in_full ? 16 : 3;
   const RunSummary& summary = answer.furthest();
   const auto command = shell_join(summary.header.command, summary.header.os);
   const auto memory = fit::has_failed(answer.verdict) ? nullptr : answer.peak();
 
-  Document document{.title = "Will it fit? Simulated by lowtide",
-                    .conclusion = fit_conclusion(answer)};
-  if (in_full) {
-    document.add(Overview{{command}});
-    document.add(Paragraph{"Why:", fit_reason(answer)});
-  } else {
-    document.add(Overview{{excerpt(command, text_columns - 2)}, {{"Why", fit_reason(answer)}}});
+  const bool has_cause = fit::fits(answer.verdict) == false && diagnosis.has_problem();
+  const Finding* cause = has_cause ? &diagnosis.findings.front() : nullptr;
+  const Answer verdict = answer_of_fit(answer, cause);
+
+  Document document{.title = "Will it fit? Simulated by lowtide"};
+  if (!in_full) document.conclusion = fit_conclusion(answer);  // for `tail -n 1`
+  Screen screen(document, in_full ? Screen::endless : Screen::height);
+  document.add(verdict);
+  document.add(Heading{"Evidence"});
+  Overview overview{{in_full ? command : excerpt(command, text_columns - 2)}};
+  if (cause != nullptr && is_mistake(*cause)) {
+    overview.facts.push_back(
+        {.label = "Peak", .value = fit_reason(answer), .style = TextStyle::prose});
   }
-  if (memory) document.add(card_bar(*memory));
-  const auto owners_at = document.blocks.size();
-  document.add(device_table(summary));
-  add_mistakes(document, diagnosis, in_full ? most : 1);
-  if (memory) {
-    const bool is_too_large = memory->is_oom() || answer.whole;
-    document.add(change_section(*memory, is_too_large, most));
+  document.add(overview);
+  const auto card_slot = screen.add_slot();
+  const auto owners_slot = screen.add_slot();
+  const auto devices_slot = screen.add_slot();
+  FindingList mistakes;
+  for (const Finding& finding : diagnosis.findings) {
+    if (&finding == cause || !is_mistake(finding)) continue;
+    if (in_full || mistakes.items.empty()) mistakes.items.push_back(item_of(finding));
   }
+  document.add(mistakes);
+  const auto changes_slot = screen.add_slot();
   document.add(doubt_section(summary.simulation.doubts, in_full ? most : 2));
   document.add(coverage_paragraph(answer));
   for (const auto& notice : summary.notices) document.add(Paragraph{"Note:", notice + '.'});
 
-  const auto left =
-      screen_lines - table_frame_lines - std::ranges::count(render_text(document), '\n');
-  if (memory && (in_full || left > 0)) {
-    document.blocks.emplace(document.blocks.begin() + static_cast<std::ptrdiff_t>(owners_at),
-                            owner_table(*memory, in_full ? most : static_cast<std::size_t>(left)));
+  if (memory) screen.offer(card_slot, card_bar(*memory));
+  screen.offer(devices_slot, device_table(summary));
+  if (!memory) return document;
+  if (in_full || verdict.change.empty()) {
+    screen.offer(changes_slot, change_section(*memory, memory->is_oom() || answer.whole, most));
   }
+  screen.offer_most(owners_slot, 1, max_owners,
+                    [&](std::size_t rows) { return owner_table(*memory, rows); });
   return document;
 }
 

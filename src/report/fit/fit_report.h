@@ -23,7 +23,7 @@ std::vector<std::string_view> phases_of(const fit::Answer& answer, bool seen);
 /// One screen, unless `in_full`.
 Document fit_document(const fit::Answer& answer, const Diagnosis& diagnosis, bool in_full);
 
-/// The run's JSON report, with the fields that docs/fit.md describes.
+/// The run's JSON report, with the fields that docs/reference/json.md describes.
 void write_fit_json(const TextSink& write, const fit::Answer& answer, const Diagnosis& diagnosis);
 
 }  // namespace lowtide

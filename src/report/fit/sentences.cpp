@@ -22,7 +22,7 @@ std::string name_card(const fit::Card& card) {
 /// "Its peak is 17.7 GiB in a backward pass. ..."
 std::string describe_simulated_peak(const fit::Answer& answer) {
   if (!answer.whole && fit::has_no_room_for_nccl(answer.run.history.summary)) {
-    return "It left no room for NCCL's buffers.";
+    return "It left no room for NCCL, which passes data between the GPUs.";
   }
   const auto memory = answer.peak();
   if (!memory) return {};
@@ -152,7 +152,7 @@ std::string fit_reason(const fit::Answer& answer) {
           "`pip install torch` gives a CUDA build, which needs no GPU to install.",
           simulation.unusable_torch.value_or(""));
     case Verdict::gpu_unused:
-      return "No Python process put a torch tensor on it. Give the job the settings that it would "
+      return "No Python process put anything on it. Give the job the settings that it would "
              "have on a machine with a GPU.";
     case Verdict::needs_network:
       return "The job has no network here, so that it can upload nothing. Download its models and "

@@ -74,6 +74,7 @@ StackedBar card_bar(const GpuMemory& memory) {
                                  name_moment(memory))};
   if (account.allowed)
     bar.caption += fmt::format(", with {} allowed", format_size(*account.allowed));
+  if (account.incomplete) bar.caption += "; the search for owners ran out of time";
   const Bytes least = account.reserved / 2000;  // anything smaller would only lengthen the legend
   const auto add = [&](std::string_view label, char symbol, std::optional<Bytes> bytes) {
     if (bytes > least) bar.parts.push_back({std::string(label), symbol, *bytes});

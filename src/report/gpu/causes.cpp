@@ -1,8 +1,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <algorithm>
-#include <cctype>
 #include <ranges>
 
 #include "report/findings/causes/causes.h"
@@ -39,52 +37,23 @@ std::string model_names(const GpuSuspect& suspect, std::optional<std::string> Gp
   return list_names(names);
 }
 
-/// "`history`, a list of 12 items, holds 2 GiB of", or "... holds all of".
-std::string who_holds(const GpuSuspect& suspect) {
-  const GpuOwner owner = suspect.owner.value_or(GpuOwner{});
-  const bool is_all = owner.bytes >= suspect.bytes - (suspect.bytes / 100);
-  return fmt::format(
-      "{} holds {}",
-      describe_holder({.path = owner.holder, .kind = owner.type, .items = owner.items}),
-      is_all ? "them" : format_size(owner.bytes) + " of them");
+/// Says that the largest owner keeps `what`: plainly in the summary, and exactly in the evidence.
+void write_owner(Writer& text, std::string_view what) {
+  const GpuOwner owner = text.suspect.owner.value_or(GpuOwner{});
+  const Holder holder{.path = owner.holder, .kind = owner.type, .items = owner.items};
+  const bool is_all = owner.bytes >= text.suspect.bytes - (text.suspect.bytes / 100);
+  text.out.summary("{} {} {} of {} on the GPU.", capitalized(name_plainly(holder)),
+                   is_all ? "keeps" : "and others keep", text.out.size, what);
+  text.out.evidence("{} holds {}.", describe_holder(holder), format_size(owner.bytes));
 }
 
-/// Gives the best options, of those that may be enough if there are any.
-void write_options(Writer& text, std::size_t max_options = 3) {
-  const GpuMemory& memory = text.memory;
-  auto options = memory.options;
-  const auto is_too_little = [&](const GpuOption& option) {
-    return memory.fits_with(option) == false;
-  };
-  const bool may_fit = !std::ranges::all_of(options, is_too_little);
-  if (may_fit) std::erase_if(options, is_too_little);
-  // Training in bf16 alone costs precision, so that comes last.
-  std::ranges::sort(options, {}, [&](const GpuOption& option) {
-    return std::pair(option.change == GpuChange::bf16_weights && memory.needs.gradients > 0,
-                     -option.saves);
-  });
-  std::vector<std::string> ways;
-  for (const GpuOption& option : options | std::views::take(max_options)) {
-    ways.push_back(fmt::format("{} (saves {})", how_to(option, memory), format_size(option.saves)));
-  }
-  if (may_fit) {
-    ways.front().front() = static_cast<char>(std::toupper(ways.front().front()));
-    text.out.remedy("{}.", fmt::join(ways, "; or "));
-    return;
-  }
-  if (!ways.empty()) text.out.remedy("No one change is enough: {}.", fmt::join(ways, "; "));
-  if (text.suspect.pattern == GpuPattern::training_state) {
-    text.out.remedy("{} fewer weights, as LoRA does, quantize them, or shard them over more GPUs.",
-                    ways.empty() ? "Train" : "Or train");
-  } else {
-    text.out.remedy("{} shorter or smaller inputs.", ways.empty() ? "Use" : "Or use");
-  }
-}
-
-void write_largest_module(Writer& text) {
-  const auto& owner = text.suspect.owner;
-  if (!owner || !owner->holder) return;
-  text.out.summary("`{}` saves most for backward.", *owner->holder);
+/// The best options and, if none is enough, what else would help.
+void write_ways_to_fit(Writer& text, std::size_t max_options = 3) {
+  if (write_options(text.out, text.memory, max_options)) return;
+  const char* way = text.suspect.pattern == GpuPattern::training_state
+                        ? "train fewer weights, as LoRA does, quantize them, or use more GPUs."
+                        : "use shorter inputs or a lower resolution.";
+  text.out.remedy("{}", capitalized((text.memory.options.empty() ? "" : "or ") + std::string(way)));
 }
 
 /// Says how much of the step the figures rest on.
@@ -104,14 +73,31 @@ void write_basis(Writer& text) {
   }
 }
 
+/// A statement that runs no model, such as one that makes a large tensor.
+void write_large_request(Writer& text) {
+  text.out.summary("One line asks for {} on top of the {} in use, and the GPU has room for {}.",
+                   size_or_unknown(text.account.requested), format_size(text.account.allocated),
+                   text.room);
+  text.out.saves_unknown();
+  text.out.remedy("Keep that tensor on the CPU, or move it to the GPU a part at a time.");
+}
+
 void write_activations(Writer& text) {
+  if (text.memory.is_oom() && text.account.phase == "set-up" &&
+      text.account.stage == GpuStage::other) {
+    write_large_request(text);
+    return;
+  }
   const auto batch = text.account.step.batch_size;
-  text.out.summary("{} needs {} on top of {} that any batch needs, and there is room for {}.",
-                   batch ? fmt::format("A batch of {}", *batch) : "The batch", text.for_batch,
-                   text.floor, text.room);
-  write_largest_module(text);
+  text.out.summary(
+      "{} needs {} on top of the {} that any batch needs, and the GPU has room for {}.",
+      batch ? fmt::format("A batch of {}", *batch) : "The batch", text.for_batch, text.floor,
+      text.room);
   write_basis(text);
-  write_options(text);
+  if (const auto& owner = text.suspect.owner; owner && owner->holder) {
+    text.out.evidence("`{}` saves most for backward.", *owner->holder);
+  }
+  write_ways_to_fit(text);
   if (text.account.steps == 0 && text.account.step.eval_mode && text.account.step.grad_enabled) {
     text.out.remedy("If this pass only evaluates, run it under `torch.no_grad()`.");
   }
@@ -120,25 +106,28 @@ void write_activations(Writer& text) {
 void write_large_input(Writer& text) {
   const GpuStep& step = text.account.step;
   text.out.summary(
-      "An input of {}, where {} is usual, needs {} on top of {}, and there is room for {}.",
+      "An input of {}, where {} is usual, needs {} on top of {}, and the GPU has room for {}.",
       format_shape(step.input_shape), format_shape(step.usual_shape), text.for_batch, text.floor,
       text.room);
   if (step.usual_peak) text.out.evidence("Usual steps peak at {}.", format_size(*step.usual_peak));
   write_basis(text);
-  text.out.remedy("Cap the inputs' size, or batch them by their total size.");
-  if (!text.memory.options.empty()) write_options(text, 1);
+  text.out.saves_unknown();
+  if (!text.memory.options.empty()) write_ways_to_fit(text, 1);
+  text.out.remedy("{} the inputs' length or resolution, or batch them by their total size.",
+                  text.memory.options.empty() ? "Cap" : "Or cap");
 }
 
 void write_training_state(Writer& text) {
   const GpuNeeds& needs = text.memory.needs;
   if (needs.gradients == 0) {
     text.out.summary(
-        "Before any batch, the weights and other tensors take at least {}, and there is room "
-        "for {}.",
+        "The model is too large for this GPU: before any batch it takes at least {}, and there is "
+        "room for {}.",
         text.floor, text.room);
   } else {
     text.out.summary(
-        "Weights, gradients and optimizer need {} at any batch size, and there is room for {}.",
+        "The weights, gradients and optimizer need {} at any batch size, and the GPU has room for "
+        "{}.",
         text.floor, text.room);
   }
   const Bytes rest = needs.floor() - needs.weights - needs.gradients - needs.optimizer;
@@ -149,22 +138,24 @@ void write_training_state(Writer& text) {
                                     {"temporaries and other tensors", rest}}) {
     if (bytes > 0) parts.push_back(fmt::format("{} of {}", format_size(bytes), name));
   }
+  if (needs.for_batch() > needs.floor() / 4) {
+    text.out.summary("The batch needs {} more.", text.for_batch);
+  }
   text.out.evidence("That is {}.", fmt::join(parts, ", "));
-  write_options(text);
+  write_ways_to_fit(text);
 }
 
 void write_validation_work(Writer& text) {
   text.out.summary(
-      "Validation needs {} on top of the {} that training leaves, and there is room for {}.",
+      "Validation needs {} on top of the {} that training keeps, and the GPU has room for {}.",
       text.for_batch, text.floor, text.room);
-  write_options(text);
+  write_ways_to_fit(text);
 }
 
 void advise_on_copy(Writer& text) {
   switch (text.suspect.cause) {
     case Cause::save_spike:
-      text.out.remedy(
-          "Save the live state with `lowtide.save(state, path)`, which casts as it streams.");
+      text.out.remedy("Save with `lowtide.save(state, path)`, which makes no copy on the GPU.");
       break;
     case Cause::load_spike:
       text.out.remedy(
@@ -173,6 +164,7 @@ void advise_on_copy(Writer& text) {
     case Cause::validation_spike:
       text.out.remedy(
           "`with lowtide.validation(model, ema=ema):` swaps averages in and out with no backup.");
+      text.out.setting("{}", skip_validation);
       break;
     default:
       text.out.remedy("Delete it once it is applied, or keep it on the CPU or on disk.");
@@ -180,7 +172,7 @@ void advise_on_copy(Writer& text) {
 }
 
 void write_other_process(Writer& text) {
-  text.out.summary("Other processes hold {}{} of the GPU's {}, which leaves {} for the job.",
+  text.out.summary("Other programs hold {}{} of the GPU's {}, which leaves {} for the job.",
                    text.suspect.is_certain ? "" : "about ", text.out.size,
                    size_or_unknown(text.account.capacity), text.room);
   if (!text.suspect.is_certain) {
@@ -193,12 +185,12 @@ void write_other_process(Writer& text) {
   }
   if (!neighbours.empty() && neighbours.front().in_job) {
     text.out.remedy(
-        "End that process, or give each its own GPU: call `torch.cuda.set_device` first, and pass "
-        "`map_location` to `torch.load`.");
+        "The largest is a process of this job. End it, or give each its own GPU: call "
+        "`torch.cuda.set_device` first, and pass `map_location` to `torch.load`.");
   } else {
     text.out.remedy(
-        "See with `nvidia-smi` what they are. End them, or choose a free GPU with "
-        "`CUDA_VISIBLE_DEVICES`.");
+        "Close the other programs that use the GPU, which `nvidia-smi` lists, or choose a free GPU "
+        "with `CUDA_VISIBLE_DEVICES`.");
   }
 }
 
@@ -216,20 +208,26 @@ void write_pattern(Writer& text) {
   const bool only_infers = text.memory.work == GpuMemory::Work::other && text.account.steps == 0;
   switch (suspect.pattern) {
     case GpuPattern::kept_graphs:
-      out.summary("Autograd graphs of earlier steps take {} of the GPU. {}.", out.size,
-                  who_holds(suspect));
+      write_owner(text, "earlier results, and the working data behind them,");
       out.remedy("Keep `loss.item()` or `output.detach()`, not the tensor itself.");
       break;
     case GpuPattern::kept_tensors:
-      out.summary("Kept tensors take {} of the GPU. {}.", out.size, who_holds(suspect));
-      out.remedy("Keep `.item()` or `.cpu()` of them instead, or clear or bound what holds them.");
+      write_owner(text, "data");
+      out.remedy("Keep `.item()` or `.cpu()` of them instead, or keep fewer.");
+      break;
+    case GpuPattern::kept_by_notebook:
+      write(out, evidence::KeptByNotebook{
+                     .keeper = suspect.owner.value_or(GpuOwner{}).keeper.value_or("")});
       break;
     case GpuPattern::garbage:
-      out.summary("{} of the GPU is garbage that waits for Python's collector.", out.size);
+      out.summary(
+          "{} of the GPU is data that the job is done with, but that Python has not yet freed.",
+          out.size);
       out.remedy("Break the reference cycle, or call `gc.collect()` more often.");
       break;
     case GpuPattern::gathered_outputs:
-      out.summary("Validation gathers {} of outputs on the GPU. {}.", out.size, who_holds(suspect));
+      write_owner(text, "validation's outputs");
+      out.setting("{}", less_validation);
       if (text.memory.framework == Framework::transformers) {
         out.remedy(
             "Set `eval_accumulation_steps=1` in `TrainingArguments`, or give `Trainer` a "
@@ -240,17 +238,20 @@ void write_pattern(Writer& text) {
       break;
     case GpuPattern::gradients_in_validation:
       out.summary(
-          "Gradients are left on{}, so autograd keeps {} for a backward pass that never comes.",
+          "Gradients are left on{}, so torch keeps {} of working data that only training needs.",
           only_infers ? "" : " in validation", out.size);
-      if (suspect.owner && suspect.owner->kind == OwnerKind::kept)
-        out.summary("{}.", who_holds(suspect));
+      if (suspect.owner && suspect.owner->kind == OwnerKind::kept) {
+        out.summary("{} holds it.", capitalized(name_plainly({.path = suspect.owner->holder,
+                                                              .kind = suspect.owner->type})));
+      }
+      if (!only_infers) out.setting("{}", skip_validation);
       out.remedy(
           "{}", only_infers
                     ? "Run the model under `torch.no_grad()`."
                     : "Validate under `torch.no_grad()`, or in `with lowtide.validation(model):`.");
       break;
     case GpuPattern::copied_weights:
-      out.summary("Copies of the weights take {} of the GPU. {}.", out.size, who_holds(suspect));
+      write_owner(text, "copied weights");
       advise_on_copy(text);
       break;
     case GpuPattern::reloaded_models:
@@ -258,13 +259,14 @@ void write_pattern(Writer& text) {
                   model_names(suspect, &GpuModel::holder));
       out.evidence("The live ones are {}.", model_names(suspect, &GpuModel::twin_of));
       out.remedy(
-          "Use the live modules: pass them to the pipeline's `from_pretrained`, or use "
-          "`lowtide.pipeline` and `lowtide.validation`.");
+          "Use the models that are already loaded: pass them to the pipeline's `from_pretrained`, "
+          "or use `lowtide.pipeline` and `lowtide.validation`.");
+      out.offer_fix("lets frozen copies share the first one's memory");
       break;
     case GpuPattern::twin_models:
       out.summary(
-          "{} of the GPU is a second copy of live weights{}: {}.", out.size,
-          suspect.models.front().ran == ModelUse::unknown ? "" : ", which training does not call",
+          "{} of the GPU is a second copy of the model{}: {}.", out.size,
+          suspect.models.front().ran == ModelUse::unknown ? "" : ", which training does not use",
           model_names(suspect, &GpuModel::holder));
       out.remedy("Delete the copy, or keep it on the CPU.");
       break;
@@ -272,7 +274,7 @@ void write_pattern(Writer& text) {
       write_deleted_models(text);
       break;
     case GpuPattern::idle_models:
-      out.summary("{} of weights stay on the GPU, but training neither updates nor calls them: {}.",
+      out.summary("{} of weights stay on the GPU, but training neither updates nor uses them: {}.",
                   out.size, model_names(suspect, &GpuModel::holder));
       out.remedy(
           R"(Move them off with `.to("cpu")` until they are needed, or drop every reference.)");
@@ -300,8 +302,9 @@ void write_pattern(Writer& text) {
       write_validation_work(text);
       break;
     case GpuPattern::transfer:
-      out.summary("The {} takes {} of the GPU beside the live state.",
-                  suspect.cause == Cause::save_spike ? "save" : "load", text.for_batch);
+      out.summary("{} takes {} of extra GPU memory.",
+                  suspect.cause == Cause::save_spike ? "Saving" : "Loading", text.for_batch);
+      out.saves_at_most();
       advise_on_copy(text);
       break;
   }
@@ -312,12 +315,11 @@ void write_pattern(Writer& text) {
 
 void lowtide::write(FindingWriter& out, const evidence::InGpuAccount& found) {
   if (const auto count = out.finding.survived_ooms.value_or(0); count > 0) {
-    out.summary("The job caught {} and went on.", format_count(count, "GPU OOM"));
+    out.summary("The job ran out of GPU memory {}, and went on.",
+                count == 1 ? "once" : format_count(count, "time"));
   }
   gpu_text::Writer text{out, found.suspect, *found.memory};
   gpu_text::write_pattern(text);
-  if (out.text.evidence.empty()) {
-    out.evidence("{} was allocated on {} {}.", format_size(text.account.allocated),
-                 text.account.device, describe_work(text.memory));
-  }
+  out.evidence("{} was allocated on {} {}.", format_size(text.account.allocated),
+               text.account.device, describe_work(text.memory));
 }

@@ -3,7 +3,7 @@
 #include "monitor/diagnose/gpu/memory.h"
 #include "report/json_values.h"
 
-/// The JSON that docs/gpu.md describes. A null pointer gives null.
+/// The JSON that docs/reference/json.md describes. A null pointer gives null.
 namespace lowtide::json {
 
 Json gpu_memory_json(const GpuMemory* memory);

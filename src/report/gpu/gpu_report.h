@@ -36,6 +36,10 @@ std::string describe_need(const GpuMemory& memory, Bytes bytes);
 /// How to make the change in the job's own framework: "set `bf16=True` in `TrainingArguments`".
 std::string how_to(const GpuOption& option, const GpuMemory& memory);
 
+/// Advises up to `max_options` changes, of those that may be enough if there are any, and sets what
+/// each saves. Returns whether one may be enough.
+bool write_options(TextBuilder& out, const GpuMemory& memory, std::size_t max_options = 3);
+
 /// The sentences of a finding that an account gave.
 void write(FindingWriter& out, const evidence::InGpuAccount& found);
 void write(FindingWriter& out, const evidence::SpilledGpu& spilled);

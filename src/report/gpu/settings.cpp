@@ -1,6 +1,9 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
+#include <ranges>
+
 #include "report/gpu/gpu_report.h"
 
 // Each change, in the words of each framework.
@@ -49,27 +52,36 @@ std::string set_checkpointing(const GpuMemory& memory) {
                      fmt::join(lists, ", "));
 }
 
-std::string set_autocast(Framework framework) {
-  switch (framework) {
+const char* autocast_type(const GpuMemory& memory) {
+  return memory.account.emulates_bf16 ? "fp16" : "bf16";
+}
+
+std::string set_autocast(const GpuMemory& memory) {
+  const bool is_fp16 = memory.account.emulates_bf16;
+  switch (memory.framework) {
     case Framework::transformers:
-      return training_argument("bf16=True");
+      return training_argument(fmt::format("{}=True", autocast_type(memory)));
     case Framework::lightning:
-      return R"(pass `precision="bf16-mixed"` to `Trainer`)";
+      return fmt::format(R"(pass `precision="{}-mixed"` to `Trainer`)", is_fp16 ? "16" : "bf16");
     case Framework::accelerate:
-      return R"(pass `mixed_precision="bf16"` to `Accelerator`)";
+      return fmt::format(R"(pass `mixed_precision="{}"` to `Accelerator`)", autocast_type(memory));
     case Framework::diffusers:
-      return "pass `--mixed_precision=bf16`";
+      return fmt::format("pass `--mixed_precision={}`", autocast_type(memory));
     case Framework::ultralytics:
       return "pass `amp=True`";
     case Framework::torch:
       break;
   }
-  return R"(run the forward pass under `torch.autocast("cuda", torch.bfloat16)`)";
+  return fmt::format(R"(run the forward pass under `torch.autocast("cuda", torch.{})`{})",
+                     is_fp16 ? "float16" : "bfloat16",
+                     is_fp16 ? ", and scale the loss with `torch.amp.GradScaler`" : "");
 }
 
+/// Never fp16, in which Adam's state underflows.
 std::string set_half_weights(const GpuMemory& memory) {
-  const char* cost =
+  std::string cost =
       memory.needs.gradients > memory.needs.weights / 2 ? ", at a cost in precision" : "";
+  if (memory.account.emulates_bf16) cost += " (bf16 is slow on this card)";
   if (memory.framework == Framework::lightning) {
     return fmt::format(R"(pass `precision="bf16-true"` to `Trainer`{})", cost);
   }
@@ -109,7 +121,74 @@ std::string set_parking(const GpuOption& option, const GpuMemory& memory) {
                      block);
 }
 
+/// A change as a trainer's settings call it.
+struct SettingName {
+  std::string action;  // "turn on gradient checkpointing"
+  const char* noun;    // follows "with"
+};
+
+SettingName name_setting(const GpuOption& option, const GpuMemory& memory) {
+  switch (option.change) {
+    case GpuChange::batch_size: {
+      const char* batch =
+          memory.work == GpuMemory::Work::validation ? "validation batch size" : "batch size";
+      return {option.batch_size ? fmt::format("lower the {} to {}", batch, *option.batch_size)
+                                : fmt::format("halve the {}", batch),
+              "the smaller batch"};
+    }
+    case GpuChange::activation_checkpointing:
+      return {"turn on gradient checkpointing", "checkpointing"};
+    case GpuChange::bf16:
+      return {fmt::format("turn on {} mixed precision", autocast_type(memory)), "mixed precision"};
+    case GpuChange::bf16_weights:
+      return {"keep the weights in bf16", "bf16 weights"};
+    case GpuChange::eight_bit_optimizer:
+      return {"choose an 8-bit optimizer", "the 8-bit optimizer"};
+    case GpuChange::fused_optimizer:
+      return {"choose a fused optimizer", "the fused optimizer"};
+    case GpuChange::ema_on_cpu:
+      return {"move the EMA to the CPU", "the EMA on the CPU"};
+    case GpuChange::park:
+      break;
+  }
+  return {"offload what is idle to the CPU", "offloading"};
+}
+
+/// "turn on gradient checkpointing: pass `--gradient_checkpointing`"
+std::string advise_option(const GpuOption& option, const GpuMemory& memory) {
+  const auto action = name_setting(option, memory).action;
+  const auto how = how_to(option, memory);
+  return how.find('`') == std::string::npos ? action : action + ": " + how;
+}
+
 }  // namespace
+
+bool write_options(TextBuilder& out, const GpuMemory& memory, std::size_t max_options) {
+  auto options = memory.options;
+  const auto is_too_little = [&](const GpuOption& option) {
+    return memory.fits_with(option) == false;
+  };
+  const bool may_fit = !std::ranges::all_of(options, is_too_little);
+  if (may_fit) std::erase_if(options, is_too_little);
+  // Training in bf16 alone costs precision, so that comes last.
+  std::ranges::sort(options, {}, [&](const GpuOption& option) {
+    return std::pair(option.change == GpuChange::bf16_weights && memory.needs.gradients > 0,
+                     -option.saves);
+  });
+  if (!may_fit && !options.empty()) out.remedy("No one change is enough.");
+  std::vector<std::string> savings;
+  for (const GpuOption& option : options | std::views::take(max_options)) {
+    const auto advice = advise_option(option, memory);
+    const char* joint = may_fit ? "Or " : "Also ";
+    out.remedy("{}.", savings.empty() ? capitalized(advice) : joint + advice);
+    savings.push_back(fmt::format("{}{} with {}{}", format_size(option.saves),
+                                  savings.empty() ? " of GPU memory" : "",
+                                  name_setting(option, memory).noun,
+                                  memory.fits_with(option) == true ? " (should fit)" : ""));
+  }
+  out.text.saving = savings.empty() ? "" : fmt::format("{}.", fmt::join(savings, "; "));
+  return may_fit;
+}
 
 std::string how_to(const GpuOption& option, const GpuMemory& memory) {
   switch (option.change) {
@@ -118,7 +197,7 @@ std::string how_to(const GpuOption& option, const GpuMemory& memory) {
     case GpuChange::activation_checkpointing:
       return set_checkpointing(memory);
     case GpuChange::bf16:
-      return set_autocast(memory.framework);
+      return set_autocast(memory);
     case GpuChange::bf16_weights:
       return set_half_weights(memory);
     case GpuChange::eight_bit_optimizer:

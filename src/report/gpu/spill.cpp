@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "report/findings/phrases.h"
 #include "report/gpu/gpu_report.h"
 
@@ -14,8 +12,7 @@ void write_counted_spill(FindingWriter& out, const GpuSpill& spill) {
   }
   out.evidence(
       "From {} to {}, Windows counted the job's memory as partly off the card: of the {} that "
-      "torch "
-      "had reserved, {} was dedicated GPU memory, beside {} of shared GPU memory.",
+      "torch had reserved, {} was dedicated GPU memory, beside {} of shared GPU memory.",
       format_duration(spill.from), format_duration(spill.to), format_size(spill.reading.reserved),
       format_size(spill.reading.on_card), format_size(spill.reading.in_ram));
 }
@@ -25,16 +22,12 @@ void write_way_to_fit(FindingWriter& out, const GpuMemory* memory) {
       memory->account.allocated <= memory->account.reserved - out.finding.bytes &&
       memory->account.allocated < memory->room()) {
     out.remedy(
-        "The tensors alone would fit, but torch frees its cache only when an allocation fails. So "
-        "call `torch.cuda.set_per_process_memory_fraction(0.9)` at the start.");
+        "The job itself would fit, but torch frees its cache only when the GPU refuses it memory. "
+        "So call `torch.cuda.set_per_process_memory_fraction(0.9)` at the start.");
   } else if (memory != nullptr && !memory->options.empty()) {
-    const GpuOption& best = *std::ranges::max_element(memory->options, {}, [](const auto& option) {
-      return std::pair(option.change != GpuChange::bf16_weights, option.saves);
-    });
-    out.remedy("Make the job need less: {} (saves {}).", how_to(best, *memory),
-               format_size(best.saves));
+    write_options(out, *memory, 1);
   } else {
-    out.remedy("Use a smaller batch, or close other programs that use the GPU.");
+    out.remedy("Lower the batch size, or close other programs that use the GPU.");
   }
 }
 
@@ -43,16 +36,16 @@ void write_way_to_fit(FindingWriter& out, const GpuMemory* memory) {
 void write(FindingWriter& out, const evidence::SpilledGpu& spilled) {
   out.summary(
       "The GPU is full, so Windows keeps at least {} of its memory in RAM. That gives no error, "
-      "but "
-      "is many times slower.",
+      "but is many times slower.",
       out.size);
   if (spilled.capacity) {
     out.evidence("torch reserved up to {} on a card of {}.", format_size(spilled.reserved),
                  format_size(*spilled.capacity));
   }
   if (spilled.counted) write_counted_spill(out, *spilled.counted);
+  out.saves_unknown();
   write_way_to_fit(out, spilled.memory.get());
-  out.remedy(
+  out.setting(
       "To get an out-of-memory error instead, open NVIDIA Control Panel, and under Manage 3D "
       "settings set CUDA - Sysmem Fallback Policy to Prefer No Sysmem Fallback.");
 }

@@ -149,7 +149,7 @@ const visibleSpans = (frame, phase) =>
 function drawStack(frame) {
   const { visible } = frame;
   const marked = findings.filter((finding) => !finding.onGpu);
-  const height = frame.right < 560 ? 210 : 270;
+  const height = 200;
   const peak = maxOf(visible, "peak");
   const forecasts = forecastsIn(frame, marked);
   const panel = drawPanel(frame, { top: TOP, height, peak, limit: run.limit, forecasts });
@@ -206,7 +206,7 @@ function drawLane(frame, phase, y) {
 const sidePanels = [
   { name: "gpu", title: "GPU", height: 110, peak: "gpuPeak", limit: run.gpuLimit },
   { name: "swap", title: "Swap", height: 48, peak: "swap" },
-  { name: "cache", title: "File cache, which the kernel can drop", height: 48, peak: "cache" },
+  { name: "cache", title: "File cache, which the system can drop", height: 48, peak: "cache" },
 ].filter(({ peak }) => maxOf(points, peak) >= MiB);
 
 function drawSidePanel(frame, { name, title, height, peak, limit = null }, above) {

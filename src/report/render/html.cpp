@@ -4,6 +4,7 @@
 #include <array>
 #include <span>
 
+#include "base/text.h"
 #include "report/document/prose.h"
 #include "report/render/render.h"
 
@@ -39,11 +40,34 @@ std::string styled(std::string_view text, TextStyle style) {
   return style == TextStyle::prose ? prose(text) : plain(text);
 }
 
-void render(const TextSink& write, const Headline& headline) {
-  constexpr std::array tones{"good", "unknown", "problem"};
-  write(fmt::format(R"(<h1 class="{}">{}</h1><p class="lead">{}</p>)",
-                    tones.at(static_cast<std::size_t>(headline.tone)), headline.title,
-                    plain(headline.remark)));
+/// The terms of a description list that follow an answer's summary.
+std::string place_and_advice(const Answer& answer) {
+  std::string markup;
+  if (answer.location) {
+    markup += fmt::format(R"(<dt>Where</dt><dd class="place"><span>{}</span> {}</dd>)",
+                          plain(*answer.location), answer.source ? code(*answer.source) : "");
+  }
+  for (const auto& [label, text] : answer.advice()) {
+    markup += fmt::format("<dt>{}</dt><dd>{}</dd>", label, prose(text, answer.variable));
+  }
+  return markup;
+}
+
+void render(const TextSink& write, const Answer& answer) {
+  constexpr std::array tones{"good", "unknown", "note", "problem"};
+  const auto title = first_sentence(answer.summary, answer.variable);
+  const auto rest = trim(std::string_view(answer.summary).substr(title.size()));
+  const auto tag = answer.ids.empty()
+                       ? ""
+                       : fmt::format(R"( <span class="tag">{}{}</span>)", answer.ids, answer.scope);
+  write(fmt::format(R"(<article id="answer" class="card {}"><h1>{}</h1><p class="lead">{}{}</p>)"
+                    "<dl>{}</dl></article>\n",
+                    tones.at(static_cast<std::size_t>(answer.tone)), prose(title, answer.variable),
+                    prose(rest, answer.variable), tag, place_and_advice(answer)));
+}
+
+void render(const TextSink& write, const Heading& heading) {
+  write(fmt::format("<h2>{}</h2>\n", heading.title));
 }
 
 void render(const TextSink& write, const Overview& overview) {
@@ -61,7 +85,7 @@ void render(const TextSink& write, const Overview& overview) {
 
 void render(const TextSink& write, const Paragraph& paragraph) {
   const auto& [label, text] = paragraph;
-  write(label.empty() ? fmt::format(R"(<p class="muted key">{}</p>)", prose(text))
+  write(label.empty() ? fmt::format(R"(<p class="muted">{}</p>)", prose(text))
                       : fmt::format(R"(<p class="aside"><b>{}</b> {}</p>)", label, prose(text)));
 }
 
@@ -100,16 +124,15 @@ void render(const TextSink& write, const Table& table) {
 }
 
 std::string finding_details(const FindingList::Item& finding) {
+  const Answer& answer = finding.answer;
   const auto holder = finding.holder.value_or("");
-  auto markup = fmt::format(R"(<p class="summary">{}</p><dl>)", prose(finding.summary, holder));
+  auto markup = finding.leads_report
+                    ? "<dl>"
+                    : fmt::format(R"(<p class="summary">{}</p><dl>{})",
+                                  prose(answer.summary, answer.variable), place_and_advice(answer));
   if (finding.holder) markup += "<dt>Held by</dt><dd>" + code(holder) + "</dd>";
-  if (finding.location) markup += "<dt>Line</dt><dd>" + code(*finding.location) + "</dd>";
-  if (finding.source) markup += "<dd>" + code(*finding.source) + "</dd>";
   if (!finding.evidence.empty()) markup += "<dt>Evidence</dt>";
   for (const auto& line : finding.evidence) markup += "<dd>" + prose(line, holder) + "</dd>";
-  if (!finding.remedy.empty()) {
-    markup += R"(<dt>Remedy</dt><dd class="remedy">)" + prose(finding.remedy, holder) + "</dd>";
-  }
   return markup + "</dl>";
 }
 
@@ -120,8 +143,8 @@ void render(const TextSink& write, const FindingList& findings) {
     write(fmt::format(R"(<article class="card finding {0}" id="finding-{1}"><header>)"
                       R"(<span class="number">{1}</span><h3>{2}</h3><span class="tag">{0}</span>)"
                       R"(<span class="muted">{3}{4}</span><b>{5}</b></header>)",
-                      finding.severity, ++number, finding.cause, finding.confidence, finding.where,
-                      finding.size));
+                      finding.severity, ++number, finding.answer.ids, finding.confidence,
+                      finding.answer.scope, finding.size));
     write(finding_details(finding) + "</article>\n");
   }
 }
@@ -182,7 +205,8 @@ void fill_slot(const TextSink& write, std::string_view slot, const Document& doc
   if (slot == "style_hash") write(page::style_hash);
   if (slot == "script") write(page::script);
   if (slot == "script_hash") write(page::script_hash);
-  if (slot == "title") write(document.title);
+  if (slot == "reload_after") write(fmt::format("{:.0f}", document.reload_after));
+  if (slot == "title") write(plain(document.title));
   if (slot == "byline") write(plain(document.byline));
   if (slot == "above_chart") render_blocks(write, {blocks.begin(), chart});
   if (slot == "chart_data") render_blocks(write, {chart, chart + 1});

@@ -123,9 +123,31 @@ class BoundedText {
 
 // Each block starts with an empty line.
 
-std::string render(const Headline& headline) {
-  const auto remark = headline.remark.empty() ? "" : '\n' + plain(headline.remark) + '\n';
-  return fmt::format("\n### {}\n{}", headline.title, remark);
+/// The list that follows an answer's summary.
+std::string place_and_advice(const Answer& answer) {
+  std::string markup;
+  if (answer.location) {
+    const auto source =
+        answer.source ? ": " + code(excerpt(*answer.source, max_sentence_size)) : "";
+    markup += "- **Where:** " + styled(*answer.location, TextStyle::code) + source + '\n';
+  }
+  for (const auto& [label, text] : answer.advice()) {
+    markup += fmt::format("- **{}:** {}\n", label, styled(text, TextStyle::prose, answer.variable));
+  }
+  return markup;
+}
+
+std::string render(const Answer& answer) {
+  const auto label =
+      answer.ids.empty() ? "" : fmt::format("**Problem** ({}){}: ", code(answer.ids), answer.scope);
+  const auto list = place_and_advice(answer);
+  return fmt::format("\n{}{}\n{}{}", label,
+                     styled(answer.summary, TextStyle::prose, answer.variable),
+                     list.empty() ? "" : "\n", list);
+}
+
+std::string render(const Heading& heading) {
+  return fmt::format("\n### {}\n", heading.title);
 }
 
 std::string render(const Overview& overview) {
@@ -173,20 +195,18 @@ std::string render(const Table& table) {
 }
 
 std::string render(const FindingList::Item& finding) {
+  const Answer& answer = finding.answer;
   const auto holder = excerpt(finding.holder.value_or(""), max_sentence_size);
-  const auto sentence = [&](const std::string& text) {
-    return styled(text, TextStyle::prose, holder) + '\n';
-  };
-  auto markup = fmt::format("\n#### {}: {}, {}{}\n\n{}\n", code(finding.cause), finding.severity,
-                            finding.confidence, finding.where, sentence(finding.summary));
-  if (finding.holder) markup += "- **Held by:** " + code(holder) + '\n';
-  if (finding.location) {
-    const auto source =
-        finding.source ? ": " + code(excerpt(*finding.source, max_sentence_size)) : "";
-    markup += "- **Line:** " + styled(*finding.location, TextStyle::code) + source + '\n';
+  auto markup = fmt::format("\n#### {}: {}, {}{}\n\n", code(answer.ids), finding.severity,
+                            finding.confidence, answer.scope);
+  if (!finding.leads_report) {
+    markup += styled(answer.summary, TextStyle::prose, answer.variable) + "\n\n";
+    markup += place_and_advice(answer);
   }
-  for (const auto& evidence : finding.evidence) markup += "- " + sentence(evidence);
-  if (!finding.remedy.empty()) markup += "- **Remedy:** " + sentence(finding.remedy);
+  if (finding.holder) markup += "- **Held by:** " + code(holder) + '\n';
+  for (const auto& evidence : finding.evidence) {
+    markup += "- " + styled(evidence, TextStyle::prose, holder) + '\n';
+  }
   return markup;
 }
 

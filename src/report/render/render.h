@@ -10,7 +10,7 @@ namespace lowtide {
 
 inline constexpr std::size_t text_columns = 80;
 
-/// For a terminal: only sections keep their titles, and findings are shortened.
+/// For a terminal: only sections keep their titles, and findings leave out their evidence.
 std::string render_text(const Document& document);
 
 /// The text made printable and broken into lines of `width`, each ending in a line feed.

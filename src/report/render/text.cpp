@@ -12,13 +12,31 @@ namespace lowtide::plain_text {
 namespace {
 
 constexpr std::size_t max_command_size = 2'000;
+constexpr std::string_view advice_indent = "           ";  // as wide as "  No code: "
 
 std::string paragraph(std::string_view text, std::string_view indent = "") {
   return trim(text).empty() ? "" : wrap_text(text, indent);
 }
 
-std::string render(const Headline& headline) {
-  return paragraph((headline.title.empty() ? "" : headline.title + ". ") + headline.remark);
+/// A label, and then text whose lines all start in one column.
+std::string labelled(std::string_view label, std::string_view text) {
+  const auto start = fmt::format("  {}:", label);
+  return wrap_text(text, advice_indent).replace(0, start.size(), start);
+}
+
+std::string render(const Answer& answer) {
+  const char* severity = answer.tone == Answer::Tone::note ? "Note" : "PROBLEM";
+  const auto label =
+      answer.ids.empty() ? "" : fmt::format("{} ({}){}: ", severity, answer.ids, answer.scope);
+  auto text = wrap_text(label + answer.summary);
+  if (answer.location) text += labelled("Where", *answer.location);
+  if (answer.source) text += std::string(advice_indent) + printable(*answer.source) + '\n';
+  for (const auto& [name, advice] : answer.advice()) text += labelled(name, advice);
+  return text + '\n';
+}
+
+std::string render(const Heading& /*heading*/) {
+  return {};
 }
 
 std::string render(const Overview& overview) {
@@ -34,7 +52,7 @@ std::string render(const Paragraph& block) {
 
 std::string render(const Section& section) {
   if (section.empty()) return {};
-  std::string text = section.title + ":\n";
+  std::string text = section.title.empty() ? "" : section.title + ":\n";
   for (const auto& one : section.paragraphs) text += paragraph(one, "  ");
   for (const auto& line : section.lines) text += "    " + printable(line) + '\n';
   return text + '\n';
@@ -56,18 +74,11 @@ std::string render(const Table& table) {
   return fmt::format("{}:\n{}\n\n", printable(table.caption), fmt::join(lines, "\n"));
 }
 
-/// To save lines, only the first finding gets its evidence, and later notes get no remedy.
 std::string render(const FindingList& findings) {
   std::string text;
   for (const auto& finding : findings.items) {
-    const bool is_first = &finding == &findings.items.front();
-    text += wrap_text(fmt::format("{} ({}){}: {}", finding.is_problem ? "PROBLEM" : "Note",
-                                  finding.cause, finding.where, finding.summary));
-    if (is_first) text += paragraph(fmt::format("{}", fmt::join(finding.evidence, " ")), "  ");
-    const auto place = finding.location ? "At " + *finding.location + ": " : "";
-    if (finding.source) text += paragraph(place, "  ") + "    " + printable(*finding.source) + '\n';
-    if (!is_first && !finding.is_problem) continue;
-    text += paragraph((finding.source ? "" : place) + finding.remedy, "  ");
+    text += render(finding.answer);
+    text.pop_back();  // the empty line
   }
   return text;
 }
@@ -97,7 +108,9 @@ std::string render_text(const Document& document) {
     text += std::visit([](const auto& one) { return plain_text::render(one); }, block);
   }
   // The conclusion is not wrapped, so that `tail -n 1` gives all of it.
-  return document.conclusion.empty() ? text : text + printable(document.conclusion) + '\n';
+  if (!document.conclusion.empty()) return text + printable(document.conclusion) + '\n';
+  if (text.ends_with("\n\n")) text.pop_back();
+  return text;
 }
 
 std::vector<std::string> draw_in_text(const StackedBar& bar) {

@@ -1,8 +1,7 @@
 #include <fmt/ranges.h>
 
-#include <set>
-
 #include <algorithm>
+#include <set>
 
 #include "report/findings/phrases.h"
 #include "report/run/run_report.h"
@@ -65,7 +64,9 @@ Section inputs_section(const ModuleInputs& inputs) {
                                  fmt::join(modules, ", "))}};
 }
 
-Section fixes_section(const std::vector<Fix>& fixes) {
+Section fixes_section(std::vector<Fix> fixes) {
+  std::ranges::sort(fixes, {},
+                    [](const Fix& fix) { return std::pair(-fix.bytes.value_or(0), fix.action); });
   Section section{.title = "Fixes"};
   for (const Fix& fix : fixes) {
     section.paragraphs.push_back(fmt::format(

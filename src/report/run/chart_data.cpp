@@ -1,6 +1,5 @@
 #include <fmt/format.h>
 
-#include <ranges>
 #include <utility>
 
 #include "report/document/prose.h"
@@ -51,15 +50,6 @@ std::string script_finding(const Finding& finding) {
       finding.attempt || finding.is_from_other_node);
 }
 
-/// The total memory of the GPUs that the job uses.
-std::optional<Bytes> gpu_capacity(const RunSummary& summary) {
-  std::optional<Bytes> capacity;
-  for (const auto& gpu : std::views::values(summary.gpus)) {
-    if (gpu.job > 0 || summary.gpus.size() == 1) capacity = sum_known(capacity, gpu.total);
-  }
-  return capacity;
-}
-
 template <typename Items, typename Formatter>
 void write_array(const TextSink& write, const char* name, const Items& items, Formatter format) {
   write(fmt::format(",\n\"{}\":[", name));
@@ -74,7 +64,7 @@ void write_chart_data(const TextSink& write, const RunSummary& summary,
                       const Diagnosis& diagnosis) {
   write(fmt::format(R"({{"duration":{},"limit":{},"gpuLimit":{})", summary.duration(),
                     summary.limit ? fmt::to_string(summary.limit->bytes) : "null",
-                    script_number(gpu_capacity(summary))));
+                    script_number(summary.gpu_capacity())));
   const Wording wording = summary.wording();
   write(fmt::format(R"(,"trainer":"{}")", role_name(Role::trainer, wording)));
   write_array(write, "phases", summary.timeline.phase_names(), [&](const std::string& name) {

@@ -182,6 +182,19 @@ Table validation_table(const RunSummary& summary, std::size_t max_rows) {
   return std::move(out.table);
 }
 
+Table inventory_table(const RunSummary& summary, std::size_t max_rows) {
+  auto [time, items] = summary.inventory.value_or(Inventory{});
+  items.resize(std::min(items.size(), max_rows));
+  TableBuilder<InventoryItem> out{
+      items, {"Largest variables", "MiB in each variable, at " + format_duration(time)}};
+  out.add("variable", [](const InventoryItem& item) { return item.holder; }, TextStyle::code);
+  out.add("device", [](const InventoryItem& item) { return item.device; }, TextStyle::plain);
+  out.add_size("size", &InventoryItem::bytes);
+  out.add(
+      "line", [](const InventoryItem& item) { return item.line.value_or("-"); }, TextStyle::code);
+  return std::move(out.table);
+}
+
 Table process_table(const RunSummary& summary, std::size_t max_rows) {
   using Row = const ProcessSample*;
   std::vector<Row> processes;

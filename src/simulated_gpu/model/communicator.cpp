@@ -74,7 +74,7 @@ std::shared_ptr<const int> open_shared(const MeetingPlace& place) {
 
 MeetingPlace MeetingPlace::create() {
   const int file = ::memfd_create("simulated-nccl", MFD_CLOEXEC);
-  if (file < 0) die_of_errno("cannot make a file for NCCL's ranks");
+  if (file < 0) die_of_errno("make a file for NCCL's ranks");
   return {.process = ::getpid(), .file = file};
 }
 

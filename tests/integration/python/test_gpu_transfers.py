@@ -241,7 +241,10 @@ def a_buffer_is_not_reused_before_its_copy_has_landed():
 
 
 def remove_wait(caller):
-    """Removes the wait for the caller's stream, or that of the method which asks for an event's."""
+    """Removes the wait that the method of `transfers` with this name relies on.
+
+    `_enqueue` waits for a stream. The others wait for an event, through `_Buffer.finish`.
+    """
     if caller == "_enqueue":
         torch.cuda.Stream.wait_stream = lambda *_: None
     wait = torch.cuda.Event.synchronize
@@ -295,9 +298,9 @@ def polling_under_nccl(rank):
     """Returns the first call that said to stop."""
     torch.cuda.set_device(rank)
     dist.init_process_group("nccl", f"file://{Path.cwd()}/tmp/store", rank=rank, world_size=3)
-    earlier_attempt = dist.PrefixStore("lowtide/stop", dist.distributed_c10d._get_default_store())
-    if rank == 0:
-        earlier_attempt.compare_set("asker/1", "", "stale")
+    store = dist.distributed_c10d._get_default_store()
+    store.compare_set("lowtide/attempt", "", "earlier 1")
+    store.set("lowtide/earlier/stop/number", "-1")
     answers = []
     wishes = lambda: rank == 1 and len(answers) >= 20  # noqa: E731
     sys.modules["_lowtide_probe"] = type("Probe", (), {"should_stop": wishes})

@@ -10,16 +10,8 @@ from pathlib import Path
 
 import pytest
 from support.harness import LOWTIDE, MiB, lowtide, python, report_of, wait_until
-from support.reports import (
-    HOSTILE,
-    Markdown,
-    as_shown,
-    hostile_run,
-    page_of,
-    rendered,
-    staged,
-    training_run,
-)
+from support.markdown_report import Markdown
+from support.reports import HOSTILE, as_shown, hostile_run, page_of, rendered, staged, training_run
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +28,7 @@ def test_a_run_leaves_the_page_that_report_would_write(training):
     assert sorted(os.listdir(training.folder)) == [".gitignore", "recording.jsonl", "report.html"]
     assert f"{training.folder}/report.html\n" in training.stderr
     verdicts = [
-        re.search('<section id="verdict">.*?</section>', page, re.DOTALL)[0]
+        re.search('<section id="verdict">.*?<section><h2>', page, re.DOTALL)[0]
         for page in (page_of(training), rendered(training.folder, "html"))
     ]
     assert len({re.sub(r"[\d.]+", "", verdict) for verdict in verdicts}) == 1  # times are rounded
@@ -89,7 +81,8 @@ def test_the_watcher_stays_small_while_it_writes_a_full_page(start):
             os.write(stderr, b" ")
     os.close(stderr)
     watcher.stdin.close()
-    wait_until(Path("run/report.html").exists)
+    page = Path("run/report.html")
+    wait_until(lambda: page.exists() and "Exited with code 0" in page.read_text())
     status = Path(f"/proc/{watcher.pid}/status").read_text()
     assert int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 < 10 * MiB
 
@@ -130,15 +123,17 @@ def test_markdown_fits_an_issue_however_much_there_is_to_say(training):
 
 
 def test_text_gives_every_problem_s_remedy_and_the_first_finding_s_evidence(training):
-    text = staged(training, "text")
+    text = " ".join(staged(training, "text").split())
     assert all(
         part in text for part in ("between a census", "`.item()`", "lowtide.save(state, path)")
     )
     assert not any(part in text for part in ("It peaks at", "drop every reference", "No problem"))
-    notes = staged(training, "text", "notes").rpartition("\n\n")[2]
-    assert notes.startswith("No problem found. The total rose")
-    assert notes.endswith("`del` removes only one.\n")
-    assert "No problem found.\nNote (idle-weights)" in staged(training, "text", "drift")
+    notes = " ".join(staged(training, "text", "notes").split())
+    assert re.match(r"No problem found\. RAM peaked at [^$]*\. RAM use rose", notes)
+    assert "`del` removes only one. Saves: 300 MiB" in notes
+    drift = staged(training, "text", "drift")
+    assert re.match(r"No problem found\. RAM peaked at .*B\.\n\n", drift)
+    assert "Note (idle-weights)" in drift
 
 
 def test_text_gives_findings_for_a_run_too_short_for_a_trend(watch):

@@ -174,6 +174,17 @@ def test_a_bad_setting_is_named(card, name, value):
     assert f"SIMULATED_GPU_{name} is '{value}', but must be" in result.stderr
 
 
+def test_a_failure_of_the_simulation_is_named(card):
+    code = """
+        import ctypes, resource
+        driver = ctypes.CDLL("libcuda.so.1")
+        resource.setrlimit(resource.RLIMIT_NOFILE, (0, 0))
+        driver.ncclGetUniqueId(ctypes.create_string_buffer(128))
+    """
+    result = subprocess.run(python(code), env=card().env, capture_output=True, text=True)
+    assert "simulated GPU: cannot make a file for NCCL's ranks: Too many open" in result.stderr
+
+
 @pytest.mark.on_card(1000)
 def test_a_paged_optimizer_s_state_takes_no_room():
     from bitsandbytes.optim import PagedAdamW32bit
@@ -184,3 +195,36 @@ def test_a_paged_optimizer_s_state_takes_no_room():
     optimizer.step()
     assert optimizer.state[weight]["state2"].is_paged
     assert torch.cuda.max_memory_allocated() == 2 * weight.nbytes
+
+
+def test_a_job_ends_cleanly_before_its_autograd_thread_is_done(card):
+    """On a busy machine, that thread may still be releasing the last step's graph. Here a hook
+    keeps it in Python."""
+    code = """
+        import threading, time, torch
+        has_begun = threading.Event()
+
+        def linger(gradient):
+            has_begun.set()
+            while True:
+                time.sleep(0.001)
+
+        weight = torch.ones(1, device="cuda", requires_grad=True)
+        weight.register_hook(linger)
+        threading.Thread(target=weight.sum().backward, daemon=True).start()
+        has_begun.wait()
+    """
+    env = card().env | {"TORCH_AUTOGRAD_SHUTDOWN_WAIT_LIMIT": "0"}
+    result = subprocess.run(python(code), env=env, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+def test_any_other_thread_still_exits(card):
+    code = """
+        import ctypes
+        libc, thread, result = ctypes.CDLL(None), ctypes.c_void_p(), ctypes.c_void_p()
+        libc.pthread_create(ctypes.byref(thread), None, libc.pthread_exit, ctypes.c_void_p(7))
+        libc.pthread_join(thread, ctypes.byref(result))
+        print(result.value)
+    """
+    assert subprocess.check_output(python(code), env=card().env, timeout=60) == b"7\n"

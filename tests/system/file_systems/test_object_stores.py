@@ -10,6 +10,8 @@ import pytest
 import safetensors.torch
 import torch
 from lowtide import _core
+from lowtide.integrations._hidden_folder import HiddenFolder
+from lowtide.integrations._whole_folders import last_checkpoint
 from support import harness
 from support.frameworks import language_model
 from support.jobs.checkpoint import sharded_training, two_nodes
@@ -51,6 +53,38 @@ def leave_and_age_leftovers():
 def test_another_nodes_leftovers_go_after_a_day(fork_server):
     counts = fork_server.call(on_two_nodes, "gcsfuse", leave_and_age_leftovers)
     assert (min(counts[::2]) > 0, max(counts[1::2])) == (True, 0)
+
+
+class TrainerFolder:
+    NAMES = ("model.safetensors", "shards/optimizer.pt", "trainer_state.json")
+
+    def save(self, folder, step):
+        with HiddenFolder(folder / f"checkpoint-{step}", None, 0) as hidden:
+            (hidden.path / "shards").mkdir()
+            for name in self.NAMES:
+                (hidden.path / name).write_text(str(step))
+            hidden.commit()
+
+
+def resume_after_each_kill():
+    """For each kill: whether checkpoint-2 exists, and the step of each file that a resume gets."""
+    here, there, trainer = Path("a").absolute(), Path("b").absolute(), TrainerFolder()
+
+    def save_with_kill(call):
+        ours, theirs = two_nodes.saved_once(trainer, here, there)
+        two_nodes.was_killed(two_nodes.start(two_nodes.save_with_kill, trainer, ours, call))
+        picked = Path(last_checkpoint(theirs))
+        steps = "".join((picked / name).read_text() for name in trainer.NAMES)
+        return (theirs / "checkpoint-2").exists(), steps
+
+    save_with_kill(-1)
+    calls = enumerate(Path("calls").read_text().split())
+    return {save_with_kill(number) for number, name in calls if name in ("mkdir", "rename")}
+
+
+def test_a_trainer_resumes_from_a_whole_folder_after_any_kill(fork_server):
+    outcomes = fork_server.call(on_two_nodes, "gcsfuse", resume_after_each_kill)
+    assert outcomes == {(False, "111"), (True, "111"), (True, "222")}
 
 
 def train_on_a_rank(rank):

@@ -5,11 +5,10 @@ from pathlib import Path
 
 import pytest
 from support.fitting import fit
-from support.harness import job, python, torchrun
+from support.harness import MiB, job, python, torchrun
 
 pytestmark = pytest.mark.simulated
 
-MiB = 2**20
 LAYER = 64 * MiB  # of jobs/sharded_layers.py
 MODEL = 8 * LAYER
 ROW = 4096 * 4

@@ -11,7 +11,7 @@ from accelerate import Accelerator
 from accelerate.utils import ProjectConfiguration
 from lowtide.integrations.accelerate import add_hooks
 from support.frameworks import contents_of, language_model, run_sample
-from support.tensors import assert_same
+from support.tensors import assert_same, flip_bit
 
 
 class Training:
@@ -56,10 +56,14 @@ def test_training_goes_on_the_same_whoever_saves_and_loads(saver, loader, safe):
 
 
 def test_the_sample_resumes_in_place():
-    training = Training(0, hooks=False)
-    optimizer = training.parts[3]
+    names = run_sample("accelerate")
+    accelerator, model, optimizer = names["accelerator"], names["model"], names["optimizer"]
+    assert_same(lowtide.load("run/state/model.safetensors"), dict(model.cpu().state_dict()))
+    model.weight.sum().backward()
+    optimizer.step()
     moment = next(iter(optimizer.state.values()))["exp_avg"]
-    run_sample("accelerate", accelerator=training.accelerator)
+    accelerator.save_state("run/state")
+    accelerator.load_state("run/state")
     assert next(iter(optimizer.state.values()))["exp_avg"] is moment
 
 
@@ -160,8 +164,6 @@ def test_bad_input_is_named():
     with pytest.raises(ValueError, match="needs a folder"):
         training.accelerator.save_state()
     training.accelerator.save_state("state")
-    data = bytearray(Path("state/model.safetensors").read_bytes())
-    data[-1] ^= 1
-    Path("state/model.safetensors").write_bytes(data)
+    flip_bit("state/model.safetensors", os.path.getsize("state/model.safetensors") - 1)
     with pytest.raises(lowtide.CorruptError, match=r"model\.safetensors"):
         training.accelerator.load_state("state")

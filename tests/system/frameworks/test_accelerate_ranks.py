@@ -1,7 +1,6 @@
 """accelerate and `save_pretrained` on two ranks."""
 
 import os
-import socket
 from datetime import timedelta
 
 import lowtide
@@ -32,23 +31,10 @@ class Training:
         return lowtide.sha256(self.model)
 
 
-def _run_rank(rank, work):
-    os.environ["RANK"] = os.environ["LOCAL_RANK"] = str(rank)
+def fail_a_second_save_on_rank_1(_rank):
     training = Training()
-    work(training, training.accelerator)
-    training.accelerator.wait_for_everyone()
+    accelerator = training.accelerator
 
-
-@pytest.fixture
-def on_two_ranks(fork_server):
-    """Gives the ranks the environment that a launcher would."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        env = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
-    env |= {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "OMP_NUM_THREADS": "1"}
-    return lambda work: fork_server.call_each(_run_rank, [(0, work), (1, work)], env=env)
-
-
-def fail_a_second_save_on_rank_1(training, accelerator):
     def fail(*_):
         if not accelerator.is_main_process:
             raise OSError("the disk is full")
@@ -62,6 +48,7 @@ def fail_a_second_save_on_rank_1(training, accelerator):
     assert training.step() == expected
     Accelerator.load_state(accelerator, "state")  # the stock reader
     assert training.step() == expected
+    accelerator.wait_for_everyone()
 
 
 def test_ranks_commit_together_or_not_at_all(on_two_ranks):
@@ -70,7 +57,9 @@ def test_ranks_commit_together_or_not_at_all(on_two_ranks):
     assert {"random_states_0.pkl", "random_states_1.pkl"} <= set(os.listdir("state"))
 
 
-def save_on_rank_0_alone(training, accelerator):
+def save_on_rank_0_alone(_rank):
+    training = Training()
+    accelerator = training.accelerator
     expected = training.step()
     integration._BARRIER_TIMEOUT = timedelta(seconds=0.1)
     if accelerator.is_main_process:
@@ -83,6 +72,7 @@ def save_on_rank_0_alone(training, accelerator):
     training.step()
     accelerator.load_state("alone")
     assert lowtide.sha256(training.model) == expected
+    accelerator.wait_for_everyone()
 
 
 def test_one_rank_saves_alone_only_with_main_process_only(on_two_ranks):
@@ -90,11 +80,13 @@ def test_one_rank_saves_alone_only_with_main_process_only(on_two_ranks):
     assert sorted(os.listdir()) == ["alone", "tmp"]
 
 
-def export_whole_and_sharded(_, accelerator):
-    save_pretrained(model := language_model(), f"export-{accelerator.process_index}")
+def export_whole_and_sharded(rank):
+    accelerator = Accelerator(cpu=True)
+    save_pretrained(model := language_model(), f"export-{rank}")
     fully_shard(model, mesh=torch.distributed.init_device_mesh("cpu", (2,)))
     with pytest.raises(lowtide.UnsupportedError, match="sharded over ranks"):
         save_pretrained(model, "sharded")
+    accelerator.wait_for_everyone()
 
 
 def test_only_rank_0_exports_and_a_sharded_model_is_refused(on_two_ranks):

@@ -7,16 +7,14 @@ import lowtide
 import peft
 import pytest
 import torch
-import transformers
+from support.frameworks import language_model
 from support.tensors import assert_same
 
 
 @pytest.fixture
 def model():
     torch.manual_seed(0)
-    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
-    config = transformers.LlamaConfig(vocab_size=40, num_hidden_layers=1, **sizes)
-    return transformers.LlamaForCausalLM(config)
+    return language_model(layers=1, vocab_size=40)
 
 
 def train(model, ema, expected):

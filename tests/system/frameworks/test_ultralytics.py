@@ -1,12 +1,15 @@
-"""The Ultralytics example, against its own callbacks' counts."""
+"""Ultralytics under `lowtide run`, and with lowtide's callback."""
 
 import json
+import statistics
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import lowtide
 import pytest
 import torch
+from support.augmented import Augmented
 from support.frameworks import contents_of, run_sample
 from support.harness import ROOT, MiB, problems
 
@@ -26,15 +29,17 @@ def test_ultralytics_segmentation(watch):
     for row, total in zip(run.report["epochs"], own_counts["totals"], strict=True):
         assert row["estimated"] or row["total_bytes"] == pytest.approx(total, rel=0.05)
         assert row["trainer_bytes"] > 200 * MiB
-        assert row["workers_bytes"] > 10 * MiB
+        # `close_mosaic` forks new workers, and an estimate misses the pages that they copy.
+        assert row["estimated"] or row["workers_bytes"] > 10 * MiB
         assert row["rss_bytes"] > row["pss_bytes"]
+    workers = [row["workers_bytes"] for row in run.report["epochs"]]
+    assert statistics.median(workers) > 10 * MiB
     assert {"python", "torch", "ultralytics"} <= run.report["versions"].keys()
-    assert "MiB at the end of each epoch" in run.stderr
+    assert "8 epochs, 9 validations" in run.stderr
 
 
-def test_a_finished_run_is_not_trained_again(monkeypatch):
-    monkeypatch.setenv("YOLO_OFFLINE", "true")
-    monkeypatch.setenv("YOLO_CONFIG_DIR", str(Path.cwd()))
+@pytest.mark.usefixtures("offline_ultralytics")
+def test_a_finished_run_is_not_trained_again():
     from ultralytics import YOLO
     from ultralytics.utils.torch_utils import strip_optimizer
 
@@ -44,7 +49,29 @@ def test_a_finished_run_is_not_trained_again(monkeypatch):
     strip_optimizer(last)  # as the end of training does
     Path("run/results.csv").write_text("epoch\n1\n")
     before = contents_of("run")
-    model = run_sample("Ultralytics", YOLO=YOLO, data="data.yaml", epochs=1)["model"]
+    model = run_sample("Ultralytics")["model"]
     with pytest.raises(lowtide.UsageError, match="has finished"):
         model.train(data="data.yaml", resume=True)
     assert contents_of("run") == before
+
+
+def ultralytics_epoch(start_epoch):
+    from lowtide.integrations.ultralytics import add_callback
+    from ultralytics import YOLO
+    from ultralytics.data import build_dataloader
+    from ultralytics.utils.torch_utils import init_seeds
+
+    add_callback(model := YOLO("yolo11n.yaml"))
+    init_seeds(0)
+    loader = build_dataloader(Augmented(), 24, workers=0)
+    args = SimpleNamespace(seed=0, deterministic=False)
+    for callback in model.callbacks["on_train_start"]:
+        callback(SimpleNamespace(start_epoch=start_epoch, args=args, train_loader=loader))
+    [batch] = loader
+    return tuple(batch.int().flatten().tolist()), round(batch.frac()[0].item(), 4)
+
+
+@pytest.mark.usefixtures("offline_ultralytics")
+def test_ultralytics_does_not_repeat_its_first_epoch_after_each_restart():
+    orders, noises = zip(*map(ultralytics_epoch, range(3)), strict=True)
+    assert len(set(orders)) == len(set(noises)) == 3

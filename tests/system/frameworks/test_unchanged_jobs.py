@@ -45,7 +45,7 @@ def test_phases_are_the_framework_s_own_and_fix_changes_no_result(watch, framewo
     assert problems(run.report) == []
     assert "probe" not in " ".join(run.report["notices"])
 
-    fixes = {fix["action"]: fix for fix in run.report["fixes"]}
+    fixes = run.fixes
     if framework in SAVES_TO_A_BUFFER:
         assert "a file object, not a path" in fixes["save-fallback"]["detail"]
     else:

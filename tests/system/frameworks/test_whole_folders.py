@@ -39,6 +39,14 @@ def test_a_live_job_s_hidden_folder_is_not_cleared(start):
     assert os.listdir("out") == []
 
 
+def test_a_checkpoint_that_a_kill_left_empty_is_not_the_last(watch):
+    for step in (9, 10):
+        os.makedirs(f"out/checkpoint-{step}")
+    Path("out/checkpoint-9/trainer_state.json").touch()
+    code = "import transformers.trainer_utils as utils; print(utils.get_last_checkpoint('out'))"
+    assert watch(*python(code), flags=["--fix"]).stdout == "out/checkpoint-9\n"
+
+
 @pytest.fixture(scope="module")
 def stock(tmp_path_factory):
     """The folders that the frameworks write with no lowtide, and the jobs' results."""

@@ -29,7 +29,7 @@ void move_a_line(std::string& text, std::minstd_rand& random) {
 
 }  // namespace
 
-// NOLINTBEGIN(historyability-identifier-naming,bugprone-reserved-identifier): the sanitizers' names
+// NOLINTBEGIN(readability-identifier-naming,bugprone-reserved-identifier): the sanitizers' names
 extern "C" {
 
 std::size_t LLVMFuzzerMutate(char* data, std::size_t size, std::size_t max_size);
@@ -55,7 +55,7 @@ const char* __asan_default_options() {
   return "malloc_context_size=0";
 }
 }
-// NOLINTEND(historyability-identifier-naming,bugprone-reserved-identifier)
+// NOLINTEND(readability-identifier-naming,bugprone-reserved-identifier)
 
 /// The input's size picks the format, so that each input costs only one report.
 void lowtide::fuzzing::test_input(std::string_view input) {

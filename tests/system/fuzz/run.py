@@ -97,7 +97,7 @@ def survives(name, seconds):
     corpus.mkdir(parents=True, exist_ok=True)
     seed(corpus)
     flags = [f"-max_total_time={seconds}", f"-max_len={LONGEST_INPUT}", "-timeout=20"]
-    program = BUILD / "tests" / "fuzz" / f"fuzz_{target}"
+    program = BUILD / "tests" / "system" / "fuzz" / f"fuzz_{target}"
     command = [program, *flags, f"-artifact_prefix={BUILD}/{name}-", corpus]
     return subprocess.run(command).returncode == 0
 

@@ -1,7 +1,6 @@
 """Each copy of the weights gets its line and a remedy, which removes it and changes no result."""
 
 import inspect
-import re
 from pathlib import Path
 
 import pytest
@@ -19,7 +18,7 @@ CASES = [
     ("kept_checkpoint", "load-spike", "checkpoint['model']", 160, '"optimizer": optimizer}'),
     ("loaded_inline", "load-spike", None, 160, "mmap=True"),
     ("swapped_averages", "validation-spike", "ema.backup", 160, "no `clone` is needed"),
-    ("backup_with_no_average", "validation-spike", "original", 160, "into=model)`.$"),
+    ("backup_with_no_average", "validation-spike", "original", 160, "into=model)`. Turn off"),
     ("gathered_and_joined", "validation-spike", "outputs", None, "Reduce each batch"),
     ("gradients_left_on", "validation-spike", None, None, "torch.no_grad"),
     ("reloaded_to_validate", "duplicate-weights", "second", 160, "the live `encoder`"),
@@ -29,7 +28,7 @@ CASES = [
 IN_FRAMEWORKS = [
     ("trainer_logits", "validation-spike", "all_preds.tensors", None, "preprocess_logits_for"),
     ("stored_by_diffusers", "validation-spike", "ema.temp_stored_params", 160, "Keep the backup"),
-    ("reloaded_pipeline", "duplicate-weights", "pipe.vqvae", 158, '"vqvae": decoder}'),
+    ("reloaded_pipeline", "duplicate-weights", "pipe.vqvae", 152, '"vqvae": decoder}'),
 ]
 
 
@@ -59,13 +58,12 @@ def test_the_remedy_removes_the_finding(program, name, cause, holder, mib, remed
     assert finding["holder"].endswith(f".{holder}") if holder else finding["holder"] is None
     assert_is_culprit(finding, name)
     assert mib is None or finding["bytes"] == pytest.approx(mib * MiB, rel=0.15)
-    assert re.search(re.escape(remedy).replace(r"\$", "$"), finding["remedy"])
+    assert remedy in finding["remedy"]
 
     after = Run(Path("after"), [*command, "mended"])
-    left = {(one["cause"], one["severity"]) for one in findings_of(after)} - {
-        ("idle-weights", "note")
-    }
-    assert not left  # a module that only the final validation uses is indeed idle in training
+    left = {(one["cause"], one["severity"]) for one in findings_of(after)}
+    # A module that only the final validation uses is indeed idle in training.
+    assert left <= {("idle-weights", "note")}
     assert cause not in [one["cause"] for one in findings_of(after)]
     assert after.stdout.splitlines()[-1] == before.stdout.splitlines()[-1]
 

@@ -76,11 +76,32 @@ def test_the_framework_takes_each_setting_and_saves_that_much(watch, card, frame
 
 
 @pytest.mark.simulated
+@pytest.mark.parametrize(
+    ("framework", "name", "value"),
+    [
+        ("transformers", "fp16", True),
+        ("lightning", "precision", "16-mixed"),
+        ("accelerate", "mixed_precision", "fp16"),
+    ],
+)
+def test_a_card_without_bf16_is_advised_fp16(watch, card, framework, name, value):
+    env = card(CARD_MIB, capability="7.5").env
+    run = watch(*job("gpu/frameworks", framework, "{}"), env=env)
+    [option] = [one for one in run.report["gpu_memory"]["options"] if one["change"] == "bf16"]
+    assert f"`{name}={value!r}`" in option["how"].replace('"', "'")
+    changed_job = job("gpu/frameworks", framework, json.dumps({name: value}))
+    output = subprocess.check_output(changed_job, env=env)
+    saving = int(run.stdout.split()[-1]) - int(output.split()[-1])
+    assert option["saves_bytes"] == pytest.approx(saving, rel=0.1)
+
+
+@pytest.mark.simulated
 def test_a_job_beside_another_process_is_not_blamed(watch, card):
     gpu = card(SMALL_CARD_MIB)
     with gpu.another_process(1000) as neighbour:
         report = watch(*job("gpu/causes", "ordinary"), env=gpu.env, expect=1).report
     [finding] = problems(report)
     assert (finding["cause"], finding["confidence"]) == ("other-process", "confirmed")
+    # The neighbour's 1000 MiB, and its context.
     assert finding["bytes"] == report["gpu_memory"]["other_processes_bytes"] == 1256 * 2**20
     assert f"Process {neighbour.pid} holds" in finding["evidence"][0]

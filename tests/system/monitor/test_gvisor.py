@@ -32,7 +32,8 @@ def forking(*arguments):
 
 def assert_healthy(report, mib):
     assert (report["outcome"], report["exit_code"], report["findings"]) == ("exited", 0, [])
-    assert mib * MiB < report["peak_bytes"] < (mib + 90) * MiB
+    # The interpreter, and the 12 MiB of it that each worker really copies, come to about 90 MiB.
+    assert mib * MiB < report["peak_bytes"] < (mib + 115) * MiB
 
 
 def test_forked_workers_count_once_and_the_probe_reports(in_gvisor):

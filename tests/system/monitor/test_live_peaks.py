@@ -50,7 +50,7 @@ def test_a_large_input_is_found_however_it_is_made(watch, name):
 
 def test_a_job_that_is_ended_in_the_large_step(watch):
     run = watch(*job("peaks/large_inputs", "killed"), flags=["--limit", "900M"], expect=124)
-    assert "ran out of memory there" in only_problem(run.report, "step-spike", "killed")["summary"]
+    assert "no room for it" in only_problem(run.report, "step-spike", "killed")["summary"]
 
 
 def test_a_job_whose_large_step_cannot_allocate(watch):
@@ -74,7 +74,7 @@ def test_inputs_that_vary_or_grow_for_good_are_no_spike(watch, name):
 def test_native_growth_is_named_and_goes_with_its_remedy(watch, name, named):
     run = watch(*job("peaks/native", name))
     finding = only_problem(run.report, "native-growth", name)
-    assert named in finding["summary"]
+    assert named in " ".join([finding["summary"], *finding["evidence"]])
     assert "ONEDNN" not in finding["remedy"]
     assert_remedy_works(run, watch(*job("peaks/native", name, "mended")))
 

@@ -19,6 +19,6 @@ def test_three_quarters_of_the_examples_growth_goes(watch, program, action):
     plain, fixed = watch(*command), watch(*command, flags=["--fix"])
     assert growth(fixed) <= growth(plain) / 4
     assert fixed.stdout == plain.stdout
-    assert "`--fix`" in problems(plain.report)[0]["remedy"]
+    assert "`lowtide run --fix`" in problems(plain.report)[0]["remedy"]
     assert not problems(fixed.report)
     assert action in lowtide("report", fixed.folder).stdout

@@ -1,4 +1,4 @@
-"""Running out under the allocator that torch has besides its own."""
+"""Running out of GPU memory under cudaMallocAsync, which replaces torch's caching allocator."""
 
 from support.harness import MiB, job
 

@@ -1,4 +1,4 @@
-"""Checkpoints of several ranks under real launchers, with kills, and what they cost."""
+"""Checkpoints of several ranks under real launchers, and what they cost."""
 
 import json
 import subprocess

@@ -11,12 +11,11 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from support.harness import ROOT
+from support.harness import ROOT, unprivileged
 
 pytestmark = pytest.mark.timeout(1800)
 
 VERSION = sysconfig.get_python_version()
-NOBODY = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
 TRAINING = """
 import torch
 model = torch.nn.Linear(4, 4)
@@ -38,7 +37,7 @@ def built(pattern):
 
 
 def wheel(version=VERSION):
-    return built(f"*-cp{version.replace('.', '')}-*.whl")
+    return built(f"*-cp{version.replace('.', '')}-*manylinux*.whl")
 
 
 def run(*command, **options):
@@ -111,7 +110,9 @@ def test_as_an_ordinary_user(monkeypatch):
         monkeypatch.chdir(home)
         python = ROOT / "build" / "manylinux" / f"python{VERSION}" / "bin" / "python"
         environment = {"HOME": home, "PATH": os.defpath}
-        assert_installs_and_works(shutil.copy(wheel(), home), python, env=environment, **NOBODY)
+        assert_installs_and_works(
+            shutil.copy(wheel(), home), python, env=environment, **unprivileged()
+        )
         assert Path("model.safetensors").stat().st_uid != 0
 
 

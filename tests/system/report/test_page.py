@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from support.harness import BUILD, LOWTIDE, MiB, lowtide, python
+from support.harness import BUILD, LOWTIDE, MiB, python, records_in, wait_until
+from support.markdown_report import Markdown
 from support.reports import (
     HOSTILE,
     TRAINING,
-    Markdown,
     as_shown,
     hostile_run,
     page_of,
@@ -84,22 +84,52 @@ def drag_across(page, start, end):
 
 
 def test_attach_leaves_a_page_too(start, show):
-    sleeper = start("sleep", "1")
-    assert "seen/report.html" in lowtide("attach", "-o", "seen", str(sleeper.pid)).stderr
+    target = start("cat", stdin=subprocess.PIPE)
+    watcher = start(LOWTIDE, "attach", "-o", "seen", str(target.pid))
+    recording = Path("seen/recording.jsonl")
+    wait_until(lambda: recording.exists() and len(records_in(recording, "sample")) >= 2)
+    target.communicate()
+    assert "seen/report.html" in watcher.communicate()[1]
     expect(show(Path("seen/report.html").read_text()).locator("#chart")).to_be_visible()
 
 
-def test_the_verdict_comes_first_and_needs_no_script(training, show):
+def test_a_running_job_s_page_reloads_where_it_was_until_the_job_ends(start, browser):
+    watcher = start(LOWTIDE, "run", "-o", "run", "--", "cat", stdin=subprocess.PIPE)
+    path = Path("run/report.html").absolute()
+    wait_until(lambda: path.exists() and path.read_text().count("],\n[") > 2)
+    page = browser.new_page(viewport={"width": 1100, "height": 500}, offline=True)
+    page.clock.install()
+    page.goto(path.as_uri())
+    expect(page.locator("#verdict")).to_contain_text("As of")
+    page.click("#zoom-in")
+    timeline = page.locator("#timeline")
+    timeline.evaluate("section => section.scrollIntoView()")
+    zoomed = ticks(page)
+    watcher.communicate()
+    with page.expect_navigation():
+        page.clock.run_for(6000)
+    expect(page.locator("#details")).to_contain_text("Exited with code 0")
+    assert ticks(page) == zoomed
+    assert timeline.bounding_box()["y"] == pytest.approx(0, abs=2)
+    page.evaluate("window.isSamePage = true")
+    page.clock.run_for(60_000)
+    assert page.evaluate("window.isSamePage")
+    page.close()
+
+
+def test_the_answer_comes_first_and_needs_no_script(training, show):
     page = show(page_of(training), java_script_enabled=False)
     titles = page.locator("h1, h2").all_text_contents()
-    assert titles[1:] == ["Timeline", "Epochs", "Validations", "Processes", "Environment"]
-    assert "problem" in titles[0]
-    verdict = page.inner_text("#verdict")
-    assert "Exited with code 0" in verdict
-    assert "in validation after epoch 3" in verdict
+    assert titles[1:] == ["Evidence", "Epochs", "Validations", "Processes", "Environment"]
     finding = training.report["findings"][0]
-    for text in (finding["cause"], finding["confidence"], finding["remedy"], *finding["evidence"]):
-        assert text.replace("`", "") in verdict
+    assert finding["summary"].startswith(titles[0])
+    for text in (finding["cause"], finding["remedy"]):
+        assert text.replace("`", "") in page.inner_text("#answer")
+    details = page.inner_text("#details")
+    assert "Exited with code 0" in details
+    assert "in validation after epoch 3" in details
+    for text in (finding["confidence"], *finding["evidence"]):
+        assert text.replace("`", "") in details
     assert page.locator("table").first.locator("tbody tr").count() == 8
 
 
@@ -144,8 +174,11 @@ def test_a_far_limit_does_not_flatten_the_curve_and_a_near_limit_is_drawn(traini
 
 def test_each_finding_is_marked_and_only_a_finding_with_a_time_left_is_extrapolated(training, show):
     page = show(staged(training, "html"))
-    assert page.inner_text("h1") == "2 problems and 1 note"
-    assert page.locator("#finding-1 .summary code").inner_text() == "__main__.main.<locals>.history"
+    assert page.inner_text("#answer .tag") == "retained-graph"
+    assert "Also found: save-spike" in page.inner_text("#verdict")
+    assert page.locator(".finding .tag").all_text_contents() == ["problem", "problem", "note"]
+    assert page.locator("#answer .lead code").all_text_contents() == ["history", "main"]
+    assert page.locator("#finding-1 code").first.inner_text() == "__main__.main.<locals>.history"
     assert page.locator("#chart .forecast").count() == 1
     spike = page.locator("#chart .marker").nth(1)
     page.mouse.move(middle_of(spike)[0] - 2, middle_of(page.locator("#chart .line.peak"))[1])
@@ -154,8 +187,15 @@ def test_each_finding_is_marked_and_only_a_finding_with_a_time_left_is_extrapola
     expect(page.locator(".finding:target h3")).to_have_text("save-spike")
 
     calm = show(staged(training, "html", "notes"))
-    assert calm.inner_text("h1") == "No problem found"
+    assert calm.inner_text("h1") == "No problem found."
     assert [calm.locator(f"#chart .{name}").count() for name in ("marker", "forecast")] == [1, 0]
+
+
+@pytest.mark.parametrize("width", [360, 1100])
+def test_the_answer_is_on_the_first_screen_and_above_the_chart(training, show, width):
+    page = show(staged(training, "html"), width=width)
+    answer, chart = (page.locator(name).bounding_box() for name in ("#answer", "#chart"))
+    assert answer["y"] + answer["height"] < min(chart["y"], 640)
 
 
 def test_the_page_fits_a_phone_and_follows_the_dark_scheme(training, show):
@@ -168,7 +208,7 @@ def test_the_page_fits_a_phone_and_follows_the_dark_scheme(training, show):
 def test_a_recording_with_only_a_header_has_a_page_and_markdown(training, show):
     Path("recording.jsonl").write_text(training.recording.read_text().partition("\n")[0] + "\n")
     page = show(rendered(".", "html"))
-    assert page.inner_text("h1") == "Too short to judge"
+    assert page.inner_text("h1").startswith("The recording stops")
     expect(page.locator("#no-chart")).to_be_visible()
     assert "neither shown nor ruled out" in Markdown(rendered(".", "markdown")).text
 
@@ -178,7 +218,7 @@ def test_a_killed_job_with_no_probe_is_drawn_and_no_oom_kill_is_claimed(watch, s
     page = show(page_of(run))
     assert page.locator("#chart .area.trainer").count() == 1
     assert page.locator("#chart .lane").count() == 0
-    for text in (page.inner_text("#verdict"), Markdown(rendered(run.folder, "markdown")).text):
+    for text in (page.inner_text("main"), Markdown(rendered(run.folder, "markdown")).text):
         assert "Killed by signal 9" in text
         assert "nothing proves who sent it" in text
 

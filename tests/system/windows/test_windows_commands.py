@@ -105,7 +105,8 @@ def test_a_stop_spares_the_launcher_of_ranks_in_a_virtual_environment(watch):
 
 
 def test_no_process_outlives_a_killed_lowtide(start):
-    detach = f"import subprocess, time; subprocess.Popen({python(SLEEPER)}, creationflags=8)"
+    flags = subprocess.DETACHED_PROCESS
+    detach = f"import subprocess, time; subprocess.Popen({python(SLEEPER)}, creationflags={flags})"
     watcher = start(LOWTIDE, "run", "-o", "run", "--", *python(detach + "; time.sleep(300)"))
     sleeper = open_sleeper()
     assert report_of("run")["outcome"] == "running"

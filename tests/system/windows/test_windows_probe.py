@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support.harness import JOBS, MiB, Run, job, python
+from support.harness import JOBS, MiB, Run, job, marked_line, python
 from support.jobs.rescued.plain_loop import train
 from support.jobs.windows import resuming
 from support.rescues import assert_identical, load_lines
@@ -26,9 +26,7 @@ def leaky(tmp_path_factory):
 
 
 def line_of(comment):
-    lines = (JOBS / "windows/leaky.py").read_text().splitlines()
-    [number] = (n for n, line in enumerate(lines, 1) if line.endswith(f"# {comment}"))
-    return f"train.py:{number}"
+    return f"train.py:{marked_line(JOBS / 'windows/leaky.py', comment)}"
 
 
 def test_a_leak_s_holder_and_line_are_named(leaky):
@@ -81,7 +79,7 @@ def backups(tmp_path_factory):
     (folder / "tmp/lowtide-backup-1-1.memory").touch()
     options = {"cwd": folder, "env": os.environ | {"TMP": str(folder / "tmp")}}
     run = Run(folder / "run", job("windows/backing_up"), ["--fix"], **options)
-    return json.loads(run.stdout), {fix["action"]: fix for fix in run.report["fixes"]}
+    return json.loads(run.stdout), run.fixes
 
 
 @pytest.mark.parametrize("case", ["module_copy", "state_copy"])

@@ -45,6 +45,7 @@ def load(
     """Reads a safetensors or `torch.save` file, a shard index, or a model's folder.
 
     Args:
+        path: The file or folder, which any tool may have written.
         into: A module, optimizer, EMA or dict of them to fill in place, through a few MiB of
             buffers. If the load fails, it is left as it was.
         device: Where new tensors go, such as those of a module on `meta`. The default is the CPU.
@@ -55,6 +56,12 @@ def load(
 
     Returns:
         `into`, or else what the file holds.
+
+    Raises:
+        MismatchError: Names or shapes differ between the file and `into`.
+        CorruptError: The file is damaged.
+        FormatError: The file is of another kind.
+        UnsupportedError: The file is past a limit, or holds more than `weights_only` allows.
     """
     path = as_path(path)
     check_floating(dtype)

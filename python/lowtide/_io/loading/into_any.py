@@ -12,14 +12,13 @@ from torch import Tensor, nn
 from lowtide._io.loading.into_buffers import plan_buffers
 from lowtide._io.loading.into_module import plan_module
 from lowtide._io.loading.into_optimizer import is_optimizer_state, plan_optimizer
-from lowtide._io.loading.load_plan import LoadPlan, is_dense, is_fillable, why_not_fillable
+from lowtide._io.loading.load_plan import LoadPlan, is_fillable, is_plain_tensor, why_not_fillable
 from lowtide._io.loading.pretrained.api import plan_model
 from lowtide._io.loading.state_dicts import refuse_state_dicts
 from lowtide._io.loading.stored import StoredShards, StoredTensor
 from lowtide._io.parts_format import INFO_KEY
 from lowtide._state import composites, dtensors, stateful, tensor_info, trees, unsaved_buffers
-from lowtide._state.from_plain import KEEP_CURRENT as KEEP_CURRENT
-from lowtide._state.from_plain import SavedArray, from_plain
+from lowtide._state.from_plain import KEEP_CURRENT, SavedArray, from_plain
 from lowtide._state.loaders.api import LoaderState
 from lowtide._state.stateful import WeightAverage, as_stateful
 from lowtide._state.trees import child_key
@@ -48,7 +47,7 @@ def plan_load(plan: LoadPlan, into: Any, saved: Any, types: Any = None) -> None:
 
 def _holds_live_objects(value: Any) -> bool:
     """Whether the value holds objects that others refer to, so it must be filled in place."""
-    counts_tensors = not isinstance(value, deque)  # whose items come and go
+    counts_tensors = not isinstance(value, deque)  # a deque's tensors are replaced
     return any(
         (counts_tensors and isinstance(part, Tensor)) or as_stateful(part) is not None
         for _, part in composites.walk(dict(value) if isinstance(value, Mapping) else value, "")
@@ -59,7 +58,7 @@ def _plan_value(plan: LoadPlan, key: str, live: Any, saved: Any) -> Any:
     """Plans one value. Returns `live` if it is filled in place, or else its replacement."""
     if saved is KEEP_CURRENT:
         return live
-    if type(live) in tensor_info.PLAIN_CLASSES and tensor_info.is_strided(live):  # by far the most
+    if type(live) in tensor_info.PLAIN_CLASSES and tensor_info.is_strided(live):  # the usual case
         plan.fill_tensor(key, live, saved)
         return live
     if isinstance(saved, nn.Module) and as_stateful(live) is not None:
@@ -163,7 +162,9 @@ def _missing(live: Mapping[Any, Any], saved: Mapping[Any, Any]) -> list[Any]:
     absent = [name for name in live if name not in saved]
     if not absent:
         return []
-    identities = {n: tensor_info.identity_of(value) for n, value in live.items() if is_dense(value)}
+    identities = {
+        n: tensor_info.identity_of(value) for n, value in live.items() if is_plain_tensor(value)
+    }
     filled = {identity for name, identity in identities.items() if name in saved}
     return [name for name in absent if identities.get(name) not in filled]
 
@@ -196,7 +197,7 @@ def _plan_ema(plan: LoadPlan, key: str, ema: WeightAverage, saved: Any) -> None:
 
 
 def _kind_of(saved: Any) -> str:
-    return "tensor" if is_dense(saved) else type(saved).__name__
+    return "tensor" if is_plain_tensor(saved) else type(saved).__name__
 
 
 def _plan_stateful(plan: LoadPlan, key: str, live: Any, owner: Any, saved: Any) -> None:
@@ -246,11 +247,11 @@ def _plan_copies(plan: LoadPlan, state: Any, saved: Any) -> Any:
 
 def _plan_reuse(plan: LoadPlan, key: str, live: Any, saved: Any, reused: list[Tensor]) -> Any:
     """Plans the state to pass, with live tensors where they fit. Appends those to `reused`."""
-    if dtensors.is_dtensor(live) and is_dense(saved):
+    if dtensors.is_dtensor(live) and is_plain_tensor(saved):
         plan.fill_tensor(key, live, saved)
         reused.append(live)
         return live
-    if isinstance(live, Tensor) and is_dense(live) and not live.is_meta:
+    if isinstance(live, Tensor) and is_plain_tensor(live) and not live.is_meta:
         fits = _is_worth_reusing(saved) and live.dtype == saved.dtype
         identity = tensor_info.identity_of(live)
         if not fits or why_not_fillable(live, saved) or plan.conflicting_key(identity, saved):

@@ -23,7 +23,7 @@ def plan_buffers(plan: LoadPlan, key: str, module: nn.Module) -> None:
     computed = {}
     for name, layer, attribute, live in unsaved_buffers.buffers_of(module):
         saved = in_file.get(name)
-        if _is_borrowed(live):
+        if _has_foreign_memory(live):
             if saved is not None and _is_blank(live):
                 _plan_replacement(plan, layer, attribute, live, saved)
         elif saved is not None and is_fillable(live, saved) and not why_not_fillable(live, saved):
@@ -93,7 +93,7 @@ def _was_never_written(tensor: Tensor) -> bool:
     return not torch.nn.parameter.is_lazy(tensor) and (tensor.is_inference() or not tensor._version)
 
 
-def _is_borrowed(tensor: Tensor) -> bool:
+def _has_foreign_memory(tensor: Tensor) -> bool:
     """Memory of NumPy's or of a mapped file, which may be read-only. `to_empty` gives neither."""
     has_data = tensor_info.is_strided(tensor) and not tensor_info.why_no_data(tensor)
     return has_data and type(tensor) is Tensor and not tensor.untyped_storage().resizable()

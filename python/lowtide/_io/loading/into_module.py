@@ -8,9 +8,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from lowtide._errors import join_truncated, warn
-from lowtide._io.loading import whole_layers
+from lowtide._io.loading import quantised_layers
 from lowtide._io.loading.into_buffers import plan_buffers
-from lowtide._io.loading.load_plan import LoadPlan, is_dense, is_fillable
+from lowtide._io.loading.load_plan import LoadPlan, is_fillable, is_plain_tensor
 from lowtide._state import dtensors, stateful, tensor_info
 from lowtide._state.trees import child_key
 
@@ -34,7 +34,7 @@ def plan_module(
         for name, submodule in module.named_modules(remove_duplicate=False)
         if type(submodule).__module__.startswith("torch.ao.")  # observers resize their buffers
     )
-    copies = whole_layers.copies_among(module, live, live_state)
+    copies = quantised_layers.copies_among(module, live, live_state)
     state: Any = OrderedDict()
     filled = set()
     for name, value in live.items():
@@ -53,24 +53,24 @@ def plan_module(
         if name in saved or name in kept or _predates_batch_counter(saved, name):
             return False
         # Hugging Face files leave out all but one name of a tied weight.
-        has_identity = is_dense(live[name]) or dtensors.is_dtensor(live[name])
+        has_identity = is_plain_tensor(live[name]) or dtensors.is_dtensor(live[name])
         return not (has_identity and tensor_info.identity_of(live[name]) in filled)
 
     missing, unexpected = list(filter(is_missing, live)), [n for n in saved if n not in live]
     plan.compare_names(key, missing, unexpected)
     if not plan.strict:
-        whole_layers.refuse_halves(plan, key, live, saved, [*missing, *unexpected])
+        quantised_layers.refuse_partial_layers(plan, key, live, saved, [*missing, *unexpected])
     if live and not state:
         plan.warn_nothing_loaded(key)
     state._metadata = getattr(saved, "_metadata", None) or getattr(live, "_metadata", None)
     if not _is_load_state_dict_a_no_op(module, state):
         # Run for the hooks and extra state. It skips copying a tensor onto itself.
         given = {name: state[name] for name in copies if name in state}
-        before = {name: whole_layers.digest_of(live[name]) for name in given}
+        before = {name: quantised_layers.digest_of(live[name]) for name in given}
         plan.add_step(lambda: module.load_state_dict(state, strict=False), changes=module)
         if given:
             plan.add_step(
-                lambda: whole_layers.check_taken(plan, key, given, before, live_state(module))
+                lambda: quantised_layers.check_loaded(plan, key, given, before, live_state(module))
             )
     plan_buffers(plan, key, module)
     plan.add_step(lambda: _warn_of_meta(key, module))

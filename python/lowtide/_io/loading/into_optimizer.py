@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, optim
 from torch.optim import Optimizer
 
-from lowtide._io.loading.load_plan import LoadPlan, is_dense, is_fillable
+from lowtide._io.loading.load_plan import LoadPlan, is_fillable, is_plain_tensor
 from lowtide._io.loading.stored import StoredShards, StoredTensor
 from lowtide._state import CPU, dtensors
 from lowtide._state.trees import child_key
@@ -113,10 +113,10 @@ def _parameter_state(
     for name, value in saved.items():
         if torch.nn.parameter.is_lazy(parameter):  # it has no shape to compare yet
             state[name] = plan.new_state(value, CPU if name == "step" else parameter.device)
-        elif is_dense(value) and is_fillable(live.get(name), value):
+        elif is_plain_tensor(value) and is_fillable(live.get(name), value):
             plan.fill_tensor(child_key(key, name), live[name], value)
             state[name] = live[name]
-        elif is_dense(value) and not value.shape and (parameter.shape or name == "step"):
+        elif is_plain_tensor(value) and not value.shape and (parameter.shape or name == "step"):
             was_on_cpu = not isinstance(value, StoredTensor) or value.location == "cpu"
             state[name] = plan.new_state(value, CPU if was_on_cpu else plan.device_of(parameter))
         elif (
@@ -129,7 +129,7 @@ def _parameter_state(
             how = "is not shaped like its parameter, so its sharding is unknown; take a step first"
             plan.add_mismatch(child_key(key, name), how)
         else:
-            if is_dense(value) and _is_standard(optimizer) and not _fits(value, parameter):
+            if is_plain_tensor(value) and _is_standard(optimizer) and not _fits(value, parameter):
                 in_file, here = list(value.shape), list(parameter.shape)
                 how = f"has the shape {in_file} in the file, but its parameter has {here}"
                 plan.add_mismatch(child_key(key, name), how)

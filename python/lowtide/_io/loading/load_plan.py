@@ -49,7 +49,7 @@ class LoadPlan:
         self._swaps: dict[int, tuple[Tensor, Tensor]] = {}
         self._left_out: list[str] = []
         self._when_done: list[Callable[[], object]] = []
-        self.buffers: dict[str, dict[str, Any]] = {}  # that no state_dict holds, by module's key
+        self.buffers: dict[str, dict[str, Any]] = {}  # non-persistent ones, by module's key
 
     @property
     def has_overwritten(self) -> bool:
@@ -240,19 +240,19 @@ def _swap_step(live: Tensor, data: Tensor) -> Step:
     return Step(swap, None, lambda: live.is_meta or swap())
 
 
-def is_dense(value: Any) -> bool:
+def is_plain_tensor(value: Any) -> bool:
     """Whether a saved or live value is a tensor that can be copied a slice at a time."""
     return isinstance(value, (StoredTensor, StoredShards)) or tensor_info.is_strided(value)
 
 
 def is_fillable(live: Any, saved: Any) -> bool:
     """Whether `fill_tensor` applies. A DTensor that torch.save pickled is left to torch."""
-    return is_dense(live) or (dtensors.is_dtensor(live) and is_dense(saved))
+    return is_plain_tensor(live) or (dtensors.is_dtensor(live) and is_plain_tensor(saved))
 
 
 def why_not_fillable(live: Tensor, saved: Any) -> str | None:
     """How `saved` does not fit `live`, for which `is_fillable` holds. None if it fits."""
-    if not is_dense(saved):
+    if not is_plain_tensor(saved):
         kind = tensor_info.special_kind(saved) if isinstance(saved, Tensor) else None
         return f"is a plain tensor here, but {kind or f'a {type(saved).__name__}'} in the file"
     if dtensors.is_dtensor(live):

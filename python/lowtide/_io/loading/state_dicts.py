@@ -1,6 +1,6 @@
 """Recognises a `state_dict()` given in place of its object. Filling it would not reach the object.
 
-A module's holds the module's own tensors, so it is refused only if it also holds copies.
+A module's state dict holds the module's own tensors, so it is refused only if it also holds copies.
 """
 
 from collections import OrderedDict
@@ -13,8 +13,8 @@ from lowtide._errors import UsageError
 from lowtide._state import composites, tensor_info, trees
 
 _HOLD_NO_DICTS = trees.PRIMITIVES.union(tensor_info.PLAIN_CLASSES)
-_MADE_ANEW = {"_extra_state", "_packed_params", "quant_state"}
-_TELLING_NAMES = [
+_COPIED_BY_STATE_DICT = {"_extra_state", "_packed_params", "quant_state"}
+_KEYS_BY_OWNER = [
     ("optimizer", {"state", "param_groups"}),
     ("scheduler", {"last_epoch", "base_lrs"}),
     ("scheduler", {"last_epoch", "_last_lr"}),
@@ -41,9 +41,10 @@ def refuse_state_dicts(state: Any) -> None:
 def _unreachable_owner(state: dict[Any, Any]) -> str | None:
     if type(state) is OrderedDict and hasattr(state, "_metadata"):
         return "module" if any(starmap(_is_a_copy, state.items())) else None
-    return next((owner for owner, names in _TELLING_NAMES if names <= state.keys()), None)
+    return next((owner for owner, names in _KEYS_BY_OWNER if names <= state.keys()), None)
 
 
 def _is_a_copy(name: Any, value: Any) -> bool:
-    """Extra state, and what quantised layers pack for the occasion."""
-    return not isinstance(value, Tensor) or not _MADE_ANEW.isdisjoint(str(name).split("."))
+    """True for extra state, and for the tensors that a quantised layer packs at each call."""
+    parts = str(name).split(".")
+    return not isinstance(value, Tensor) or not _COPIED_BY_STATE_DICT.isdisjoint(parts)

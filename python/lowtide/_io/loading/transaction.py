@@ -39,7 +39,7 @@ class Transaction:
         self.after_filling: list[Callable[[], object]] = []  # only if a step will follow
         self.largest_array = 0
         self.is_filled = False
-        self.has_overwritten = False  # beyond undoing
+        self.has_overwritten = False  # live tensors, in a way that cannot be undone
 
     def run(self, together: Together, *, verify_first: bool) -> None:
         with together():

@@ -75,7 +75,7 @@ class UndoLog:
             return list(value[:_MAX_VISITED_ITEMS])
         if isinstance(value, Tensor):
             self._memory.add(memory_of(value))
-            return [vars(value)] if type(value) not in (Tensor, torch.nn.Parameter) else []
+            return [vars(value)] if type(value) not in tensor_info.PLAIN_CLASSES else []
         if generator := rng_state.adapter_of(value):
             self.add(generator.load_state_dict, generator.state_dict())
         elif (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray):

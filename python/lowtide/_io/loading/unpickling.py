@@ -98,7 +98,7 @@ def read_torch_file(
         return storages[key]
 
     def as_stored(leaf: Any) -> Any:
-        if type(leaf) not in (Tensor, torch.nn.Parameter) or not leaf.is_meta:
+        if type(leaf) not in tensor_info.PLAIN_CLASSES or not leaf.is_meta:
             return leaf
         if (source := unread.get(leaf.untyped_storage()._cdata)) is None:
             return leaf  # it was saved as a meta tensor
@@ -206,7 +206,7 @@ def _is_surely_readable(value: Any) -> bool:
     if type(value) is int:
         return value.bit_length() <= MAX_INT_BITS
     if tensor_info.is_strided(value) and not value.is_meta:
-        is_bare = type(value) in (Tensor, torch.nn.Parameter) and not vars(value)
+        is_bare = type(value) in tensor_info.PLAIN_CLASSES and not vars(value)
         return is_bare or tensor_info.has_opaque_storage(value)
     return type(value) in trees.PRIMITIVES or isinstance(value, Concat | Deferred)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lowtide._io.save_patches import save_file, torch_save
-from lowtide._io.save_patches.declining import Attempt
+from lowtide._io.save_patches.declining import CatchFailure
 
 _PREPARERS = {"torch.save": torch_save.prepare, "safetensors.save_file": save_file.prepare}
 
@@ -19,7 +19,7 @@ def save(
 
     Any exception is one that the original would have raised, or comes from a signal handler.
     """
-    with Attempt() as preparing:
+    with CatchFailure() as preparing:
         write = _PREPARERS[saver](original, args, kwargs)
     if preparing.failure is None:
         return write()

@@ -65,13 +65,13 @@ def rate_limit(size: int) -> None:
         _bucket_empty_at = empty_at
 
 
-class Attempt:
+class CatchFailure:
     """Catches an exception in its block and describes it in `failure`, so that the caller can fall
     back. Exceptions from the job's signal handlers pass through."""
 
     failure: str | None = None
 
-    def __enter__(self) -> "Attempt":
+    def __enter__(self) -> "CatchFailure":
         self._handlers = _signal_handlers()  # read first: a handler may replace itself
         return self
 

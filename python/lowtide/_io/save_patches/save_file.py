@@ -12,13 +12,14 @@ import torch
 from torch import Tensor
 
 from lowtide import _core
+from lowtide._io.progress import silent_progress
 from lowtide._io.safetensors_dtypes import PACKED_FLOAT4, sort_order
 from lowtide._io.save_patches import declining
-from lowtide._io.save_patches.declining import Attempt, decline_if
+from lowtide._io.save_patches.declining import CatchFailure, decline_if
 from lowtide._io.saving import plan
 from lowtide._io.saving.collect import TensorRecord
 from lowtide._io.saving.stream import stream
-from lowtide._state import CPU, lazy_values
+from lowtide._state import CPU, lazy_values, tensor_info
 
 _KNOWN_ARGUMENTS = {"tensors", "filename", "metadata"}
 _LENGTH_BYTES = 8
@@ -40,7 +41,7 @@ def prepare(
     declining.rate_limit(sum(tensor.nbytes for tensor in tensors.values()))
 
     def write() -> str | None:
-        with Attempt() as streaming:
+        with CatchFailure() as streaming:
             _stream(original, tensors, target, metadata)
         if streaming.failure is not None:
             original(*args, **kwargs)
@@ -52,7 +53,7 @@ def prepare(
 def _check_tensors(tensors: Any) -> None:
     decline_if(not (isinstance(tensors, dict) and tensors), "not a dict of tensors")
     for name, tensor in tensors.items():
-        is_plain = isinstance(name, str) and type(tensor) in (Tensor, torch.nn.Parameter)
+        is_plain = isinstance(name, str) and type(tensor) in tensor_info.PLAIN_CLASSES
         decline_if(not is_plain, "not a dict of plain tensors")
         lazy_values.check_streamable(name, tensor)
         is_verbatim = tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
@@ -74,7 +75,7 @@ def _stream(
         samples = {str(dtype): torch.empty(1, dtype=dtype, device=CPU) for dtype in dtypes}
         original(samples, str(hidden.path()), metadata)
 
-        progress = _core.ProgressMeter(lambda _done, _total: None)
+        progress = silent_progress()
         staged = _core.begin_safetensors(progress, hidden.path(), listing, metadata or {}, False)
         with closing(staged):  # holds the file's lock until the last rename
             stream(records, staged)

@@ -15,8 +15,9 @@ import torch
 from torch import UntypedStorage, serialization
 
 from lowtide import _core
+from lowtide._io.progress import silent_progress
 from lowtide._io.save_patches import declining
-from lowtide._io.save_patches.declining import Attempt, decline_if
+from lowtide._io.save_patches.declining import CatchFailure, decline_if
 from lowtide._io.saving import plan
 from lowtide._io.saving.collect import TensorRecord
 from lowtide._io.saving.stream import stream
@@ -97,7 +98,7 @@ def _records_of(state: object, protocol: int) -> _TorchRecords:
 
 def _write(records: _TorchRecords, target: Path, path: str) -> str | None:
     size = sum(map(_size_of, records.values()))
-    with Attempt() as streaming:
+    with CatchFailure() as streaming:
         declining.rate_limit(size)
         _stream(records, target)
     if streaming.failure is None:
@@ -129,7 +130,7 @@ def _stream(records: _TorchRecords, target: Path) -> None:
         if name not in _PADDING_RECORDS
     }
     planned["version"] = b"3\n"
-    progress = _core.ProgressMeter(lambda _done, _total: None)
+    progress = silent_progress()
     with closing(_core.begin_zip(progress, target, plan.zip_listing(planned))) as staged:
         stream(planned, staged)
         staged.commit()

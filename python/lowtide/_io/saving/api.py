@@ -42,6 +42,9 @@ def save(
         dtype: Floating-point tensors are cast to it as they are written. Not for nested state.
         metadata: Text for the header of a safetensors file.
         max_shard_size: Bytes, or text such as "2GB". The default is 5 GB.
+
+    Raises:
+        UnsupportedError: The format cannot hold one of the values.
     """
     path = as_path(path)
     format = _format_of(path, format)
@@ -80,8 +83,12 @@ def stream_and_commit(records: Mapping[str, plan.Record], staged: _core.Save) ->
 
 
 def sha256(state: Any, *, dtype: torch.dtype | None = None) -> str:
-    """The hexadecimal SHA-256 of the bytes that `save` would write for each tensor, in the sorted
-    order of their keys."""
+    """The hexadecimal SHA-256 of the tensors' bytes, in the sorted order of their keys.
+
+    Args:
+        state: A flat dict of tensors, or an object whose `state_dict()` is one.
+        dtype: Floating-point tensors are hashed as `save` would cast them.
+    """
     check_floating(dtype)
     tensors = collect.flat_state(state_of(state), dtype, "sha256 takes a flat dict of tensors")
     with progress_bar("hashing") as progress:

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, SequentialSampler
 
 from lowtide._state import rng_state
 from lowtide._state.loaders import adoption, hooks, sources, subclasses, tracker, workers
-from lowtide._state.loaders.epoch import history, is_stream
+from lowtide._state.loaders.epoch import is_stream, max_held_back
 
 _GENERATOR_KEY = "_lowtide_generator"
 
@@ -106,13 +106,13 @@ class LoaderState:
             state["workers"] = {"seed": seed, "count": loader.num_workers, "states": states}
         return state
 
-    def load_state_dict(self, state: Any, *, allows_a_look: bool = True) -> None:
-        """With `allows_a_look`, one `next(iter(loader))` does not use up the position."""
+    def load_state_dict(self, state: Any, *, allows_peek: bool = True) -> None:
+        """With `allows_peek`, one `next(iter(loader))` does not use up the position."""
         if not is_tracked_state(state):
             self._load_own_state(state)
             return
         sources.restore_own(self._loader, state["sources"])
-        self._tracker.resume(state, uses=1 + allows_a_look)
+        self._tracker.resume(state, uses=1 + allows_peek)
         self._tracker.skips_empty_loop = state.get("is_counted", False)
         if hasattr(self._loader, "next_iter_state"):  # torchdata's
             self._loader.next_iter_state = None
@@ -126,7 +126,7 @@ class LoaderState:
         self._tracker.first_counters, self._tracker.loops = dict(counters), 0
 
     def before_save(self, counters: Mapping[Any, int], *, is_before_training: bool) -> None:
-        """A count that has risen once for every loop, the running one too, names the next epoch."""
+        """Notes whether the job counts an epoch as it begins, and so will resume with the next."""
         known = self._tracker
         rises = {
             counters[key] - old for key, old in known.first_counters.items() if key in counters
@@ -165,13 +165,14 @@ class LoaderState:
         return max(last.taken - last.passed_on, 0) if last and last.passed_on else 0
 
     def _held_by_a_prefetcher(self) -> int:
-        """A thread may hold any recent batch. The first is left out, so each resume gets on."""
+        """A prefetching thread may hold any recent batch. The first batch always counts as trained,
+        so that a job which is resumed again and again still makes progress."""
         known = self._tracker
         if known.prefetcher.is_in_a_thread and known.epochs:
-            return max(min(history(), known.epochs[-1].taken - 1), 0)
+            return max(min(max_held_back(), known.epochs[-1].taken - 1), 0)
         waiting = known.prefetcher.untrained(is_before_training=known.is_before_training)
         found_no_batch = any(epoch.is_finished for epoch in known.epochs[-1:])
-        return min(history(), max(known.prefetcher.batches + waiting - found_no_batch, 0))
+        return min(max_held_back(), max(known.prefetcher.batches + waiting - found_no_batch, 0))
 
     def _is_wrapper_open(self) -> bool:
         """Whether the job's loop goes on, even if a wrapper has exhausted torch's iterator."""
@@ -225,10 +226,10 @@ class PreparedLoaderState(LoaderState):
             is_last = False
         return {**state, "iteration": self._outer.iteration + is_last}
 
-    def load_state_dict(self, state: Any, *, allows_a_look: bool = True) -> None:
-        # On the other ranks a dispatcher reads nothing, so each loop would seem to be a look.
+    def load_state_dict(self, state: Any, *, allows_peek: bool = True) -> None:
+        # A dispatcher reads only on rank 0, so on other ranks every loop would seem to be a peek.
         reads = not self._is_dispatcher or self._outer.state.process_index == 0
-        super().load_state_dict(state, allows_a_look=allows_a_look and reads)
+        super().load_state_dict(state, allows_peek=allows_peek and reads)
         if is_tracked_state(state):
             self._outer.iteration = state.get("iteration", 0)
             if not self._is_dispatcher:

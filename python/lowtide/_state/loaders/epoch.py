@@ -25,7 +25,7 @@ class StreamChangedError(Exception):
     """A stream that was read again has not arrived at the batch where it was saved."""
 
 
-def history() -> int:
+def max_held_back() -> int:
     """How many batches a wrapper may have taken but not passed on. One may serve every rank."""
     return 32 + world_size()
 
@@ -39,7 +39,8 @@ class Epoch:
 
     Args:
         saved: The position to continue from.
-        reports: The workers' latest, if they send any. Persistent ones outlive the epoch.
+        reports: The workers' latest generator states, if they send any. With persistent workers,
+            the next epoch shares the dict.
     """
 
     def __init__(
@@ -48,8 +49,8 @@ class Epoch:
         self.iterator = weakref.ref(iterator)
         self.batches = saved["batches"] if saved else 0
         self.taken = 0  # batches handed out by this process
-        self.passed_on = 0  # of those, by the `__iter__` of a subclass
-        self.wrapper: Callable[[], Any] = lambda: None  # what that returned, until it ends
+        self.passed_on = 0  # how many of those a subclass's `__iter__` has yielded
+        self.wrapper: Callable[[], Any] = lambda: None  # that `__iter__`'s result, until it ends
         self.is_finished = False
         self.has_lost_place = False  # it could not go on from `saved`, and began again
         self.will_be_saved = False
@@ -59,7 +60,7 @@ class Epoch:
         self._at_first_draw = saved["at_first_draw"] if saved else None
         self._reports = reports
         self._first_reports = None if reports is None else dict(reports)
-        self._replaced_reports = collections.deque[tuple[int, bytes | None]](maxlen=history())
+        self._replaced_reports = collections.deque[tuple[int, bytes | None]](maxlen=max_held_back())
 
     def position(self, held_back: int) -> Position:
         """Counts the last `held_back` batches as not handed out."""
@@ -118,7 +119,7 @@ class SampledEpoch(Epoch):
         super().__init__(*arguments)
         saved = self._saved
         self._done = SampleSet.from_state(saved) if saved else SampleSet()
-        self._recent = collections.deque[list[Any]](maxlen=history())
+        self._recent = collections.deque[list[Any]](maxlen=max_held_back())
         self._in_flight: dict[int, list[Any]] = {}  # by torch's number for the task
         self._has_drawn_all = False
         self._left: Iterator[Any] | None = None
@@ -177,7 +178,7 @@ class StreamedEpoch(Epoch):
         self._unskipped: list[Any] = []
         # For each recent batch, the generators that it was drawn with, and its digest.
         recent = (saved and saved["last_batches"]) or ()
-        self._recent = collections.deque[Any](recent, maxlen=history() + _CHECKED_BATCHES)
+        self._recent = collections.deque[Any](recent, maxlen=max_held_back() + _CHECKED_BATCHES)
         self._before_batch: Snapshot | None = None
 
     def position(self, held_back: int) -> Position:
@@ -217,7 +218,7 @@ class StreamedEpoch(Epoch):
             sources.restore(loader, self._at_first_draw)
             if self.batches == 0 and self._at_first_draw is None:
                 return []
-            first = attempt(fetch)
+            first = try_fetch(fetch)
             if self.batches and first and self._first_batch not in (None, digest_of(first)):
                 warn("a loader's stream now begins with other samples, so none are skipped")
                 self.batches, self.has_lost_place = 0, True
@@ -232,7 +233,7 @@ class StreamedEpoch(Epoch):
         for number in range(1, self.batches):
             generators, digest = checks.get(number, (None, None))
             sources.restore(loader, generators)
-            found = attempt(fetch)
+            found = try_fetch(fetch)
             if digest is not None and digest != digest_of(found):
                 raise StreamChangedError(
                     "a loader's stream now comes in another order, so no samples are skipped. If "
@@ -247,7 +248,7 @@ class StreamedEpoch(Epoch):
         iterator._dataset_fetcher = create(iterator._dataset_kind, iterator._dataset, *options)
 
 
-def attempt(fetch: Callable[[], Any]) -> list[Any]:
+def try_fetch(fetch: Callable[[], Any]) -> list[Any]:
     """The batch, or nothing after an error. The saved run has met that error, and gone on."""
     with contextlib.suppress(Exception):
         return [fetch()]

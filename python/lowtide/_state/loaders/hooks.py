@@ -11,7 +11,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter, _DatasetKind
 from lowtide._errors import warn
 from lowtide._state import rng_state
 from lowtide._state.loaders import consumers, positions, sources, workers
-from lowtide._state.loaders.epoch import Epoch, StreamChangedError, attempt, is_stream
+from lowtide._state.loaders.epoch import Epoch, StreamChangedError, is_stream, try_fetch
 from lowtide._state.loaders.replay import Position
 from lowtide._state.loaders.tracker import is_whole_epoch, tracker_of
 
@@ -22,8 +22,8 @@ def start_tracking(*, all_workers_report: bool = False) -> None:
     """Follows every loader from now on, since an epoch's order cannot be asked for afterwards.
 
     Args:
-        all_workers_report: Not only those of a loader in a state. It is for frameworks, which
-            start their loaders before lowtide can tell which will be saved.
+        all_workers_report: The workers of every loader send their generators' states. It is for
+            frameworks, which start their loaders before lowtide can tell which will be saved.
     """
     global _all_workers_report
     _all_workers_report |= all_workers_report
@@ -209,7 +209,7 @@ class IteratorHooks:
         iterator = self._start_again(loader)
         with sources.preserved(loader):
             sources.restore(loader, position["at_first_draw"])
-            done = [attempt(iterator._next_data) for _ in range(position["batches"])]
+            done = [try_fetch(iterator._next_data) for _ in range(position["batches"])]
         tracker.drop_saved()
         tracker.prefetcher.start_epoch()
         tracker.epochs[-1].taken = 0

@@ -27,22 +27,22 @@ class Tracker:
         self.prefetcher = LookAhead()
         self.skips_empty_loop = False  # the one that follows a save on the last batch
         self.has_lost_place = False  # the resumed epoch had to begin again
-        self.loops = 0  # that have ended since the job called `resume`
+        self.loops = 0  # loops over the loader that have ended since the job called `resume`
         self.first_counters: dict[Any, int] = {}  # the job's counts of epochs at that call
-        self.is_epoch_counted = False  # by the state that is being saved
-        self.is_before_training = False  # that state is of step 0
+        self.is_epoch_counted = False  # the state being saved has counted the running epoch
+        self.is_before_training = False  # the state being saved is that of step 0
         self.workers_seed: int | None = None
         self.reports: Reports | None = None
         self.resumes = 0
         self.saved: dict[str, Any] | None = None
-        self.uses_left = 0  # of `saved`
+        self.uses_left = 0  # how many new iterators may still start from `saved`
 
     def resume(self, state: dict[str, Any], uses: int) -> None:
         self.saved, self.uses_left, self.skips_empty_loop = state, uses, False
         self.has_lost_place = False
         self.prefetcher.saved = state.get("look_ahead", 0)
         self.prefetcher.per_step = state.get("per_step", 0)
-        if not state.get("is_rewound"):  # which is only for a new loop
+        if not state.get("is_rewound"):  # a rewound state affects only the next loop
             self.epochs, self.older_iterators = [], []
             self.resumes += 1
 
@@ -68,7 +68,7 @@ class Tracker:
         self.saved, self.uses_left = None, 0
 
     def is_under_way(self, epoch: Epoch) -> bool:
-        """False if it may be only a look at the data, as in `next(iter(loader))`."""
+        """False if it may be only a peek at the data, as in `next(iter(loader))`."""
         return epoch.taken > 1 + self.look_ahead
 
     def begin(self, loader: Any, iterator: Any, at_iter: Any, saved: Position | None) -> Epoch:

@@ -7,12 +7,12 @@ from collections import OrderedDict
 from types import FrameType, FunctionType, GeneratorType
 from typing import Any
 
+from ..frames import is_generator
 from . import introspect
-from .roots import locals_of
+from .frame_locals import locals_of
 
 MODULE_DICTS = ("._modules", "._parameters", "._buffers")
 _MAX_KEY_LENGTH = 40
-_CO_GENERATOR = 0x20
 
 
 def attribute_accessor(parent: Any, child: Any) -> str | None:
@@ -26,7 +26,7 @@ def attribute_accessor(parent: Any, child: Any) -> str | None:
         if parent.__defaults__ is child or parent.__kwdefaults__ is child:
             return ".__defaults__" if type(child) is tuple else ".__kwdefaults__"
         return "" if type(child) is dict else None
-    if type(parent) is FrameType and parent.f_code.co_flags & _CO_GENERATOR:
+    if type(parent) is FrameType and is_generator(parent):
         variable = _key_of(locals_of(parent), child)
         return f".{variable}" if variable else None
     if type(parent) is GeneratorType:
@@ -40,19 +40,17 @@ def attribute_accessor(parent: Any, child: Any) -> str | None:
     if attributes is child:
         return ""
     name = _key_of([*attributes.items(), *introspect.slots_of(parent)], child)
-    if name is None and type(child) is OrderedDict and _is_tensor(parent):
+    if name is None and type(child) is OrderedDict and introspect.is_a(parent, "TensorBase"):
         return "._backward_hooks"
     return f".{name}" if type(name) is str else None
 
 
-def _is_tensor(value: Any) -> bool:
-    return "TensorBase" in map(introspect.name_of, introspect.mro_of(type(value)))
-
-
 def entry_accessor(attributes: dict[Any, Any], child: Any) -> str | None:
     name = _key_of(list(dict.items(attributes)), child)
-    if type(name) is not str:
-        return None
+    return name_accessor(name) if type(name) is str else None
+
+
+def name_accessor(name: str) -> str:
     return f"[{name}]" if name.isdecimal() else f".{name}"  # a Sequential numbers its children
 
 

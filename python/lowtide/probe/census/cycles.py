@@ -9,7 +9,8 @@ from types import FrameType, FunctionType
 from typing import Any, NamedTuple
 
 from . import introspect
-from .roots import Roots, locals_of
+from .frame_locals import locals_of
+from .roots import Roots
 from .tensors import TorchObjects
 
 _MAX_KINDS = 12

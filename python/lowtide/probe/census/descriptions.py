@@ -8,14 +8,17 @@ from itertools import islice
 from types import FrameType, FunctionType
 from typing import TYPE_CHECKING, Any
 
+from .. import cells
+from ..frames import line_of
 from ..memory_stats import MiB
 from . import cycles, garbage, introspect, keepers
-from .growth import GrowthMemory
+from .growth import GrowthHistory
 from .holders import Holder
-from .lines import Lines, line_of
+from .lines import Lines
+from .notebook import Store
 from .roots import Root, Roots
 from .sites import files
-from .sites.query import Site, Sought
+from .sites.query import HolderQuery, Site
 from .walk import Node
 
 if TYPE_CHECKING:
@@ -38,14 +41,15 @@ class Descriptions:
     """The job's source is searched only for a holder that has grown, so seldom in a healthy job."""
 
     def __init__(
-        self, roots: Roots, nodes: list[Node], memory: GrowthMemory, moment: str, steps: int
+        self, roots: Roots, nodes: list[Node], memory: GrowthHistory, moment: str, steps: int
     ) -> None:
         self._roots = roots
         self._nodes = nodes
         self._memory = memory
         self._is_routine = moment in ("step", "batch")
         self._may_fork = moment != "batch"
-        self._is_baseline = self._is_routine or steps == 0  # that later censuses are compared with
+        # Whether later censuses are compared with this one.
+        self._is_baseline = self._is_routine or (steps == 0 and moment != "inventory")
         self._is_first = not memory.scores
         self._all_sites: Sites | None = None
         self._searches_left = _MAX_HOLDERS_WITH_LINE
@@ -64,7 +68,14 @@ class Descriptions:
         return Sites(self._roots, self._roots.user_frames(), objects)
 
     def of_holders(self, holders: list[Holder], root_of: dict[Node, Root]) -> list[dict[str, Any]]:
-        described = [self._describe(h, root_of[h.root], index) for index, h in enumerate(holders)]
+        stores = {store.name: store for store in self._roots.notebook_stores()}
+        described = []
+        for index, holder in enumerate(holders):
+            root = root_of[holder.root]
+            if store := stores.get(root.path()):
+                described.append(self._describe_store(holder, store))
+            else:
+                described.append(self._describe(holder, root, index))
         scores = self._memory.scores
         if len(scores) > _MAX_REMEMBERED_PATHS:
             scores.clear()
@@ -100,13 +111,20 @@ class Descriptions:
             "addition": _addition_fields(self._site_of_link(link)),
         }
 
+    def _describe_store(self, holder: Holder, store: Store) -> dict[str, Any]:
+        """Its line is that of its largest part."""
+        scores = {id(node.value): node.score for node in self._nodes if node.parent is holder.root}
+        largest = max(store.parts, key=lambda part: scores.get(id(part.value), 0), default=None)
+        fields = {"path": store.name, "keeper": store.keeper, "line": largest and largest.line}
+        return {**fields, **_message_fields(holder.totals)}
+
     def _describe(self, holder: Holder, root: Root, index: int) -> dict[str, Any]:
         value = holder.node.value
         kind = introspect.name_of(type(value))
         *owners, _ = _path_to(holder.node)
         name = _LAST_NAME.search(holder.path)
         is_variable = bool(name) and (not owners or ".<" in (name[0] if name else ""))
-        sought = Sought(
+        query = HolderQuery(
             [node.value for node in holder.nodes],
             owners,
             (name[1].lstrip(".") if is_variable else name[1]) if name else "",
@@ -116,30 +134,30 @@ class Descriptions:
             keeper=keepers.keeper_of(holder.path, [*owners, value]),
         )
         path, site = holder.path, None
-        if self._searches_left > 0 and self._may_gather(holder, sought):
+        if self._searches_left > 0 and self._may_be_accumulating(holder, query):
             self._searches_left -= 1
             if root.name:
-                site = _additions[path] = self._addition(sought, root)
+                site = _additions[path] = self._addition(query, root)
             elif type(value) is list:
                 path, site = self._sites.running_collection() or ("", None)
-            elif sought.keeper:
-                path, site = "", self._sites.addition(sought)
+            elif query.keeper:
+                path, site = "", self._sites.addition(query)
         elif root.name and index < _MAX_HOLDERS_WITH_LINE:
             site = _additions.get(path)
         if site and site.how == "hook":
-            sought = sought._replace(keeper=keepers.HOOKS)
+            query = query._replace(keeper=keepers.HOOKS)
         # The assignment's line matters for short-lived holders, and is slow to find.
         wants_line = not self._is_routine and index < _MAX_HOLDERS_WITH_LINE and root.name
         items, max_items = _items_and_bound(value)
         return {
             "path": (truncate(path) or None) if root.name or site else None,
             "kind": truncate(_TYPE_NAMES.get(kind, kind)),
-            "line": truncate(self._assigning_line(holder, sought, root)) if wants_line else None,
-            "items": items and sum(_items_and_bound(x)[0] or 0 for x in sought.values),
+            "line": truncate(self._assigning_line(holder, query, root)) if wants_line else None,
+            "items": items and sum(_items_and_bound(x)[0] or 0 for x in query.values),
             "max_items": max_items and max_items * len(holder.nodes),
             "instances": len(holder.nodes) if len(holder.nodes) > 1 else None,
             "item_kind": truncate(_item_kind(value)) if site else None,
-            "keeper": sought.keeper and sought.keeper.name,
+            "keeper": query.keeper and query.keeper.name,
             "addition": _addition_fields(site),
             **_message_fields(holder.totals),
         }
@@ -150,53 +168,55 @@ class Descriptions:
         before = self._memory.scores.get(holder.path, 0)
         return holder.score >= before + max(MiB / 2, before / 50)
 
-    def _may_gather(self, holder: Holder, sought: Sought) -> bool:
-        """Whether something may be adding to it, as opposed to its having been made since."""
-        is_unsought = holder.path not in _additions
+    def _may_be_accumulating(self, holder: Holder, query: HolderQuery) -> bool:
+        """Whether code may keep adding to the holder, as opposed to having just created it."""
+        is_unsearched = holder.path not in _additions
         if (
-            is_unsought
+            is_unsearched
             and self._may_fork
             and holder.totals["small_objects"] >= _MIN_COPIED_BY_FORKS
         ):
             return holder.totals["modules"] == 0
-        if sought.spans_steps:
-            return is_unsought or self._has_grown(holder)
-        is_collection = (introspect.length_of(holder.node.value) or 0) > 1 or sought.keeper
-        is_state = "param_groups" in introspect.dict_of(sought.owner())  # an optimizer's
+        if query.spans_steps:
+            return is_unsearched or self._has_grown(holder)
+        is_collection = (introspect.length_of(holder.node.value) or 0) > 1 or query.keeper
+        is_state = "param_groups" in introspect.dict_of(query.owner())  # an optimizer's
         is_known = holder.path in self._memory.scores
         return bool(is_known or (is_collection and not is_state)) and self._has_grown(holder)
 
-    def _addition(self, sought: Sought, root: Root) -> Site | None:
-        site = self._sites.addition(sought)
+    def _addition(self, query: HolderQuery, root: Root) -> Site | None:
+        site = self._sites.addition(query)
         if site is None and root.frame is not None and self._roots.is_user_frame(root.frame):
-            statement = Lines().addition([root.frame.f_code], sought.name)  # it may have no source
+            statement = Lines().addition([root.frame.f_code], query.name)  # it may have no source
             return Site(statement.line(), "item") if statement else None
         if site is None and root.frame is not None:  # a library's loop gathers it
             callers = [frame for frame in self._roots.user_frames() if _calls(frame, root.frame)]
             return Site(line_of(callers[-1]), "call") if callers else None
-        return self._registration(site, sought) or site
+        return self._repeated_hook_registration(site, query) or site
 
-    def _registration(self, site: Site | None, sought: Sought) -> Site | None:
+    def _repeated_hook_registration(self, site: Site | None, query: HolderQuery) -> Site | None:
         """If the statement is in a hook that is registered again and again, that is the mistake."""
-        if site is None or sought.keeper is keepers.HOOKS:
+        if site is None or query.keeper is keepers.HOOKS:
             return None
         for node in self._nodes:
             if (node.amounts or {}).get("hooks", 0) >= _MIN_REPEATED_HOOKS:
                 hook = next(reversed(dict.values(node.value)), None)
                 if self._sites.is_in_function(site, hook):
                     *owners, table = _path_to(node)
-                    hooks = Sought([table], owners, "", sought.module, keeper=keepers.HOOKS)
+                    hooks = HolderQuery([table], owners, "", query.module, keeper=keepers.HOOKS)
                     found = self._sites.addition(hooks)
                     return found and found._replace(how="hook")
         return None
 
-    def _assigning_line(self, holder: Holder, sought: Sought, root: Root) -> str | None:
-        if not sought.owners and root.frame is not None:
+    def _assigning_line(self, holder: Holder, query: HolderQuery, root: Root) -> str | None:
+        if not query.owners and root.frame is not None:
             is_users = self._roots.is_user_frame(root.frame)
             statement = Lines().assignment(root.frame, root.name) if is_users else None
+            if statement is None and root.frame.f_globals is self._roots.notebook_namespace():
+                return cells.assigning_line(root.name) if root.scope == "__main__" else None
             return statement.line() if statement else None
         is_new = holder.score >= _MIN_SPIKE and self._has_grown(holder)
-        site = self._sites.assignment(sought) if is_new else None
+        site = self._sites.assignment(query) if is_new else None
         return site.line if site else None
 
     def _site_of_link(self, link: cycles.Link) -> Site | None:

@@ -9,7 +9,7 @@ import heapq
 from collections import Counter
 from typing import Any
 
-_MAX_NODES = 20_000  # after that, a tensor gets only enough to show that its graph is long
+_MAX_NODES = 20_000  # visited in one census; after that, each tensor gets a small allowance
 _MAX_NODES_PER_TENSOR = 3000
 _LAST_NODES = 10_000
 _LAST_NODES_PER_TENSOR = 100
@@ -17,7 +17,7 @@ _NO_SEQUENCE_NUMBER = 2**63  # AccumulateGrad nodes have the highest possible nu
 _MAX_SHORT_SPAN = 2  # steps are estimated, so the graph of one step can seem to span two
 
 
-class Spans:
+class GraphSpans:
     def __init__(self, nodes_created: int, steps: int) -> None:
         """`nodes_created` is 0 in another thread than the job's. Where there have been no steps, a
         pass through the model counts as one."""
@@ -65,7 +65,7 @@ class Spans:
             if number in self._span_from:
                 return number, later
             if number > oldest + _MAX_SHORT_SPAN * self._nodes_per_step:
-                break  # the way back has ended, and these are its side branches
+                break  # the oldest node is found, and only side branches are left
             oldest = min(oldest, number)
             for earlier, _ in function.next_functions:
                 key = _NO_SEQUENCE_NUMBER if earlier is None else earlier._sequence_nr()

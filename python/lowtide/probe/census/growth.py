@@ -13,12 +13,12 @@ _LISTS = frozenset(map(id, (list, deque)))
 _TABLES = frozenset(map(id, (dict, defaultdict, OrderedDict, set)))
 
 
-class GrowthMemory:
+class GrowthHistory:
     def __init__(self) -> None:
         self.scores: dict[str, float] = {}  # of holders, by path
-        self.layers: dict[object, set[tuple[str, ...]]] = {}  # all that a `[*]` has stood for
-        self.named_instances: dict[int, int] = {}  # the id that goes by its class's name
-        self.large_libraries: set[str] = set()  # the paths of their variables
+        self.layers: dict[object, set[tuple[str, ...]]] = {}  # the layers in each `[*]`
+        self.named_instances: dict[int, int] = {}  # by class: the instance named after it
+        self.large_libraries: set[str] = set()  # paths of large variables in libraries
         self._sizes: dict[object, float] = {}
         self._grown: set[object] = set()
 
@@ -47,17 +47,13 @@ class GrowthMemory:
             has_risen = size > self._sizes.get(key, size) and (
                 kind not in _TABLES or size > _MAX_FIELDS
             )
-            has_risen = has_risen and not _is_parameter(node.value)
+            # A weight gets larger when it is loaded or cast, which is no growth.
+            has_risen = has_risen and not introspect.is_a(node.value, "Parameter")
             if has_risen or key in self._grown or "graph_steps" in amounts:
                 grown.add(node)
                 grown_keys.add(key)
         self._sizes, self._grown = sizes, grown_keys
         return grown
-
-
-def _is_parameter(value: object) -> bool:
-    """A weight gets larger when it is loaded or cast, which is no growth."""
-    return "Parameter" in map(introspect.name_of, introspect.mro_of(type(value)))
 
 
 def _has_named_parts(node: Node) -> bool:

@@ -2,7 +2,7 @@
 
 A holder's path follows attributes and keys while they single out a large object, and stops at a
 collection of similar items. It passes through one as `[*]` where the items grow, and not their
-number. The same attribute of a model's like layers is one holder too.
+number. The same attribute of a model's similar layers is one holder too.
 """
 
 from __future__ import annotations
@@ -14,13 +14,13 @@ from typing import NamedTuple
 from ..memory_stats import MiB
 from . import introspect
 from .accessors import MODULE_DICTS, attribute_accessor, entry_accessor, item_accessor
-from .growth import GrowthMemory
+from .growth import GrowthHistory
 from .keepers import HOOK_TABLE
 from .roots import Root, Roots
 from .walk import Node
 
 _MIN_SCORE = MiB
-_MIN_SCORE_IF_GROWING = 4096  # one of many like parts, which may be large together
+_MIN_SCORE_IF_GROWING = 4096  # one of many similar parts, which may be large together
 _MAX_DEPTH = 32
 _MAX_RECORD_LENGTH = 32  # a longer container is a collection, whose items are not named
 _MAX_NAMED_KEYS = 4  # of growing items in one dict
@@ -67,8 +67,8 @@ class _Route(NamedTuple):
     role: str = "value"
     depth: int = 0
     layer: _Layer | None = None
-    is_to_growth: bool = False  # followed only for the sake of something that grows
-    is_obscure: bool = False  # the path has names that only a library knows
+    only_follows_growth: bool = False  # only a growing descendant can be a holder
+    has_library_names: bool = False  # the user would not recognise the path
 
 
 class Attribution:
@@ -80,7 +80,7 @@ class Attribution:
         root_of: dict[Node, Root],
         module_ids: set[int],
         roots: Roots,
-        memory: GrowthMemory,
+        memory: GrowthHistory,
     ) -> None:
         self._module_ids = module_ids
         self._roots = roots
@@ -94,8 +94,8 @@ class Attribution:
         for node in self._children[None]:
             root = root_of[node]
             goes_by_class = memory.named_instances.get(id(type(node.value))) == id(node.value)
-            is_obscure = not roots.is_users(root) or (goes_by_class and root.is_parameter())
-            self._claim(node, _Route(node, root.path(), is_obscure=is_obscure))
+            has_library_names = not roots.is_users(root) or (goes_by_class and root.is_parameter())
+            self._claim(node, _Route(node, root.path(), has_library_names=has_library_names))
         self._name_layers()
         self.holders = [holder for holder in self._by_key.values() if holder.score >= _MIN_SCORE]
         self.holders.sort(key=lambda holder: -holder.score)
@@ -126,7 +126,7 @@ class Attribution:
         claimed = 0.0
         is_last = route.depth >= _MAX_DEPTH or HOOK_TABLE.search(route.path)
         for child in () if is_last else self._children.get(node, ()):
-            if route.is_to_growth and child not in self._growing:
+            if route.only_follows_growth and child not in self._growing:
                 continue
             if (accessor := self._accessor(node, child, route.role)) is not None:
                 claimed += self._claim(child, self._extend(route, node, child, accessor))
@@ -135,7 +135,7 @@ class Attribution:
         is_growing_buffer = route.role == "module_member" and node in self._grown
         is_named = route.role == "value" or is_growing_buffer or "unused" in amounts
         is_part = node in self._grown and (route.layer or "[*]" in route.path)
-        if route.is_to_growth or not is_named or rest < (1 if is_part else _MIN_SCORE):
+        if route.only_follows_growth or not is_named or rest < (1 if is_part else _MIN_SCORE):
             return claimed
         self._add_holder(node, route, rest)
         return node.score if rest >= _MIN_SCORE else claimed
@@ -143,13 +143,15 @@ class Attribution:
     def _enter(self, node: Node, route: _Route) -> _Route:
         kind = type(node.value)
         if node in self._grown and route.role in ("value", "module_member"):
-            route = route._replace(is_to_growth=False)
+            route = route._replace(only_follows_growth=False)
         if issubclass(kind, type) and route.depth > 0:
-            route = route._replace(path=_class_path(node.value), is_obscure=False, layer=None)
-        elif route.is_obscure and route.role == "value" and self._roots.is_user_class(kind):
+            route = route._replace(
+                path=_class_path(node.value), has_library_names=False, layer=None
+            )
+        elif route.has_library_names and route.role == "value" and self._roots.is_user_class(kind):
             first = self._memory.named_instances.setdefault(id(kind), id(node.value))
             if first == id(node.value):
-                route = route._replace(path=_class_path(kind), is_obscure=False, layer=None)
+                route = route._replace(path=_class_path(kind), has_library_names=False, layer=None)
         if id(node.value) not in self._module_ids:
             return route
         if route.role == "value" or route.layer is None:
@@ -168,8 +170,10 @@ class Attribution:
             path=route.path + accessor.replace(".__func__", ""),
             role=role,
             depth=route.depth + 1,
-            is_to_growth=route.is_to_growth or accessor == "[*]" or child.score < _MIN_SCORE,
-            is_obscure=route.is_obscure or is_private,
+            only_follows_growth=route.only_follows_growth
+            or accessor == "[*]"
+            or child.score < _MIN_SCORE,
+            has_library_names=route.has_library_names or is_private,
         )
 
     def _add_holder(self, node: Node, route: _Route, score: float) -> None:
@@ -187,7 +191,7 @@ class Attribution:
             self._layers[holder].append(layer)
 
     def _name_layers(self) -> None:
-        """A name goes by all the layers that have ever shared it, so that it stays the same."""
+        """Builds each `[*]` path from all the layers seen so far, so that the path is stable."""
         for key, holder in self._by_key.items():
             if layers := self._layers.get(holder):
                 known = self._memory.layers.setdefault(key, set())

@@ -8,7 +8,7 @@ from __future__ import annotations
 import sys
 from collections import deque
 from collections.abc import Iterator, Mapping
-from types import GetSetDescriptorType, MemberDescriptorType
+from types import CodeType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
 from ..frames import is_standard_file
@@ -27,6 +27,16 @@ def flags_of(kind: type) -> int:
 
 def mro_of(kind: type) -> tuple[type, ...]:
     return tuple(_TYPE_DESCRIPTORS["__mro__"].__get__(kind) or ())
+
+
+def derives_from(kind: type, base: object) -> bool:
+    """`issubclass` could run a metaclass's code."""
+    return any(ancestor is base for ancestor in mro_of(kind))
+
+
+def is_a(value: object, class_name: str) -> bool:
+    """Like `isinstance`, for a class that is known only by its name."""
+    return class_name in map(name_of, mro_of(type(value)))
 
 
 def members_of(kind: type) -> Mapping[str, Any]:
@@ -50,6 +60,15 @@ def is_extension_module(name: str) -> bool:
 
 def class_attribute(kind: type, name: str) -> Any:
     return next((members_of(b)[name] for b in mro_of(kind) if name in members_of(b)), None)
+
+
+def overrides(kind: type, base: type, name: str) -> bool:
+    return class_attribute(kind, name) is not class_attribute(base, name)
+
+
+def nested_codes(code: CodeType) -> list[CodeType]:
+    """Of the functions, classes and comprehensions that are defined directly in `code`."""
+    return [constant for constant in code.co_consts if type(constant) is CodeType]
 
 
 def dict_of(value: object) -> dict[Any, Any]:

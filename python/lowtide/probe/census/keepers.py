@@ -14,7 +14,7 @@ class Keeper(NamedTuple):
     name: str  # as report/findings/causes/remedies.cpp knows it
     path: str  # a pattern that the holder's path has
     kind: str = ""  # "package.Class", of the holder or of an object on the way to it
-    calls: tuple[str, ...] = ()  # that feed it; otherwise any call on that object does
+    calls: tuple[str, ...] = ()  # that add to the store; if empty, any call on the object
 
 
 _REGISTERING = (

@@ -6,6 +6,7 @@ import dis
 from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType
 
+from .introspect import nested_codes
 from .loops import outermost_loop
 
 _ADDING = frozenset(
@@ -66,7 +67,7 @@ class Lines:
     def may_read_soon(self, frame: FrameType, name: str) -> bool:
         """Whether the running loop, or else the code to come, or a nested function reads it."""
         code = frame.f_code
-        nested = [constant for constant in code.co_consts if type(constant) is CodeType]
+        nested = nested_codes(code)
         statements = (*self.coming(frame), *self._naming(nested, name))
         return any(name in statement.reads for statement in statements)
 
@@ -84,16 +85,12 @@ class Lines:
             if name.lstrip(".") in names:
                 yield from self.statements_in(code)
             if len(queue) < _MAX_FUNCTIONS:
-                queue += [constant for constant in code.co_consts if type(constant) is CodeType]
+                queue += nested_codes(code)
 
     def statements_in(self, code: CodeType) -> list[Statement]:
         if code not in self._statements:
             self._statements[code] = _split(code)
         return self._statements[code]
-
-
-def line_of(frame: FrameType) -> str:
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
 def _split(code: CodeType) -> list[Statement]:

@@ -2,26 +2,38 @@
 
 from __future__ import annotations
 
-import dis
 import sys
 from collections.abc import Collection, Iterator
-from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
+from types import BuiltinFunctionType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from ..frames import PROBE_PACKAGE, is_library_file, own_thread
+from ..cells import running_shell
+from ..frames import (
+    PROBE_PACKAGE,
+    is_function,
+    is_library_file,
+    line_of,
+    qualified_name,
+)
 from ..stack import frames_of
-from . import introspect
+from . import introspect, notebook
+from .frame_locals import locals_of
 
 # Packages whose frames are skipped: their locals are only temporary names for the job's objects.
-_INFRASTRUCTURE = ("torch", "safetensors", "lowtide", "contextlib", PROBE_PACKAGE)
+_INFRASTRUCTURE = (
+    "torch",
+    "safetensors",
+    "lowtide",
+    "contextlib",
+    PROBE_PACKAGE,
+    *notebook.MACHINERY,
+)
 # Packages whose globals are skipped: their tables of operators would take most of a deep census.
 _SKIPPED_PACKAGES = (*_INFRASTRUCTURE, "cuda", "mpmath", "sympy", "torchgen", "triton", "typing")
 _NOT_SKIPPED = ("torch.autograd", "torch.multiprocessing", "torch.nn.modules", "torch.profiler")
 _DATALESS_TYPE_IDS = frozenset(
     map(id, (FunctionType, BuiltinFunctionType, ModuleType, str, int, float, bool, type(None)))
 )
-_CO_VARARGS, _CO_VARKEYWORDS = 4, 8
-_CO_OPTIMIZED = 1  # set in the code of functions, and not of modules or class bodies
 
 
 class Root(NamedTuple):
@@ -51,6 +63,9 @@ class Roots:
         user.sort(key=lambda ns: _module_name(ns) != "__main__")
         self._user_namespaces = {id(ns): ns for ns in user}
         self._user_modules = {str(ns.get("__name__")) for ns in user}
+        self._shell = running_shell()
+        # The ids of the objects at which a walk stops. Each leads to every variable of a module.
+        self.boundaries = [*self.namespaces, *([id(self._shell)] if self._shell else [])]
 
     def is_user_class(self, kind: type) -> bool:
         return introspect.module_of(kind) in self._user_modules
@@ -77,11 +92,20 @@ class Roots:
         return [ns for ns in self._user_namespaces.values() if _module_name(ns) == module]
 
     def user_globals(self) -> Iterator[Root]:
-        module_frames = {id(f.f_globals): f for f in self._frames if not _is_function(f)}
+        module_frames = {id(f.f_globals): f for f in self._frames if not is_function(f)}
         for key, namespace in self._user_namespaces.items():
             scope = _module_name(namespace)
+            is_notebook = namespace is self.notebook_namespace()
             for name, value in _variables(namespace):
-                yield Root(scope, name, value, module_frames.get(key))
+                if not (is_notebook and notebook.is_shells_own(self._shell, name, value)):
+                    yield Root(scope, name, value, module_frames.get(key))
+
+    def notebook_namespace(self) -> dict[str, Any] | None:
+        return self._shell.user_ns if self._shell else None
+
+    def notebook_stores(self) -> list[notebook.Store]:
+        """Walk these after the job's variables, so that they get only what nothing else holds."""
+        return notebook.stores_of(self._shell) if self._shell else []
 
     def frame_locals(self, *, user: bool) -> Iterator[Root]:
         for frame in self._frames:
@@ -113,13 +137,13 @@ class Roots:
 
     def call_site(self) -> str | None:
         frames = [f for f in frames_of(sys._getframe()) if not is_infrastructure(f.f_globals)]
-        return f"{frames[-1].f_code.co_filename}:{frames[-1].f_lineno}" if frames else None
+        return line_of(frames[-1]) if frames else None
 
 
 def local_roots(frame: FrameType) -> list[Root]:
-    if not _is_function(frame):
+    if not is_function(frame):
         return []
-    function = getattr(frame.f_code, "co_qualname", frame.f_code.co_name)
+    function = qualified_name(frame.f_code)
     scope = f"{_module_name(frame.f_globals)}.{function}.<locals>"
     return [Root(scope, name, value, frame) for name, value in locals_of(frame)]
 
@@ -151,60 +175,3 @@ def _is_variable(name: object) -> bool:
 
 def _variables(namespace: dict[str, Any]) -> list[tuple[str, Any]]:
     return [item for item in list(namespace.items()) if _is_variable(item[0])]
-
-
-def _is_function(frame: FrameType) -> bool:
-    return bool(frame.f_code.co_flags & _CO_OPTIMIZED)
-
-
-def running_frames() -> list[FrameType]:
-    threads = sys._current_frames()
-    frames = frames_of(threads.pop(own_thread()))
-    # Before 3.13, a tracer in another thread may be about to copy `f_locals` back into its frame,
-    # and `locals_of` empties that dict.
-    if sys.version_info >= (3, 13) or not (sys.gettrace() or sys.getprofile()):
-        frames += [frame for innermost in threads.values() for frame in frames_of(innermost)]
-    return frames
-
-
-def _reads_own_locals(code: CodeType) -> bool:
-    if "locals" in code.co_names or "f_locals" in code.co_names:
-        return True
-    # Only `vars()` with no argument counts: `vars(args)` is common, and harmless.
-    ops = list(dis.get_instructions(code)) if "vars" in code.co_names else []
-    return any(op.argval == "vars" and "CALL" in after.opname for op, after in zip(ops, ops[1:]))
-
-
-def _may_be_in_tracer(frame: FrameType) -> bool:
-    """A tracer or a profiler that is written in Python copies `f_locals` back as it returns."""
-    threads = sys._current_frames()
-    threads.pop(own_thread(), None)
-    for callee in threads.values():
-        while callee.f_back is not None and callee.f_back is not frame:
-            callee = callee.f_back
-        if callee.f_back is frame:
-            code = callee.f_code
-            if code.co_argcount not in (3, 4):  # a frame, an event and its value, after any `self`
-                return code.co_flags & (_CO_VARARGS | _CO_VARKEYWORDS) == _CO_VARARGS
-            names = code.co_varnames[: code.co_argcount]
-            is_named_so = names[-3] == "frame" or names[-2] in ("event", "why", "e")
-            return bool(frame.f_trace) or is_named_so
-    return False
-
-
-def locals_of(frame: FrameType) -> list[tuple[str, Any]]:
-    """Before 3.13, `f_locals` is a snapshot that stays on the frame and keeps its values alive."""
-    if sys.version_info >= (3, 13):
-        return list(frame.f_locals.items())
-    code = frame.f_code
-    if _reads_own_locals(code) or _may_be_in_tracer(frame):  # the job would see that dict change
-        return []
-    snapshot = frame.f_locals
-    names = (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
-    found = [(name, snapshot[name]) for name in dict.fromkeys(names) if name in snapshot]
-    # The references are the frame's, this function's and the argument. Another thread may have
-    # entered a tracer by now.
-    if sys.getrefcount(snapshot) <= 3 and not _may_be_in_tracer(frame):
-        for name, _ in found:
-            del snapshot[name]
-    return found

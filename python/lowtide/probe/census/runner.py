@@ -13,15 +13,17 @@ from typing import Any, NamedTuple
 
 from ..collector import NoCollections
 from ..frames import reraise_if_from_job
+from ..memory_stats import MiB
 from . import cycles, garbage, introspect
 from .clues import native
 from .clues.pinned import count_pinned
-from .clues.queues import Queues, is_plumbing
+from .clues.queues import Queues, is_fallback_name
 from .clues.user_code import UserCode
 from .descriptions import Descriptions, truncate
-from .growth import GrowthMemory
+from .frame_locals import running_frames
+from .growth import GrowthHistory
 from .holders import Attribution, Holder
-from .roots import Root, Roots, running_frames
+from .roots import Root, Roots
 from .tensors import FoundStorage, TorchObjects
 from .walk import Node, Visitor, Walk, visitor_for
 from .weights import WeakStorageSet, WeightAnalysis
@@ -34,16 +36,16 @@ _SAMPLES_IN_WORKER = 64
 _MAX_NODES_IN_WORKER = 3000
 _USER_HEAD_START = 2  # levels of the walk, so that an object gets the user's name, not a library's
 _MAX_HOLDERS = 40
-_MIN_REMEMBERED_SCORE = 16 * 1024 * 1024
+_MIN_REMEMBERED_SCORE = 16 * MiB
 
 _initial_weights: WeakStorageSet | None = None  # the modules' weights at the first step census
-_memory = GrowthMemory()
+_memory = GrowthHistory()
 _loaded_storages = WeakStorageSet()  # returned by the job's loads
 _parameters_before = 0  # at the last census
 
 
 class CensusContext(NamedTuple):
-    moment: str  # "step", "validation", "save", "load", "exit", or "batch" in a worker
+    moment: str  # "step", "validation", "save", "load", "exit", "inventory" or a worker's "batch"
     steps: int
     called_module_ids: set[int]
     extra_roots: list[tuple[str, object]]  # see `ExtraRoots` in typedefs.py
@@ -97,8 +99,8 @@ class _Census:
         # `self` comes late, so that an object's name does not depend on which method is running.
         users = [*roots.user_globals(), *roots.frame_locals(user=True)]
         libraries = [*roots.frame_locals(user=False), *self._extra_roots()]
-        plumbing = list(filter(is_plumbing, users + libraries))
-        users = list(filterfalse(is_plumbing, users))
+        fallbacks = list(filter(is_fallback_name, users + libraries))
+        users = list(filterfalse(is_fallback_name, users))
         selves = [root for root in users if root.name == "self"]
         others = [root for root in selves if not _is_layer(root.value)]
         # A loop's variable keeps its last tensor, which belongs to the list that it came from.
@@ -107,11 +109,15 @@ class _Census:
         first = (r for r in users if r.name != "self" and not issubclass(type(r.value), tensor))
         level = walk.descend(self._add_roots(first, _SAMPLES), _USER_HEAD_START)
         level += self._add_roots(tensors, _SAMPLES)
-        others += filterfalse(is_plumbing, libraries)
+        others += filterfalse(is_fallback_name, libraries)
         walk.descend(level + self._add_roots(others, _SAMPLES))
-        walk.descend(self._add_roots(selves + plumbing, _SAMPLES))
+        walk.descend(self._add_roots(selves + fallbacks, _SAMPLES))
         walk.descend(self._add_roots(roots.open_figures(), _SAMPLES_IN_LIBRARY))
         weights = self._analyse_weights()
+        for store in roots.notebook_stores():
+            # A holder's path does not go into a dict with such keys.
+            values = dict(enumerate(part.value for part in store.parts))
+            walk.descend(self._add_roots([Root("", store.name, values)], _SAMPLES))
         deep_fields = {} if unrooted is None else self._walk_deep(unrooted)
         deep_fields["native"] = self._native_state(deep=unrooted is not None)
         return {**self._report(weights), **deep_fields, "line": truncate(roots.call_site())}
@@ -128,7 +134,7 @@ class _Census:
         walk = Walk(
             partial(_choose_visitor, self._roots, self._queues, torch_objects), timeout, max_nodes
         )
-        walk.seen.update(self._roots.namespaces)
+        walk.seen.update(self._roots.boundaries)
         return walk
 
     def _extra_roots(self) -> list[Root]:
@@ -177,7 +183,7 @@ class _Census:
 
         unnamed = (Root("", "", value) for value in unrooted.unnamed)
         libraries = list(self._roots.library_state())
-        # Those that were large before go first, in case the time runs out.
+        # Libraries' variables that were large before go first, in case the time runs out.
         known = [root for root in libraries if root.path() in _memory.large_libraries]
         for roots in (kept_by_graphs, known, libraries, unnamed):
             level = self._add_roots(roots, _SAMPLES_IN_LIBRARY)
@@ -189,8 +195,9 @@ class _Census:
     def _with_contexts(
         self, unrooted: garbage.UnrootedObjects
     ) -> tuple[list[Any], cycles.Link | None, list[Root]]:
-        """An output that is put on its own `ctx` is garbage where the collector sees that cycle. It
-        then sees only the last of a chain of them. Elsewhere the outputs are a holder."""
+        """Handles an autograd Function that stores its output on its own `ctx`, which is a cycle.
+        If the collector sees one such cycle, all of that Function's count as garbage, since it sees
+        only the last of a chain. If it sees none, the outputs become a root."""
         dead = {id(value): value for value in unrooted.garbage}
         closing, roots = None, []
         for path, links in cycles.outputs_on_contexts(unrooted.contexts, self._torch_objects):
@@ -256,8 +263,8 @@ class _Census:
 
 
 def _is_model_unfinished(holders: list[Holder]) -> bool:
-    """Whether weights have been made since the last census, beside a checkpoint that no model fits
-    yet. Each refers to its class, so that count has even those that no variable has."""
+    """Whether parameters were created since the last census, while a loaded checkpoint matches no
+    model yet. The class's reference count includes parameters that no variable holds."""
     global _parameters_before
     count = sys.getrefcount(getattr(sys.modules.get("torch.nn"), "Parameter", object))
     has_risen, _parameters_before = count > _parameters_before, count

@@ -8,11 +8,11 @@ from collections import OrderedDict
 from typing import Any, NamedTuple
 
 from . import introspect
-from .graphs import Spans
+from .graphs import GraphSpans
 from .walk import NO_CHILDREN, Children, Node, Visitor, is_base_of_array, referents
 
 _TENSOR_OVERHEAD = 400  # bytes: the Python object, TensorImpl and StorageImpl
-_MAX_ALIASES = 3  # of a tensor that is whole: itself, what a graph has saved, and an array's copy
+_MAX_ALIASES = 3  # of one storage: the tensor, a graph's saved tensor, and a numpy array's
 
 
 class FoundStorage(NamedTuple):
@@ -30,8 +30,8 @@ class TorchObjects:
         self.storages: dict[int, FoundStorage] = {}  # by `_cdata`
         self.modules: list[Node] = []
         self.optimizers: list[Any] = []
-        self._with_graphs: set[Node | None] = set()  # the parents of tensors that have one
-        self._spans = Spans(torch._C._autograd._get_sequence_nr(), steps)
+        self._with_graphs: set[Node | None] = set()  # the parents of tensors that have a graph
+        self._spans = GraphSpans(torch._C._autograd._get_sequence_nr(), steps)
 
     def visitor_for(self, kind: type) -> Visitor | None:
         if kind is self.torch.UntypedStorage:
@@ -43,19 +43,18 @@ class TorchObjects:
             (self.torch.optim.Optimizer, self._optimizer),
             (loaders._MultiProcessingDataLoaderIter, _loader_iterator),
         ):
-            if _derives_from(kind, base):
+            if introspect.derives_from(kind, base):
                 return visitor
         return None
 
     def in_dataset(self, node: Node | None) -> bool:
-        while node and not _derives_from(type(node.value), self.torch.utils.data.Dataset):
+        while node and not introspect.derives_from(type(node.value), self.torch.utils.data.Dataset):
             node = node.parent
         return node is not None
 
     def is_plain(self, tensor: Any) -> bool:
         """Whether the tensor can be read without running a subclass's code."""
-        dispatch = introspect.class_attribute(type(tensor), "__torch_dispatch__")
-        return dispatch is introspect.class_attribute(self.torch.Tensor, "__torch_dispatch__")
+        return not introspect.overrides(type(tensor), self.torch.Tensor, "__torch_dispatch__")
 
     def storage_of(self, tensor: Any) -> Any:
         """None for a tensor that has no memory of its own: sparse, meta, or a wrapper."""
@@ -68,8 +67,8 @@ class TorchObjects:
         return storage if _has_memory(storage) else None
 
     def grad_fn_of(self, value: Any) -> Any:
-        """Reading that of a view which was written to would make a new node, ahead of its turn.
-        Its number sets the order in which gradients are summed. So the base's stands for it."""
+        """For a view that was written to, returns the base's `grad_fn`. Reading the view's own
+        would create a node early, and so change the order in which gradients are summed."""
         base = self.tensor_base
         if not issubclass(type(value), base):
             return None
@@ -147,11 +146,6 @@ class TorchObjects:
     def _optimizer(self, node: Node) -> Children:
         self.optimizers.append(node.value)
         return referents(node)
-
-
-def _derives_from(kind: type, base: type) -> bool:
-    """`issubclass` could run a metaclass's code."""
-    return any(ancestor is base for ancestor in introspect.mro_of(kind))
 
 
 def _has_memory(storage: Any) -> bool:

@@ -9,13 +9,14 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
+from ..memory_stats import MiB
 from ..system import FileMappings
 from .introspect import dict_of, items_in, items_of
 from .tensors import FoundStorage, TorchObjects
 from .walk import Node
 
 _MIN_TENSOR_BYTES = 16 * 1024
-_MIN_MODEL_BYTES = 16 * 1024 * 1024
+_MIN_MODEL_BYTES = 16 * MiB
 _TENSORS_COMPARED = 3
 _TENSORS_COMPARED_IN_MODEL = 16
 _MAX_FINGERPRINTS = 512
@@ -39,7 +40,7 @@ class WeakStorageSet:
 
 
 class _MappedFiles:
-    """Tells the storages that a file backs. They cost no memory that the kernel cannot drop."""
+    """Contains the storages that a file backs. The kernel can drop their memory at any time."""
 
     def __init__(self) -> None:
         self._mappings = FileMappings()

@@ -16,7 +16,7 @@ from . import trace
 from .collectives import Collectives, communicator_bytes
 from .doubts import Doubts
 from .launchers import keep_ranks_here
-from .length import Length
+from .length import RunLength
 from .operators import Operators
 from .reads import Reads
 from .shadows import Shadows
@@ -31,14 +31,14 @@ def install(torch: Any, tracker: Tracker) -> None:
         tracker.send_now(simulation={"unusable_torch": str(torch.__version__)})
         os._exit(1)  # the job might go on to train on the CPU, for days
     keep_ranks_here(tracker)
-    _do_without_hub_kernels(tracker)
+    _disable_hub_kernels(tracker)
 
     def report() -> None:
         found = {"doubts": doubts.all(), "communicators": communicator_bytes()}
         tracker.send_now(simulation={**found, **length.summary()})
 
     doubts = Doubts(report)
-    length = Length(torch, tracker, os.environ["LOWTIDE_FIT"], report)
+    length = RunLength(torch, tracker, os.environ["LOWTIDE_FIT"], report)
     assumes_least = "LOWTIDE_FIT_LEAST" in os.environ
     shadows = Shadows(torch)
     reads = Reads(torch, shadows, doubts, lambda: tracker.steps, assumes_least=assumes_least)
@@ -51,8 +51,8 @@ def install(torch: Any, tracker: Tracker) -> None:
         torch.cuda._lazy_call(lambda: trace.install(torch, tracker, path))
 
 
-def _do_without_hub_kernels(tracker: Tracker) -> None:
-    """transformers fetches them only where there is a GPU, so they cannot have been downloaded."""
+def _disable_hub_kernels(tracker: Tracker) -> None:
+    """transformers downloads Hub kernels only where there is a GPU, so this machine has none."""
 
     def tell(_: object) -> None:
         if find_spec("kernels") is not None:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, Optional
 
 from ..frames import module_name
 from ..patching import hide_current_frame
-from .ranks import Mail
+from .ranks import RankMessages
 from .shadows import Shadows, Trust, is_small
 
 Packed = Optional[tuple[int, bytes]]  # a tensor's trust and values, or None if they are unknown
@@ -77,7 +77,7 @@ class Collectives:
         self._torch = torch
         self._shadows = shadows
         self._distributed = torch.distributed
-        self._mail = Mail(torch.distributed, on_long_wait)
+        self._messages = RankMessages(torch.distributed, on_long_wait)
         self._keys = torch._C.DispatchKey
         self._reducing: set[str] = set()  # the groups that may hold a bucket
         self._waits_left = _MAX_WAITS_FOR_BUCKETS
@@ -128,7 +128,7 @@ class Collectives:
         if is_gloo:
             # Its threads upload what they made of the stand-ins, which must not pass for true.
             self._distributed.Work.unbox(result[-1] if type(result) is tuple else result).wait()
-        names, sent = zip(*map(marshal.loads, self._mail.exchange(group, message)))
+        names, sent = zip(*map(marshal.loads, self._messages.exchange(group, message)))
         if len(set(names)) > 1:
             raise RuntimeError(f"the ranks called different collectives: {', '.join(names)}")
         call = _Call(list(sent), rank, root)
@@ -160,10 +160,10 @@ class Collectives:
             if "src" in arguments and not is_small(tensor):
                 self._shadows.forget(tensor)
             elif "src" in arguments:
-                receive = self._mail.expect(group, arguments["src"])
-                self._shadows.promise(tensor, partial(self._deliver, tensor, receive))
+                receive = self._messages.expect(group, arguments["src"])
+                self._shadows.defer_write(tensor, partial(self._deliver, tensor, receive))
             elif is_small(tensor):
-                self._mail.send(group, arguments["dst"], marshal.dumps(self._pack(tensor)))
+                self._messages.send(group, arguments["dst"], marshal.dumps(self._pack(tensor)))
         return result
 
     def _deliver(self, tensor: Any, receive: Callable[[], bytes]) -> None:

@@ -27,12 +27,12 @@ _IS_TRUE: _Comparison = (operator.ne, 0)
 class Condition(NamedTuple):
     place: tuple[str, int]
     busy_arms: int  # that allocate, or call a model
-    busier: bool | None  # what the comparison gives for more work; None if the test is not simple
+    busier: bool | None  # the outcome that leads to more work; None if the test is not simple
     comparison: _Comparison
     is_check: bool  # the other outcome raises an error
     leaves: bool  # the other outcome raises, returns, or ends a loop or its turn
-    counts: bool  # it does work only if there are any, as of the tokens for an expert
-    ends_loop: bool  # which nothing else limits
+    counts: bool  # it skips work if a count is zero, such as an expert's number of tokens
+    ends_loop: bool  # it ends a loop that nothing else limits
 
     def steer(self, value: Any, *, to_more: bool = True) -> Any:
         """A value of the same type that leads to more work, or to less."""

@@ -6,8 +6,7 @@ import sys
 from collections.abc import Callable
 from types import FrameType
 
-from ..census.lines import line_of
-from ..frames import is_library_file, module_name
+from ..frames import is_library_file, line_of, module_name
 from ..stack import frames_of
 
 _MAX_OF_A_KIND = 8

@@ -98,7 +98,7 @@ class Flow:
         return any(part in self.sources or path_of(part) in self._values for part in parts_of(node))
 
     def is_the_value(self, node: ast.AST) -> bool:
-        """Or a variable that is computed from it, unless that is a flag and the value is not."""
+        """Also true of a variable computed from the value, except a flag computed from a number."""
         if not isinstance(node, ast.Name):
             return node in self.sources
         return node.id in self._values and (self._read.kind is bool or node.id not in self._masks)
@@ -119,7 +119,7 @@ class Flow:
         return next((place[node.attr] for place in places if node.attr in place), None)
 
     def _reads(self) -> list[ast.Call]:
-        """Without the calls of functions that return the value."""
+        """The calls that read from the device, without calls of functions that return the value."""
         return [call for call in self.sources if name_of(call.func) in READING]
 
     def _here(self) -> list[ast.AST]:

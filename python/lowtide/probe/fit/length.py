@@ -9,9 +9,9 @@ from weakref import WeakKeyDictionary
 
 from ..patching import call_before
 from ..tracker import Tracker
-from .ranks import CommonEnd
+from .ranks import CommonLastStep
 
-_UPDATES = 2  # the second is the first with the optimizer's state in place from the start
+_UPDATES = 2  # the optimizer creates its state in the first update, so wait for a second
 _QUIET_STEPS = 3
 _QUIET_STEPS_IF_IRREGULAR = 20
 _MAX_STEPS = 60  # after the updates
@@ -20,7 +20,7 @@ _MAX_WAIT_FOR_OTHER_OPTIMIZERS = 50  # updates of the busiest one
 _NOISE = 32 * 1024  # bytes, such as the losses that a job keeps for its log
 
 
-class Length:
+class RunLength:
     """`wanted` is "steady", a number of steps, or "epochs", which the watcher counts."""
 
     def __init__(
@@ -38,7 +38,7 @@ class Length:
         self._peak = (0, 0)
         self._is_irregular = False
         self._is_done = False
-        self._common_end = CommonEnd(torch.distributed)
+        self._common_last_step = CommonLastStep(torch.distributed)
         call_before(torch.optim.Optimizer.add_param_group, self._on_optimizer)
         call_before(torch.optim.Optimizer._optimizer_step_code, self._on_update)
         tracker.on_step.append(self._on_step)
@@ -87,7 +87,7 @@ class Length:
             self._levels.append(level)
         self._is_done = self._has_seen_enough()
         if self._wanted == "steady":
-            self._is_done = self._common_end.is_reached(
+            self._is_done = self._common_last_step.is_reached(
                 self._tracker.steps, has_seen_enough=self._is_done
             )
 

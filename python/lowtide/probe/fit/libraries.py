@@ -21,10 +21,10 @@ def allocate_results(
         return torch.empty_like(value, device="meta") if isinstance(value, torch.Tensor) else value
 
     shaped = operator(*map(as_meta, args), **{key: as_meta(one) for key, one in options.items()})
-    models = shaped if isinstance(shaped, tuple) else (shaped,)
+    metas = shaped if isinstance(shaped, tuple) else (shaped,)
     workspace = torch.empty_like(args[0])
     if outs:
-        results = [out.resize_(model.shape) for out, model in zip(outs.values(), models)]
+        results = [out.resize_(meta.shape) for out, meta in zip(outs.values(), metas)]
     else:
-        results = [torch.empty_like(model, device=workspace.device) for model in models]
+        results = [torch.empty_like(meta, device=workspace.device) for meta in metas]
     return tuple(results) if isinstance(shaped, tuple) else results[0]

@@ -40,7 +40,7 @@ _MONOTONIC = frozenset(
 
 
 class _Operator:
-    """Is looked up when it is first called, since most never are."""
+    """One of torch's operators. It is looked up at its first call, since most are never called."""
 
     def __init__(self, torch: Any, overload: str) -> None:
         self._torch = torch
@@ -254,8 +254,8 @@ class Operators:
         self._shadows.write(result, self._torch.tensor(value, device="cpu"), trust)
 
     def _spread_choices(self, name: str, arguments: dict[str, Any], indices: Any) -> None:
-        """So each expert gets tokens, and each class is predicted. The first choice is the middle
-        one, since a vocabulary has the token that ends a text near one of its ends."""
+        """Makes up varied indices, so that each expert gets tokens and each class is predicted.
+        They start in the middle, since a vocabulary has its end-of-text token near one end."""
         torch, options = self._torch, arguments["self"].numel()
         is_index = indices.dtype is torch.long and (
             name not in ("max", "min") or "dim" in arguments

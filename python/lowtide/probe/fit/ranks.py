@@ -21,13 +21,13 @@ _MAX_WAIT_FOR_OTHER_RANKS = 200  # steps; a rank that only generates or evaluate
 
 
 def _store_of(distributed: Any, name: str) -> Any:
-    """Nobody keeps it: the job's next process group must not find this one's store alive."""
+    """Do not keep the result: the store must be freed before the job's next process group."""
     restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")  # torchrun's store outlives them
     store = distributed.distributed_c10d._get_default_store()
     return distributed.PrefixStore(f"lowtide/fit/{restarts}/{name}", store)
 
 
-class Mail:
+class RankMessages:
     """Carries bytes between the ranks of a process group, in the order of the calls."""
 
     def __init__(self, distributed: Any, on_long_wait: Callable[[], None]) -> None:
@@ -103,7 +103,7 @@ def _pieces(store: Any, key: str) -> list[str]:
     return [f"{key}/{number}" for number in range(int(store.get(key)))]
 
 
-class CommonEnd:
+class CommonLastStep:
     """Ends all ranks on the same step, once each has seen enough. No rank waits for another."""
 
     def __init__(self, distributed: Any) -> None:

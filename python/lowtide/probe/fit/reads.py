@@ -19,7 +19,7 @@ from .shadows import Shadows, Trust, is_float, is_small
 from .uses import Use, find_use
 
 _MAX_TURNS = 100  # of a loop that waits for a value to change, between two steps
-_WHOLE = 2**31 - 1  # as the end of a slice
+_WHOLE_SLICE = 2**31 - 1  # as the end of a slice
 
 
 class Reads:
@@ -46,7 +46,7 @@ class Reads:
         value = values.item()
         if trust is Trust.EXACT:
             return value
-        if is_by_kernel:  # which checks its own work
+        if is_by_kernel:  # a kernel reads a value only to check its arguments or results
             return False if value is True and not self._shadows.is_known(tensor) else value
         return self._assume(value, trust, is_computed=self._shadows.is_known(tensor))
 
@@ -84,24 +84,24 @@ class Reads:
         use = self._use(Read(type(value), is_tensor=False))
         if use.sets_size:
             if use.only_crops and trust is Trust.GUESS:
-                value, trust = _WHOLE, Trust.MOST
+                value, trust = _WHOLE_SLICE, Trust.MOST
             self._doubts.add("size", is_bounded=trust is Trust.MOST)
             return min(value, 1) if self._assumes_least else value
         condition = use.condition
         if condition is None:
             return value
         if type(value) is float:
-            is_free = condition.leaves and not condition.busy_arms
-            value /= next(self._convergence_tests) if is_free else 1  # or it would have converged
+            may_override = condition.leaves and not condition.busy_arms
+            value /= next(self._convergence_tests) if may_override else 1  # so it keeps improving
         else:
             # What was computed from stand-ins may also carry a true value, such as the end of a
             # text that is being generated. So it is overruled only where that cannot be lost.
             is_made_up = type(value) is bool and (trust is Trust.MOST or not is_computed)
-            is_free = is_made_up or condition.is_check or condition.counts
-        return self._decide(condition, value, is_free=is_free)
+            may_override = is_made_up or condition.is_check or condition.counts
+        return self._decide(condition, value, may_override=may_override)
 
-    def _decide(self, condition: Condition, value: Any, *, is_free: bool) -> Any:
-        can_steer = is_free and condition.busier is not None
+    def _decide(self, condition: Condition, value: Any, *, may_override: bool) -> Any:
+        can_steer = may_override and condition.busier is not None
         if condition.busy_arms:
             self._doubts.add("branch", is_bounded=can_steer and condition.busy_arms == 1)
         if can_steer:

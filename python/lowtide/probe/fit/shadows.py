@@ -1,7 +1,7 @@
 """Keeps on the CPU the values of small device tensors, such as masks, labels and lengths.
 
-A tensor with no shadow is unknown. If it holds integers or flags, stand-ins let the job compute on
-with it consistently: every flag is set, and every integer is zero.
+A tensor with no shadow is unknown. If it holds integers or flags, stand-in values let the job
+compute with it consistently: every flag is set, and every integer is zero.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Any
 
 from ..memory_stats import MiB
 
-LARGEST_FLOATS = MiB // 2  # in bytes; above it, computing would be slow
+_LARGEST_FLOATS = MiB // 2  # in bytes; above it, computing would be slow
 _LARGEST_INTEGERS = 32 * MiB
 _BUDGET = 128 * MiB
 _BYTES_OF_AN_ENTRY = 4096
@@ -41,7 +41,7 @@ def is_float(tensor: Any) -> bool:
 
 
 def is_small(tensor: Any, size: int | None = None) -> bool:
-    limit = LARGEST_FLOATS if is_float(tensor) else _LARGEST_INTEGERS
+    limit = _LARGEST_FLOATS if is_float(tensor) else _LARGEST_INTEGERS
     return bool((tensor.nbytes if size is None else size) <= limit)
 
 
@@ -53,13 +53,13 @@ class Shadows:
         self._key_of = torch._C._storage_address
         self._shadows: dict[int, _Shadow] = {}
         self._zeroed: set[int] = set()
-        self._promised: dict[int, list[Callable[[], None]]] = {}
+        self._deferred: dict[int, list[Callable[[], None]]] = {}
         self._bytes = 0
         self._lock = RLock()
 
     def is_known(self, tensor: Any) -> bool:
-        """Trained weights and what they lead to never are, since training would change them."""
-        self._collect(tensor)
+        """False for trained weights and their results, since real training would change them."""
+        self._apply_deferred(tensor)
         return not tensor.requires_grad and self._key_of(tensor) in self._shadows
 
     def can_read(self, tensor: Any) -> bool:
@@ -99,12 +99,12 @@ class Shadows:
         else:
             view.copy_(values)
 
-    def promise(self, tensor: Any, write: Callable[[], None]) -> None:
+    def defer_write(self, tensor: Any, write: Callable[[], None]) -> None:
         """`write` is called before the tensor is next used. It may wait for another rank."""
-        self._promised.setdefault(self._key_of(tensor), []).append(write)
+        self._deferred.setdefault(self._key_of(tensor), []).append(write)
 
     def forget(self, tensor: Any) -> None:
-        self._collect(tensor)
+        self._apply_deferred(tensor)
         if (key := self._key_of(tensor)) in self._shadows:
             self._remove(key)
 
@@ -126,13 +126,13 @@ class Shadows:
         for key in list(self._zeroed):
             self._remove(key)
 
-    def _collect(self, tensor: Any) -> None:
-        if self._promised:
-            for write in self._promised.pop(self._key_of(tensor), ()):
+    def _apply_deferred(self, tensor: Any) -> None:
+        if self._deferred:
+            for write in self._deferred.pop(self._key_of(tensor), ()):
                 write()
 
     def _find(self, tensor: Any) -> _Shadow | None:
-        self._collect(tensor)
+        self._apply_deferred(tensor)
         shadow = self._shadows.get(self._key_of(tensor))
         if shadow is None:
             return None

@@ -41,7 +41,7 @@ def _tree_of(file: str) -> ast.AST:
 
 
 def nodes_around(file: str, line: int) -> list[ast.AST]:
-    """Those of the innermost function that has this line, without the functions nested in it."""
+    """The nodes of the innermost function that has this line, without nested functions."""
     nodes = [_tree_of(file)]
     while True:
         for node in nodes:

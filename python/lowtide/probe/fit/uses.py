@@ -10,7 +10,7 @@ from __future__ import annotations
 from types import FrameType
 from typing import NamedTuple
 
-from ..census.roots import locals_of
+from ..census.frame_locals import locals_of
 from .conditions import Condition, find_conditions
 from .flow import READING, Flow, Read
 from .syntax import is_crop

@@ -13,6 +13,7 @@ import os
 import sys
 from time import monotonic
 
+from ..attributes import attributes_of
 from ..frames import module_name
 from ..hooks.save_load_hooks import is_pickling_a_storage
 from ..import_hook import ImportHook
@@ -21,7 +22,7 @@ from ..patching import Hook, call_before
 from ..system import CAN_PIN_COPIES, call_in_forked_child, free_disk_bytes
 from ..tracker import Tracker
 from ..typedefs import Any, FrameType, ModulePatch
-from .disk_use import Backoff
+from .backoff import Backoff
 from .fix_log import FixLog
 from .native import NO_LIBRARY, Native
 from .weights import bytes_in, target_of_move, tensors_in
@@ -49,8 +50,8 @@ class Backups:
         self._backoff = Backoff()
         self._sizes: dict[int, tuple[int, float]] = {}  # by a module's id, with when it was taken
         self._new_source_bytes = 0
-        self._places: set[int] = set()  # that began or continued this backup; empty if none is on
-        self._thread = 0  # that makes the copies
+        self._places: set[int] = set()  # the call sites of the current backup; empty if none
+        self._thread = 0  # the id of the thread that makes the copies
         self._was_saved = False
         self._is_reload = False  # if so, it takes the place of a backup
         self._unsaved: dict[int, int] = {}  # the bytes in files of ended backups, by place
@@ -154,7 +155,7 @@ class Backups:
 
     def _on_optimizer_state_dict(self, optimizer: Any) -> None:
         with self._tracker:
-            self._add_source(bytes_in(object.__getattribute__(optimizer, "__dict__").get("state")))
+            self._add_source(bytes_in(attributes_of(optimizer).get("state")))
 
     def _bytes_of(self, module: Any) -> int:
         now = monotonic()
@@ -197,7 +198,7 @@ class Backups:
         return library is not None and bool(library.lowtide_is_attached())
 
     def _may_pin(self) -> bool:
-        """A job that pins its own buffers, as OneTrainer does to offload, has by its first step."""
+        """A job that pins its own buffers, as OneTrainer does, has done so by its first step."""
         if CAN_PIN_COPIES:
             return False
         is_early = not self._tracker.steps and sys.modules["torch"].cuda.is_initialized()

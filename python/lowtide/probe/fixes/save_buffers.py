@@ -18,7 +18,7 @@ from ..patching import call_instead
 from ..system import anonymous_bytes, bytes_written_to_disk
 from ..tracker import Tracker
 from ..typedefs import Any
-from .disk_use import Backoff
+from .backoff import Backoff
 from .fix_log import FixLog
 from .native import DISK_FULL, REFUSALS, Native
 
@@ -67,7 +67,7 @@ class SaveBuffers:
         call_instead(save, save_instead)
 
     def _is_worth_a_file(self) -> bool:
-        """Not if the job sends its buffers elsewhere, as it may at each step."""
+        """False for a while if the job did not write its last buffer to a disk."""
         last, self._last = self._last, None
         written = bytes_written_to_disk()
         if last is not None and written is not None:

@@ -18,8 +18,8 @@ from ..rate_limits import TokenBucket
 from ..tracker import Tracker
 from ..typedefs import TYPE_CHECKING, Any, Callable
 from .fix_log import FixLog
+from .identical_weights import IdenticalWeights, has_sole_use, is_plain
 from .native import NO_LIBRARY, Native
-from .twins import Twins, has_sole_use, is_plain
 from .weights import own_tensors, target_of_move
 
 if TYPE_CHECKING:
@@ -34,13 +34,14 @@ class SharedWeights:
         self._log = log
         self._native = native
         self._search_budget = TokenBucket(rate=0.005, burst=2.0)  # seconds, of searches in vain
-        self._upload: tuple[int, Twins] | None = None  # the thread that is in `to`, and its search
+        # The thread that is in `to`, and its search.
+        self._upload: tuple[int, IdenticalWeights] | None = None
         self._has_failed = False
         self._has_captured = False
         self._has_many_gpus = False
         self._uses_side_streams = False
         self._is_guarded: bool | None = None
-        self._outcomes: set[str | None] = set()  # of this model, which the log counts once each
+        self._outcomes: set[str | None] = set()  # the log counts each once for a model
 
     def install(self) -> None:
         ImportHook(self._tracker, {"torch": self._hook_torch}).install()
@@ -92,10 +93,10 @@ class SharedWeights:
             return
         if device.index not in (None, torch.cuda.current_device()):
             return
-        twins = Twins(torch, model, dtype, list(self._models.values()))
+        search = IdenticalWeights(torch, model, dtype, list(self._models.values()))
         self._search_budget.spend(monotonic() - started)
-        if twins:
-            self._upload = _thread.get_ident(), twins
+        if search:
+            self._upload = _thread.get_ident(), search
             self._outcomes.clear()
             self._apply_hook.set_enabled(True)
 
@@ -111,7 +112,7 @@ class SharedWeights:
         if upload is not None and upload[0] == _thread.get_ident() and is_stock:
             self._run_safely(lambda: self._share_instead_of_uploading(module, upload[1]))
 
-    def _share_instead_of_uploading(self, module: Any, twins: Twins) -> None:
+    def _share_instead_of_uploading(self, module: Any, search: IdenticalWeights) -> None:
         """torch then finds these tensors already where it wants them."""
         torch, future = self._torch, self._torch.__future__
         if (
@@ -125,8 +126,8 @@ class SharedWeights:
             if not self._search_budget.has_tokens() or (tensor.requires_grad and not is_parameter):
                 continue
             started = monotonic()
-            twin = twins.find(tensor)
-            clone = None if twin is None else self._clone(twin, started)
+            identical = search.find(tensor)
+            clone = None if identical is None else self._clone(identical, started)
             if clone is None:
                 self._search_budget.spend(monotonic() - started)
             elif is_parameter:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 
+from ..attributes import attributes_of
 from ..typedefs import Any, Iterator
 
 _MAX_OBJECTS = 200_000
@@ -77,5 +78,5 @@ def _bytes_of(base: Any, tensor: Any) -> int:
 
 
 def _table(module: Any, name: str) -> dict[str, Any]:
-    table = object.__getattribute__(module, "__dict__").get(name)
+    table: Any = attributes_of(module).get(name)
     return table if issubclass(type(table), dict) else {}  # TorchScript has a class of its own

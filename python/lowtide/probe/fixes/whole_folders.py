@@ -8,6 +8,7 @@ import sys
 
 from ..environment import has_lowtide_package
 from ..import_hook import ImportHook
+from ..launches import count_launches
 from ..tracker import Tracker
 from ..typedefs import Any, Function, ModulePatch
 from .fix_log import FixLog
@@ -23,6 +24,10 @@ class WholeFolders:
 
     def install(self) -> None:
         patches: dict[str, ModulePatch] = {
+            "torch": count_launches,
+            "transformers.trainer_utils": lambda m: _wrap(
+                m, "get_last_checkpoint", self._find_last
+            ),
             "transformers.trainer": self._patch_trainer,
             "accelerate.accelerator": self._patch_accelerate,
         }
@@ -45,6 +50,12 @@ class WholeFolders:
             return getattr(package, name)(self._log_save, original, *args, **kwargs)
 
         return save
+
+    def _find_last(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        found = original(*args, **kwargs)
+        if found is None or (package := self._import_package()) is None:
+            return found
+        return package.last_checkpoint(os.path.dirname(found))
 
     def _resume(self, original: Function, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
         if (package := self._import_package()) is not None:

@@ -10,7 +10,7 @@ from time import monotonic, thread_time
 from types import FrameType
 from typing import Any
 
-from ..census.roots import running_frames
+from ..census.frame_locals import running_frames
 from ..frames import reraise_if_from_job
 from ..rate_limits import TokenBucket
 from ..stack import frames_of
@@ -29,7 +29,7 @@ from .peaks import Reading
 class Accountant:
     def __init__(self, torch: Any, tracker: Tracker) -> None:
         self.calls = Calls(torch)
-        self.thread = get_ident()  # that trains
+        self.thread = get_ident()  # the thread that trains
         self.losses: list[Any] | None = None  # None unless a backward is running, or about to
         # In older versions of torch, a saved tensor does not show that a hook has packed it.
         self.may_hide_hooks = False

@@ -23,6 +23,7 @@ def describe_device(torch: Any, device: int, reserved: int) -> Fields:
         "device": f"cuda:{device}",
         "name": properties.name,
         "uuid": str(properties.uuid),
+        "emulates_bf16": properties.major < 8 and not torch.version.hip,
         "capacity": capacity,
         "free": free,
         "outside": max(capacity - free - reserved, 0),

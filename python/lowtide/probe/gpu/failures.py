@@ -8,13 +8,13 @@ from math import isclose
 from types import CodeType, FrameType
 from typing import Any
 
-from ..frames import PROBE_PACKAGE, exception_chain, module_name
+from ..frames import exception_chain, is_in_probe, module_name, traceback_entries
 from ..rate_limits import TokenBucket
 from ..stack import frames_of
 from ..tracker import Tracker
 from .accountant import Accountant
 from .device import largest_free_block
-from .history import DeviceHistory
+from .history import SET_UP, DeviceHistory
 from .monitor import Monitor
 from .oom import read_gpu_oom
 from .owners.ledger import Fields
@@ -35,8 +35,8 @@ class _Failure:
 
 
 class _FrameEnd:
-    """Stored in a frame, tells whether the frame returned: one that raises is kept by the
-    traceback, and so ends when its caller is no longer running."""
+    """Stored in a frame's `f_trace`, calls back with whether the frame returned normally. Such a
+    frame is freed while its caller runs; a frame that raised is freed later, with the traceback."""
 
     def __init__(self, caller: CodeType, callback: Callable[[bool], None]) -> None:
         self._caller = caller
@@ -123,6 +123,8 @@ class Failures:
         if fields is None:
             return
         self._time_budget.spend(fields["seconds"])
+        if fields["stage"] == "other" and self._tracker.is_cell_setting_up():
+            fields["phase"] = SET_UP
         largest_free = largest_free_block(self._torch, device.index) if stack is None else None
         failure.account = device.complete(
             {
@@ -153,9 +155,6 @@ class Failures:
 
 
 def _frames_of(error: BaseException) -> list[FrameType]:
-    frames, entry = [], error.__traceback__
-    while entry is not None:
-        frames.append(entry.tb_frame)
-        entry = entry.tb_next
+    frames = [entry.tb_frame for entry in traceback_entries(error.__traceback__)]
     callers = frames_of(frames[0].f_back) if frames else []
-    return callers + [frame for frame in frames if not module_name(frame).startswith(PROBE_PACKAGE)]
+    return callers + [frame for frame in frames if not is_in_probe(frame)]

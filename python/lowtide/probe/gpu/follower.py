@@ -33,7 +33,7 @@ class Follower:
         self._activity = "start"
         self._is_in_call = False
         self._called_in_step: set[int] = set()  # the ids of the models that have built graphs
-        self._is_step = False  # the running backward is one
+        self._is_step = False  # whether the running backward counts as a step
         self._hooks: list[Hook] = []
 
     def install(self, *, has_compiled: bool) -> None:
@@ -63,6 +63,7 @@ class Follower:
         tracker.on_phase_change = self._monitor.before_phase_change
         tracker.read_gpu_state = self._state
         tracker.account_for_oom = self._failures.account_for_uncaught
+        tracker.take_gpu_accounts = self._take_accounts
         call_in_forked_child(self._stop)
 
     def stop_recording_calls(self) -> None:
@@ -81,6 +82,11 @@ class Follower:
             tracker.on_exit.remove(self._monitor.before_exit)
             tracker.on_tick = tracker.on_phase_change = lambda: None
             tracker.read_gpu_state, tracker.account_for_oom = dict, lambda _: False
+            tracker.take_gpu_accounts = list
+
+    def _take_accounts(self) -> list[Fields]:
+        accounts = [self._accountant.take(device, None) for device in self._monitor.read()]
+        return [account for account in accounts if account is not None]
 
     def _state(self) -> Fields:
         self._update_recording()  # a message follows each change of phase
@@ -114,7 +120,7 @@ class Follower:
             if self._accountant.losses is None and not is_tracing():
                 self._calls.note_outermost(module, (args, kwargs), self._activity, sys._getframe())
                 self._monitor.end_set_up()
-                self._monitor.look(goes_on=True)
+                self._monitor.look(is_past_failure=True)
                 self._monitor.has_inferred = not self._torch.is_grad_enabled()
         self._is_in_call = True
         return partial(self._after_call, id(module))
@@ -149,7 +155,7 @@ class Follower:
         if get_ident() == accountant.thread and tracker.enabled:
             if accountant.has_new_graph() or tracker.phase_name() != "epoch":  # no ordinary step
                 with tracker:
-                    self._monitor.look(goes_on=True)
+                    self._monitor.look(is_past_failure=True)
             accountant.begin_step()
 
     def _on_zero_grad(self, /, *_: object, **__: object) -> None:

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .owners.account import PASSING
+from .owners.account import TEMPORARY_HOLDERS
 from .owners.ledger import Fields, fit_owners
 from .peaks import Reading
 
@@ -29,13 +29,13 @@ class Peak(NamedTuple):
         return Peak(allocated, max(self.reserved, reading.peak_reserved))
 
 
-class Basis(NamedTuple):
-    """An account that may stand for later moments too, which differ only in their temporaries."""
+class ReusableAccount(NamedTuple):
+    """An account that also describes later moments, if only their temporaries differ."""
 
     fields: Fields
     allocated: int  # when it was taken
     peak: int  # of the stage that it was taken for
-    backwards: int  # that had run by then
+    backwards: int  # the number of backward passes before it was taken
 
 
 class DeviceHistory:
@@ -44,10 +44,12 @@ class DeviceHistory:
         self.reading = reading  # the latest
         self.overall = self.since_message = self.since_node = self.in_stage = Peak()
         self.by_phase: dict[str | None, Peak] = {}
-        self.bases: dict[str, Basis] = {}  # by a step's stage, "validation" or "other"
+        self.reusable_accounts: dict[
+            str, ReusableAccount
+        ] = {}  # by a step's stage, "validation" or "other"
         self.description: Fields = {}  # of the card, at the latest account
         self.unattributed = 0  # bytes, at the latest account of a peak
-        self.has_failed = False  # an allocation, and the job has not yet gone on
+        self.has_failed = False  # an allocation has failed, and the job has not yet recovered
         self.has_skipped_steps = False  # since the last stage ended, to save time
         self.between_steps = 0  # the most seen since a step ended, if more than the step left
         self._stage_start = self._left_by_step = 0
@@ -102,8 +104,8 @@ class DeviceHistory:
             if phase != "validation" and sum(map(revise, account["models"])):
                 self._sent.pop(phase, None)
 
-    def record_in(self, phase: str | None, stage: str | None) -> int:
-        """The peak to pass. Training and validation have their own, and all else has the run's."""
+    def peak_to_beat(self, phase: str | None, stage: str | None) -> int:
+        """The highest peak so far: training's, validation's, or for other phases the run's."""
         if phase == "validation" or (phase in _USUAL_PHASES and stage in STEP_STAGES):
             return self._highest(phase)
         return max(map(self._highest, self._best), default=0)
@@ -119,7 +121,7 @@ class DeviceHistory:
             self._sent.pop(lowest, None)
 
     def end_skipped_steps(self, phase: str | None) -> None:
-        """Their peak is of no known stage, so it can only raise that of the steps before them."""
+        """The stage of a skipped step's peak is unknown, so the last account gets the new size."""
         peak, self.in_stage = self.in_stage, Peak()
         if phase in self._best and peak.allocated > self._highest(phase) and not self.has_failed:
             self._best[phase].update(peak._asdict())
@@ -140,7 +142,7 @@ class DeviceHistory:
         recent = sorted(self._step_peaks)
         is_usual = step["input_shape"] in (self._usual_shape, [])
         line = fields["call_line" if stage in ("forward", "inference") else "line"]
-        holder = PASSING.get(stage, fields.get("phase"))
+        holder = TEMPORARY_HOLDERS.get(stage, fields.get("phase"))
         rest = {"kind": "temporary" if holder else "unattributed", "holder": holder, "line": line}
         return {
             **fields,

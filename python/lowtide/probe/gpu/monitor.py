@@ -18,7 +18,7 @@ from ..tracker import Tracker
 from .accountant import Accountant
 from .allocator import is_tracing
 from .backward import BackwardPass
-from .history import SET_UP, STEP_STAGES, Basis, DeviceHistory, Peak
+from .history import SET_UP, STEP_STAGES, DeviceHistory, Peak, ReusableAccount
 from .owners.account import Account
 from .owners.calls import STEPS_RECORDED
 from .owners.ledger import Fields
@@ -28,7 +28,7 @@ _FIRST_STEPS = 2  # each gets an account, as do the first optimizer steps and wh
 _SMALL_RISE = 0.01  # gets a new account while there is time for one
 _LARGE_RISE = 0.04  # always gets one
 _MIN_LARGE_RISE = 16 * MiB
-_MUCH_MORE = 1.1
+_MIN_RATIO_BETWEEN_STEPS = 1.1
 
 
 class Monitor:
@@ -89,17 +89,17 @@ class Monitor:
             device.since_message = Peak()
         return state
 
-    def look(self, *, goes_on: bool = False) -> None:
-        """Between stages. `goes_on` means that the job is past any allocation that has failed."""
+    def look(self, *, is_past_failure: bool = False) -> None:
+        """Reads the allocator between stages, and takes an account if the peak has risen."""
         if self._look_budget.has_tokens():
-            self._look(self._look_budget, goes_on=goes_on)
+            self._look(self._look_budget, is_past_failure=is_past_failure)
 
     def end_set_up(self, *, has_forward_run: bool = False) -> None:
-        """If no hook has seen the first forward pass begin, what is unread is taken to be its."""
+        """With `has_forward_run`, any peak since the last reading counts for that forward pass."""
         if not self.is_setting_up:
             return
         if not has_forward_run:
-            self._look(self._phase_budget, goes_on=True)
+            self._look(self._phase_budget, is_past_failure=True)
         self.send_peaks(exactly=True)
         self.is_setting_up = False
 
@@ -123,25 +123,25 @@ class Monitor:
             return
         self.end_set_up(has_forward_run=True)
         self._has_decided = True
-        if self._decide(lambda device: device.zero_grad_allocated) and self._can_look():
+        if self._decide_to_follow(lambda device: device.zero_grad_allocated) and self._can_look():
             for device in self.read(self._step_budget):
                 allocated = device.reading.allocated
                 device.zero_grad_allocated = max(device.zero_grad_allocated, allocated)
                 self._end_stage(device, "forward")
-                basis = device.bases.get("forward")
-                if basis is not None:
-                    device.note_gradients_in_forward(basis.fields["step"]["forward_gradients"])
+                reusable = device.reusable_accounts.get("forward")
+                if reusable is not None:
+                    device.note_gradients_in_forward(reusable.fields["step"]["forward_gradients"])
 
     def before_backward(self) -> None:
         self.end_set_up(has_forward_run=True)
         has_declined, self._has_decided = self._has_decided and not self._is_following_step, False
-        if has_declined or not self._decide(lambda device: device.step_allocated):
+        if has_declined or not self._decide_to_follow(lambda device: device.step_allocated):
             return
         self.send_peaks()
         for device in self.read(self._step_budget):
             if self._has_risen(device.reading.allocated, device.step_allocated):
                 self._measure_step(device)
-            self._end_stage(device, "forward", goes_on=True)
+            self._end_stage(device, "forward", is_past_failure=True)
 
     def after_backward(self, *, succeeded: bool) -> None:
         passes, self._passes = self._passes, {}
@@ -181,7 +181,7 @@ class Monitor:
     def _phase(self) -> str | None:
         return self._tracker.phase_name() or (SET_UP if self.is_setting_up else None)
 
-    def _decide(self, usual: Callable[[DeviceHistory], int]) -> bool:
+    def _decide_to_follow(self, usual: Callable[[DeviceHistory], int]) -> bool:
         """Whether to follow the running step. `usual` gives the most that was allocated here."""
         is_due = self._tracker.steps <= self._last_early_step + 2 or self._step_budget.has_tokens()
         for device in () if is_due else self.devices.values():
@@ -194,13 +194,13 @@ class Monitor:
         return self._is_following_step
 
     def _is_new_peak(self, device: DeviceHistory, peak: int) -> bool:
-        return self._has_risen(peak, device.record_in(self._phase(), "forward"))
+        return self._has_risen(peak, device.peak_to_beat(self._phase(), "forward"))
 
     def _can_look(self) -> bool:
         accountant = self._accountant
         return get_ident() == accountant.thread and accountant.losses is None and not is_tracing()
 
-    def _look(self, budget: TokenBucket, *, goes_on: bool = False) -> None:
+    def _look(self, budget: TokenBucket, *, is_past_failure: bool = False) -> None:
         devices = self.read(budget)
         if not self._can_look():
             return
@@ -208,39 +208,47 @@ class Monitor:
         stage = "inference" if self.has_inferred or in_validation else None
         self.has_inferred = False
         for device in devices:
-            self._end_stage(device, stage, goes_on=goes_on)
+            self._end_stage(device, stage, is_past_failure=is_past_failure)
 
     def _end_stage(
         self,
         device: DeviceHistory,
         stage: str | None,
         *,
-        goes_on: bool = False,
+        is_past_failure: bool = False,
         may_take: bool = True,
     ) -> None:
         phase = self._phase()
         has_skipped_steps, device.has_skipped_steps = device.has_skipped_steps, False
         if has_skipped_steps and not self._is_new_peak(device, device.in_stage.allocated):
             device.end_skipped_steps(phase)
-        if stage == "forward" and device.between_steps > _MUCH_MORE * device.reading.allocated:
+        if (
+            stage == "forward"
+            and device.between_steps > _MIN_RATIO_BETWEEN_STEPS * device.reading.allocated
+        ):
             # The peak is that of what ran before this step, such as a pipeline that has gone.
             self._end_stage(device, "inference", may_take=False)
         peak = device.end_stage(stage)
-        device.has_failed &= not goes_on
-        if device.has_failed or peak.allocated <= device.record_in(phase, stage):
+        device.has_failed &= not is_past_failure
+        if device.has_failed or peak.allocated <= device.peak_to_beat(phase, stage):
             return
-        basis, allocated = device.bases.get(self._basis_key(stage)), device.reading.allocated
-        is_due = may_take and not (basis and self._stands_for(basis, allocated, peak.allocated))
+        reusable, allocated = (
+            device.reusable_accounts.get(self._reuse_key(stage)),
+            device.reading.allocated,
+        )
+        is_due = may_take and not (
+            reusable and self._can_reuse(reusable, allocated, peak.allocated)
+        )
         if is_due and (fields := self._accountant.take(device, stage)):
-            basis = self._keep(device, stage, fields, peak.allocated)
-        if basis is not None:
-            device.note_peak(phase, basis.fields, stage, peak)
+            reusable = self._keep(device, stage, fields, peak.allocated)
+        if reusable is not None:
+            device.note_peak(phase, reusable.fields, stage, peak)
 
-    def _stands_for(self, basis: Basis, allocated: int, peak: int) -> bool:
-        if basis.backwards == self._backwards and allocated <= basis.allocated:
+    def _can_reuse(self, reusable: ReusableAccount, allocated: int, peak: int) -> bool:
+        if reusable.backwards == self._backwards and allocated <= reusable.allocated:
             return True  # a new account would miss what has been freed since
         return not (
-            self._has_risen(allocated, basis.allocated) or self._has_risen(peak, basis.peak)
+            self._has_risen(allocated, reusable.allocated) or self._has_risen(peak, reusable.peak)
         )
 
     def _has_risen(self, size: int, earlier: int) -> bool:
@@ -251,14 +259,16 @@ class Monitor:
             return size > earlier * (1 + _SMALL_RISE)
         return size > earlier + max(earlier * _LARGE_RISE, _MIN_LARGE_RISE)
 
-    def _keep(self, device: DeviceHistory, stage: str | None, fields: Fields, peak: int) -> Basis:
-        basis = Basis(fields, fields["allocated"], peak, self._backwards)
-        device.bases[self._basis_key(stage)] = basis
+    def _keep(
+        self, device: DeviceHistory, stage: str | None, fields: Fields, peak: int
+    ) -> ReusableAccount:
+        reusable = ReusableAccount(fields, fields["allocated"], peak, self._backwards)
+        device.reusable_accounts[self._reuse_key(stage)] = reusable
         unattributed = (owner for owner in fields["owners"] if owner["kind"] == "unattributed")
         device.unattributed = sum(owner["bytes"] for owner in unattributed)
-        return basis
+        return reusable
 
-    def _basis_key(self, stage: str | None) -> str:
+    def _reuse_key(self, stage: str | None) -> str:
         if stage is not None and stage in STEP_STAGES:
             return stage
         return "validation" if self._tracker.is_in("validation") else "other"

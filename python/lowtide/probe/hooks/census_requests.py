@@ -23,8 +23,8 @@ def install(tracker: Tracker, detector: PhaseDetector, heartbeat: Heartbeat) -> 
         autograd_nodes_at_step = _autograd_nodes_created()
 
     def records_graphs(newest_graph: int | None) -> bool:
-        """Whether a validation has gradients on. Between its batches they may be on although its
-        model runs without, and a step's own forward can come before its end is noticed."""
+        """Whether a validation builds autograd graphs. The gradient mode alone cannot tell: it may
+        be on between batches, and the next step may begin before the validation is seen to end."""
         if newest_graph is None or _autograd_nodes_created() <= autograd_nodes_at_step:
             return False
         modules = {module_name(frame) for frame in stack.frames_of(sys._getframe())}

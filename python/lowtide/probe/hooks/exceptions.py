@@ -6,7 +6,14 @@ import atexit
 import os
 import sys
 
-from ..frames import PROBE_PACKAGE, exception_chain, is_library_file, module_name
+from ..frames import (
+    exception_chain,
+    is_in_probe,
+    is_library_file,
+    module_name,
+    qualified_name,
+    traceback_entries,
+)
 from ..gpu.oom import read_gpu_oom
 from ..import_hook import ImportHook, StandardImportsOnly
 from ..patching import call_around, call_before, hide_current_frame
@@ -29,7 +36,11 @@ _REFUSALS = (  # in an error's text
 
 
 def install(tracker: Tracker) -> None:
-    atexit.register(lambda: _report(tracker, getattr(sys, "last_value", None)))
+    def at_exit() -> None:
+        if not tracker.follows_cells:
+            _report(tracker, getattr(sys, "last_value", None))
+
+    atexit.register(at_exit)
     ImportHook(tracker, {"multiprocessing.process": lambda m: _hook_children(tracker, m)}).install()
 
 
@@ -69,11 +80,16 @@ def _hook_children(tracker: Tracker, module: Any) -> None:
 def _report(tracker: Tracker, error: object) -> None:
     if isinstance(error, SystemExit) and error.code:  # torch's `spawn` exits while handling it
         error = error.__context__
-    if not isinstance(error, Exception) or not tracker.enabled:
-        return
+    if isinstance(error, Exception) and tracker.enabled:
+        send_failure(tracker, error)
+        tracker.on_fatal_error(error)
+
+
+def send_failure(tracker: Tracker, error: Exception, *, in_cell: bool = False) -> None:
     try:
-        ensure_free_descriptor()  # for the socket, and for the census's imports
-        failure, gpu_oom = _describe_exception(error), read_gpu_oom(error)
+        if not in_cell:  # it may close stdin, which only a process that is ending can spare
+            ensure_free_descriptor()  # for the socket, and for the census's imports
+        failure, gpu_oom = {**_describe_exception(error), "in_cell": in_cell}, read_gpu_oom(error)
         if gpu_oom and not tracker.account_for_oom(error):  # only CUDA devices have accounts
             failure["holders"] = _gpu_holders(error)
         tracker.send_now(failure=failure, gpu_oom=gpu_oom)
@@ -81,7 +97,6 @@ def _report(tracker: Tracker, error: object) -> None:
             tracker.send_census(_census_of_refusal(refusal, tracker.steps))
     except Exception:
         pass  # a second traceback would only obscure the job's own
-    tracker.on_fatal_error(error)
 
 
 def _describe_exception(error: BaseException) -> dict[str, object]:
@@ -93,7 +108,7 @@ def _describe_exception(error: BaseException) -> dict[str, object]:
             for cause in exception_chain(error)[1:][-_MAX_CAUSES:]
         ],
     }
-    entries = _traceback_entries(error)
+    entries = _entries_of_job(error)
     if entries := [entry for entry in entries if not _is_in_library(entry)] or entries:
         code = entries[-1].tb_frame.f_code
         file, function = code.co_filename, code.co_name
@@ -113,11 +128,11 @@ def refused_allocation(error: BaseException) -> BaseException | None:
 def _take_census(error: BaseException) -> dict[str, Any]:
     """Includes the locals of the calls that failed, which the traceback keeps alive."""
     roots: list[tuple[str, object]] = []
-    entries = [entry for cause in exception_chain(error) for entry in _traceback_entries(cause)]
+    entries = [entry for cause in exception_chain(error) for entry in _entries_of_job(cause)]
     for entry in sorted(entries, key=_is_in_library):
         frame = entry.tb_frame
         if frame.f_locals is not frame.f_globals:
-            function = getattr(frame.f_code, "co_qualname", frame.f_code.co_name)
+            function = qualified_name(frame.f_code)
             scope = f"{module_name(frame).replace('__mp_main__', '__main__')}.{function}"
             roots += [(f"{scope}.<locals>.{n}", value) for n, value in frame.f_locals.items()]
     with StandardImportsOnly():
@@ -127,7 +142,7 @@ def _take_census(error: BaseException) -> dict[str, Any]:
 
 
 def _census_of_refusal(error: BaseException, steps: int) -> dict[str, object]:
-    frames = [entry.tb_frame for entry in _traceback_entries(error)]
+    frames = [entry.tb_frame for entry in _entries_of_job(error)]
     census: dict[str, object] = {
         "stack": describe_stack(frames, error.__traceback__, in_detail=False)
     }
@@ -166,14 +181,9 @@ def _shortened_message(error: BaseException, max_length: int) -> str:
     return f"{head} ...\n{tail}".strip()
 
 
-def _traceback_entries(error: BaseException) -> list[TracebackType]:
+def _entries_of_job(error: BaseException) -> list[TracebackType]:
     """Outermost first, without the probe's frames."""
-    entries, entry = [], error.__traceback__
-    while entry is not None:
-        if not module_name(entry.tb_frame).startswith(PROBE_PACKAGE):
-            entries.append(entry)
-        entry = entry.tb_next
-    return entries
+    return [x for x in traceback_entries(error.__traceback__) if not is_in_probe(x.tb_frame)]
 
 
 def _is_in_library(entry: TracebackType) -> bool:

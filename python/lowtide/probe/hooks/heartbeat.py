@@ -1,4 +1,4 @@
-"""Reports from the probe's own thread when memory reaches a new height, or no hook has reported.
+"""Reports from the probe's own thread when memory reaches a new peak, or no hook has reported.
 
 Such a message has the moment "peak", and its reply may order a census like any other.
 """
@@ -19,14 +19,14 @@ from ..tracker import Tracker
 from ..typedefs import Any, FrameType
 from .stack_fields import describe_stack
 
-_MIN_SLEEP = 0.04  # seconds; the sleeps lengthen while memory reaches no new height
+_MIN_SLEEP = 0.04  # seconds; the sleeps lengthen while memory reaches no new peak
 _MAX_SLEEP = 0.25
 _MIN_SILENCE = 0.5  # seconds without a message, after which one is sent
 _MAX_SILENCE = 2.0
-_LAST_FOLLOW_UP = 10.0  # seconds after a new height
+_LAST_FOLLOW_UP = 10.0  # seconds after a new peak
 _FIRST_RISE = 32 * MiB  # a process that stays smaller is left alone
 _MIN_RISE = 16 * MiB
-_LOSS = "censuses are taken only at steps, saves and loads"
+_WITHOUT_THREAD = "censuses are taken only at steps, saves and loads"
 
 
 class Heartbeat:
@@ -45,7 +45,7 @@ class Heartbeat:
         self._height = 0  # of anonymous memory, when the last stack was sent
 
     def install(self) -> None:
-        """Of forked children, only multiprocessing's get a thread: others may need to be alone."""
+        """Only multiprocessing's forks get a thread. Other forks may need to be single-threaded."""
         ImportHook(self._tracker, {"multiprocessing.util": self._hook_children}).install()
         self._start()
 
@@ -58,7 +58,7 @@ class Heartbeat:
         self._thread.start()
 
     def working_stack(self) -> list[FrameType]:
-        """That of the caller or, if this thread calls, of the job's thread that is at work."""
+        """The caller's stack or, in the probe's thread, the stack of the job's working thread."""
         return stack.frames_of(sys._getframe()) or stack.working_stack(self._stacks())
 
     def _stacks(self) -> list[list[FrameType]]:
@@ -88,7 +88,8 @@ class Heartbeat:
                 except (OSError, MemoryError):  # nothing is left, but perhaps only for now
                     pass
                 except Exception as error:
-                    notice = f"the probe's thread ended with {type(error).__name__}, so {_LOSS}"
+                    name = type(error).__name__
+                    notice = f"the probe's thread ended with {name}, so {_WITHOUT_THREAD}"
                     tracker.send_from_own_thread(None, notice=notice)
                     return None
         return min(max((now - self._rose_at) / 50, _MIN_SLEEP), _MAX_SLEEP)
@@ -99,9 +100,9 @@ class Heartbeat:
     def _look(self, is_due: bool) -> bool:
         """False if the job must be left alone for now, as when it is inside the probe."""
         if self._pause is None:
-            if self._module_loops.is_in_one():
+            if self._module_loops.is_iterating():
                 return False
-            import json  # noqa: F401  # now, since a paused job may be half way through it
+            import json  # noqa: F401  # before the pause: the job may hold its import lock
 
             self._pause = MainThreadPause()
         if not self._tracker.try_lock():
@@ -119,7 +120,7 @@ class Heartbeat:
         if not (is_higher or is_due) or has_subinterpreters():
             return
         stacks = self._stacks()
-        is_importing = any(map(stack.is_importing, stacks)) or self._module_loops.is_in_one()
+        is_importing = any(map(stack.is_importing, stacks)) or self._module_loops.is_iterating()
         height = None
         if is_higher:
             self._height, self._rose_at, self._has_reported = size, monotonic(), True

@@ -1,4 +1,4 @@
-"""Notes the shapes of the job's inputs, and reports one that is much larger than the others.
+"""Records the shapes of the job's inputs, and reports one that is much larger than the others.
 
 An input is a loader's batch or, where no loader gives tensors, what the outermost module gets. The
 watcher measures what it costs.
@@ -24,12 +24,12 @@ if TYPE_CHECKING:
 
     FindLine = Callable[[Any, FrameType], str | None]  # gets the module `input_lines`
 
-_WINDOW = 64  # the batches that say what is usual
+_WINDOW = 64  # the recent batches from which the usual size is taken
 _MIN_BATCHES = 3
 _FIRST_REVIEW = 8  # batches, after which the first few can be judged too
 _MIN_RATIO = 1.5
 _MAX_SERIES = 16
-_MAX_REPORTED = 16  # of one series, that are reported again if they turn out to be ordinary
+_MAX_REPORTED = 16  # reports kept for each series, to correct them if the usual size rises
 _MAX_SHAPES = 2048
 _MANY_SHAPES = 8
 _MAX_READ_AHEAD = 256
@@ -42,8 +42,8 @@ class _Series:
     def __init__(self) -> None:
         self.count = 0
         self.recent: list[tuple[float, int, Shapes]] = []  # with each one's time and step
-        self.limits: dict[str, float] = {}  # elements from which an input is large
-        self.first_limit = float("inf")  # that of the batch's first tensor
+        self.limits: dict[str, float] = {}  # by input: the element count that counts as large
+        self.first_limit = float("inf")  # the limit of the batch's first tensor
         self.next_review = _MIN_BATCHES
         self.varies = False  # since the last review
         self.is_large = False  # the latest batch
@@ -70,7 +70,7 @@ class InputSizes:
         self._detector = detector
         self._reader: ShapeReader | None = None
         self._call_hook: Hook | None = None
-        # Of inputs to read in full, at 30 microseconds each.
+        # Limits how many inputs are read in full, which takes 30 microseconds each.
         self._budget = TokenBucket(rate=50, burst=1500, max_wait=1)
         self._report_budget = TokenBucket(rate=1 / 60, burst=16)
         self._reset()
@@ -80,7 +80,9 @@ class InputSizes:
 
     def _reset(self) -> None:
         self._series: dict[object, _Series] = {}
-        self._open: list[tuple[dict[str, Any], _Series, int]] = []  # with the batch that ends each
+        self._open: list[
+            tuple[dict[str, Any], _Series, int]
+        ] = []  # reports, and their last batches
         self._latest: _Series | None = None
         self._reports = 0
         self._loop: LoaderLoop | None = None
@@ -102,8 +104,8 @@ class InputSizes:
 
     def on_batch(self, loop: LoaderLoop, iterator: Any, batch: object) -> None:
         latest, reader = self._latest, self._reader
-        is_hurried = not (self._open or self._budget.has_tokens())
-        if is_hurried and latest and reader and reader.first_size(batch) < latest.first_limit:
+        is_over_budget = not (self._open or self._budget.has_tokens())
+        if is_over_budget and latest and reader and reader.first_size(batch) < latest.first_limit:
             latest.count += 1
             return
         with self._tracker:
@@ -250,10 +252,14 @@ class InputSizes:
             not step and len(usual_shape) > 1 and usual_shape[1] == 1 < shapes[name][1:].numel()
         )
         is_prompt = is_prompt and usual_shape[2:] == list(shapes[name][2:])
-        is_record = shapes[name].numel() > series.largest * 1.1
-        if not usual_elements or is_prompt or not (is_record or self._report_budget.has_tokens()):
+        is_largest_yet = shapes[name].numel() > series.largest * 1.1
+        if (
+            not usual_elements
+            or is_prompt
+            or not (is_largest_yet or self._report_budget.has_tokens())
+        ):
             return None
-        self._report_budget.spend(not is_record)
+        self._report_budget.spend(not is_largest_yet)
         self._reports += 1
         series.largest = max(series.largest, shapes[name].numel())
         if series.line is None:
@@ -282,7 +288,7 @@ class InputSizes:
                 self._send(report, ended_ago=0.0)
 
     def _review(self, series: _Series, find_line: FindLine) -> None:
-        """Learns what is usual now. An input that such a review finds ordinary is taken back."""
+        """Updates the usual sizes, and corrects earlier reports if those sizes have risen."""
         count = series.count
         series.next_review = count + (1 if count < _FIRST_REVIEW else min(count // 2, _WINDOW // 2))
         del series.recent[:-_WINDOW]
@@ -301,7 +307,7 @@ class InputSizes:
             self._report_first_batches(series, find_line)
 
     def _report_first_batches(self, series: _Series, find_line: FindLine) -> None:
-        """Nothing was usual yet when they came."""
+        """The first batches came before any usual size was known, so they are judged late."""
         now = monotonic()
         for index, (began, step, shapes) in enumerate(series.recent[:_MIN_BATCHES]):
             if (report := self._new_report(series, shapes, step, index + 1, find_line)) is not None:

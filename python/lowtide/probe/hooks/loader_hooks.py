@@ -9,6 +9,7 @@ from __future__ import annotations
 import _weakref
 import sys
 
+from ..frames import is_generator
 from ..patching import call_around, call_before
 from ..tracker import Tracker
 from ..typedefs import TYPE_CHECKING, Any, Callable, FrameType, ModulePatch
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from ..patching import After
 
 _WORKER_ROOTS = ("dataset", "collate_fn", "dataset_iter")  # attributes of a worker's fetcher
-_CO_GENERATOR = 0x20
 
 
 class _IteratorState:
@@ -95,7 +95,7 @@ class LoaderHooks:
         caller = sys._getframe(1).f_back
         if caller is not None and caller.f_code.co_name == "__len__":
             caller = caller.f_back
-        if caller is not None and caller.f_code.co_name == "__iter__" and not _is_generator(caller):
+        if caller is not None and caller.f_code.co_name == "__iter__" and not is_generator(caller):
             return self._after_length
         return None
 
@@ -144,7 +144,7 @@ class LoaderHooks:
     ) -> LoaderLoop:
         self._end_loop(state)
         loop = state.loop = LoaderLoop(vars(iterator).get("_dataset"))
-        loop.via_generator = caller is not None and _is_generator(caller)
+        loop.via_generator = caller is not None and is_generator(caller)
         return loop
 
     def _end_loop(self, state: _IteratorState | None, only: LoaderLoop | None = None) -> None:
@@ -181,11 +181,7 @@ class LoaderHooks:
                 self._tracker.tick("batch", [(name, state.get(name)) for name in _WORKER_ROOTS])
 
 
-def _is_generator(frame: FrameType) -> bool:
-    return bool(frame.f_code.co_flags & _CO_GENERATOR)
-
-
 def _is_new_iter_generator(frame: FrameType) -> bool:
     """False under a debugger or a coverage tool, since `f_trace` is then theirs."""
-    is_iter = frame.f_code.co_name == "__iter__" and _is_generator(frame)
+    is_iter = frame.f_code.co_name == "__iter__" and is_generator(frame)
     return is_iter and frame.f_trace is None and sys.gettrace() is None

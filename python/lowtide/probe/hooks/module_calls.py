@@ -56,8 +56,8 @@ class ModuleCalls:
         self._update_hook()
 
     def compiler_patches(self) -> dict[str, ModulePatch]:
-        """Each trace, even export's, makes a graph. To decorate a function is not yet a use: some
-        libraries do that when they are imported."""
+        """Hooks the objects that a real compilation or export creates. `torch.compile` itself is
+        not hooked, because some libraries decorate functions with it when they are imported."""
 
         def patch(name: str) -> ModulePatch:
             def hook_constructor(module: Any) -> None:
@@ -65,9 +65,14 @@ class ModuleCalls:
 
             return hook_constructor
 
+        def note_earlier_use(utils: Any) -> None:
+            if utils.counters.get("frames"):  # before `lowtide.watch()`
+                self._on_compiler_use()
+
         return {
             "torch._dynamo.eval_frame": patch("OptimizedModule"),
             "torch._dynamo.output_graph": patch("OutputGraph"),
+            "torch._dynamo.utils": note_earlier_use,
         }
 
     def _on_compiler_use(self, /, *_: object, **__: object) -> None:

@@ -61,7 +61,7 @@ class PhaseDetector:
         self._tracker = tracker
         self._reset()
         call_in_forked_child(self._reset)
-        tracker.on_exit.append(self._close_at_exit)
+        tracker.on_exit.append(self.close_loops)
 
     def _reset(self) -> None:
         self._open: set[LoaderLoop] = set()
@@ -163,6 +163,12 @@ class PhaseDetector:
                 self._close_exhausted_epoch()
                 self._loaderless.rearm()
 
+    def close_loops(self, *, even_unfinished: bool = False) -> None:
+        """Called as the process exits, or a notebook's cell ends."""
+        for loop in [x for x in self._open if x.evaluates or x.exhausted or even_unfinished]:
+            self._close(loop)
+        self._loaderless.end(confirmed=True)
+
     def _on_forward(self, module: object) -> bool:
         if self.thread.fetching is not None:  # the module is a dataset's transform
             return True
@@ -241,11 +247,6 @@ class PhaseDetector:
         if epoch.exhausted or (has_used_all_batches and epoch is not current):
             self._close(epoch)
 
-    def _close_at_exit(self) -> None:
-        for loop in [loop for loop in self._open if loop.evaluates or loop.exhausted]:
-            self._close(loop)
-        self._loaderless.end(confirmed=True)
-
     def _looks_like_training(self, loop: LoaderLoop, grad_enabled: bool) -> bool:
         is_same_data = self._training_dataset_id in (None, loop.dataset_id)
         return grad_enabled and (is_same_data or self._training_dataset_varies)
@@ -322,7 +323,7 @@ class _LoaderlessValidation:
         self._tracker.end(phase)
 
     def rearm(self) -> None:
-        """Called at each step and save. Between two calls, inference adds no second validation."""
+        """Called at each step and save. At most one validation is counted between two calls."""
         self._count_at_rearm = self._tracker.count_of("validation")
 
     def _is_already_counted(self) -> bool:

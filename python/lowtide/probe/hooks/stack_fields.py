@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from ..frames import module_name
+from ..frames import module_name, qualified_name, traceback_entries
 from ..stack import is_users
 from ..typedefs import FrameType, TracebackType
 
@@ -19,9 +19,8 @@ def describe_stack(
     """`traceback` is where the frames come from, if they have unwound. `in_detail` needs imports,
     which are not safe while the job is paused in one of its own."""
     positions = {frame: (frame.f_lineno, frame.f_lasti) for frame in stack}
-    while traceback is not None:
-        positions[traceback.tb_frame] = (traceback.tb_lineno, traceback.tb_lasti)
-        traceback = traceback.tb_next
+    for entry in traceback_entries(traceback):
+        positions[entry.tb_frame] = (entry.tb_lineno, entry.tb_lasti)
     own = [frame for frame in stack if is_users(frame)]
     below = stack[stack.index(own[-1]) + 1 :] if own else stack.copy()
     del below[_LIBRARY_FRAMES_AT_EACH_END:-_LIBRARY_FRAMES_AT_EACH_END]
@@ -29,7 +28,7 @@ def describe_stack(
     described: list[dict[str, object]] = []
     for frame in own[-_MAX_USER_FRAMES:] + below:
         code, (line, offset) = frame.f_code, positions[frame]
-        function = getattr(code, "co_qualname", code.co_name)
+        function = qualified_name(code)
         fields: dict[str, object] = {
             "line": f"{code.co_filename[-_MAX_NAME_LENGTH:]}:{line or code.co_firstlineno}",
             "function": None if function == "<module>" else function[-_MAX_NAME_LENGTH:],
@@ -51,12 +50,10 @@ def _frames_in_constructor(stack: list[FrameType]) -> list[FrameType]:
     module_class = getattr(sys.modules.get("torch.nn"), "Module", None)
     for index, frame in enumerate(stack if module_class else ()):
         if frame.f_code.co_name == "__init__":
-            from ..census.introspect import mro_of
-            from ..census.roots import locals_of
+            from ..census.frame_locals import locals_of
+            from ..census.introspect import derives_from
 
             first_argument = [value for _, value in locals_of(frame)[:1]]
-            if any(
-                base is module_class for value in first_argument for base in mro_of(type(value))
-            ):
+            if any(derives_from(type(value), module_class) for value in first_argument):
                 return stack[index:]
     return []

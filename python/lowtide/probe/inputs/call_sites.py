@@ -1,12 +1,12 @@
 """Keeps what each line has passed to a module, and tells training's lines from validation's.
 
 A frozen encoder runs in eval mode and without gradients in both, so a call alone may not say which
-it belongs to. Such calls wait for the next backward, by when their surroundings do.
+it belongs to. Such calls are classified at the next backward, when their phase is known.
 """
 
 from __future__ import annotations
 
-from ..frames import PROBE_PACKAGE, is_library_file, module_name
+from ..frames import PROBE_PACKAGE, is_library_file, line_of, module_name
 from ..tracker import Phase, Tracker
 from ..typedefs import Any, FrameType
 from .values import Reading
@@ -19,7 +19,7 @@ _MAX_REPORTS = 8  # of one range
 _MIN_STEPS_TO_DECIDE = 3
 _MIN_SHARE_OF_STEPS = 0.75  # a line that runs so regularly is part of the training step
 _LARGEST_VALUE = 1e12  # that a recording can hold
-_PLUMBING = ("torch.", PROBE_PACKAGE, "contextlib", "runpy", "accelerate.")
+_SKIPPED_MODULES = ("torch.", PROBE_PACKAGE, "contextlib", "runpy", "accelerate.")
 # Wherever they are installed, their lines are not the user's to change.
 _FRAMEWORKS = ("diffusers.", "transformers.", "peft.", "lightning.", "pytorch_lightning.")
 
@@ -30,11 +30,11 @@ class Site:
     def __init__(self, frame: FrameType, module: str, kind: str, depth: int) -> None:
         self.module, self.kind, self.depth = module, kind, depth
         self.instance = ""
-        frames = _telling_frames(frame)
-        self.lines = [f"{each.f_code.co_filename}:{each.f_lineno}"[-400:] for each in frames[:2]]
+        frames = _user_frames(frame)
+        self.lines = [line_of(each)[-400:] for each in frames[:2]]
         self.is_named_validation = any(_names_validation(each.f_code.co_name) for each in frames)
         self.calls_read = 0
-        self.steps = 0  # in which it ran
+        self.steps = 0  # the number of steps in which the site ran
         self.first_step = self.last_step = 0
         self.readings: dict[tuple[str, str], Reading] = {}  # by side and argument
         self.reports: dict[tuple[str, bool], _Report] = {}  # by argument and `in_validation`
@@ -44,8 +44,8 @@ class Site:
         return {"module": self.module, **lines, "in_validation": in_validation}
 
 
-class Visit:
-    """A site's calls since the last backward, with the same signs of their side."""
+class PendingCalls:
+    """A site's calls since the last backward. `side` is TRAINING, VALIDATION or UNDECIDED."""
 
     def __init__(self, site: Site, side: str, phase: Phase | None) -> None:
         self.site, self.side, self.phase = site, side, phase
@@ -77,17 +77,17 @@ class CallSites:
         self.has_found_nan = False
         self._tracker = tracker
         self._sites: dict[object, Site] = {}
-        self._visits: dict[object, Visit] = {}
+        self._visits: dict[object, PendingCalls] = {}
         self._steps = 0  # in which every call was seen
         self._has_missed_calls = False
         self._has_fetched = False  # since the last backward
         self._reports_due = 0
         self._range_count = 0
-        self._nan: tuple[Visit, dict[str, object]] | None = None  # not reported yet
+        self._nan: tuple[PendingCalls, dict[str, object]] | None = None  # not reported yet
 
     def visit(
         self, frame: FrameType, module: str, kind: str, depth: int, side: str
-    ) -> Visit | None:
+    ) -> PendingCalls | None:
         """`side` is what the module's own state suggests."""
         key = (kind, depth, *_stack_of(frame))
         site = self._sites.get(key)
@@ -100,7 +100,7 @@ class CallSites:
         if visit_key not in self._visits:
             if len(self._visits) >= 2 * _MAX_SITES:  # the job validates for ever, or never trains
                 self.settle(is_step=False)
-            self._visits[visit_key] = Visit(site, side, phase)
+            self._visits[visit_key] = PendingCalls(site, side, phase)
         return self._visits[visit_key]
 
     def miss_a_call(self) -> None:
@@ -113,7 +113,7 @@ class CallSites:
                 visit.side = VALIDATION if visit.side == UNDECIDED else visit.side
         self._has_fetched = True
 
-    def note_nan(self, visit: Visit, argument: str | None, in_weights: bool) -> None:
+    def note_nan(self, visit: PendingCalls, argument: str | None, in_weights: bool) -> None:
         self.has_found_nan = True
         steps = self._tracker.steps
         self._nan = visit, {"argument": argument, "in_weights": in_weights, "steps": steps}
@@ -126,15 +126,15 @@ class CallSites:
             for site in {visit.site for visit in visits}:
                 site.steps += 1
                 site.first_step, site.last_step = site.first_step or self._steps, self._steps
-        self._has_fetched = self._has_missed_calls = has_news = False
+        self._has_fetched = self._has_missed_calls = has_changed = False
         for visit in visits:
             if visit.was_in_validation():
                 visit.side = VALIDATION
             for argument, reading in visit.readings.items():
-                has_news |= add_reading(visit.site.readings, (visit.side, argument), reading)
+                has_changed |= add_reading(visit.site.readings, (visit.side, argument), reading)
         self._report_nan()
         # New readings may belong to a site whose side shows only a few steps later.
-        if has_news:
+        if has_changed:
             self._reports_due = _MIN_STEPS_TO_DECIDE + 1
         if self._reports_due or not is_step:
             self._reports_due = max(self._reports_due - 1, 0)
@@ -187,7 +187,7 @@ class CallSites:
     def _describe(
         self, site: Site, in_validation: bool, argument: str, reading: Reading
     ) -> dict[str, object] | None:
-        """None if the watcher knows as much already."""
+        """None if the range has barely changed since it was last reported."""
         report = site.reports.get((argument, in_validation))
         if report is None and self._range_count < _MAX_RANGES:
             self._range_count += 1
@@ -231,11 +231,11 @@ def _stack_of(frame: FrameType | None) -> list[int]:
     return stack
 
 
-def _telling_frames(frame: FrameType | None) -> list[FrameType]:
-    """Those of the job's own code, innermost first. A trainer that is installed has none."""
+def _user_frames(frame: FrameType | None) -> list[FrameType]:
+    """The frames of the job's own code, innermost first. If there are none, the libraries'."""
     frames = []
     while frame is not None:
-        if not module_name(frame).startswith(_PLUMBING):
+        if not module_name(frame).startswith(_SKIPPED_MODULES):
             frames.append(frame)
         frame = frame.f_back
     own = [each for each in frames if not is_library_file(each.f_code.co_filename)]

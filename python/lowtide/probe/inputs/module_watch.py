@@ -10,6 +10,7 @@ import _weakref
 import sys
 from time import monotonic, thread_time
 
+from ..attributes import attributes_of
 from ..frames import reraise_if_from_job
 from ..hooks.phase_detector import PhaseDetector
 from ..import_hook import ImportHook
@@ -19,7 +20,7 @@ from ..system import call_in_forked_child
 from ..tracker import Tracker
 from ..typedefs import Any, FrameType, Function
 from . import values
-from .call_sites import TRAINING, UNDECIDED, VALIDATION, CallSites, Visit, add_reading
+from .call_sites import TRAINING, UNDECIDED, VALIDATION, CallSites, PendingCalls, add_reading
 
 _CALLS_ALWAYS_READ = 4  # of each site, however little time is left
 _TIME_SHARE = 0.005  # for looking up sites, and as much again for reading tensors
@@ -30,7 +31,7 @@ _MAX_OUTPUTS_KNOWN = 32
 _WRAPPERS = ("torch.nn.parallel.", "torch.distributed.", "deepspeed.", "lightning.fabric.")
 
 
-class _Module:
+class _ModuleInfo:
     """What is known of one live module."""
 
     def __init__(self, module: Any) -> None:
@@ -47,7 +48,7 @@ class _Module:
         self.instance = format(id(module), "x")
         plain = [tensor for _, tensor in values.tensors_in("", weights[:1])]
         shape = "x".join(str(size) for tensor in plain for size in tensor.shape)
-        self.kind = f"{self.name}/{len(values.attributes_of(module)['_modules'])}/{shape}"
+        self.kind = f"{self.name}/{len(attributes_of(module)['_modules'])}/{shape}"
         forward = getattr(kind, "forward", None) if not hasattr(kind, "_c") else None
         while hasattr(forward, "__wrapped__"):
             forward = vars(forward)["__wrapped__"]
@@ -69,7 +70,7 @@ class ModuleWatch:
 
     def _reset(self) -> None:
         self._sites = CallSites(self._tracker)
-        self._modules: dict[int, _Module] = {}  # by id
+        self._modules: dict[int, _ModuleInfo] = {}  # by id
         self._outputs: list[Any] = []  # weak references to what modules have just returned
         self._depth = 0  # of the calls in progress that are watched
         self._is_past_data = False  # a layer has run in the outermost call
@@ -111,7 +112,7 @@ class ModuleWatch:
         started = thread_time()  # a reading is charged wall time instead, as it waits for the GPU
         if not values.can_read():
             return self._enter(is_last=True)
-        known, attributes = self._get_to_know(module), values.attributes_of(module)
+        known, attributes = self._info_of(module), attributes_of(module)
         if known.is_wrapper or (known.may_redirect and "forward" in attributes):
             return None
         if not known.has_weights:  # a transform or a loss, or an activation after a layer
@@ -160,24 +161,24 @@ class ModuleWatch:
         if self._hook is not None:
             self._hook.set_enabled(not is_past or self._detector.module_calls.has_compiled)
 
-    def _get_to_know(self, module: Any) -> _Module:
+    def _info_of(self, module: Any) -> _ModuleInfo:
         known = self._modules.get(id(module))
         if known is None or known.reference() is not module:
             if len(self._modules) >= _MAX_MODULES_KNOWN:
                 self._modules.clear()
-            known = self._modules[id(module)] = _Module(module)
+            known = self._modules[id(module)] = _ModuleInfo(module)
         return known
 
-    def _side_of(self, module: Any, known: _Module) -> str:
+    def _side_of(self, module: Any, known: _ModuleInfo) -> str:
         has_gradients = sys.modules["torch"].is_grad_enabled()
-        if values.attributes_of(_without_compiler(module)).get("training") is not True:
+        if attributes_of(_without_compiler(module)).get("training") is not True:
             return VALIDATION if known.has_trained else UNDECIDED
         if has_gradients and not known.has_trained:
             weights = values.weights_of(module, _MAX_MODULES_SEARCHED)
             known.has_trained = any(weight.requires_grad for weight in weights)
         return TRAINING if has_gradients and known.has_trained else UNDECIDED
 
-    def _read_inputs(self, visit: Visit, arguments: list[tuple[str, Any]]) -> str | None:
+    def _read_inputs(self, visit: PendingCalls, arguments: list[tuple[str, Any]]) -> str | None:
         """Returns the first argument that is not finite."""
         started, bad_argument = monotonic(), None
         for name, tensor in (found for pair in arguments for found in values.tensors_in(*pair)):
@@ -192,7 +193,9 @@ class ModuleWatch:
     def _is_activation(self, tensor: Any) -> bool:
         return tensor.grad_fn is not None or any(output() is tensor for output in self._outputs)
 
-    def _check(self, visit: Visit, module: Any, output: Any, bad_argument: str | None) -> None:
+    def _check(
+        self, visit: PendingCalls, module: Any, output: Any, bad_argument: str | None
+    ) -> None:
         """A model may be made for missing values, so only NaN in its output is a fault."""
         started = monotonic()
         tensors = [tensor for _, tensor in values.tensors_in("", output)]
@@ -215,4 +218,4 @@ class ModuleWatch:
 def _without_compiler(module: Any) -> Any:
     if not type(module).__module__.startswith("torch._dynamo."):
         return module
-    return values.attributes_of(module)["_modules"].get("_orig_mod", module)
+    return attributes_of(module)["_modules"].get("_orig_mod", module)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 
+from ..attributes import attributes_of
 from ..gpu.allocator import is_capturing_cuda_graph, is_tracing
 from ..typedefs import Any, Iterator
 
@@ -101,14 +102,8 @@ def weights_of(module: Any, limit: int) -> Iterator[Any]:
         limit -= 1
         attributes = attributes_of(pending.pop())
         yield from (w for w in _values(attributes.get("_parameters")) if w is not None)
-        pending += [child for child in _values(attributes.get("_modules")) if child is not None][
-            ::-1
-        ]
-
-
-def attributes_of(module: Any) -> dict[str, Any]:
-    attributes: dict[str, Any] = object.__getattribute__(module, "__dict__")
-    return attributes
+        children = _values(attributes.get("_modules"))
+        pending += [child for child in reversed(children) if child is not None]
 
 
 def _values(table: Any) -> list[Any]:

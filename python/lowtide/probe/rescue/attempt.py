@@ -10,7 +10,7 @@ from ..stack import frames_of
 from ..tracker import Tracker
 from .ddp import RANK_TIMEOUT, DdpCoordinator
 from .frameworks.base import Framework, Ranks
-from .frameworks.finding import find_framework
+from .frameworks.detection import find_framework
 from .moment import Moment
 from .progress import Progress
 from .saving import Save, describe_failure
@@ -89,7 +89,9 @@ class Attempt:
                 are_together = self._meet(meeting)
             if not (are_together or is_boundary or is_overdue):
                 return None
-        result = self._run(save, are_together=are_together, plain_too=wait.trigger == "memory")
+        result = self._run(
+            save, are_together=are_together, adds_plain_files=wait.trigger == "memory"
+        )
         if are_together and result[1] and wait.trigger == "memory":
             self._tracker.on_exit.append(self._ddp.wait_for_all_to_exit)
         return result
@@ -111,7 +113,7 @@ class Attempt:
             are_together = needs_all and self._meet(RANK_TIMEOUT)
             if self._ddp.is_sharded:
                 self._framework = None  # its collectives could be matched with unfinished ones
-            return self._run(save, are_together=are_together, plain_too=False)
+            return self._run(save, are_together=are_together, adds_plain_files=False)
         except Exception as failure:
             return describe_failure(failure, "fault"), False
 
@@ -126,7 +128,7 @@ class Attempt:
         finally:
             self._tracker.end(phase)
 
-    def _run(self, save: Save, *, are_together: bool, plain_too: bool) -> Result:
+    def _run(self, save: Save, *, are_together: bool, adds_plain_files: bool) -> Result:
         tracker, report, has_saved = self._tracker, save.report, True
         report["updates"] = self._progress.updates() or tracker.steps
         phase = tracker.begin_uncounted_save()
@@ -136,7 +138,10 @@ class Attempt:
                     stream_saves, self._stream_saves = self._stream_saves, None
                     stream_saves(tracker)
                 save.run(
-                    self._folder, self._framework, self._ranks(are_together), plain_too=plain_too
+                    self._folder,
+                    self._framework,
+                    self._ranks(are_together),
+                    adds_plain_files=adds_plain_files,
                 )
             except Exception as error:
                 report.update(describe_failure(error, "fault"))

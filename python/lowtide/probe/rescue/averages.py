@@ -11,12 +11,10 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from ..attributes import attributes_of
 from .samples import is_plain_tensor, local_part, values_of
-from .variables import attributes_of
 
-NAMED_LIKE_ONE = re.compile(
-    r"(?i)(?<![a-z])(ema|swa|avg|averaged?|shadow|target|momentum)(?![a-z])"
-)
+AVERAGE_NAME = re.compile(r"(?i)(?<![a-z])(ema|swa|avg|averaged?|shadow|target|momentum)(?![a-z])")
 _MAX_EXTRA_TENSORS = 4  # such as a count of updates
 
 
@@ -27,7 +25,7 @@ class Copy:
         self.pairs = pairs  # each live tensor, with its copy
 
     def has_values(self, wanted: list[tuple[Any, str]]) -> bool:
-        """Whether it has some of these weights, and all of those with the values that are given."""
+        """Whether it has a copy of some of these weights, and each copy has the given values."""
         copies = {id(live): copy for live, copy in self.pairs}
         known = [(copies[id(w)], w, values) for w, values in wanted if id(w) in copies]
         return bool(known) and all(values_of(copy, w) == values for copy, w, values in known)
@@ -42,7 +40,7 @@ class Copy:
 def find_copies(
     variables: list[tuple[str, Any]], models: list[Any], weight_lists: list[list[Any]]
 ) -> list[Copy]:
-    """It includes those that share the weights' memory; see `is_alias`."""
+    """The result includes those that share the weights' memory; see `is_alias`."""
     whole = [*weight_lists, *(listing for model in models for listing in _listings_of(model))]
     parts = [
         listing
@@ -57,7 +55,7 @@ def find_copies(
     trained = {id(weight) for weights in weight_lists for weight in weights}
     copies = []
     for name, value in variables:
-        listings = [*whole, *parts] if NAMED_LIKE_ONE.search(name) else whole
+        listings = [*whole, *parts] if AVERAGE_NAME.search(name) else whole
         for tensors in _tensors_in(value):
             if not trained.isdisjoint(map(id, tensors)):
                 break
@@ -69,7 +67,7 @@ def find_copies(
 
 
 def is_alias(copy: Copy) -> bool:
-    """As a `state_dict()` is, or a list of the gradients."""
+    """Whether it shares the memory of the weights or their gradients, as a `state_dict()` does."""
 
     def address(tensor: Any) -> int:
         """Not `data_ptr`, which would copy a tensor that --fix shares."""
@@ -77,8 +75,10 @@ def is_alias(copy: Copy) -> bool:
             0 if tensor is None else int(sys.modules["torch._C"]._data_address(local_part(tensor)))
         )
 
-    pairs = [(live, twin) for live, twin in copy.pairs if live.requires_grad and address(twin)]
-    return all(address(twin) in (address(live), address(live.grad)) for live, twin in pairs)
+    pairs = [
+        (live, copied) for live, copied in copy.pairs if live.requires_grad and address(copied)
+    ]
+    return all(address(copied) in (address(live), address(live.grad)) for live, copied in pairs)
 
 
 def find_backups(changed: list[tuple[Any, str]], copies: list[Copy]) -> list[Copy] | None:

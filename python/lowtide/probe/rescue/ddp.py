@@ -1,18 +1,17 @@
 """Halts all ranks of a DistributedDataParallel or FSDP job on the same step.
 
 The ranks agree through torch.distributed's key-value store, because an extra collective could be
-matched with one of the job's. They count syncs: the backwards that average gradients or,
-for sharded weights, the updates. No rank can
-finish a sync that another has not begun, so every rank learns in time of a halt that is announced
-for after the next sync.
+matched with one of the job's. They count syncs: the backwards that average gradients or, for
+sharded weights, the updates. No rank can finish a sync that another has not begun, so every rank
+learns in time of a halt that is announced for after the next sync.
 """
 
 from __future__ import annotations
 
-import os
 import sys
 import time
 
+from ..launches import store_of_this_launch
 from ..patching import call_around
 from ..typedefs import Any, Function, Iterable, MutableMapping
 
@@ -89,10 +88,7 @@ class DdpCoordinator:
             model.process_group.size() == world_size and not model.parameters_to_ignore
             for model in self._models.values()
         ):
-            # torchrun keeps its store when it restarts the ranks.
-            prefix = "lowtide/" + os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-            store = distributed.distributed_c10d._get_default_store()
-            self._store = distributed.PrefixStore(prefix, store)
+            self._store = store_of_this_launch(distributed)
             self._world_size, self._rank = world_size, distributed.get_rank()
             self._store.add("loaders", int(has_loader))
 

@@ -20,7 +20,7 @@ class Generator:
 
 
 def as_generator(variable: str, value: Any) -> Generator | None:
-    """None if it is none, or is one of the global ones."""
+    """None if the value is not a random generator, or is a global one."""
     kind, torch = type(value), sys.modules["torch"]
     if kind is torch.Generator and value is not torch.default_generator:
         return Generator("torch-generator", variable, value.get_state, value.set_state)

@@ -47,7 +47,7 @@ class Moment:
         self.is_validating = progress.has_validated or (is_validating and progress.is_round_whole())
         if self.is_boundary:
             return
-        computes = any(map(_computes, self.frames))
+        computes = any(map(_is_forward_or_backward, self.frames))
         is_past = self.is_validating or (progress.has_loader() and progress.has_begun_step)
         if self._is_in_update():
             self.obstacle = "in-update" if progress.updates() else "no-step"
@@ -67,7 +67,9 @@ class Moment:
 
     def release_activations(self) -> None:
         """Clears the frames of a forward pass that has failed."""
-        first = next((n for n, frame in enumerate(self.frames) if _computes(frame)), None)
+        first = next(
+            (n for n, frame in enumerate(self.frames) if _is_forward_or_backward(frame)), None
+        )
         for frame in () if first is None else self.frames[first:]:
             with suppress(RuntimeError):  # it is still running
                 frame.clear()
@@ -75,7 +77,7 @@ class Moment:
     def is_in_a_save(self) -> bool:
         """The probe sees each file of a save, but not the gaps between them."""
         for frame in reversed(self.frames):
-            if _computes(frame):
+            if _is_forward_or_backward(frame):
                 return False
             if frame.f_code.co_name.lstrip("_").startswith(("save", "dump", "find_and_load")):
                 return True
@@ -84,12 +86,11 @@ class Moment:
     def _is_in_update(self) -> bool:
         """An optimizer changes nothing before its closure has returned."""
         for frame in reversed(self.frames):
-            if _computes(frame) or frame.f_code.co_name in _CLOSURES:
+            if _is_forward_or_backward(frame) or frame.f_code.co_name in _CLOSURES:
                 return False
-            is_optimizer_s = module_name(frame).startswith("torch.optim.") and not _is_scheduler(
-                frame
-            )
-            if is_optimizer_s and frame.f_code.co_name in ("step", "wrapper"):
+            in_optimizer = module_name(frame).startswith("torch.optim.")
+            is_step = frame.f_code.co_name in ("step", "wrapper")
+            if in_optimizer and is_step and not _is_scheduler(frame):
                 return True
         return False
 
@@ -101,7 +102,7 @@ def _is_scheduler(frame: FrameType) -> bool:
     return module_name(frame).endswith(("lr_scheduler", "swa_utils"))
 
 
-def _computes(frame: FrameType) -> bool:
+def _is_forward_or_backward(frame: FrameType) -> bool:
     name, function = module_name(frame), frame.f_code.co_name
     is_call = name == "torch.nn.modules.module" and function.endswith("_call_impl")
     return is_call or (

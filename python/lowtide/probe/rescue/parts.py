@@ -8,12 +8,13 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from ..attributes import attributes_of
 from . import averages
 from .generators import as_generator, global_generators
 from .moment import Moment
 from .progress import LoaderPass, Progress
 from .training_state import TrainingState
-from .variables import attributes_of, find_variables, frames_of_job, values_on_line
+from .variables import find_variables, frames_of_job, values_on_line
 from .writing import import_from_package
 
 _COUNTER = re.compile(r"(?i)epoch|step|iter|update|batch_?i|best|seen|^(i|it|idx)$")
@@ -56,7 +57,7 @@ class OtherParts:
         self._variables = find_variables(frames_of_job(moment.frames))
 
     def common(self, backups: list[averages.Copy]) -> list[Part]:
-        """Those that are the same on all ranks. `backups` hold nothing but a second copy."""
+        """The parts that are the same on all ranks. `backups` only repeat the weights."""
         done = {id(value) for _, value in self._state.parts()} | {id(b.holder) for b in backups}
         owners: list[str] = []
         parts = []
@@ -83,7 +84,7 @@ class OtherParts:
         return parts
 
     def own(self) -> list[Part]:
-        """Those that differ between ranks. Generators come last, as a load may draw from them."""
+        """The parts that differ by rank. Generators come last, as a load may draw from them."""
         parts = [part for known in self._progress.passes.values() for part in self._loader(known)]
         counters = self._counters()
         shown = ", ".join(f"{k}={v:.9g}" for k, v in list(counters.items())[:_MAX_COUNTERS_SHOWN])
@@ -115,14 +116,14 @@ class OtherParts:
     def _loader(self, known: LoaderPass) -> list[Part]:
         kind = sys.modules["torch.utils.data"].DataLoader
 
-        def is_it(value: Any) -> bool:
+        def is_this_loader(value: Any) -> bool:
             if not issubclass(type(value), kind):
                 return False
             own = attributes_of(attributes_of(value).get("base_dataloader", value))
             return known.sampler_id in (id(own.get("batch_sampler")), id(own.get("sampler")))
 
-        named = [(name, value) for name, value in self._variables if is_it(value)]
-        named = named or [("loader", value) for value in gc.get_objects() if is_it(value)]
+        named = [(name, value) for name, value in self._variables if is_this_loader(value)]
+        named = named or [("loader", value) for value in gc.get_objects() if is_this_loader(value)]
         if not named:
             return []
         name, loader = named[0]

@@ -46,7 +46,7 @@ class Progress:
         self.passes: dict[int, LoaderPass] = {}  # by the id of the loader's sampler
         self.has_begun_step = False  # since the last update
         self.has_backward = False  # since then
-        self.batches_lost = 0  # whose gradients have accumulated since then, but for the latest
+        self.batches_lost = 0  # batches since then whose gradients a rescue would drop, less one
         # By code object, the line at which each running frame fetches a batch, and calls backward.
         self.fetch_lines: dict[object, int] = {}
         self.backward_lines: dict[object, int] = {}
@@ -58,7 +58,7 @@ class Progress:
         self._ignores_loaders = False
 
     def updates(self) -> int:
-        """The whole rounds of updates."""
+        """How many times all of the optimizers have stepped."""
         return next(reversed(self._optimizers.values())).updates if self._optimizers else 0
 
     def optimizer_count(self) -> int:
@@ -100,7 +100,7 @@ class Progress:
             self.generators.remember()
 
     def is_validation(self, iterator: Any) -> bool:
-        """Asked of a fetch that looks like a validation's. A second loader's may be a step's."""
+        """For a fetch during a validation phase. False if that iterator also feeds steps."""
         known = None if iterator is None else self.passes.get(id(iterator._index_sampler))
         self.has_validated = not (known and known.iterator() is iterator and known.trained)
         return self.has_validated
@@ -144,8 +144,7 @@ class Progress:
     def sampled_weights(self) -> list[tuple[Any, str]]:
         """See `WeightSample.read`. Of optimizers that share weights, the last one counts."""
         last = self._last and self._last.reference()
-        groups = vars(last).get("param_groups", ()) if last else ()
-        of_last = {id(weight) for group in groups for weight in group["params"]}
+        of_last = set(map(id, optimizer_weights(last))) if last else set()
         return [
             (weight, values)
             for known in self._optimizers.values()
@@ -155,7 +154,7 @@ class Progress:
         ]
 
     def changed_weights(self) -> list[tuple[Any, str]]:
-        """Those of the sampled weights that now differ."""
+        """The sampled weights that have changed since their optimizer's last step."""
         try:
             return [
                 (w, values) for w, values in self.sampled_weights() if values_of(w, w) != values

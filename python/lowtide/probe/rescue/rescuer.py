@@ -17,6 +17,7 @@ from ..gpu.oom import is_gpu_oom
 from ..hooks.exceptions import refused_allocation
 from ..hooks.module_calls import ModuleCalls
 from ..import_hook import ImportHook
+from ..launches import count_launches
 from ..patching import call_around, call_before
 from ..rate_limits import TickTimer
 from ..stack import frames_of
@@ -80,6 +81,7 @@ class Rescuer:
     def _hook_torch(self, torch: Any) -> None:
         self._state.hook_torch(torch, self._tracker)
         self._ddp.hook_torch(torch)
+        count_launches(torch)
         # Every optimizer calls it after its step. A registered hook would break a compiled one.
         call_before(torch.optim.Optimizer._optimizer_step_code, self._on_update)
         call_around(torch.load, lambda *_, **__: self._after_load)

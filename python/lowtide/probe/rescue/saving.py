@@ -32,7 +32,7 @@ class Save:
         self._progress = progress
         self._moment = moment
         self._backups: list[averages.Copy] = []  # hold the trained weights, during a swap
-        self._spare: list[averages.Copy] = []  # those of them that are not the average's own
+        self._spare: list[averages.Copy] = []  # backups that are only a temporary copy
         self._files: list[dict[str, object]] = []
         self._omissions: list[dict[str, object]] = []
         self.report: dict[str, object] = {"files": self._files, "omissions": self._omissions}
@@ -57,9 +57,9 @@ class Save:
         return None if is_usual else "swapped"
 
     def run(
-        self, folder: str, framework: Framework | None, ranks: Ranks, *, plain_too: bool
+        self, folder: str, framework: Framework | None, ranks: Ranks, *, adds_plain_files: bool
     ) -> None:
-        """`plain_too` adds the model, optimizer and scheduler to a framework's checkpoint."""
+        """`adds_plain_files`: the model, optimizer and scheduler, beside a framework's files."""
         moment = self._moment
         self.report.update(
             rewound=moment.is_rewound,
@@ -74,7 +74,9 @@ class Save:
             checkpoint = self._save_checkpoint(framework, ranks) if framework else None
             if checkpoint is None or framework is None or framework.loses_steps:
                 self._save_plain(folder, ranks, is_complete=True, framework=framework)
-            elif plain_too and not (self._state.is_mostly_frozen() or self._state.is_sharded()):
+            elif adds_plain_files and not (
+                self._state.is_mostly_frozen() or self._state.is_sharded()
+            ):
                 try:
                     self._save_plain(folder, ranks, is_complete=False, framework=framework)
                 except Exception as error:
@@ -233,7 +235,7 @@ def _names_for(stem: str) -> list[str]:
 
 def _is_named_average(copy: averages.Copy) -> bool:
     """A swap by `weight.data = average` makes the average look like a `state_dict()`."""
-    return bool(averages.NAMED_LIKE_ONE.search(copy.variable))
+    return bool(averages.AVERAGE_NAME.search(copy.variable))
 
 
 def _is_unconsolidated(error: Exception) -> bool:

@@ -105,7 +105,7 @@ class TrainingState:
         return not self._has_flat_shards()
 
     def _has_flat_shards(self) -> bool:
-        """As in FSDP1."""
+        """Whether the weights are sharded by FSDP1."""
         return any(_FSDP_ATTRIBUTES & vars(weight).keys() for weight in self.weights().values())
 
     def reshard(self) -> None:

@@ -5,16 +5,17 @@ from __future__ import annotations
 import dis
 import sys
 from collections import deque
-from types import FrameType, FunctionType, ModuleType
+from types import FrameType
 from typing import Any
 
-from ..census.roots import locals_of
+from ..attributes import attributes_of
+from ..census.frame_locals import locals_of
 from ..frames import PROBE_PACKAGE, is_library_file, module_name
 
 _MAX_VARIABLES = 20_000
 _MAX_ITEMS = 16  # a larger container holds data
-_NOT_THE_JOB_S = {PROBE_PACKAGE, "lowtide", "torch", "numpy", "tqdm", "logging", "threading"}
-_NOT_THE_JOB_S |= {"multiprocessing", "runpy", "contextlib", "importlib", "pathlib", "re"}
+_LIBRARIES = {PROBE_PACKAGE, "lowtide", "torch", "numpy", "tqdm", "logging", "threading"}
+_LIBRARIES |= {"multiprocessing", "runpy", "contextlib", "importlib", "pathlib", "re"}
 _FRAMEWORKS = {"transformers", "accelerate", "lightning", "pytorch_lightning", "ultralytics"}
 
 
@@ -23,7 +24,7 @@ def package_of(frame: FrameType) -> str:
 
 
 def frames_of_job(frames: list[FrameType]) -> list[FrameType]:
-    return [frame for frame in frames if package_of(frame) not in _NOT_THE_JOB_S | _FRAMEWORKS]
+    return [frame for frame in frames if package_of(frame) not in _LIBRARIES | _FRAMEWORKS]
 
 
 def names_in(frame: FrameType, *, unnoticed: bool = False) -> dict[str, Any]:
@@ -38,17 +39,6 @@ def names_in(frame: FrameType, *, unnoticed: bool = False) -> dict[str, Any]:
     return {name: value for name, value in found.items() if not name.startswith("__")}
 
 
-def attributes_of(value: Any) -> dict[str, Any]:
-    """Runs none of the object's code."""
-    if issubclass(type(value), (type, ModuleType, FunctionType)):
-        return {}
-    try:
-        found = object.__getattribute__(value, "__dict__")
-    except AttributeError:
-        return {}
-    return found if type(found) is dict else {}
-
-
 def find_variables(
     frames: list[FrameType], *, max_depth: int = 3, unnoticed: bool = False
 ) -> list[tuple[str, Any]]:
@@ -56,7 +46,7 @@ def find_variables(
     queue = deque(
         (name, value, 0)
         for frame in frames
-        if package_of(frame) not in _NOT_THE_JOB_S
+        if package_of(frame) not in _LIBRARIES
         for name, value in names_in(frame, unnoticed=unnoticed).items()
         if name.isidentifier()
     )
@@ -84,8 +74,8 @@ def _parts_of(value: Any) -> list[tuple[str, Any]]:
         return [
             (f"[{key!r}]", item) for key, item in items if type(key) is str and key.isidentifier()
         ]
-    is_library_s = str(kind.__module__).partition(".")[0] in _NOT_THE_JOB_S
-    if is_library_s or issubclass(kind, (torch.optim.Optimizer, torch.Tensor)):
+    is_from_library = str(kind.__module__).partition(".")[0] in _LIBRARIES
+    if is_from_library or issubclass(kind, (torch.optim.Optimizer, torch.Tensor)):
         return []
     attributes = attributes_of(value)
     if issubclass(kind, torch.nn.Module):  # what it has registered is in its state_dict

@@ -80,7 +80,7 @@ def _try_rename(new: str, target: str) -> bool:
 
 
 def _move(source: str, target: str) -> None:
-    """To a name that is free. A loader looks for JSON first, so that comes last."""
+    """`target` must not exist. A loader looks for JSON files first, so they are moved last."""
     if _try_rename(source, target):
         return
     if os.path.isdir(source):
@@ -94,7 +94,7 @@ def _move(source: str, target: str) -> None:
 
 
 def _replace_in_steps(new: str, target: str) -> None:
-    """The old one waits beside the target, where a kill or a failure leaves it."""
+    """Moves the old target aside first, so that a kill or a failure leaves it there."""
     old = target + ".replaced"
     if os.path.lexists(target):
         remove(old)
@@ -104,7 +104,7 @@ def _replace_in_steps(new: str, target: str) -> None:
 
 
 def _replace_folder(new: str, target: str) -> None:
-    """What else the folder holds moves over: a job may save its state into its output folder."""
+    """Keeps the target's other files: a job may save its state into its output folder."""
     names = set(os.listdir(target)) - set(os.listdir(new))
     if any(os.path.isdir(os.path.join(target, name)) for name in names):
         for name in os.listdir(new):  # too much to move, so each file is replaced in one step
@@ -141,7 +141,7 @@ def staging_in(parent: str, name: str, *, is_owner: bool = True) -> Iterator[str
 
 
 def _clear_leftovers(parent: str) -> None:
-    """Of rescues that were killed."""
+    """Removes the staging folders of rescues that were killed."""
     with suppress(OSError):
         for name in os.listdir(parent):
             path = os.path.join(parent, name)

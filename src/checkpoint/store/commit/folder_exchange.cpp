@@ -42,10 +42,9 @@ class FolderExchange {
  private:
   /// Returns false if the file system refuses.
   bool exchange_for_twin() {
-    const bool is_inside_target = *twin_.lexically_relative(target_).begin() != "..";
     // Only Linux's local disks can exchange, and building the twin in vain would take long.
     const bool is_local = file_system_of(target_).mount.lock_scope.empty();
-    if (is_inside_target || !is_local || this_os == Os::windows) return false;
+    if (is_within(twin_, target_) || !is_local || this_os == Os::windows) return false;
     try {
       const FileTree old = list_tree(target_, max_twin_links);
       for (const fs::path& folder : old.folders) {

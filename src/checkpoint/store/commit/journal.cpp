@@ -18,17 +18,13 @@ namespace {
 // the target (T), each incoming file (+), each stale file (-), and the end (E).
 constexpr std::string_view entry_end{"\0", 1};
 
-/// By then a live writer has removed the old files, and an unknown one is no longer in the way.
+/// After this long, a writer has removed the old files or is dead, so another process may finish
+/// its commit.
 constexpr std::chrono::minutes max_removal_time{2};
 
 /// In the commit of a single file, the source and the target are that file, and `file` is empty.
 fs::path under(const fs::path& root, const fs::path& file) {
   return file.empty() ? root : root / file;
-}
-
-bool is_within(const fs::path& path, const fs::path& root) {
-  const fs::path relative = path.lexically_relative(root);
-  return !relative.empty() && *relative.begin() != "..";
 }
 
 /// Follows links in the folders above `path`, but not one that `path` itself is.
@@ -229,7 +225,8 @@ void try_to_finish(const Journal& journal, bool takes_over = false) {
       if (is_dead || is_old || !journal.is_source_whole()) journal.finish_by_renames();
     } else if (is_dead) {
       ProgressMeter progress;
-      const FolderLock lock(folder, progress);  // it reaches all who can know the writer dead
+      // The lock reaches every process that can tell that the writer is dead.
+      const FolderLock lock(folder, progress);
       const auto current = Journal::read(journal.path);
       if (current && !current->is_outdated()) current->carry_out();
     }

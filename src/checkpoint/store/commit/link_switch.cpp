@@ -28,7 +28,8 @@ void point_link(const fs::path& switch_folder, const fs::path& link, const fs::p
 void link_into_side(const fs::path& file, const fs::path& copy) {
   make_folders(folder_of(copy));
   const fs::path original = follow_links(file);
-  // The user's own link may lead to another disk. An earlier switch will be removed.
+  // A user's own link stays a link, since it may lead to another disk. A link through an earlier
+  // switch does not, since that switch will be removed.
   const bool stays_a_link = original != file && !is_switch_link(file);
   const std::error_code error =
       stays_a_link ? make_link(real_path(original), copy) : make_hard_link(original, copy);
@@ -49,7 +50,7 @@ void build_switch(const fs::path& switch_folder, const FolderChange& change) {
   sync_folders(switch_folder, list_tree(switch_folder).folders);
 }
 
-void throw_switch(const fs::path& switch_folder, const FolderChange& change) {
+void switch_to_new_side(const fs::path& switch_folder, const FolderChange& change) {
   for (const fs::path& folder : change.incoming.folders) make_folders(change.target / folder);
   for (const fs::path& file : change.all_files()) {
     if (!path_exists(switch_folder / "old" / file) && !path_exists(switch_folder / "new" / file))
@@ -77,7 +78,7 @@ std::optional<Warnings> commit_by_switch(const FolderChange& change) {
     throw;
   }
   try {
-    throw_switch(switch_folder, change);
+    switch_to_new_side(switch_folder, change);
   } catch (const SystemError&) {
     settle_switch(switch_folder);
     throw;

@@ -83,7 +83,8 @@ StagedFile::StagedFile(const fs::path& target, Leftovers leftovers)
   if (leftovers == Leftovers::remove) remove_leftovers(folder_, names_if_readable(folder_));
   const FileSystem system = file_system_of(folder_);
   if (permissions && !system.can_rename) require_removal(folder_, "cannot replace", target_);
-  // Nobody reads in a hidden folder, and a copy is no use if its original must stay for ever.
+  // Without renames, a new file is written in place if nobody reads its folder, or if a staged file
+  // could never be removed.
   const bool is_in_place =
       !system.can_rename && !permissions && (is_hidden(folder_) || !system.can_remove);
   path_ = is_in_place ? folder_ / target_.filename()
@@ -103,7 +104,8 @@ void StagedFile::close() {
   if (file_) throw_on_error(file_.close(), "cannot write", target_);
 }
 
-/// The error ends most jobs, so the work in the file must not go with it.
+/// Gives the new file a visible name beside the target, and throws. The error ends most jobs, and
+/// the saved work must not be lost with them.
 void StagedFile::keep_beside(const fs::path& target, std::error_code error) {
   const fs::path kept = fs::path(target).replace_extension(random_token()) += target.extension();
   if (rename_path(path_, kept)) return;

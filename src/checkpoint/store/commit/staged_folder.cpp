@@ -13,7 +13,9 @@
 namespace lowtide {
 namespace {
 
-constexpr const char* incoming_name = "incoming";  // leads to a journal that may need the files
+// A file in a scratch folder. It holds the path to the target, whose journal may need the scratch
+// folder's files.
+constexpr const char* incoming_name = "incoming";
 
 bool is_plain_file(const fs::path& path) {
   return status_of_entry(path).type == fs::file_type::regular;
@@ -29,7 +31,8 @@ void sync_source(const FolderChange& change) {
   sync_folders(change.source, change.incoming.folders);
 }
 
-/// Refuses what an ordinary write would be refused, and copies the old files' permissions.
+/// Checks permissions first, since a rename would replace a read-only file. Also copies the old
+/// files' permissions.
 void prepare_to_replace(const FolderChange& change) {
   for (const fs::path& folder : change.incoming.folders) {
     const fs::path old = change.target / folder;

@@ -14,7 +14,7 @@ constexpr std::int64_t min_waiting = 3;         // one in use and one ready is d
 constexpr std::int64_t many_waiting = 12;       // more than a job keeps in flight on purpose
 constexpr std::int64_t very_many_waiting = 32;  // more than a pool of spare buffers has
 constexpr int many_rises = 3;
-constexpr Seconds max_busy_share_early = 0.6;
+constexpr Seconds late_share_of_run = 0.6;
 
 /// One queue in one census. Threads that run the same function share a path, and add up.
 struct Reading {
@@ -50,8 +50,12 @@ Bytes rise_after(const Reading& reading, const RunSummary& summary) {
   auto point = std::ranges::lower_bound(points, time, {}, &Timeline::Point::time);
   if (point == points.end() || point == points.begin() || point->length <= 0) return 0;
   const auto step = static_cast<double>(point->usage.total() - std::prev(point)->usage.total());
-  const Bytes at_census =
+  const Bytes interpolated =
       point->usage.total() - static_cast<Bytes>(step * (point->time - time) / point->length);
+  // A quick climb may be over well before the next sample. The census's own level shows that, but
+  // it may include GPU memory, so the sample bounds it.
+  const Bytes measured = std::min(reading.largest.census->level, point->usage.total());
+  const Bytes at_census = std::max(interpolated, measured);
   Bytes highest = at_census;
   for (; point != points.end() && point->usage.total() >= highest - (reading.bytes / 10); ++point) {
     highest = std::max(highest, point->usage.total());
@@ -116,11 +120,11 @@ bool grows_late(const QueueHistory& queue, const RunSummary& summary) {
   const Seconds start = queue.readings.front().largest.census->time;
   const Seconds end = std::max(summary.last_step.value_or(summary.end_of_work()), start);
   return queue.rises() >= 2 &&
-         queue.peak().largest.census->time - start >= max_busy_share_early * (end - start);
+         queue.peak().largest.census->time - start >= late_share_of_run * (end - start);
 }
 
-/// Whether more waited at every census. A bound that takes effect keeps the memory at its height,
-/// where no census is taken, so the job must not have stayed there for longer than it climbed.
+/// Whether the queue was longer at every census, and then met no bound. A queue at its bound keeps
+/// the memory level, and so gets no further census; only the job's total shows that.
 bool never_meets_a_bound(const QueueHistory& queue, const RunSummary& summary) {
   const Reading& peak = queue.peak();
   const auto pause =
@@ -151,7 +155,8 @@ bool piles_up(const QueueHistory& queue, const RunSummary& summary) {
   return waiting >= (is_filling ? many_waiting : very_many_waiting);
 }
 
-/// The queue's most bytes. That is seldom at a census, so a share of the later climb counts too.
+/// The queue's largest size. A census seldom comes at that moment, so a share of the job's later
+/// climb counts too.
 Bytes estimate_peak(const QueueHistory& queue, const RunSummary& summary) {
   Bytes most = queue.peak().bytes + std::min(queue.unseen_rise, 3 * queue.peak().bytes);
   for (const Reading& reading : queue.readings) {
@@ -191,7 +196,7 @@ Finding* add_finding(DiagnosisContext& context, const QueueHistory& queue) {
     return &context.claim(backlog, *growth, share, !is_unseen);
   }
   if (!context.is_large(bytes)) return nullptr;
-  // A queue that drains, or that is bounded, is not extrapolated. Nor is it any other growth.
+  // A queue that drains or is bounded gets no forecast, and no other detector may claim its bytes.
   if (growth) growth->unclaimed = std::max(growth->unclaimed - static_cast<double>(bytes), 0.0);
   Finding& finding = context.add(backlog, bytes, queue.readings.front().largest.census->time,
                                  peak.largest.census->time);

@@ -2,9 +2,8 @@
 
 #include "monitor/diagnose/context.h"
 
-/// The detectors; docs/causes.md gives their rules. To add a cause, give it an id in cause.h, a
-/// struct in evidence.h, a detector here and in diagnosis.cpp's list, and its sentences in
-/// report/findings/.
+/// The detectors. docs/reference/causes.md gives their rules, and docs/internals/adding-a-cause.md
+/// the steps to add one.
 namespace lowtide {
 
 void find_retained_graph(DiagnosisContext& context);

@@ -48,6 +48,11 @@ struct RetainedObjects : For<Cause::retained_objects> {
 /// The holder gathers objects of extension types, whose sizes a census cannot see.
 struct RetainedOpaqueObjects : For<Cause::retained_objects> {};
 
+/// A notebook's own store holds memory that no variable does.
+struct KeptByNotebook : For<Cause::retained_objects> {
+  std::string keeper;  // "outputs" or "traceback"
+};
+
 /// The finding's `seen` is the garbage.
 struct UncollectedCycles : For<Cause::uncollected_cycles> {};
 
@@ -269,12 +274,12 @@ struct FatalSpike {
 };
 
 using OfCause =
-    std::variant<RetainedGraph, RetainedObjects, RetainedOpaqueObjects, UncollectedCycles,
-                 GrowingFreeHeap, ForkedFreeHeap, NativeGrowth, RetainedPinned, PinnedCache,
-                 StepSpike, Backlog, WorkerCopyOnWrite, WorkerGrowth, WorkerPileup, RetainedBatches,
-                 LoaderQueue, FileCache, SaveCopy, Transient, CheckpointReadWhole, CheckpointKept,
-                 BuiltBesideCheckpoint, RepeatedModel, ValidationHolder, ValidationPeak,
-                 DuplicateWeights, IdleWeights, GpuGrowth, GpuFragmentation, InGpuAccount,
-                 UnexplainedGrowth, FatalSpike, InputMismatch, NanValues, SpilledGpu>;
+    std::variant<RetainedGraph, RetainedObjects, RetainedOpaqueObjects, KeptByNotebook,
+                 UncollectedCycles, GrowingFreeHeap, ForkedFreeHeap, NativeGrowth, RetainedPinned,
+                 PinnedCache, StepSpike, Backlog, WorkerCopyOnWrite, WorkerGrowth, WorkerPileup,
+                 RetainedBatches, LoaderQueue, FileCache, SaveCopy, Transient, CheckpointReadWhole,
+                 CheckpointKept, BuiltBesideCheckpoint, RepeatedModel, ValidationHolder,
+                 ValidationPeak, DuplicateWeights, IdleWeights, GpuGrowth, GpuFragmentation,
+                 InGpuAccount, UnexplainedGrowth, FatalSpike, InputMismatch, NanValues, SpilledGpu>;
 
 }  // namespace lowtide::evidence

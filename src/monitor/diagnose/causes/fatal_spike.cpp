@@ -19,7 +19,8 @@ Cause cause_of(const LastClimb& climb) {
   return is_in_step ? Cause::activations : Cause::fatal_spike;
 }
 
-/// Whether the finding is of the last climb itself, or of so much that the climb was a last straw.
+/// Whether the finding describes the last climb itself, or holds so much memory that the climb was
+/// only the last straw.
 bool accounts_for(const Finding& finding, const LastClimb& climb) {
   if (finding.on_gpu || finding.cause == Cause::file_cache) return false;
   const bool is_problem = finding.severity == Severity::problem;
@@ -30,10 +31,8 @@ bool accounts_for(const Finding& finding, const LastClimb& climb) {
            (is_problem && finding.bytes >= (climb.stack.empty() ? 1 : 4) * climb.bytes);
   }
   // Joining or copying what a leak has gathered is a second mistake, on another line.
-  constexpr std::array doublings{Activity::concatenation, Activity::cast, Activity::copy,
-                                 Activity::save};
-  const bool doubles_it = std::ranges::count(doublings, climb.activity) > 0 &&
-                          climb.to - climb.from < (finding.to - finding.from) / 4;
+  const bool doubles_it =
+      makes_a_copy(climb.activity) && climb.to - climb.from < (finding.to - finding.from) / 4;
   const bool is_same_rise = finding.to > (climb.from + climb.to) / 2 && !climb.was_refused &&
                             !doubles_it && finding.bytes >= climb.bytes / 3;
   const bool has_levelled_off = finding.census_growth && finding.census_growth->has_levelled_off;
@@ -67,10 +66,10 @@ void explain_last_climb(DiagnosisContext& context) {
   if (!climb) return;
   for (Finding& finding : context.findings) {
     if (!finding.growth || finding.on_gpu || climb->was_refused) continue;
-    finding.growth->forecast.reset();  // it has come true
+    finding.growth->forecast.reset();  // the limit has been reached
     finding.time_to_limit.reset();
   }
-  // Such a finding says only that memory rose and fell again, and this time it did not fall.
+  // A Transient finding says only that memory rose and fell again, and this time it did not fall.
   std::erase_if(context.findings, [&](const Finding& finding) {
     return std::holds_alternative<evidence::Transient>(finding.evidence) &&
            finding.to >= climb->from && !climb->stack.empty();

@@ -34,7 +34,8 @@ Finding& claim_for_holder(DiagnosisContext& context, evidence::OfCause evidence,
 void excuse_if_bounded(const DiagnosisContext& context, Finding& finding) {
   if (!finding.seen || finding.time_to_limit) return;
   const Holder& holder = finding.seen->holder;
-  // A cache's bound is often the default, and nobody wants a queue of graphs.
+  // A bound is no excuse for kept graphs, nor for a half-empty cache, whose bound is often only the
+  // library's default.
   const bool is_far_from_full = holder.items.value_or(0) < holder.max_items.value_or(0) / 2;
   if (!holder.max_items || holder.graphs > 0 || (holder.keeper && is_far_from_full)) return;
   finding.severity = context.problem_if_short_of_memory();

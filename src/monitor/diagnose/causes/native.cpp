@@ -32,6 +32,11 @@ const std::vector<Census>* censuses_of_growth(const RunSummary& summary) {
   return found;
 }
 
+/// Such a census cannot rule out a Python holder.
+bool saw_nothing(const Census& census) {
+  return census.holdings.timed_out && census.holdings.holders.empty();
+}
+
 NativeState state_in(const Census& census) {
   return census.holdings.native.value_or(NativeState{});
 }
@@ -134,7 +139,7 @@ void find_pinned_memory(DiagnosisContext& context) {
 void find_native_growth(DiagnosisContext& context) {
   auto& growth = context.growths.trainer;
   const auto* censuses = censuses_of_growth(context.summary);
-  if (!growth || censuses == nullptr) return;
+  if (!growth || censuses == nullptr || std::ranges::all_of(*censuses, saw_nothing)) return;
   evidence::NativeGrowth native = native_evidence(*censuses);
   native.shapes = varying_shapes(context.summary);
   const double claimed = growth->trend.rise - growth->unclaimed;

@@ -53,8 +53,9 @@ Bytes held_at_end(const std::vector<HolderGrowth>& group, const DiagnosisContext
   return static_cast<Bytes>(std::min(bytes, static_cast<double>(max_bytes)));
 }
 
-/// Whatever is computed from a state that is carried across steps has as long a graph as the state
-/// has. So the statement that sets a holder tells the cause from its effects.
+/// How strongly the statement that sets a holder points to it as the cause. Anything computed from
+/// a state that is carried across steps has as long a graph as that state, so the length alone
+/// cannot tell them apart.
 std::int64_t blame_for(const Holder& holder) {
   const auto how = holder.addition.value_or(Addition{}).how;
   if (how == "carry" || how == "in_place") return 4;
@@ -195,7 +196,7 @@ void find_retained_graph(DiagnosisContext& context) {
   auto graph = evidence_of(*seen, context.summary);
   Holder holder = *seen->holder;
   if (const auto steps = seen->census->holdings.steps; steps > 0) {
-    holder.graph_steps = std::min(holder.graph_steps, steps);  // older probes summed the spans
+    holder.graph_steps = std::min(holder.graph_steps, steps);  // earlier recordings hold a sum
   }
   auto& growth = context.growths.trainer;
   if (growth && graphs_keep_growing(*seen) && growth->unclaimed >= growth->trend.rise / 5) {

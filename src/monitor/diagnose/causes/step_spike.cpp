@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/text.h"
 #include "monitor/diagnose/causes/causes.h"
 #include "monitor/summary/outcome.h"
 
@@ -37,6 +36,17 @@ Seconds end_of(const SeenInput& seen, const RunSummary& summary) {
   return seen.to.value_or(summary.duration());
 }
 
+/// What the loader workers have gained by the end of `seen`. The pages that they copy show only in
+/// a page scan, and the first scan may fall in this step, however long ago they were copied.
+Bytes gained_by_workers(const SeenInput& seen, const RunSummary& summary) {
+  if (!seen.to) return 0;
+  const auto& points = summary.timeline.points();
+  const auto first = std::ranges::lower_bound(points, seen.from, {}, &Timeline::Point::time);
+  const auto after = std::ranges::lower_bound(points, *seen.to, {}, &Timeline::Point::time);
+  if (first == points.begin() || after == points.end()) return 0;
+  return std::max<Bytes>(after->usage.workers - std::prev(first)->usage.workers, 0);
+}
+
 /// What the steps around `seen` peak at, leaving out the `spikes`.
 std::optional<Bytes> usual_peak(const SeenInput& seen, const std::vector<const SeenInput*>& spikes,
                                 const RunSummary& summary) {
@@ -49,7 +59,8 @@ std::optional<Bytes> usual_peak(const SeenInput& seen, const std::vector<const S
   const Seconds reach = std::max((seen.from - start) / 2, 1.0);
   const auto before =
       peak_between(summary, std::max(seen.from - reach, start), seen.from, is_usual);
-  if (before && seen.input.batch > warm_up_batches) return before;
+  if (before && seen.input.batch > warm_up_batches)
+    return *before + gained_by_workers(seen, summary);
   // Gradients and the optimizer's state appear in the first steps, and stay.
   const Seconds end = end_of(seen, summary);
   const Seconds later = std::max(2 * (end - seen.from), 1.0);
@@ -66,28 +77,21 @@ std::optional<Bytes> usual_peak(const SeenInput& seen, const std::vector<const S
   return first == points.begin() ? std::nullopt : std::optional(std::prev(first)->peak);
 }
 
-/// The size of the allocation that the process ended for lack of; 0 if its error does not say.
+/// The size of the allocation in RAM whose failure ended the process; 0 if its error does not say.
 std::optional<Bytes> refused_allocation(const RunSummary& summary, Pid pid) {
-  constexpr std::string_view lead_in = "tried to allocate ";
   for (const ProbeMessage& message : summary.ending_records.failures) {
-    if (message.pid != pid || !message.failure || message.gpu_oom) continue;
-    const std::string_view text = message.failure->message;
-    if (message.failure->type.ends_with("MemoryError")) return 0;
-    if (text.find("DefaultCPUAllocator") == std::string_view::npos) continue;
-    const auto at = text.find(lead_in);
-    const auto rest = at == std::string_view::npos ? "" : text.substr(at + lead_in.size());
-    return std::clamp<Bytes>(parse_integer(rest.substr(0, rest.find(' '))).value_or(0), 0,
-                             max_bytes);
+    if (message.pid != pid || !message.failure || is_gpu_oom(&message)) continue;
+    if (is_refused_allocation(&message)) return refused_size(*message.failure).value_or(0);
   }
   return std::nullopt;
 }
 
 bool ran_out_in(const SeenInput& seen, const RunSummary& summary) {
-  const Outcome outcome = summary.ending.outcome;
-  return !seen.to && (outcome == Outcome::oom_killed || outcome == Outcome::over_limit ||
-                      (summary.is_short_of_ram() && outcome != Outcome::running &&
-                       has_failed(summary.ending)) ||
-                      refused_allocation(summary, seen.pid));
+  const bool failed_near_limit = summary.is_short_of_ram() &&
+                                 summary.ending.outcome != Outcome::running &&
+                                 has_failed(summary.ending);
+  return !seen.to &&
+         (summary.ran_out_of_ram() || failed_near_limit || refused_allocation(summary, seen.pid));
 }
 
 }  // namespace

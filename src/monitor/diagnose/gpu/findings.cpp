@@ -14,14 +14,12 @@ constexpr std::int64_t min_kept_graphs = 8;
 /// Whether the job caught the error and did its work all the same.
 bool has_recovered(const GpuFailure& failure, const RunSummary& summary) {
   const Ending& ending = summary.ending;
-  if (ending.outcome == Outcome::gpu_oom && failure.steps_after == 0) return false;
+  const bool ended_work = ending.outcome == Outcome::gpu_oom || failure.ended_cell;
+  if (ended_work && failure.steps_after == 0) return false;
   const GpuAccount& account = failure.account;
   const bool is_training = !account.optimizers.empty() && interruption_of(account).empty();
   if (is_training && failure.since_step > max_skipped_batches) return false;
-  // A step is counted when its backward begins, even if that or the update then fails.
-  const bool is_counted =
-      account.stage == GpuStage::backward || account.stage == GpuStage::optimizer;
-  if (is_counted && failure.count > max_skipped_batches &&
+  if (failure.is_step_counted() && failure.count > max_skipped_batches &&
       failure.count >= account.steps + failure.steps_after) {
     return false;
   }
@@ -77,7 +75,8 @@ std::vector<Finding> findings_at_failure(const GpuFailure& failure, const RunSum
   return findings;
 }
 
-/// A job that fits has a problem only if a mistake raises its peak.
+/// Nothing if the suspect is not worth a finding. A job that fits has a problem only if a mistake
+/// raises its peak.
 std::optional<Severity> severity_at_peak(const GpuSuspect& suspect, const GpuAccount& account,
                                          const RunSummary& summary) {
   if (suspect.bytes < 64 * MiB) return std::nullopt;

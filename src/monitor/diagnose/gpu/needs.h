@@ -1,6 +1,6 @@
 #pragma once
 
-#include "monitor/recording/gpu_records.h"
+#include "monitor/recording/records/gpu.h"
 
 namespace lowtide {
 

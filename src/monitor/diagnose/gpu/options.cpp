@@ -189,7 +189,8 @@ bool no_batch_fits(const GpuNeeds& needs, Bytes room) {
 std::vector<GpuOption> options_for(const GpuAccount& account, const GpuNeeds& needs,
                                    std::optional<Bytes> room, bool is_training) {
   OptionList list{account, needs};
-  // Only a simulated card with spare memory lets a peak pass the room.
+  // The room matters only at an OOM, or at a peak above it, as on a simulated card with spare
+  // memory.
   if (account.moment != GpuMoment::oom && account.reserved <= room) room.reset();
   const bool is_running_model =
       is_training || account.stage == GpuStage::forward || account.stage == GpuStage::inference;

@@ -75,7 +75,10 @@ void add_kept(SuspectList& list, const GpuOwner& owner) {
   const Work work = list.memory.work;
   const bool is_new = work != Work::training && !was_there_in_training(list, owner);
   const bool has_graphs = owner.graph > owner.bytes / 2;
-  if (has_graphs && is_new && (work == Work::validation || records_needlessly(list.memory))) {
+  if (owner.keeper) {
+    list.add(kept_by_notebook, Cause::retained_objects, owner);
+  } else if (has_graphs && is_new &&
+             (work == Work::validation || records_needlessly(list.memory))) {
     const bool only_infers = work == Work::other && list.account.steps == 0;
     list.add(gradients_in_validation, only_infers ? Cause::retained_graph : Cause::validation_spike,
              owner);
@@ -110,7 +113,8 @@ const GpuModel* in_training(const SuspectList& list, const GpuModel& model) {
   return found == models.end() ? nullptr : &*found;
 }
 
-/// Unless the job is compiled, the probe knows the use of every model that the first steps had.
+/// Whether the model was made after the first steps. The probe traces calls only in those, so it
+/// knows the use of every earlier model, unless the job is compiled.
 bool was_made_late(const GpuModel& model, const GpuAccount& account) {
   const bool saw_calls = std::ranges::none_of(account.models, [](const GpuModel& other) {
     return other.optimized && other.ran == ModelUse::unknown;
@@ -142,7 +146,8 @@ void add_model(SuspectList& list, const GpuModel& model) {
 void add_other_processes(SuspectList& list) {
   const GpuAccount& account = list.account;
   if (!account.outside || !account.capacity) return;
-  if (account.allowed && account.allowed <= list.memory.room()) return;  // they were not in the way
+  if (account.allowed && account.allowed <= list.memory.room())
+    return;  // the job's own cap was lower
   if (const auto others = list.memory.other_processes()) {
     list.add(GpuPattern::other_process, Cause::other_process, *others);
   } else if (*account.outside >= *account.capacity / 4) {
@@ -252,7 +257,7 @@ bool explain_failure(const std::vector<GpuSuspect>& suspects, const GpuMemory& m
 bool GpuSuspect::is_mistake() const {
   using enum GpuPattern;
   return pattern == kept_graphs || pattern == gradients_in_validation ||
-         pattern == reloaded_models || pattern == deleted_models;
+         pattern == reloaded_models || pattern == deleted_models || pattern == kept_by_notebook;
 }
 
 std::vector<GpuSuspect> find_suspects(const GpuMemory& memory, const RunSummary& summary) {

@@ -15,6 +15,7 @@ enum class GpuPattern : std::uint8_t {
   // Memory that the work could do without.
   kept_graphs,
   kept_tensors,
+  kept_by_notebook,  // its outputs, or its last traceback
   garbage,
   gathered_outputs,
   gradients_in_validation,

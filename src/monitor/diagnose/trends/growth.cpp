@@ -35,7 +35,7 @@ constexpr std::array ram_regions{
 /// A trend ignores outliers, but a report gives it beside the levels at the window's ends, and the
 /// two must agree. So this drops a few outlying ends, and lowers the trend to what is left. False
 /// if the memory has mostly come back.
-bool hold_to_ends(Window& window, Trend& trend, const SampleMetric& metric) {
+bool reconcile_with_ends(Window& window, Trend& trend, const SampleMetric& metric) {
   auto& samples = window.samples;
   std::erase_if(samples, [&](const CompactSample& sample) { return !metric(sample); });
   const auto rise = [&](std::size_t from, std::size_t to) {
@@ -69,7 +69,7 @@ bool hold_to_ends(Window& window, Trend& trend, const SampleMetric& metric) {
 std::optional<Growth> growth_of(Window window, const SampleMetric& metric, MemoryRegion region,
                                 bool is_spread = false) {
   auto trend = window.trend(metric);
-  if (!trend || !trend->steady || !hold_to_ends(window, *trend, metric)) return std::nullopt;
+  if (!trend || !trend->steady || !reconcile_with_ends(window, *trend, metric)) return std::nullopt;
   if (trend->rise < min_growth) return std::nullopt;
   const bool is_uneven_leak = !window.by_epoch && !trend->slows && trend->rise >= 4 * min_growth;
   if (window.is_brief() && !trend->even && !is_uneven_leak) return std::nullopt;
@@ -108,6 +108,15 @@ struct CensusValue {
   std::int64_t value = 0;
 };
 
+/// Whether all that a holder had `before` could be under a name that is new in `after`, as when a
+/// function returns the list that it filled.
+bool has_new_name(const CensusValue& before, const CensusValue& after, const HolderMetric& metric) {
+  if (before.value == 0 || after.value > 0) return false;
+  return std::ranges::any_of(after.census->holdings.holders, [&](const Holder& other) {
+    return metric(other) >= before.value && value_in(before.census, other, metric) == 0;
+  });
+}
+
 /// The holder's metric in each census that would have seen it, from the last one before `since`.
 std::vector<CensusValue> values_of(const CensusHistory& history, const Holder& holder,
                                    const HolderMetric& metric, Seconds since) {
@@ -118,6 +127,11 @@ std::vector<CensusValue> values_of(const CensusHistory& history, const Holder& h
     if ((census.holdings.deep || !holder.deep) && !may_have_missed_it) {
       values.push_back({&census, value});
     }
+  }
+  // A holder that was renamed before the last census would seem to have been freed. Its new name is
+  // in only that census, so the growth would be found under neither name.
+  if (values.size() > 1 && has_new_name(values[values.size() - 2], values.back(), metric)) {
+    values.pop_back();
   }
   while (values.size() > 3 && values[1].census->time <= since) values.erase(values.begin());
   return values;
@@ -143,7 +157,8 @@ std::optional<HolderGrowth> growth_up_to(const Holder& holder, const Census& see
   for (auto at = values.begin(); at != peak; ++at) {
     rises += std::next(at)->value - at->value > amount / 50 ? 1 : 0;
   }
-  // Deep censuses are rare, and so are slow ones. Within steady growth, one rise must then do.
+  // Deep or slow censuses are rare. If there are only two, one rise is enough for a deep holder, or
+  // within steady growth.
   const bool is_within_growth = since > 0 && peak->census->time > since;
   const int min_rises = (holder.deep || is_within_growth) && values.size() == 2 ? 1 : 2;
   if (amount <= 0 || rises < min_rises) return std::nullopt;

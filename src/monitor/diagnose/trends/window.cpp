@@ -51,7 +51,8 @@ double noise_about(std::span<const TrendPoint> points, double rate) {
     const TrendPoint& before = points[at - 1];
     deviations.push_back(std::abs(points[at].y - before.y - (rate * (points[at].x - before.x))));
   }
-  // A median deviation times 1.48 is a standard deviation. A difference has sqrt(2) times as much.
+  // A median deviation times 1.48 is a standard deviation, and that of a difference is sqrt(2)
+  // times that of one point.
   return 1.05 * median(deviations);
 }
 
@@ -122,8 +123,20 @@ bool is_last_epoch_short(const std::vector<CompactSample>& ends) {
   return steps_per_epoch(ends.size() - 1) < steps_per_epoch(ends.size() - 2);
 }
 
-std::optional<Window> over_epochs(const RunSummary& summary) {
+/// In a notebook, those of one cell. The latest cell serves if no other can.
+std::vector<CompactSample> comparable_epochs(const RunSummary& summary) {
   auto samples = summary.by_epoch.samples();
+  if (!summary.cells.are_followed()) return samples;
+  const auto cell = summary.cells.main_cell(summary.duration())
+                        .value_or(summary.cells.latest_cell(summary.duration()));
+  std::erase_if(samples, [&](const CompactSample& sample) {
+    return sample.time < cell.from || sample.time > cell.to;
+  });
+  return samples;
+}
+
+std::optional<Window> over_epochs(const RunSummary& summary) {
+  auto samples = comparable_epochs(summary);
   if (summary.gpu_oom && is_last_epoch_short(samples)) samples.pop_back();
   if (samples.size() < min_trend_points) return std::nullopt;
   // Epochs that stopped long ago, as when an endless loader follows, say nothing of the run since.
@@ -168,16 +181,42 @@ Seconds start_of_final_copy(const RunSummary& summary) {
   return start;
 }
 
-std::optional<Window> over_time(const RunSummary& summary) {
-  Seconds warm_up_end = end_of_warm_up(summary);
-  // What follows training is tear-down, unless it is most of the run.
-  Seconds end = summary.last_step.value_or(0);
-  if (end < (warm_up_end + summary.end_of_work()) / 2) end = summary.end_of_work();
+Seconds cut_where_memory_ran_out(const RunSummary& summary, Seconds end) {
   if (const auto& alarm = summary.actions.alarm) end = std::min(end, alarm->time);
   if (const GpuFailure* failure = summary.gpu.failure(); failure && failure->steps_after == 0) {
     end = std::min(end, failure->account.time);  // a full card grows no further
   }
-  const bool has_ended = summary.ending.outcome == Outcome::exited;
+  return end;
+}
+
+/// Ranks pause together, so one trainer's censuses stand for all.
+void add_census_pauses(Window& window, const RunSummary& summary) {
+  const auto& trainers = summary.censuses.of_trainers();
+  if (trainers.empty()) return;
+  const auto longest = std::ranges::max_element(trainers, {}, [](const auto& entry) {
+    return std::pair(entry.second.has_steps, entry.second.at_steps.size());
+  });
+  for (const Census& census : longest->second.at_steps) {
+    window.pauses.push_back({census.time - census.holdings.seconds, census.time});
+  }
+}
+
+std::optional<Window> over_time(const RunSummary& summary) {
+  Seconds warm_up_end = end_of_warm_up(summary);
+  Seconds work_start = summary.start_up_end;
+  Seconds work_end = summary.end_of_work();
+  if (summary.cells.are_followed()) {
+    const auto cell = summary.cells.main_cell(summary.duration());
+    if (!cell) return std::nullopt;
+    if (warm_up_end < cell->from || warm_up_end > cell->to) work_start = warm_up_end = cell->from;
+    work_end = cell->to;
+  }
+  // What follows training is tear-down, unless it is most of the run.
+  Seconds end = summary.last_step.value_or(0);
+  if (summary.cells.are_followed()) end = std::min(end, work_end);
+  if (end < (warm_up_end + work_end) / 2) end = work_end;
+  end = cut_where_memory_ran_out(summary, end);
+  const bool has_ended = summary.ending.outcome == Outcome::exited && !summary.cells.are_followed();
   if (!summary.last_step && has_ended) {  // tear-down maps libraries too, for their destructors
     // The sample that reports the peak may have been taken after memory fell again.
     const Seconds before_peak = summary.peak.value_or(Peak{}).time - 0.01;
@@ -190,17 +229,10 @@ std::optional<Window> over_time(const RunSummary& summary) {
   const Seconds start = warm_up_end + ((end - warm_up_end) / 10);
   Window window;
   for (const CompactSample& sample : summary.by_time.samples()) {
-    if (sample.time < std::min(summary.start_up_end, start) || sample.time > end) continue;
+    if (sample.time < std::min(work_start, start) || sample.time > end) continue;
     (sample.time < start ? window.earlier : window.samples).push_back(sample);
   }
-  if (const auto& trainers = summary.censuses.of_trainers(); !trainers.empty()) {
-    const auto longest = std::ranges::max_element(trainers, {}, [](const auto& entry) {
-      return std::pair(entry.second.has_steps, entry.second.at_steps.size());
-    });
-    for (const Census& census : longest->second.at_steps) {  // ranks pause together
-      window.pauses.push_back({census.time - census.holdings.seconds, census.time});
-    }
-  }
+  add_census_pauses(window, summary);
   if (window.samples.size() < 2 * min_trend_points) return std::nullopt;
   if (window.duration() < min_timed_window) return std::nullopt;
   return window;

@@ -96,14 +96,15 @@ class Aligner {
   }
 
   bool is_exact_pair(std::size_t ours, std::size_t theirs) {
-    const std::array<Sample, 2> samples{
+    const std::array<SizeSample, 2> samples{
         {{our_value_, our_sizes_[ours]}, {their_value_, their_sizes_[theirs]}}};
     const auto [known, is_new] = exact_pairs_.try_emplace({samples[0].size, samples[1].size});
     if (is_new) known->second = SizeLaw(samples).is_exact();
     return known->second;
   }
 
-  /// If the traces agree from here, how many of the next sizes do so by an exact law.
+  /// Nothing unless the next outlines match. Otherwise, how many of their sizes are related by an
+  /// exact law.
   std::optional<std::size_t> agreement_at(std::size_t ours, std::size_t theirs) {
     for (std::size_t at = 0; at < matches_to_agree; ++at) {
       if (!match(ours + at, theirs + at)) return std::nullopt;

@@ -18,13 +18,9 @@ constexpr Bytes segment_unit = 2 * MiB;
 constexpr Bytes top_address = max_bytes;
 constexpr Bytes ample_room = 16 * KiB * GiB;
 
-Bytes round_up_to(Bytes size, Bytes unit) {
-  return (size + unit - 1) / unit * unit;
-}
-
 Bytes segment_size_for(Bytes size) {
   if (size <= largest_small_block) return small_segment;
-  return size < smallest_with_own_segment ? large_segment : round_up_to(size, segment_unit);
+  return size < smallest_with_own_segment ? large_segment : round_up(size, segment_unit);
 }
 
 /// What an expandable segment maps at a time.
@@ -68,7 +64,7 @@ AllocatorModel::AllocatorModel(const AllocatorSettings& settings, TieBreak tie_b
 
 std::optional<AllocatorModel::Address> AllocatorModel::allocate(Bytes requested,
                                                                 std::int64_t stream) {
-  const Bytes size = std::max(round_up_to(requested, min_block), min_block);
+  const Bytes size = std::max(round_up(requested, min_block), min_block);
   const Pool pool{stream, size <= largest_small_block};
   auto block = find_cached(pool, size);
   if (block == blocks_.end()) block = reserve(pool, size);
@@ -99,7 +95,7 @@ void AllocatorModel::empty_cache() {
   for (const Address address : cached) release(blocks_.find(address));
 }
 
-AllocatorModel::Place AllocatorModel::find_cached(Pool pool, Bytes size) {
+AllocatorModel::BlockIterator AllocatorModel::find_cached(Pool pool, Bytes size) {
   const FreeBlocks& cached = free_[pool];
   auto best = cached.lower_bound({size, 0});
   if (best == cached.end()) return blocks_.end();
@@ -117,7 +113,7 @@ AllocatorModel::Place AllocatorModel::find_cached(Pool pool, Bytes size) {
   return std::get<0>(*best) < too_large ? place_of(best) : blocks_.end();
 }
 
-AllocatorModel::Place AllocatorModel::reserve(Pool pool, Bytes size) {
+AllocatorModel::BlockIterator AllocatorModel::reserve(Pool pool, Bytes size) {
   const Bytes segment_size = segment_size_for(size);
   if (reserved_ + segment_size > settings_.limit) return blocks_.end();
   if (settings_.expandable_segments) return size <= room_ ? expand(pool, size) : blocks_.end();
@@ -126,13 +122,13 @@ AllocatorModel::Place AllocatorModel::reserve(Pool pool, Bytes size) {
   return add_segment(pool, segment_size, State::free);
 }
 
-AllocatorModel::Place AllocatorModel::expand(Pool pool, Bytes size) {
+AllocatorModel::BlockIterator AllocatorModel::expand(Pool pool, Bytes size) {
   auto block = find_expandable(pool, size);
   while (!is(block, State::free) || block->second.size < size) {
     const bool is_mapped = is(block, State::free);
     const auto gap = is_mapped ? next_in_segment(block) : block;
     const Bytes missing = size - (is_mapped ? block->second.size : 0);
-    const Bytes mapped = std::min(round_up_to(missing, page_size(pool.is_small)), gap->second.size);
+    const Bytes mapped = std::min(round_up(missing, page_size(pool.is_small)), gap->second.size);
     if (reserved_ + mapped > room_) return blocks_.end();
     reserved_ += mapped;
     if (mapped < gap->second.size) split(gap, mapped);
@@ -142,7 +138,7 @@ AllocatorModel::Place AllocatorModel::expand(Pool pool, Bytes size) {
 }
 
 /// The first run of free and unmapped blocks that is long enough.
-AllocatorModel::Place AllocatorModel::find_expandable(Pool pool, Bytes size) {
+AllocatorModel::BlockIterator AllocatorModel::find_expandable(Pool pool, Bytes size) {
   for (auto gap = blocks_.begin(); gap != blocks_.end(); ++gap) {
     if (gap->second.pool != pool || !is(gap, State::unmapped)) continue;
     const auto before = previous_in_segment(gap);
@@ -153,11 +149,11 @@ AllocatorModel::Place AllocatorModel::find_expandable(Pool pool, Bytes size) {
       if (length >= size) return first;
     }
   }
-  const Bytes addresses = round_up_to(room_ + (room_ / 8), page_size(pool.is_small));
+  const Bytes addresses = round_up(room_ + (room_ / 8), page_size(pool.is_small));
   return add_segment(pool, addresses, State::unmapped);
 }
 
-AllocatorModel::Place AllocatorModel::add_segment(Pool pool, Bytes size, State state) {
+AllocatorModel::BlockIterator AllocatorModel::add_segment(Pool pool, Bytes size, State state) {
   Address start = next_segment_;
   if (tie_break_ == TieBreak::oldest_segment) {
     next_segment_ += size;  // so that the order of addresses is that of age
@@ -194,13 +190,13 @@ bool AllocatorModel::release_oversize(Pool pool, Bytes size) {
 }
 
 /// Gives the driver what it can of a free block: whole pages, or else only a whole segment.
-void AllocatorModel::release(Place block) {
+void AllocatorModel::release(BlockIterator block) {
   const Address segment = block->second.segment;
   if (settings_.expandable_segments) {
     const Bytes page = page_size(block->second.pool.is_small);
     const Bytes offset = block->first - segment;
-    const Bytes start = round_up_to(offset, page);
-    const Bytes length = ((offset + block->second.size) / page * page) - start;
+    const Bytes start = round_up(offset, page);
+    const Bytes length = round_down(offset + block->second.size, page) - start;
     if (length <= 0) return;
     if (start > offset) block = split(block, start - offset);
     if (length < block->second.size) split(block, length);
@@ -214,21 +210,21 @@ void AllocatorModel::release(Place block) {
   segments_.erase(segment);
 }
 
-AllocatorModel::Place AllocatorModel::next_in_segment(Place block) {
+AllocatorModel::BlockIterator AllocatorModel::next_in_segment(BlockIterator block) {
   const auto next = std::next(block);
   const bool is_beside = next != blocks_.end() && next->second.segment == block->second.segment;
   return is_beside ? next : blocks_.end();
 }
 
-AllocatorModel::Place AllocatorModel::previous_in_segment(Place block) {
+AllocatorModel::BlockIterator AllocatorModel::previous_in_segment(BlockIterator block) {
   return block->first == block->second.segment ? blocks_.end() : std::prev(block);
 }
 
-bool AllocatorModel::is(Place block, State state) const {
+bool AllocatorModel::is(BlockIterator block, State state) const {
   return block != blocks_.end() && block->second.state == state;
 }
 
-AllocatorModel::Place AllocatorModel::split(Place block, Bytes size) {
+AllocatorModel::BlockIterator AllocatorModel::split(BlockIterator block, Bytes size) {
   unlist(block);
   Block rest = block->second;
   rest.size -= size;
@@ -239,7 +235,7 @@ AllocatorModel::Place AllocatorModel::split(Place block, Bytes size) {
   return second;
 }
 
-AllocatorModel::Place AllocatorModel::set_state(Place block, State state) {
+AllocatorModel::BlockIterator AllocatorModel::set_state(BlockIterator block, State state) {
   unlist(block);
   block->second.state = state;
   if (state == State::used) return block;
@@ -258,11 +254,11 @@ AllocatorModel::Place AllocatorModel::set_state(Place block, State state) {
   return block;
 }
 
-void AllocatorModel::list(Place block) {
+void AllocatorModel::list(BlockIterator block) {
   if (is(block, State::free)) free_[block->second.pool].emplace(block->second.size, block->first);
 }
 
-void AllocatorModel::unlist(Place block) {
+void AllocatorModel::unlist(BlockIterator block) {
   if (is(block, State::free)) free_[block->second.pool].erase({block->second.size, block->first});
 }
 

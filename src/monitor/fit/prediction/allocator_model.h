@@ -48,26 +48,26 @@ class AllocatorModel {
   };
 
   using Blocks = std::map<Address, Block>;
-  using Place = Blocks::iterator;
+  using BlockIterator = Blocks::iterator;
   using FreeBlocks = std::set<std::tuple<Bytes, Address>>;
 
   // These return a free block, or the end of `blocks_`.
-  Place find_cached(Pool pool, Bytes size);
-  Place reserve(Pool pool, Bytes size);
-  Place expand(Pool pool, Bytes size);
+  BlockIterator find_cached(Pool pool, Bytes size);
+  BlockIterator reserve(Pool pool, Bytes size);
+  BlockIterator expand(Pool pool, Bytes size);
 
-  Place find_expandable(Pool pool, Bytes size);
-  Place add_segment(Pool pool, Bytes size, State state);
+  BlockIterator find_expandable(Pool pool, Bytes size);
+  BlockIterator add_segment(Pool pool, Bytes size, State state);
   bool release_oversize(Pool pool, Bytes size);
-  void release(Place block);
+  void release(BlockIterator block);
 
-  Place next_in_segment(Place block);
-  Place previous_in_segment(Place block);
-  [[nodiscard]] bool is(Place block, State state) const;
-  Place split(Place block, Bytes size);       // returns the second part
-  Place set_state(Place block, State state);  // merges it with its like
-  void list(Place block);
-  void unlist(Place block);
+  BlockIterator next_in_segment(BlockIterator block);
+  BlockIterator previous_in_segment(BlockIterator block);
+  [[nodiscard]] bool is(BlockIterator block, State state) const;
+  BlockIterator split(BlockIterator block, Bytes size);       // returns the second part
+  BlockIterator set_state(BlockIterator block, State state);  // merges it with like neighbours
+  void list(BlockIterator block);
+  void unlist(BlockIterator block);
 
   AllocatorSettings settings_;
   TieBreak tie_break_;

@@ -55,9 +55,9 @@ class ScalableTrace {
       others.emplace_back(run->value,
                           matching_sizes(*trace_, basis.value, run->traces[index], run->value));
     }
-    std::map<std::vector<Sample>, std::size_t> known;
+    std::map<std::vector<SizeSample>, std::size_t> known;
     for (std::size_t at = 0; at < trace_->allocations.size(); ++at) {
-      std::vector<Sample> samples{{basis.value, trace_->allocations[at].size}};
+      std::vector<SizeSample> samples{{basis.value, trace_->allocations[at].size}};
       for (const auto& [value, sizes] : others) {
         if (const auto size = sizes[at]) samples.push_back({value, *size});
       }
@@ -93,8 +93,7 @@ class ScalableTrace {
   std::vector<std::size_t> law_of_;  // by allocation
 };
 
-/// A value from `good` to `most` that passes, or is `good`, and is the last or has one after it
-/// that fails.
+/// Bisects for the last value up to `most` that passes. `good` is taken to pass.
 template <typename Test>
 std::int64_t last_that_passes(std::int64_t good, std::int64_t most, Test passes) {
   while (good < most) {

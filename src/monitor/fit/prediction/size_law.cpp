@@ -41,16 +41,16 @@ bool is_whole(double scale) {
 }
 
 /// A small value, or a round one, may divide a size by chance.
-bool has_two_axes_of_value(const Sample& sample) {
+bool has_two_axes_of_value(const SizeSample& sample) {
   const auto [value, size] = sample;
   return value > 32 && value % 8 != 0 && size % value == 0 && size / value % value == 0;
 }
 
 /// Between close values, a size's rounding or a varying length would outweigh its growth.
-std::vector<Sample> well_apart(std::span<const Sample> samples) {
-  std::vector<Sample> kept;
-  for (const Sample& sample : samples) {
-    const auto is_close = [&](const Sample& other) {
+std::vector<SizeSample> well_apart(std::span<const SizeSample> samples) {
+  std::vector<SizeSample> kept;
+  for (const SizeSample& sample : samples) {
+    const auto is_close = [&](const SizeSample& other) {
       const auto [less, more] = std::minmax(sample.value, other.value);
       return as_real(more) < 1.3 * as_real(less);
     };
@@ -65,7 +65,7 @@ double Axis::at(std::int64_t value) const {
   return std::pow(std::floor((as_real(value) + as_real(offset)) / as_real(stride)), power);
 }
 
-SizeLaw::SizeLaw(std::span<const Sample> samples) : anchor_(samples.front()) {
+SizeLaw::SizeLaw(std::span<const SizeSample> samples) : anchor_(samples.front()) {
   if (samples.size() == 1) {
     // Only this run took the code path, so it is a step's work, which grows, or a kernel's scratch.
     if (anchor_.size <= largest_scratch || anchor_.value <= 0) return;
@@ -76,7 +76,7 @@ SizeLaw::SizeLaw(std::span<const Sample> samples) : anchor_(samples.front()) {
   is_exact_ = true;
   // A distant run may have taken another path, so it is dropped if no exact law includes it.
   for (auto trusted = samples; trusted.size() >= 2; trusted = trusted.first(trusted.size() - 1)) {
-    const auto is_same = [&](const Sample& sample) { return sample.size == anchor_.size; };
+    const auto is_same = [&](const SizeSample& sample) { return sample.size == anchor_.size; };
     if (std::ranges::all_of(trusted, is_same)) {
       scale_ = 0;
       return;
@@ -86,7 +86,7 @@ SizeLaw::SizeLaw(std::span<const Sample> samples) : anchor_(samples.front()) {
   }
   if (samples.size() >= 3 && fit_two_strides(samples)) return;
   // A nearer run may be the odd one: its batch may have been larger than the data set.
-  for (const Sample& other : samples.subspan(2)) {
+  for (const SizeSample& other : samples.subspan(2)) {
     if (fit_product(std::array{anchor_, other}, /*with_constant=*/false)) return;
   }
   is_exact_ = false;
@@ -103,23 +103,23 @@ Bytes SizeLaw::at(std::int64_t value) const {
 }
 
 /// Looks for a whole multiple of a common product that gives every sample to the byte.
-bool SizeLaw::fit_product(std::span<const Sample> samples, bool with_constant) {
+bool SizeLaw::fit_product(std::span<const SizeSample> samples, bool with_constant) {
   static const auto products = common_products();
-  const Sample& last = samples.back();
+  const SizeSample& last = samples.back();
   for (const auto& product : products) {
     std::tie(first_, second_) = product;
     const double base = with_constant ? product_at(last.value) : 0;
     const double units = product_at(anchor_.value) - base;
     if (units == 0) continue;
     scale_ = as_real(anchor_.size - (with_constant ? last.size : 0)) / units;
-    const auto is_met = [&](const Sample& sample) { return at(sample.value) == sample.size; };
+    const auto is_met = [&](const SizeSample& sample) { return at(sample.value) == sample.size; };
     if (is_whole(scale_) && std::ranges::all_of(samples, is_met)) return true;
   }
   return false;
 }
 
 /// The workspace of a convolution with a stride holds an image, one of half its side, and weights.
-bool SizeLaw::fit_two_strides(std::span<const Sample> samples) {
+bool SizeLaw::fit_two_strides(std::span<const SizeSample> samples) {
   const auto change = [&](const Axis& axis, std::size_t to) {
     return axis.at(samples[to].value) - axis.at(anchor_.value);
   };
@@ -147,8 +147,8 @@ bool SizeLaw::fit_two_strides(std::span<const Sample> samples) {
 }
 
 /// Refuses a parabola that bends down, or falls at the anchor: that is noise, and not a shape.
-bool SizeLaw::fit_parabola(std::span<const Sample> samples) {
-  const auto slope_to = [&](const Sample& sample) {
+bool SizeLaw::fit_parabola(std::span<const SizeSample> samples) {
+  const auto slope_to = [&](const SizeSample& sample) {
     return as_real(sample.size - anchor_.size) / as_real(sample.value - anchor_.value);
   };
   const double bend =
@@ -163,7 +163,7 @@ bool SizeLaw::fit_parabola(std::span<const Sample> samples) {
 }
 
 /// A constant plus a line, or plus a square if the size grows clearly faster than the value.
-void SizeLaw::fit_power(const Sample& other) {
+void SizeLaw::fit_power(const SizeSample& other) {
   const double exponent = std::log(as_real(other.size) / as_real(anchor_.size)) /
                           std::log(as_real(other.value) / as_real(anchor_.value));
   first_ = {.power = exponent > 1.4 ? 2 : 1};

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
-#include "monitor/recording/gpu_schema.h"
+#include "monitor/recording/schema/gpu.h"
+#include "monitor/summary/ending_records.h"
 #include "monitor/summary/series.h"
 
 namespace lowtide {
@@ -60,7 +61,8 @@ void GpuHistory::add(const ProbeMessage& message) {
   failure.since_step = steps > failure.steps_after ? 0 : failure.since_step + count - failure.count;
   failure.count = count;
   failure.steps_after = steps;
-  if (message.gpu_oom) failure.is_uncaught = true;
+  if (!message.gpu_oom) return;
+  (is_cell_failure(message) ? failure.ended_cell : failure.is_uncaught) = true;
 }
 
 void GpuHistory::add(const GpuAccount& account) {
@@ -137,17 +139,17 @@ void GpuHistory::raise_peak(const GpuPeak& peak) {
 }
 
 void GpuHistory::add_peak_account(const GpuAccount& account) {
-  auto rival = std::ranges::find_if(
+  auto replaced = std::ranges::find_if(
       peak_accounts_, [&](const GpuAccount& other) { return is_same_work(account, other); });
-  if (rival == peak_accounts_.end()) {
+  if (replaced == peak_accounts_.end()) {
     if (peak_accounts_.size() < max_peak_accounts) {
       peak_accounts_.push_back(account);
       return;
     }
-    rival = std::ranges::min_element(peak_accounts_, {}, fullness);
+    replaced = std::ranges::min_element(peak_accounts_, {}, fullness);
   }
-  // Of equal peaks, the later knows more of the step.
-  if (fullness(account) >= fullness(*rival)) *rival = account;
+  // Of two equal peaks the later is kept, since the probe has seen more of the step by then.
+  if (fullness(account) >= fullness(*replaced)) *replaced = account;
 }
 
 void GpuHistory::add_failure(const GpuAccount& account) {

@@ -17,6 +17,12 @@ struct GpuFailure {
   std::int64_t since_step = 0;   // the failures since the process last took a step
   std::int64_t steps_after = 0;  // that the process went on to take
   bool is_uncaught = false;      // it ended the process
+  bool ended_cell = false;       // it ended a notebook's cell
+
+  /// Whether the failed step is among the steps. A step counts from the start of its backward pass.
+  [[nodiscard]] bool is_step_counted() const {
+    return account.stage == GpuStage::backward || account.stage == GpuStage::optimizer;
+  }
 };
 
 /// The peaks and the failures of torch's GPU allocator, in bounded memory.
@@ -42,18 +48,21 @@ class GpuHistory {
   /// The highest of `peak_accounts()` on the device that came nearest to being full, or null.
   [[nodiscard]] const GpuAccount* fullest() const;
 
-  /// The first of the failures that ended processes together or else the latest, or null.
+  /// Of failures that ended several processes together, the first. Otherwise the latest failure, or
+  /// null.
   [[nodiscard]] const GpuFailure* failure() const;
 
   [[nodiscard]] std::size_t failed_process_count() const { return failures_.size(); }
 
-  /// For a run on a simulated card with spare memory, where the free memory does not show it.
+  /// Sets the size of CUDA's context. On a simulated card with spare memory, the probe cannot work
+  /// it out from the free memory.
   void set_context(Bytes context);
 
   /// Takes the peak accounts of a run of the same job in which no allocation failed.
   void set_whole_work(std::vector<GpuAccount> accounts) { whole_work_ = std::move(accounts); }
 
-  /// Of those, the one of the work that failed in `failed`, or null.
+  /// Of the accounts given to `set_whole_work`, the one that shows the same work as `failed`, or
+  /// null.
   [[nodiscard]] const GpuAccount* whole_work_of(const GpuAccount& failed) const;
 
  private:

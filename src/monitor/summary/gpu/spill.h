@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "monitor/recording/gpu_records.h"
+#include "monitor/recording/records/gpu.h"
 
 namespace lowtide {
 

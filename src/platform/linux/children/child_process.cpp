@@ -14,6 +14,7 @@
 #include <span>
 
 #include "base/error.h"
+#include "platform/linux/children/starting.h"
 #include "platform/linux/file_descriptor.h"
 #include "platform/linux/procfs.h"
 #include "platform/linux/signals.h"
@@ -67,8 +68,7 @@ class SignalSentinel {
   explicit SignalSentinel(const std::vector<std::string>& command) {
     Pipe pipe;
     const Pid parent = ::getpid();
-    pid_ = ::fork();
-    if (pid_ < 0) throw SystemError("cannot fork", last_error());
+    pid_ = fork_or_throw();
     if (pid_ == 0) report_signals(fd_of(pipe.write_end), parent, command);
     reports_ = std::move(pipe.read_end);
   }
@@ -116,21 +116,12 @@ std::optional<rlimit>& original_open_file_limit() {
   return original;
 }
 
-std::vector<char*> as_c_strings(const std::vector<std::string>& strings) {
-  std::vector<char*> pointers;
-  pointers.reserve(strings.size() + 1);
-  for (const auto& string : strings) pointers.push_back(const_cast<char*>(string.c_str()));
-  pointers.push_back(nullptr);
-  return pointers;
-}
-
 Pid fork_and_exec(const std::vector<std::string>& command,
                   const std::vector<std::string>& environment) {
   const auto arguments = as_c_strings(command);
   const auto variables = as_c_strings(environment);
   Pipe failure;  // a successful exec closes it
-  const Pid pid = ::fork();
-  if (pid < 0) throw SystemError("cannot fork", last_error());
+  const Pid pid = fork_or_throw();
   int code = 0;
   if (pid == 0) {
     restore_inherited_signals();

@@ -22,6 +22,7 @@
 #include "platform/folder.h"
 #include "platform/linux/children/namespaces.h"
 #include "platform/linux/children/sandbox.h"
+#include "platform/linux/children/starting.h"
 #include "platform/linux/file_descriptor.h"
 #include "platform/linux/procfs.h"
 #include "platform/linux/signals.h"
@@ -58,9 +59,8 @@ constexpr Seconds cleanup_timeout = 60;     // for another user's process, or on
   ::prctl(PR_SET_PDEATHSIG, SIGTERM);  // in case the supervisor is killed
   restore_inherited_signals();
   for (const auto& [name, value] : command.environment) ::setenv(name.c_str(), value.c_str(), 1);
-  std::vector<char*> words{program_invocation_name};
-  for (const auto& word : command.arguments) words.push_back(const_cast<char*>(word.c_str()));
-  words.push_back(nullptr);
+  auto words = as_c_strings(command.arguments);
+  words.insert(words.begin(), program_invocation_name);
   ::execv(program.c_str(), words.data());
   ::execv(self.c_str(), words.data());
   exit_with_error(SystemError("cannot start lowtide", last_error()), log);
@@ -136,8 +136,7 @@ void end_descendants(std::optional<Pid> instance) {
   try {
     std::optional<Scratch> scratch;
     if (command.sandbox) scratch.emplace(command.sandbox->scratch_parent);
-    const Pid instance = ::fork();
-    if (instance < 0) throw SystemError("cannot fork", last_error());
+    const Pid instance = fork_or_throw();
     if (instance == 0) exec_this_program(command, scratch, log);
     end_descendants(await_instance(instance, lifeline, signals));
   } catch (const std::exception& error) {
@@ -157,8 +156,7 @@ ChildTree::ChildTree(const SignalListener& signals, const Command& command)
     : native_(std::make_unique<Native>()) {
   const File log = open_or_throw(command.log, OpenMode::append, "cannot create");
   Pipe lifeline;
-  native_->supervisor = ::fork();
-  if (native_->supervisor < 0) throw SystemError("cannot fork", last_error());
+  native_->supervisor = fork_or_throw();
   if (native_->supervisor == 0) {
     lifeline.write_end = File();
     supervise_tree(command, log, fd_of(lifeline.read_end), fd_of(signals.events()));

@@ -19,6 +19,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "platform/linux/children/starting.h"
 #include "platform/linux/file_descriptor.h"
 #include "platform/linux/procfs.h"
 
@@ -123,8 +124,7 @@ void close_network_if_allowed() {
 
 void try_in_child(const std::function<void()>& action) {
   Pipe failure;
-  const Pid child = ::fork();
-  if (child < 0) throw SystemError("cannot fork", last_error());
+  const Pid child = fork_or_throw();
   if (child == 0) {
     try {
       action();

@@ -29,10 +29,6 @@ void check_call(long result, const char* action, const fs::path& path) {
   throw_on_error(error_from(result), action, path);
 }
 
-bool is_within(const fs::path& path, const fs::path& folder) {
-  return std::ranges::mismatch(folder, path).in1 == folder.end();
-}
-
 /// Makes `copy` a folder with the mode of `original` and, where that is allowed, its owner.
 void make_folder_like(const fs::path& original, const fs::path& copy) {
   struct stat status{};

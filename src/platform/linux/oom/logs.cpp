@@ -15,6 +15,7 @@
 #include <csignal>
 
 #include "platform/clock.h"
+#include "platform/linux/children/starting.h"
 #include "platform/linux/file_descriptor.h"
 #include "platform/linux/oom/log_parser.h"
 #include "platform/oom_kills.h"
@@ -33,11 +34,8 @@ Seconds time_of_boot() {
       .count();
 }
 
-std::optional<Pid> spawn_with_stdout(const File& output, std::vector<std::string> command) {
-  std::vector<char*> arguments;
-  arguments.reserve(command.size() + 1);
-  for (auto& word : command) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
+std::optional<Pid> spawn_with_stdout(const File& output, const std::vector<std::string>& command) {
+  const auto arguments = as_c_strings(command);
 
   posix_spawn_file_actions_t streams;
   ::posix_spawn_file_actions_init(&streams);

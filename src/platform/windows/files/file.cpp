@@ -25,7 +25,7 @@ struct OpenRule {
 
 OpenRule rule_for(OpenMode mode) {
   constexpr DWORD both = GENERIC_READ | GENERIC_WRITE;
-  // Locking needs the right to read. Without the right to write anywhere, each write appends.
+  // Locking needs the right to read. A handle without FILE_WRITE_DATA can only append.
   constexpr DWORD appending = GENERIC_READ | (FILE_GENERIC_WRITE & ~DWORD{FILE_WRITE_DATA});
   switch (mode) {
     case OpenMode::read:

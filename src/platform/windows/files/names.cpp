@@ -1,4 +1,4 @@
-// Giving files their names, and taking them away.
+// Renaming, linking and removing files.
 
 #include <algorithm>
 #include <cstring>
@@ -81,8 +81,8 @@ std::error_code rename_path(const fs::path& from, const fs::path& to) {
     const File file = open_to_move(from, FILE_FLAG_WRITE_THROUGH);
     if (!file) return file.open_error();
     const std::error_code error = rename_open_file(file, to);
-    const bool may_pass = error.value() == ERROR_ACCESS_DENIED && is_denied_for_now(file, to);
-    return may_pass ? windows_error(ERROR_SHARING_VIOLATION) : error;
+    const bool is_temporary = error.value() == ERROR_ACCESS_DENIED && is_denied_for_now(file, to);
+    return is_temporary ? windows_error(ERROR_SHARING_VIOLATION) : error;
   });
 }
 
@@ -94,7 +94,7 @@ std::error_code make_hard_link(const fs::path& from, const fs::path& to) {
   return error_from(::CreateHardLinkW(long_path(to).c_str(), long_path(from).c_str(), nullptr));
 }
 
-/// An ordinary user may make none.
+/// An ordinary user may not make symbolic links.
 std::error_code make_link(const fs::path& /*text*/, const fs::path& /*link*/) {
   return windows_error(ERROR_NOT_SUPPORTED);
 }

@@ -62,7 +62,7 @@ class ChildInJob final : public ChildProcess {
     for (const Pid pid : job_.pids()) {
       auto process = open_process(pid);
       if (process && creator_of(process.get()) == shell &&
-          name_of_process(process.get()) != "conhost.exe") {
+          name_of_process(process.get()) != console_host_name) {
         command_.emplace_back(signals_, std::move(process));
       }
     }

@@ -56,7 +56,7 @@ ChildTree::~ChildTree() {
   for (const Pid pid : native_->job.pids()) {
     const auto process = open_process(pid);
     if (process && pid != native_->instance.pid() &&
-        name_of_process(process.get()) != "conhost.exe") {
+        name_of_process(process.get()) != console_host_name) {
       terminate_process(pid);
     }
   }

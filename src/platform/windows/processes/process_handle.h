@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "base/pid.h"
 #include "platform/process.h"
@@ -22,6 +23,9 @@ inline bool has_exited(HANDLE process) {
 
 /// The pid of the process that started it. That one may have exited, and its pid been reused.
 Pid creator_of(HANDLE process);
+
+/// Windows starts this program beside a process that has a console. It is no part of any job.
+inline constexpr std::string_view console_host_name = "conhost.exe";
 
 /// "python.exe"
 std::string name_of_process(HANDLE process);

@@ -65,7 +65,7 @@ bool is_launcher(Pid pid) {
   }
   return std::ranges::any_of(list_pids(), [&](Pid other) {
     const auto info = Process(other).info();
-    return info && info->parent == pid && !info->is_zombie && info->name != "conhost.exe";
+    return info && info->parent == pid && !info->is_zombie && info->name != console_host_name;
   });
 }
 

@@ -13,6 +13,9 @@ void write(FindingWriter& out, const evidence::RetainedOpaqueObjects& objects);
 void write(FindingWriter& out, const evidence::UncollectedCycles& cycles);
 void write(FindingWriter& out, const evidence::GpuGrowth& growth);
 
+// notebook.cpp
+void write(FindingWriter& out, const evidence::KeptByNotebook& kept);
+
 // heap.cpp
 void write(FindingWriter& out, const evidence::GrowingFreeHeap& heap);
 void write(FindingWriter& out, const evidence::ForkedFreeHeap& heap);

@@ -9,10 +9,8 @@ std::string format_line(const std::optional<std::string>& line, std::string_view
 
 std::string describe_copy(const Holder& holder) {
   const CopyOrigin origin = holder.origin.value_or(CopyOrigin{});
-  if (origin.variable) {
-    return fmt::format("`{}`", *origin.variable);
-  }
-  if (holder.path || !origin.line) return describe_holder(holder);
+  if (origin.variable) return name_variable(*origin.variable);
+  if (holder.path || !origin.line) return capitalized(name_plainly(holder));
   return "What " + format_line(origin.line, "") + " builds";
 }
 
@@ -38,8 +36,8 @@ void advise_on_backup(FindingWriter& out, const CopyOrigin& origin) {
 
 void advise_on_pipeline(FindingWriter& out, const CopyOrigin& origin) {
   out.remedy(
-      "Build the pipeline around the live modules, and pass in any that {} cannot see: "
-      "`lowtide.pipeline({}, {}, components={})`.",
+      "Build the pipeline around the models that are already loaded, and pass in any that {} "
+      "cannot see: `lowtide.pipeline({}, {}, components={})`.",
       format_line(origin.line, "its code"), origin.pipeline.value_or("Pipeline"),
       origin.file.value_or("path"), format_dict(origin.components));
 }

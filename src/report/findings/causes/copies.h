@@ -12,7 +12,8 @@ namespace lowtide {
 /// "`train.py:41`", without the folder, or `otherwise`.
 std::string format_line(const std::optional<std::string>& line, std::string_view otherwise);
 
-/// Like describe_holder(), but a result that has no name yet goes by the variable that it is for.
+/// Begins a sentence. Like name_plainly(), but a result that has no name yet goes by the variable
+/// that it is for.
 std::string describe_copy(const Holder& holder);
 
 /// For a copy that is written back to the weights, or may be. It must never simply be dropped.

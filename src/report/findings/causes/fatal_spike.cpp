@@ -1,5 +1,7 @@
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "report/findings/causes/causes.h"
 #include "report/findings/phrases.h"
 
@@ -46,7 +48,7 @@ std::string_view remedy_for(const LastClimb& climb) {
       return "The libraries alone need more than the job is given. Give it more memory.";
     case Activity::model:
       if (climb.steps > 0) {
-        return "If the job already has those weights, pass it the live modules rather than build "
+        return "If the job already has those weights, pass it those models rather than build "
                "or load them again. Otherwise, free what is no longer needed first.";
       }
       return "Free the models that are no longer needed first. Build this one in the dtype that "
@@ -69,18 +71,20 @@ std::string_view remedy_for(const LastClimb& climb) {
     case Activity::forward:
     case Activity::backward:
       if (climb.steps > 0 || climb.activity == Activity::backward) {
-        return "Use a smaller batch or shorter inputs, or activation checkpointing.";
+        return "Lower the batch size, the length or the resolution, or turn on gradient "
+               "checkpointing.";
       }
       return "Pass the model fewer or shorter inputs at a time. If no gradients are needed, run it "
              "under `torch.no_grad()`.";
     case Activity::optimizer:
       return "The gradients and the optimizer's state are each as large as the trained weights, or "
-             "larger. Train fewer weights, or use an optimizer with less state.";
+             "larger. Train fewer weights, as LoRA does, or use a smaller optimizer, such as "
+             "Adafactor.";
     case Activity::array:
     case Activity::unknown:
       break;
   }
-  if (!climb.location) return "Give the job more memory, or make it need less.";
+  if (!climb.location) return need_less;
   return "Check the size of what that line makes, and make it a piece at a time.";
 }
 
@@ -108,27 +112,26 @@ void write(FindingWriter& out, const evidence::FatalSpike& /*spike*/) {
   const auto activity = describe(climb.activity);
   const auto during = activity.empty() ? "" : fmt::format(" while {}", activity);
   if (climb.was_refused) {
-    out.summary("An allocation{} was refused{}.",
-                climb.refused ? " of " + format_size(*climb.refused) : "", during);
+    out.summary("A request for {} was refused{}.",
+                climb.refused ? format_size(*climb.refused) + " of RAM" : "more RAM", during);
   } else {
-    out.summary("The job ran out of memory{}. {} added {} by then, to the {} before.", during,
-                climb.location ? "That line had" : "Its last rise had", out.size,
+    out.summary("{} took {} more RAM{}, on top of {}.",
+                climb.location ? "One line" : "The job suddenly", out.size, during,
                 format_size(climb.level_before));
   }
+  out.saves_unknown();
   out.remedy("{}", remedy_for(climb));
 }
 
 void write_last_climb(FindingWriter& out, const LastClimb& climb) {
   const auto activity = describe(climb.activity);
-  const bool has_said_so = std::holds_alternative<evidence::FatalSpike>(out.finding.evidence);
-  if (!has_said_so) {
-    out.summary("The job then ran out of memory{}{}.", activity.empty() ? "" : " while ", activity);
-  }
+  if (!activity.empty()) out.evidence("Memory ran out while {}.", activity);
   std::vector<std::string> calls;
   for (const StackFrame& frame : climb.stack) {
     if (is_worth_showing(frame) || climb.stack.size() == 1) calls.push_back(describe(frame));
     if (frame.call) calls.push_back('`' + *frame.call + '`');
   }
+  calls.erase(std::ranges::unique(calls).begin(), calls.end());  // of a function that calls itself
   if (!calls.empty()) out.evidence("Its stack, outermost first: {}.", fmt::join(calls, " > "));
 
   std::vector<std::string> holders;

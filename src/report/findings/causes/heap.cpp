@@ -5,7 +5,7 @@
 namespace lowtide {
 
 void write(FindingWriter& out, const evidence::GrowingFreeHeap& heap) {
-  out.summary("The job has freed that memory, but malloc keeps it.");
+  out.summary("The job has freed that memory, but it does not go back to the system.");
   out.evidence("malloc's free bytes change by {}, and those in use by {}.",
                out.format_rate(heap.free_rate), out.format_rate(heap.used_rate));
   if (out.finding.seen) {
@@ -13,24 +13,28 @@ void write(FindingWriter& out, const evidence::GrowingFreeHeap& heap) {
   }
   if (heap.shapes) write_shapes(out, *heap.shapes);  // the caches' small entries pin the heap
   if (out.finding.ran_with_fix) {
+    out.evidence("Trimming gives back only whole pages, and was not enough.");
     out.remedy(
-        "Set `MALLOC_MMAP_THRESHOLD_=65536`, and keep fewer small objects for long. "
-        "Trimming gives back only whole pages, and was not enough.");
+        "Set the environment variable `MALLOC_MMAP_THRESHOLD_=65536`, and keep fewer small objects "
+        "for long.");
   } else {
     out.remedy(
-        "Run with `--fix`, which trims the heap. Or set `MALLOC_MMAP_THRESHOLD_=65536`, or call "
+        "Set the environment variable `MALLOC_MMAP_THRESHOLD_=65536`, or call "
         "`ctypes.CDLL(None).malloc_trim(0)` now and then.");
   }
+  out.offer_fix("gives it back");
+  out.saves_at_most();
 }
 
 void write(FindingWriter& out, const evidence::ForkedFreeHeap& heap) {
   out.summary(
-      "The loader workers took one step of {} after epoch {}. That is no leak: workers that are "
-      "forked from a trainer with much freed heap come to copy it.",
+      "The data loader workers took {} more RAM after epoch {}, and then no more. That is no leak: "
+      "they copy memory that the trainer has freed but not given back.",
       out.size, heap.after_epoch);
-  out.evidence("malloc had {} free in the trainer.", format_size(heap.heap_free));
+  out.evidence("malloc had {} free in the trainer when it forked them.",
+               format_size(heap.heap_free));
   out.remedy("Call `ctypes.CDLL(None).malloc_trim(0)` before the workers start again.");
-  if (!out.finding.ran_with_fix) out.remedy("`--fix` does that before each fork.");
+  out.offer_fix("does that for you");
 }
 
 }  // namespace lowtide

@@ -30,9 +30,9 @@ void write_range(FindingWriter& out, const InputRange& range,
 void write(FindingWriter& out, const evidence::InputMismatch& mismatch) {
   const InputRange& training = mismatch.training;
   const InputRange& validation = mismatch.validation;
-  out.summary("`{}` gets {} in training, at {}, but {} in validation, at {}.", training.call.module,
-              format_range(training), format_lines(training.call), format_range(validation),
-              format_lines(validation.call));
+  out.summary("`{}` gets values of {} in training, at {}, but {} in validation, at {}.",
+              training.call.module, format_range(training), format_lines(training.call),
+              format_range(validation), format_lines(validation.call));
   write_range(out, training, mismatch.training_source);
   write_range(out, validation, mismatch.validation_source);
   if (mismatch.is_copy) out.evidence("Validation calls a second copy of the module.");
@@ -45,17 +45,18 @@ void write(FindingWriter& out, const evidence::NanValues& values) {
   out.summary("`{}` returned NaN in {} after {}, at {}.", nan.call.module, phase_of(nan.call),
               format_count(nan.steps, "step"), format_lines(nan.call));
   if (nan.argument) {
-    out.summary("Its input `{}` was not finite.", *nan.argument);
+    out.summary("Its input `{}` was already NaN or infinite.", *nan.argument);
     out.remedy("Check the data that reaches that line, and how it is scaled.");
   } else if (nan.in_weights) {
-    out.summary("Its weights are not finite.");
+    out.summary("Its weights are NaN or infinite.");
     out.remedy("Check the loss and the gradients of the steps before, and the learning rate.");
+    out.setting("Lower the learning rate, or use bf16 in place of fp16.");
   } else {
     out.evidence("Its weights and floating-point inputs were finite.");
     out.remedy("`lowtide.watch_inputs(module)` names the first layer that gives NaN.");
   }
   if (nan.finite) {
-    out.summary("In {}, at {}, it had been finite.", phase_of(*nan.finite),
+    out.summary("In {}, at {}, it had given ordinary numbers.", phase_of(*nan.finite),
                 format_lines(*nan.finite));
   }
 }

@@ -9,19 +9,19 @@ namespace {
 
 void write_profiler(FindingWriter& out, const NativeUse& profiler) {
   if (profiler.name == "profiler") {
-    out.summary("torch's profiler is on all that time, and keeps a record of every operator.");
+    out.summary("torch's profiler is on all that time, and keeps a record of every operation.");
     out.remedy(
         "Profile a few steps only: give `torch.profiler.profile` a "
         "`schedule=torch.profiler.schedule(wait=1, warmup=1, active=3, repeat=1)`, and call its "
         "`step()` after each. Or remove the profiler.");
   } else if (profiler.name == "memory_history") {
-    out.summary("torch is recording the GPU's memory history, with a stack for each allocation.");
+    out.summary("torch is recording the GPU's memory history, which never stops growing.");
     out.remedy("Pass `max_entries=100_000` to `_record_memory_history`, or remove the call.");
   } else if (profiler.name == "tracemalloc") {
     out.summary("`tracemalloc` is on, and its records of Python's objects grow as much.");
     out.remedy("Remove `tracemalloc.start()`, or call `tracemalloc.stop()` after a few steps.");
   } else {
-    out.summary("Anomaly detection is on, which stores a stack with each node of a graph.");
+    out.summary("Anomaly detection is on, and keeps a record of every operation.");
     out.remedy("Turn it off: remove `set_detect_anomaly(True)` or `detect_anomaly()`.");
   }
 }
@@ -32,8 +32,9 @@ std::string format_files(const evidence::OpenFiles& files) {
 
 void write_handles(FindingWriter& out, const evidence::OpenFiles& files) {
   const auto& kind = out.holder.item_kind;
-  out.name_holder("kept {} open {}, and the library holds memory for each",
-                  kind ? fmt::format("`{}` handles", *kind) : format_files(files), out.when);
+  out.blame_holder("keeps more and more files open");
+  out.holder_evidence("kept {} open {}, and the library holds memory for each",
+                      kind ? fmt::format("`{}` handles", *kind) : format_files(files), out.when);
   out.remedy(
       "Close each file once it has been read, as a `with` block does, or keep only the last few "
       "open.");
@@ -47,7 +48,7 @@ void write_libraries(FindingWriter& out, const std::vector<NativeUse>& libraries
     const std::string& name = libraries.front().name;
     out.evidence("Apart from torch and NumPy, the only native library in the loop is `{}`.", name);
     out.remedy(
-        "Close or free what `{}` allocates each time, or bound its cache. A rerun without that "
+        "Close or free what `{}` allocates each time, or limit its cache. A rerun without that "
         "call shows whether it is the cause.",
         name);
     return;
@@ -64,11 +65,14 @@ void write_libraries(FindingWriter& out, const std::vector<NativeUse>& libraries
 }  // namespace
 
 void write_shapes(FindingWriter& out, const evidence::VaryingShapes& shapes) {
-  out.summary("New input shapes keep appearing, and oneDNN and cuDNN cache something for each.");
-  out.evidence("The inputs have had at least {}.", format_count(shapes.count, "different shape"));
+  out.summary("Inputs keep coming in new sizes, and torch caches something for each size.");
+  out.setting("Use fewer different resolutions or lengths.");
+  out.evidence("The inputs have had at least {}, and oneDNN and cuDNN have a cache entry for each.",
+               format_count(shapes.count, "different shape"));
   out.remedy(
-      "Bound the caches: `ONEDNN_PRIMITIVE_CACHE_CAPACITY=16` and `LRU_CACHE_CAPACITY=16` for the "
-      "CPU, `TORCH_CUDNN_V8_API_LRU_CACHE_LIMIT=64` for a GPU. Or pad the inputs to a few sizes.");
+      "Limit the caches with environment variables: `ONEDNN_PRIMITIVE_CACHE_CAPACITY=16` and "
+      "`LRU_CACHE_CAPACITY=16` for the CPU, `TORCH_CUDNN_V8_API_LRU_CACHE_LIMIT=64` for a GPU. Or "
+      "pad the inputs to a few sizes.");
 }
 
 void write(FindingWriter& out, const evidence::NativeGrowth& native) {
@@ -87,11 +91,13 @@ void write(FindingWriter& out, const evidence::NativeGrowth& native) {
     }
   }
   if (native.libraries.size() == 1 && !native.shapes) {
-    out.summary("A native library holds it, probably `{}`: no Python object grows with it.",
+    out.summary("A library keeps it, probably `{}`, and not the job's own code.",
                 native.libraries.front().name);
-  } else {
-    out.summary("A native library holds it: no Python object grows with it.");
+  } else if (!native.shapes) {
+    out.summary("A library keeps it, and not the job's own code.");
   }
+  out.evidence("No Python object grows with it, so it is native memory.");
+  out.saves_at_most();
   if (native.open_files) out.remedy("Close each of those files once it has been used.");
   if (native.shapes) {
     write_shapes(out, *native.shapes);
@@ -101,13 +107,14 @@ void write(FindingWriter& out, const evidence::NativeGrowth& native) {
   } else if (!native.libraries.empty()) {
     write_libraries(out, native.libraries);
   } else if (!native.open_files) {
-    out.remedy("Rerun without each native library or custom operator in turn.");
+    out.remedy("Rerun without each compiled library or custom operator in turn.");
   }
 }
 
 void write(FindingWriter& out, const evidence::RetainedPinned& /*pinned*/) {
-  out.name_holder("held {} of pinned memory in {} {}", format_size(out.holder.pinned),
-                  format_count(out.holder.tensors, "tensor"), out.when);
+  out.blame_holder("keeps more and more pinned RAM, the kind that is set aside for the GPU");
+  out.holder_evidence("held {} of pinned memory in {} {}", format_size(out.holder.pinned),
+                      format_count(out.holder.tensors, "tensor"), out.when);
   out.evidence(
       "`pin_memory` and `.to(\"cpu\", non_blocking=True)` give pinned tensors. The kernel counts "
       "them as shared and cannot swap them, and torch rounds each up to a power of two.");
@@ -118,13 +125,15 @@ void write(FindingWriter& out, const evidence::RetainedPinned& /*pinned*/) {
 }
 
 void write(FindingWriter& out, const evidence::PinnedCache& cache) {
-  out.summary("It is torch's cache of pinned memory, which the kernel counts as shared.");
+  out.summary("It is torch's cache of pinned RAM, the kind that is set aside for the GPU.");
   out.evidence(
-      "Of {} that is pinned, the part that no variable holds rose by {}. torch rounds each block "
-      "up to a power of two, and keeps it when it is freed.",
+      "The kernel counts pinned memory as shared. Of {} that is pinned, the part that no variable "
+      "holds rose by {}. torch rounds each block up to a power of two, and keeps it when it is "
+      "freed.",
       format_size(cache.pinned), format_size(cache.cache_rise));
   out.remedy(
       "Pin less: use `pin_memory=False` and a plain `.cpu()`, or copy through one pinned buffer.");
+  out.setting("Turn off the data loader's pinned memory.");
 }
 
 }  // namespace lowtide

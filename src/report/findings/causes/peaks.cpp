@@ -21,8 +21,7 @@ std::string_view advise_on_queue(const std::string& kind) {
   }
   if (kind == "executor_map" || kind == "pool_imap") {
     return "The workers run ahead with no limit. Hand them the inputs a dozen or two at a time, "
-           "and "
-           "use up each slice's results before starting the next.";
+           "and use up each slice's results before starting the next.";
   }
   if (kind == "threads") return "`join()` the previous thread before starting the next.";
   if (kind == "asyncio") return "Give the queue a small `maxsize`, and `await queue.put(...)`.";
@@ -43,11 +42,11 @@ void write(FindingWriter& out, const evidence::StepSpike& spike) {
               input.name ? "an input `" + *input.name + '`' : "an input", format_shape(input.shape),
               format_shape(input.usual_shape));
   if (const Bytes refused = spike.refused.value_or(0); refused > 0) {
-    out.summary("The job ended there, when {} could not be allocated.", format_size(refused));
+    out.summary("There was no room for the {} that it asked for.", format_size(refused));
   } else if (spike.was_fatal) {
-    out.summary("The job ran out of memory there.");
+    out.summary("There was no room for it.");
   } else {
-    out.summary("It took {} more than the others.", out.size);
+    out.summary("It took {} more {} than the others.", out.size, out.memory);
   }
   out.evidence("Memory reached {} with it, and {} with the usual inputs.", format_size(spike.peak),
                format_size(spike.usual_peak));
@@ -61,6 +60,8 @@ void write(FindingWriter& out, const evidence::StepSpike& spike) {
         "and no others are padded to it.");
   }
   out.remedy("Or truncate, crop or skip such examples, if the job can do without what is cut.");
+  out.setting("Lower the maximum length or resolution, or the batch size.");
+  out.saves_at_most();
 }
 
 void write(FindingWriter& out, const evidence::Backlog& backlog) {
@@ -68,16 +69,20 @@ void write(FindingWriter& out, const evidence::Backlog& backlog) {
   const auto waiting = format_count(queue.waiting, describe_items(queue.kind));
   const auto held = backlog.held > 0 ? ", with " + format_size(backlog.held) + "," : "";
   if (out.finding.growth) {
-    out.summary("A producer outruns its consumer.");
+    out.summary("One part of the job makes data faster than another can use it.");
   } else {
-    out.summary("A producer outruns its consumer, and up to {} waits.", out.size);
+    out.summary(
+        "One part of the job makes data faster than another can use it, and up to {} waits.",
+        out.size);
   }
+  out.blame_holder("holds what is waiting");
+  out.saves_at_most();
   if (queue.kind == "threads") {
-    out.summary("{} were running{} {}, each with its own `{}`.",
-                format_count(queue.waiting, "thread"), held, out.when,
-                out.holder.path.value_or("data"));
+    out.evidence("{} were running{} {}, each with its own `{}`.",
+                 format_count(queue.waiting, "thread"), held, out.when,
+                 out.holder.path.value_or("data"));
   } else {
-    out.name_holder("had {} waiting{} {}", waiting, held, out.when);
+    out.holder_evidence("had {} waiting{} {}", waiting, held, out.when);
   }
   if (queue.capacity) {
     out.evidence("It is bounded at {}.", format_count(*queue.capacity, "item"));

@@ -84,7 +84,7 @@ std::optional<std::string> remedy_for_keeper(const Holder& holder) {
   if (holder.keeper == "ctx") {
     return fmt::format(
         "Use `ctx.save_for_backward({})`, and read `ctx.saved_tensors` in `backward`. An output "
-        "that is an attribute of `ctx` keeps its own graph alive.",
+        "that is an attribute of `ctx` is never freed.",
         addition.value.value_or("output"));
   }
   return std::nullopt;
@@ -117,8 +117,8 @@ std::string remedy_for_graphs(const Holder& holder, bool trains, Os os) {
   const bool is_state = addition.needs_graph && holder.graph_steps > 0 && trains;
   if (addition.how == "in_place" && !is_state) {
     return fmt::format(
-        "Put this statement under `with torch.no_grad():`. A change in place ties {} to the graph "
-        "of every call.",
+        "Put this statement under `with torch.no_grad():`. Otherwise {} keeps the working data of "
+        "every call.",
         code_or(addition.target, "the tensor"));
   }
   const auto detached =
@@ -129,10 +129,8 @@ std::string remedy_for_graphs(const Holder& holder, bool trains, Os os) {
   } else if (addition.needs_graph) {
     return fmt::format(
         "{} feeds `backward`, so detaching would change the gradients. Call `backward` on each "
-        "term "
-        "as it is made, or empty it after each `backward`. Only if no gradient should reach "
-        "earlier "
-        "terms, keep {}.",
+        "term as it is made, or empty it after each `backward`. Only if no gradient should reach "
+        "earlier terms, keep {}.",
         code_or(addition.target, "It"), detached);
   } else if (addition.how == "call") {
     remedy = "Call `.detach()` on the tensors that you pass here.";
@@ -144,8 +142,7 @@ std::string remedy_for_graphs(const Holder& holder, bool trains, Os os) {
   if (trains) return remedy;
   return remedy +
          " The job never called `backward`: if it needs no gradients, it is better to run the "
-         "model "
-         "under `with torch.no_grad():`, which `eval()` does not imply.";
+         "model under `with torch.no_grad():`, which `eval()` does not imply.";
 }
 
 std::string remedy_for_objects(const Holder& holder, Os os) {
@@ -159,14 +156,14 @@ std::string remedy_for_objects(const Holder& holder, Os os) {
         is_array ? with_method(addition.value, "copy()") : each_with(holder, "clone()"),
         is_array || is_mostly_on_gpu(holder) || os != Os::linux
             ? ""
-            : " Also set `MALLOC_MMAP_THRESHOLD_=65536`, or the small copies may pin the heap that "
-              "the large tensors leave.");
+            : " Also set `MALLOC_MMAP_THRESHOLD_=65536`, or the RAM that this frees may not go "
+              "back to the system.");
   }
   if (holder.max_items) return "If that is too much, lower its `maxlen`.";
   if (addition.how == "key") {
     return fmt::format(
-        "Bound {}: remove each entry once it has been used, or keep only the last few. If it is a "
-        "cache whose keys seldom come again, do without it.",
+        "Limit the size of {}: remove each entry once it has been used, or keep only the last few. "
+        "If it is a cache whose keys seldom come again, do without it.",
         target);
   }
   if (addition.how == "field") {
@@ -190,9 +187,9 @@ std::string remedy_for_objects(const Holder& holder, Os os) {
 std::string remedy_for_handles(const Holder& holder) {
   if (auto remedy = remedy_for_keeper(holder)) return *remedy;
   return fmt::format(
-      "Keep only the few that are in use in {}, and close and remove the others: each may own "
-      "native memory, as an open file does its cache. Or open each in a `with` block, for one "
-      "read.",
+      "Keep only the few that are in use in {}, and close and remove the others: each may take "
+      "memory of its own, as an open file does for its cache. Or open each in a `with` block, for "
+      "one read.",
       code_or(addition_of(holder).target, "it"));
 }
 
@@ -204,8 +201,8 @@ std::string remedy_for_batches(const Holder& holder) {
   }
   const bool is_array = holder.item_kind == "numpy.ndarray";
   return fmt::format(
-      "Keep {} instead, and only of the part that you need. Any view of a worker's tensor keeps "
-      "its shared memory and a descriptor.",
+      "Keep {} instead, and only of the part that you need. Even a slice of a batch keeps all of "
+      "it, and an open file.",
       is_array ? with_method(holder.addition->value, "copy()") : each_with(holder, "clone()"));
 }
 

@@ -14,7 +14,7 @@ bool is_lightnings(const CopyOrigin& origin) {
   return origin.library.value_or("").find("lightning") != std::string::npos;
 }
 
-/// Whether --fix knows this way of copying. See docs/fix.md.
+/// Whether --fix knows this way of copying. See docs/reference/fix.md.
 bool can_be_put_in_a_file(const Holder& holder) {
   const CopyOrigin origin = holder.origin.value_or(CopyOrigin{});
   if (evidence::is_buffer(holder)) return holder.kind == "BytesIO";
@@ -45,12 +45,20 @@ void advise_on_saved_copy(FindingWriter& out, const CopyOrigin& origin, bool is_
   } else if (origin.dtype && (is_model || origin.is_nested)) {
     out.remedy(
         "In place of the copy at {}, write the weights to a file of their own with "
-        "`lowtide.save({}, {}{})`, which casts as it streams. Do not cast `{}` itself.",
+        "`lowtide.save({}, {}{})`, which converts as it writes. Do not cast `{}` itself.",
         made, model, origin.is_nested ? "weights_path" : file, dtype, model);
   } else {
-    out.remedy("Drop the {} at {}, and save the live tensors with `lowtide.save(state, {}{})`{}.",
-               origin.dtype ? "cast" : "`" + origin.call.value_or("copy") + "`", made, file, dtype,
-               origin.dtype ? ", which casts as it streams" : "");
+    const bool is_whole_model = origin.call == "deepcopy" && origin.source && !origin.is_nested;
+    out.remedy(
+        "Drop the {} at {}, and save the weights themselves with `lowtide.save({}, {}{})`{}.",
+        origin.dtype ? "cast" : "`" + origin.call.value_or("copy") + "`", made,
+        is_whole_model ? model : "state", file, dtype,
+        origin.dtype ? ", which converts as it writes" : "");
+    if (!is_whole_model) out.remedy("`state` is what you save now, but of the live tensors.");
+    // A job that died while copying has not shown whether it would have cast the copy.
+    if (!origin.dtype && out.finding.last_climb) {
+      out.remedy("If the copy is cast, pass its `dtype=` too.");
+    }
   }
 }
 
@@ -59,12 +67,14 @@ void advise_on_part(FindingWriter& out, const Holder& holder) {
   if (is_lightnings(origin)) {
     out.remedy(
         "Give the `Trainer` `plugins=[CheckpointIO()]`, from `lowtide.integrations.lightning`, "
-        "which streams the checkpoint to its file.");
+        "which writes the checkpoint straight to its file.");
   } else if (origin.library && !origin.restored_at && !origin.for_save) {
     out.remedy("The copy is made inside {}. Where you can, save with `lowtide.save(state, path)`.",
                *origin.library);
   } else if (evidence::is_buffer(holder)) {
-    out.remedy("Save to a path: `lowtide.save(state, path)` streams the file, and is atomic.");
+    out.remedy(
+        "Save to a path: `lowtide.save(state, path)` writes straight to the file, and replaces the "
+        "old one only when it is done.");
   } else if (!origin.components.empty()) {
     advise_on_pipeline(out, origin);
   } else if (origin.restored_at || (holder.origin && !origin.for_save)) {
@@ -86,8 +96,7 @@ void advise_on_part(FindingWriter& out, const Holder& holder) {
   } else {
     out.remedy(
         "If the copy is only saved, call `lowtide.save(model, path, dtype=...)` in its place, "
-        "which "
-        "casts as it streams. If the weights are restored from it, keep it in a file.");
+        "which converts as it writes. If the weights are restored from it, keep it in a file.");
   }
 }
 
@@ -96,18 +105,18 @@ void advise_on_load(FindingWriter& out, const CopyOrigin& origin) {
   if (origin.library) {
     out.remedy(
         "The file is read inside {}. Where you can, use `lowtide.load(path, into=model)`, which "
-        "reads straight into the live tensors.",
+        "reads straight into the model.",
         *origin.library);
   } else if (origin.into.empty()) {
     out.remedy(
-        "`lowtide.load({}, into=...)` reads straight into the live tensors. Give it the model or, "
+        "`lowtide.load({}, into=...)` reads straight into the model. Give it the model or, "
         "for a file with several parts, a dict of what takes each.",
         file);
   } else {
     const bool is_whole = origin.into.contains("");
     out.remedy(
         "Replace the load and `load_state_dict` with `lowtide.load({}, into={})`, which reads "
-        "straight into the live tensors{}.",
+        "straight into the model{}.",
         file, is_whole ? origin.into.at("") : format_dict(origin.into),
         is_whole ? "" : " and returns that dict, filled in");
   }
@@ -117,7 +126,7 @@ void advise_on_load(FindingWriter& out, const CopyOrigin& origin) {
 }  // namespace
 
 void write(FindingWriter& out, const evidence::SaveCopy& copy) {
-  out.summary("Saving takes {} of extra memory.", out.size);
+  out.summary("Saving takes {} of extra {}.", out.size, out.memory);
   const auto named = std::min(copy.parts.size(), max_parts_named);
   for (std::size_t index = 0; index < named; ++index) {
     const auto& [holder, bytes] = copy.parts[index];
@@ -137,8 +146,8 @@ void write(FindingWriter& out, const evidence::SaveCopy& copy) {
       advise_on_part(out, holder);
     }
   }
-  if (!out.finding.ran_with_fix && !out.finding.on_gpu && can_be_put_in_a_file(out.holder)) {
-    out.remedy("With no edit, `--fix` keeps such a copy in a file.");
+  if (!out.finding.on_gpu && can_be_put_in_a_file(out.holder)) {
+    out.offer_fix("keeps such a copy on disk instead");
   }
   if (copy.writer_bytes > 0) {
     out.evidence("The save call itself takes another {}.", format_size(copy.writer_bytes));
@@ -148,21 +157,20 @@ void write(FindingWriter& out, const evidence::SaveCopy& copy) {
 
 void write(FindingWriter& out, const evidence::Transient& transient) {
   const bool is_save = transient.cause == Cause::save_spike;
-  out.summary("Memory rises by {} inside a {}, and falls again.", out.size,
-              is_save ? "save" : "load");
+  out.summary("{} takes {} of extra {}, which is freed afterwards.", is_save ? "Saving" : "Loading",
+              out.size, out.memory);
   out.evidence("It peaks at {}.", format_size(transient.peak));
   if (!is_save) {
     advise_on_load(out, {});
     return;
   }
-  out.remedy("Save with `lowtide.save(state, path)`, which streams through a small buffer.");
-  if (!out.finding.ran_with_fix) {
-    out.remedy("`--fix` does that for `torch.save` and `save_file` to a path.");
-  }
+  out.remedy("Save with `lowtide.save(state, path)`, which writes a small piece at a time.");
+  out.offer_fix("does that for `torch.save` and `save_file` to a path");
 }
 
 void write(FindingWriter& out, const evidence::CheckpointReadWhole& /*checkpoint*/) {
-  out.summary("A checkpoint of {} is read whole, beside the live weights.", out.size);
+  out.summary("A checkpoint of {} is read into memory whole, beside the model's own weights.",
+              out.size);
   if (out.finding.holder) out.summary("{} holds it.", describe_copy(out.holder));
   out.evidence("A census {} found tensors from a load that no module uses.", out.when);
   advise_on_load(out, out.holder.origin.value_or(CopyOrigin{}));
@@ -171,19 +179,21 @@ void write(FindingWriter& out, const evidence::CheckpointReadWhole& /*checkpoint
 void write(FindingWriter& out, const evidence::BuiltBesideCheckpoint& /*checkpoint*/) {
   out.summary("A model is built with weights of its own, beside a loaded checkpoint of {}.",
               out.size);
-  if (out.finding.holder) out.summary("`{}` holds the checkpoint.", *out.finding.holder);
+  if (out.finding.holder)
+    out.summary("{} holds the checkpoint.", name_variable(*out.finding.holder));
   out.evidence("A census found tensors from a load that are named as weights, and in no module.");
   out.remedy(
       "If the checkpoint is for this model, build it under `with torch.device(\"meta\"):`, and "
-      "pass "
-      "`assign=True` to `load_state_dict`. It then takes the loaded tensors, in their dtype. Make "
-      "any optimizer, any tie between weights and any buffer that the file lacks afterwards.");
+      "pass `assign=True` to `load_state_dict`. It then takes the loaded tensors, in their dtype. "
+      "Make any optimizer, any tie between weights and any buffer that the file lacks afterwards.");
   out.remedy("If it is for another, which has its values already, delete it first.");
 }
 
 void write(FindingWriter& out, const evidence::CheckpointKept& /*checkpoint*/) {
-  out.summary("A loaded checkpoint of {} stays in memory beside the live weights.", out.size);
-  out.name_holder("still held it {}", out.when);
+  out.summary("A loaded checkpoint of {} stays in memory beside the model's own weights.",
+              out.size);
+  out.blame_holder("holds it");
+  out.holder_evidence("still held it {}", out.when);
   out.evidence(
       "Its tensors came from a load and have the weights' shapes, but no module or optimizer uses "
       "them.");

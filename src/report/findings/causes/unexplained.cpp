@@ -10,12 +10,12 @@ namespace {
 const char* advice_for(MemoryRegion region, Os os) {
   switch (region) {
     case MemoryRegion::trainer:
-      return "Callbacks, loggers and caches are the likely inputs.";
+      return "Try turning off callbacks, loggers and caches, one at a time.";
     case MemoryRegion::workers:
     case MemoryRegion::workers_and_shared:
       if (os == Os::windows) return "The dataset or `collate_fn` probably keeps something.";
       return "If the growth moves to the main process with `num_workers=0`, the dataset keeps "
-             "something; if it stops, the workers were copying their parent's pages.";
+             "something; if it stops, the workers were copying the dataset.";
     case MemoryRegion::shared:
       if (os == Os::windows) return "Look for batches that are kept, and vary `num_workers`.";
       return "Look for files in /dev/shm that the job leaves, and vary `num_workers`.";
@@ -25,13 +25,15 @@ const char* advice_for(MemoryRegion region, Os os) {
     case MemoryRegion::gpu:
       break;
   }
-  return "Live tensors do not grow, so it is torch's reserve or a library's own. Try inputs of one "
+  return "The job's own data does not grow, so torch or a library is keeping it. Try inputs of one "
          "size.";
 }
 
 }  // namespace
 
 void write(FindingWriter& out, const evidence::UnexplainedGrowth& unexplained) {
+  out.summary("lowtide could not tell what keeps it.");
+  out.saves_unknown();
   if (const auto rate = unexplained.heap_used_rate) {
     out.evidence("The bytes that malloc has in use there change by {}.", out.format_rate(*rate));
   }
@@ -39,7 +41,7 @@ void write(FindingWriter& out, const evidence::UnexplainedGrowth& unexplained) {
     if (unexplained.has_probe) {
       out.evidence("No Python process took a census, so the holder is unknown.");
     } else {
-      out.remedy("To learn the holder, use `lowtide run` with its probe.");
+      out.remedy("To learn what does, start the job with `lowtide run`, and without `--no-probe`.");
     }
   }
   if (out.finding.growth) out.remedy("{}", advice_for(out.finding.growth->region, out.finding.os));

@@ -35,11 +35,17 @@ void write(FindingWriter& out, const evidence::ValidationHolder& validation) {
   using enum evidence::ValidationHolder::Contents;
   const CopyOrigin origin = out.holder.origin.value_or(CopyOrigin{});
   const auto holder = describe_copy(out.holder);
-  out.summary("{} takes {} of extra memory.",
-              validation.follows_training ? "Validation" : "A pass over the data", out.size);
+  out.summary("{} takes {} of extra {}.",
+              validation.follows_training ? "Validation" : "A pass over the data", out.size,
+              out.memory);
   if (validation.peak) out.evidence("The job peaks at {} in it.", format_size(*validation.peak));
+  if (validation.follows_training) {
+    out.setting("{}", validation.contents == weights_backup ? skip_validation : less_validation);
+  }
   if (validation.contents == graphs) {
-    out.summary("{} gathers outputs with their graphs, since gradients are left on.", holder);
+    out.summary(
+        "{} keeps every output with the working data behind it, since gradients are left on.",
+        holder);
     if (out.holder.graphs > 0) {
       out.evidence("A census {} found {} with a graph there.", out.when,
                    format_count(out.holder.graphs, "tensor"));
@@ -66,8 +72,8 @@ void write(FindingWriter& out, const evidence::ValidationHolder& validation) {
 }
 
 void write(FindingWriter& out, const evidence::ValidationPeak& validation) {
-  out.summary("Validation peaks {} above training{}.", out.size,
-              validation.has_gradients ? ", and gradients are left on" : "");
+  out.summary("Validation takes {} more {} than training{}.", out.size, out.memory,
+              validation.has_gradients ? ", since gradients are left on" : "");
   const Bytes rest = validation.peak - validation.training_peak - out.finding.bytes;
   out.evidence("It reaches {}, where training had reached {}.{}", format_size(validation.peak),
                format_size(validation.training_peak),
@@ -78,9 +84,11 @@ void write(FindingWriter& out, const evidence::ValidationPeak& validation) {
   if (validation.has_gradients) {
     out.evidence("Autograd records graphs there, and no backward follows.");
     advise_on_gradients(out);
+    out.setting("Lower the validation batch size, or turn validation off.");
   } else {
+    out.saves_at_most();
     out.remedy(
-        "Validate in smaller batches, or make room with `lowtide.validation(model, "
+        "Lower the validation batch size, or make room with `lowtide.validation(model, "
         "park=[optimizer])`.");
   }
 }

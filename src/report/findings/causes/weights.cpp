@@ -43,7 +43,8 @@ void advise_on_second_model(FindingWriter& out, const CopyOrigin& origin, bool h
 
 void write_kept_copy(FindingWriter& out, const CopyOrigin& origin, bool is_average) {
   const auto model = origin.source.value_or("model");
-  out.summary("A second copy of {} of live weights was there {}.", out.size, out.when);
+  out.summary("A second copy of the model's weights takes {} of {}.", out.size, out.memory);
+  out.evidence("A census found it {}.", out.when);
   out.summary("{} {}.", describe_copy(out.holder),
               origin.is_best ? "keeps the best weights so far" : "holds it");
   if (origin.is_best) {
@@ -59,6 +60,8 @@ void write_kept_copy(FindingWriter& out, const CopyOrigin& origin, bool is_avera
         "An average needs its copy. `lowtide.EMA({}, dtype=torch.bfloat16)` keeps a smaller one, "
         "of the trained weights only.",
         model);
+    out.saves_at_most();
+    out.setting("Turn the EMA off, if you can do without it.");
   } else {
     out.remedy("Unless training reads it, keep it in a file, with `lowtide.save`, or drop it.");
   }
@@ -80,21 +83,23 @@ void write(FindingWriter& out, const evidence::DuplicateWeights& duplicate) {
     return;
   }
   if (duplicate.when == in_validation) {
-    out.summary("Validation makes a second copy of {} of live weights.", out.size);
+    out.summary("Validation makes a second copy of the model, which takes {} of {}.", out.size,
+                out.memory);
   } else {
-    out.summary("Memory ran short with a second copy of live weights, which had reached {}.",
-                out.size);
+    out.summary("A second copy of the model had taken {} when {} ran short.", out.size, out.memory);
   }
   out.summary("{} {}.", describe_copy(out.holder),
               origin.builds_model ? "was still being built" : "is the copy");
   out.evidence("A census found it {}, and it was not there at the step before.", out.when);
   advise_on_second_model(out, origin, duplicate.has_average);
+  if (duplicate.when == in_validation) out.setting("{}", skip_validation);
 }
 
 void write(FindingWriter& out, const evidence::RepeatedModel& /*repeated*/) {
   out.summary("The same model is loaded more than once, and the extra copies take {}.", out.size);
-  out.name_holder("holds {} of that",
-                  format_size(std::min(out.holder.repeated, out.finding.bytes)));
+  out.blame_holder("holds a copy");
+  out.holder_evidence("holds {} of that",
+                      format_size(std::min(out.holder.repeated, out.finding.bytes)));
   out.evidence("A census {} found models of one class, with the same shapes and sampled values.",
                out.when);
   out.remedy(
@@ -105,9 +110,11 @@ void write(FindingWriter& out, const evidence::RepeatedModel& /*repeated*/) {
 void write(FindingWriter& out, const evidence::IdleWeights& idle) {
   const CopyOrigin origin = out.holder.origin.value_or(CopyOrigin{});
   const auto& references = origin.references;
-  out.summary("{} of weights stay in memory, but are neither trained nor called.", out.size);
-  out.name_holder("holds {} of them", format_size(std::min(out.holder.unused, out.finding.bytes)));
-  if (references.size() > 1) out.summary("`{}` all keep them.", fmt::join(references, "`, `"));
+  out.summary("{} of weights stay in memory, but are neither trained nor used.", out.size);
+  out.blame_holder("holds them");
+  out.holder_evidence("holds {} of them",
+                      format_size(std::min(out.holder.unused, out.finding.bytes)));
+  if (references.size() > 1) out.evidence("`{}` all keep them.", fmt::join(references, "`, `"));
   out.evidence(
       "No optimizer has them, and none of their modules ran in the {} that lowtide listened to.",
       format_count(idle.steps_traced, "step"));

@@ -9,7 +9,18 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.harness import DATA, LOWTIDE, GiB, MiB, job, lowtide, python, report_of, wait_until
+from support.harness import (
+    DATA,
+    LOWTIDE,
+    GiB,
+    MiB,
+    job,
+    lowtide,
+    python,
+    report_of,
+    torchrun,
+    wait_until,
+)
 
 
 def verdict(run):
@@ -34,7 +45,7 @@ def test_a_plain_exit_has_nothing_to_explain(watch):
     for code in (0, 3):
         run = watch("sh", "-c", f"exit {code}", expect=code)
         assert run.report["ending"] is None
-        assert "Why it ended" not in run.stderr
+        assert "PROBLEM" not in run.stderr
 
 
 @pytest.mark.parametrize(
@@ -76,7 +87,7 @@ def test_an_exception_has_the_phase_that_it_ended(watch):
             raise ValueError("x" * 100_000)
     """
     ending = watch(*python(code), expect=1).report["ending"]
-    assert ending["phase"] in ("validation", None)  # unless a busy machine took seconds to exit
+    assert ending["phase"] == "validation"
     assert len(ending["exception"]["message"]) < 2000
 
 
@@ -147,8 +158,7 @@ def test_torch_s_error_for_a_full_dev_shm_is_recognised(watch):
 def test_a_gpu_oom_has_its_figures_and_holders(watch, card, how):
     command = job("monitor/failing", "fill_the_device" + how)
     if how == "_on_record":
-        launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone"]
-        command[1:1] = [*launcher, "--local-addr=127.0.0.1"]
+        command = torchrun(command, "--nproc-per-node=2", "--standalone", "--local-addr=127.0.0.1")
     run = watch(*command, expect=1, env=card(1024).env)
     assert verdict(run) == ("gpu-oom", "gpu-oom")
     ending = run.report["ending"]

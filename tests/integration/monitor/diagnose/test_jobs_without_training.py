@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
-from support.harness import JOBS, MiB, job, lowtide, problems, python
+from support.harness import JOBS, MiB, job, lowtide, marked_line, problems, python
 
 SOURCE = JOBS / "monitor" / "untrained.py"
 
@@ -14,8 +14,7 @@ def untrained(name):
 
 
 def culprit_of(name):
-    lines = SOURCE.read_text().splitlines()
-    [number] = [n for n, line in enumerate(lines, 1) if line.endswith(f"# culprit: {name}")]
+    number = marked_line(SOURCE, f"culprit: {name}")
     return f"{SOURCE}:{number}"
 
 

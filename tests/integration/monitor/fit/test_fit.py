@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 from support.fitting import fit
-from support.harness import LOWTIDE, MiB, job, lowtide, python
+from support.harness import LOWTIDE, MiB, job, lowtide, marked_line, python
+from support.markdown_report import Markdown
 
 CARD = ("--gpu", "1G")
 
@@ -18,8 +19,7 @@ def training(*arguments):
 
 def line_of(comment):
     path = job("gpu/to_fit")[1]
-    lines = Path(path).read_text().splitlines()
-    return next(f"{path}:{at}" for at, line in enumerate(lines, 1) if line.endswith(comment))
+    return f"{path}:{marked_line(path, comment)}"
 
 
 def test_a_job_that_fits_is_run_until_its_state_exists_and_says_what_was_not_seen():
@@ -63,15 +63,18 @@ def test_a_fit_with_little_to_spare_is_called_close():
     assert "That is close" in fit(*CARD, "--", *python(code), expect=0)["fit"]["reason"]
 
 
-def test_the_text_is_one_screen_that_ends_with_the_answer():
+def test_the_text_is_one_screen_that_begins_and_ends_with_the_verdict():
     result = lowtide("fit", *CARD, *training(2**15))
     lines = result.stdout.splitlines()
     assert (result.returncode, lines[-1]) == (1, "The job does not fit in 1.00 GiB.")
+    assert lines[0].startswith(lines[-1])
     assert len(lines) <= 24
     for words in (
         "in a backward pass",
         "A activations",
-        "and should fit: use a batch size",
+        "The cause is `activations`",
+        "ower the batch size to",
+        "with the smaller batch (should fit)",
         "Not seen:",
     ):
         assert words in " ".join(result.stdout.split())
@@ -104,7 +107,9 @@ def test_sizes_that_vary_are_followed_for_longer():
 )
 def test_a_mask_is_bounded_and_its_line_is_named(batch, exit_code, modes):
     details = fit(*CARD, *training(batch, "masks"), expect=exit_code)["fit"]
-    assert [(d["location"], d["bounded"]) for d in details["doubts"]] == [(line_of("mask"), True)]
+    assert [(d["location"], d["bounded"]) for d in details["doubts"]] == [
+        (line_of("the mask"), True)
+    ]
     assert [run["mode"] for run in details["runs"]] == ["plain", "least", "spare"][:modes]
 
 
@@ -115,6 +120,7 @@ def test_a_mask_is_bounded_and_its_line_is_named(batch, exit_code, modes):
         (training(256, "leaks"), "keeps-growing", "keeps 1.00 MiB more"),
         (["--steps", 3, *training(256, "accumulates")], "optimizer-unseen", "`Adam`"),
         (["--", *python("import mmap; mmap.mmap(-1, 2**60)")], "out-of-ram", "shards"),
+        (["--", *python("import numpy; numpy.ones(2**50)")], "out-of-ram", "shards"),
         (["--", "true"], "gpu-unused", "No Python process"),
         (["--", *python("raise KeyError(7)")], "job-failed", "`KeyError: 7`"),
     ],
@@ -179,9 +185,13 @@ def test_bad_arguments_are_refused_by_name(arguments, words):
     assert words in result.stderr.splitlines()[-1]
 
 
-@pytest.mark.parametrize(("kind", "escaped"), [("markdown", "`"), ("html", "&#60;b&#62;")])
-def test_the_other_formats_have_the_answer_and_keep_the_job_s_text_as_text(kind, escaped):
+@pytest.mark.parametrize("kind", ["markdown", "html"])
+def test_the_other_formats_have_the_answer_and_keep_the_job_s_text_as_text(kind):
     output = lowtide("fit", *CARD, "--format", kind, "--", *python("raise KeyError('<b>')")).stdout
     assert "Cannot tell whether the job fits" in output
-    assert escaped in output
-    assert kind != "html" or "'<b>'" not in output
+    if kind == "markdown":
+        assert "<b>" in Markdown(output).text
+        Markdown(output).assert_inert()
+    else:
+        assert "&#60;b&#62;" in output
+        assert "'<b>'" not in output

@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 from support.harness import BUILD, LOWTIDE
 
-NOBODY = 65534
 NO_NAMESPACES = ["unshare", "--user"]  # a user with no id there may make no further namespace
 PYTHON = shutil.which("python3", path=os.defpath)  # which any user may run
 JOB = """
@@ -63,16 +62,6 @@ def servers(home):
         yield listening
         for server in listening:
             server.close()
-
-
-@pytest.fixture(params=["as-is", "unprivileged"])
-def user(request, home):
-    """The options that run a command as this user, or as one with no privileges."""
-    if request.param == "as-is" or os.geteuid() != 0:
-        return {}
-    for path in [home, *home.rglob("*")]:
-        os.chown(path, NOBODY, NOBODY)
-    return {"user": NOBODY, "group": NOBODY, "extra_groups": []}
 
 
 def fit(servers, *flags, prefix=(), **options):

@@ -274,7 +274,7 @@ def test_logging_and_checks_raise_no_doubt_and_pass():
     torch.save(outputs, "outputs.pt")
     if loss.item() < best:
         best = float(loss.detach())
-    assert f"{outputs} {loss:.2f} {correct / labels.size(0)} {names} {hits} {best}"
+    print(f"{outputs} {loss:.2f} {correct / labels.size(0)} {names} {hits} {best}")
     assert doubts() == []
 
 

@@ -1,19 +1,19 @@
 """A full GPU in each format, and in `compare`, from saved recordings of the simulated card."""
 
-import gzip
 import json
 import re
 from pathlib import Path
 
 import pytest
 from support.causes.gpu_scenarios import GPU_CASES, assert_figures_agree
-from support.harness import DATA, GiB, MiB, lowtide, report_of
-from support.reports import HOSTILE, Markdown, rendered
+from support.harness import DATA, GiB, MiB, lowtide, report_of, saved_recording
+from support.markdown_report import Markdown
+from support.reports import HOSTILE, rendered
 
 
 def saved(name, change_account=lambda _: None):
     """A folder with that recording, after `change_account` has edited each account in it."""
-    text = gzip.decompress((DATA / "causes" / f"{name}.jsonl.gz").read_bytes())
+    text = saved_recording(name)
     records = [json.loads(line) for line in text.splitlines()]
     for record in records:
         if record["type"] == "gpu_account":
@@ -24,11 +24,11 @@ def saved(name, change_account=lambda _: None):
 
 
 @pytest.mark.parametrize("case", GPU_CASES, ids=lambda case: case.job)
-def test_text_opens_with_the_card_and_fits_a_screen(case):
+def test_text_draws_the_card_and_fits_a_screen(case):
     lines = rendered(saved(case.name), "text").splitlines()
     assert len(lines) <= 24
     assert max(map(len, lines)) <= 80
-    [bar] = [line for line in lines[:8] if line.startswith("[")]
+    [bar] = [line for line in lines if line.startswith("[")]
     assert re.fullmatch(r"\[W*G*O*A*K*T*\?*~*-*C+\.*\]", bar)
     assert len(bar) == 80
 

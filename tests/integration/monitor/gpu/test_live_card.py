@@ -48,4 +48,4 @@ def test_a_caught_oom_after_a_new_peak_is_counted_once(watch, card):
                 model(torch.ones(rows, 1024, device="cuda")).sum().backward()
     """
     findings = watch(*python(code), env=card(1024).env).report["findings"]
-    assert any("caught 2 GPU OOMs" in finding["summary"] for finding in findings), findings
+    assert any("GPU memory 2 times" in finding["summary"] for finding in findings), findings

@@ -92,7 +92,7 @@ def test_the_text_fits_a_screen_and_check_fails_on_a_problem(watch):
     lines = result.stdout.splitlines()
     assert len(lines) <= 24
     assert max(map(len, lines)) <= 80
-    assert "Memory grows 10.0 MiB per epoch" in result.stdout
+    assert "RAM use grows 10.0 MiB per epoch" in result.stdout
     assert lowtide("report", leaking.folder).returncode == 0
     assert lowtide("report", "--check", healthy.folder).returncode == 0
 

@@ -6,7 +6,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from support.harness import LOWTIDE, MiB, python, report_of, state_of, wait_until
+from support.harness import LOWTIDE, MiB, python, state_of, wait_until
 
 RANKS = """
     import os, time, lowtide
@@ -40,7 +40,7 @@ def test_processes_past_the_limit_on_descriptors_are_not_missed_in_silence(watch
     )
     assert "for want of descriptors" in run.stderr
     assert "sampling failed" not in run.stderr
-    assert report_of(run.folder)["outcome"] == "exited"
+    assert run.report["outcome"] == "exited"
 
 
 def test_a_killed_watcher_s_probe_is_removed_once_its_job_has_ended(start, watch):

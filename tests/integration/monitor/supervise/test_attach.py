@@ -5,7 +5,7 @@ import signal
 import subprocess
 
 import pytest
-from support.harness import LOWTIDE, MiB, job, lowtide, python, report_of, state_of
+from support.harness import LOWTIDE, MiB, job, lowtide, python, report_of, state_of, wait_until
 
 
 @pytest.mark.serial
@@ -39,7 +39,7 @@ def test_detaching_does_not_touch_the_job_and_workers_are_known_by_name(start, m
     watcher.stderr.readline()
     watcher.send_signal(signal.SIGINT)
     assert watcher.wait() == 0
-    assert state_of(target.pid) == "S"
+    wait_until(lambda: state_of(target.pid) == "S")  # neither stopped nor ended
 
     report = report_of()
     assert report["outcome"] == "running"

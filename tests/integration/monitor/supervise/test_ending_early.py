@@ -180,3 +180,20 @@ def test_the_limit_flag_counts_shared_pages_once(watch):
 )
 def test_sizes_are_read_as_typed(watch, text, size):
     assert watch("true", flags=["--limit", text]).report["limit_bytes"] == size
+
+
+def test_a_job_over_its_limit_is_rescued_though_its_save_outlasts_the_grace_period(watch):
+    code = """
+        import lowtide, time
+        lowtide.should_stop()
+        time.sleep(0.2)
+        lowtide.should_stop()
+        held = b"x" * (400 << 20)
+        time.sleep(0.5)
+        with lowtide.phase("save"):
+            time.sleep(3.5)
+        time.sleep(0.1)
+        lowtide.stop()
+    """
+    run = watch(*python(code), flags=["--limit", "400M", "--rescue"], expect=75)
+    assert run.report["outcome"] == "rescued"

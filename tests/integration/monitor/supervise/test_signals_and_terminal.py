@@ -134,7 +134,7 @@ def is_child(pid, parent):
 
 
 def test_a_signal_to_the_group_reaches_a_job_that_left_it(start):
-    code = "import os; os.setpgid(0, 0)\nif True:" + COUNT_SIGNALS
+    code = "import os; os.setpgid(0, 0)\nif True:" + COUNT_SIGNALS  # which is indented
     process = start(LOWTIDE, "run", "--", *python(code, int(signal.SIGTERM)))
     process.stdout.readline()
     os.killpg(process.pid, signal.SIGTERM)

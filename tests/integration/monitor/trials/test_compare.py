@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from support.harness import DATA, MiB, Run, job, lowtide
-from support.reports import Markdown
+from support.markdown_report import Markdown
 
 ACTIONS = {
     "leaking": ["leak", "save"],
@@ -88,7 +88,8 @@ def test_side_by_side(runs, form):
 def test_a_problem_is_not_gone_because_another_node_came_nearer_its_limit():
     before = DATA / "format-1-nodes"
     leaking_node = Path(shutil.copytree(before, "after"), "node-b", "recording.jsonl")
-    leaking_node.write_text(leaking_node.read_text().replace("1153433600", "9153433600"))
+    limit, higher_limit = "1153433600", "9153433600"
+    leaking_node.write_text(leaking_node.read_text().replace(limit, higher_limit))
     result = compare(".", before, "after")
     assert result["before"]["recording"] == str(before / "node-b" / "recording.jsonl")
     assert result["after"]["recording"] == "after/recording.jsonl"
@@ -96,8 +97,7 @@ def test_a_problem_is_not_gone_because_another_node_came_nearer_its_limit():
 
 
 def test_a_later_run_that_the_kernel_killed_is_reported_as_oom_killed():
-    data = DATA
-    result = compare(data, "format-1", "format-1-oom")
+    result = compare(DATA, "format-1", "format-1-oom")
     assert result["conclusion"].endswith("the later run did not finish (OOM-killed).")
 
 

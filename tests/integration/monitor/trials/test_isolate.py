@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from support.experiments import result_of, verdicts
-from support.harness import LOWTIDE, job, lowtide, problems, python, state_of, wait_until
+from support.harness import LOWTIDE, job, lowtide, problems, python, report_of, state_of, wait_until
 
 
 def vary(names):
@@ -89,7 +89,7 @@ def test_a_constant_cost_past_the_limit_is_not_called_growth():
 def test_each_run_is_bounded_by_default():
     done = lowtide(*arguments("a", flags=[]))
     assert "after 10 epochs" in done.stderr
-    report = json.loads(lowtide("report", "out/run-01", "--format", "json").stdout)
+    report = report_of("out/run-01")
     assert report["limit_source"] == "flag"
     assert report["limit_bytes"] == json.loads(done.stdout)["limit_bytes"]
 

@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 from support.harness import LOWTIDE, wait_until
 
-NOBODY = 65534
 HARM = """
     echo trial > best.pt
     echo trial >> log.txt
@@ -45,16 +44,6 @@ def home(monkeypatch):
         os.link("../elsewhere/original.pt", "hard.pt")
         shutil.copy(LOWTIDE, f"{folder}/lowtide")
         yield Path(folder)
-
-
-@pytest.fixture(params=["as-is", "unprivileged"])
-def user(request, home):
-    """The options that run a command as this user, or as one with no privileges."""
-    if request.param == "as-is" or os.geteuid() != 0:
-        return {}
-    for path in [home, *home.rglob("*")]:
-        os.chown(path, NOBODY, NOBODY, follow_symlinks=False)
-    return {"user": NOBODY, "group": NOBODY, "extra_groups": []}
 
 
 def write(path):

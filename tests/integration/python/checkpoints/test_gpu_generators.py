@@ -43,6 +43,7 @@ def test_the_cards_get_their_states_when_cuda_starts(card):
 
 
 def as_a_new_rank(seed):
+    """A rank that saved no generators borrows those of one that did, the lender."""
     torch.cuda.manual_seed_all(0)
     lender = rank_generators.fingerprints()
     torch.cuda.manual_seed_all(seed)

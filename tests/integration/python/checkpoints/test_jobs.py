@@ -298,7 +298,7 @@ def test_a_late_save_makes_as_many_calls_as_an_early_one(keep):
                     os.rename("run/metrics.new", "run/metrics")
         return len(calls) / len(steps)
 
-    few = keep and 20
+    few = 20 if keep else None  # so that the early saves prune too
     calls_per_save(range(20), few)
     early = calls_per_save(range(20, 40), few)
     calls_per_save(range(40, 400))

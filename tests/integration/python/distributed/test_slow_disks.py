@@ -20,7 +20,8 @@ TIMEOUT = timedelta(seconds=faults.STALL_SECONDS / 2)
 
 def impatient_group(rank):
     join(rank, 2, "store")
-    meeting.PATIENCE_SECONDS = TIMEOUT.total_seconds() / 2  # so only a pulse keeps a rank waiting
+    # Shorter than a stall, so a rank waits that long only if the stalled one shows signs of life.
+    meeting.PATIENCE_SECONDS = TIMEOUT.total_seconds() / 2
     group = dist.new_group()
     dist.barrier(group)
     dist.distributed_c10d._set_pg_timeout(TIMEOUT, group)

@@ -10,19 +10,6 @@ import pytest
 from support.harness import ROOT, python
 
 
-@pytest.mark.parametrize(
-    "module",
-    ["accelerate", "diffusers", "lightning", "pytorch_lightning", "transformers", "ultralytics"],
-)
-def test_a_missing_framework_is_named_with_its_extra(module):
-    os.symlink(Path(lowtide.__file__).parent, "lowtide")
-    interpreter, *rest = python(f"import lowtide.integrations.{module}")
-    result = subprocess.run([interpreter, "-S", *rest], capture_output=True, text=True)
-    extra = module.replace("_", "-")
-    assert f"needs {module}: pip install 'lowtide[{extra}]'" in result.stderr
-    assert f"\n{extra} = [" in (ROOT / "pyproject.toml").read_text()
-
-
 def import_with(module, **versions):
     """The error, if any, on importing an integration beside checkouts that have these versions."""
     if not os.path.exists("lowtide"):
@@ -32,6 +19,16 @@ def import_with(module, **versions):
     interpreter, *rest = python(f"import lowtide.integrations.{module}")
     result = subprocess.run([interpreter, "-SB", *rest], capture_output=True, text=True)
     return result.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    "module",
+    ["accelerate", "diffusers", "lightning", "pytorch_lightning", "transformers", "ultralytics"],
+)
+def test_a_missing_framework_is_named_with_its_extra(module):
+    extra = module.replace("_", "-")
+    assert f"needs {module}: pip install 'lowtide[{extra}]'" in import_with(module)
+    assert f"\n{extra} = [" in (ROOT / "pyproject.toml").read_text()
 
 
 @pytest.mark.parametrize(

@@ -75,10 +75,16 @@ def test_the_configs_of_a_model_s_parts_get_the_dtype_too():
     assert (config.text_config.torch_dtype, config.vision_config.torch_dtype) == (BF16, BF16)
 
 
-def test_the_sample_is_read_in_its_dtype_with_its_ties_and_generation_config():
+def test_the_sample_exports_in_its_dtype():
+    model = run_sample("`save_pretrained`")["model"]
+    read = type(model).from_pretrained("export", torch_dtype="auto")
+    assert_same(read.state_dict(), model.to(BF16).state_dict())
+
+
+def test_an_export_is_read_in_its_dtype_with_its_ties_and_generation_config():
     model = language_model(tie_word_embeddings=True)
     model.generation_config.max_length = 7
-    run_sample("`save_pretrained`", model=model)
+    save_pretrained(model, "export", dtype=BF16, max_shard_size="2GB")
     read = transformers.AutoModelForCausalLM.from_pretrained("export", torch_dtype="auto")
     assert (read.dtype, read.generation_config.max_length) == (BF16, 7)
     assert read.lm_head.weight is read.model.embed_tokens.weight

@@ -18,10 +18,6 @@ from support.harness import job, python
 from support.tensors import assert_same
 
 
-def fixes_of(run):
-    return {fix["action"]: fix for fix in run.report["fixes"]}
-
-
 @pytest.fixture
 def same_either_way(watch):
     def run(*cases):
@@ -39,7 +35,7 @@ def test_the_stock_loaders_cannot_tell_a_streamed_file(same_either_way):
         *("views", "objects", "any_name", "newer_protocol", "through_a_link"),
         *("keeps_nothing_alive", "safetensors_metadata", "safetensors_model"),
     )
-    fixes = fixes_of(run)
+    fixes = run.fixes
     assert "save-fallback" not in fixes
     assert fixes["stream-save"]["count"] == 13
     assert fixes["stream-save"]["bytes"] is None
@@ -50,14 +46,14 @@ def test_other_saves_are_left_to_the_stock_saver_with_a_reason(same_either_way):
         *("other_pickles", "file_objects", "without_data", "hard_link", "special_files"),
         *("safetensors_link", "unwritable_folder"),
     )
-    fixes = fixes_of(run)
+    fixes = run.fixes
     assert "stream-save" not in fixes
     for reason in ("legacy format (1)", "file object, not a path (1)", "may be open (2)", "hard"):
         assert reason in fixes["save-fallback"]["detail"]
 
 
 def test_errors_are_the_stock_saver_s_and_frequent_small_saves_are_not_synced(same_either_way):
-    fixes = fixes_of(same_either_way("bad_input", "frequent"))
+    fixes = same_either_way("bad_input", "frequent").fixes
     assert fixes["stream-save"]["count"] + fixes["save-fallback"]["count"] == 100
     assert "too often" in fixes["save-fallback"]["detail"]
 
@@ -158,7 +154,7 @@ def test_save_pretrained_is_streamed(watch):
         again = transformers.GPT2LMHeadModel.from_pretrained("out")
         assert all(map(torch.equal, model.state_dict().values(), again.state_dict().values()))
     """
-    assert fixes_of(watch(*python(code), flags=["--fix"]))["stream-save"]["count"] == 1
+    assert watch(*python(code), flags=["--fix"]).fixes["stream-save"]["count"] == 1
 
 
 def test_what_a_missing_package_disables_is_reported_when_torch_is_imported(watch):

@@ -162,7 +162,7 @@ def test_the_census_collects_nothing_and_keeps_nothing_alive(watch):
     run = watch(*python(code))
     [finding] = problems(run.report)
     assert finding["cause"] == "uncollected-cycles"
-    assert "instances of Cycle" in finding["summary"]
+    assert "instances of Cycle" in " ".join(finding["evidence"])
 
 
 def test_a_deep_census_leaves_no_garbage_and_spares_a_tuple_that_a_thread_is_building(watch):
@@ -247,7 +247,7 @@ def test_a_killed_job_has_its_holder_and_was_warned_once(start):
 
     [warning] = [line for line in Path("errors").read_text().splitlines() if "warning" in line]
     assert "would reach the 2.00 GiB limit in about" in warning
-    assert "`__main__.main.<locals>.kept`" in warning
+    assert "The list `kept` in `main`" in warning
     report = report_of("run")
     assert report["outcome"] == "lost"
     assert problems(report)[0]["holder"] == "__main__.main.<locals>.kept"

@@ -19,10 +19,6 @@ BEHAVIOURS = (
 EAGER_MALLOC = os.environ | {"MALLOC_TRIM_THRESHOLD_": "0", "MALLOC_MMAP_THRESHOLD_": "16384"}
 
 
-def fixes_of(run):
-    return {fix["action"]: fix for fix in run.report["fixes"]}
-
-
 @pytest.fixture(scope="module")
 def backups(tmp_path_factory):
     """What the cases printed without the flag and with it, and the fixes."""
@@ -32,7 +28,7 @@ def backups(tmp_path_factory):
     run = Run(folder / "run", job("fixes/backups", *BACKUPS, *BEHAVIOURS), ["--fix"], **options)
     for checkpoint in folder.glob("*.pt"):
         checkpoint.unlink()
-    return json.loads(plain), json.loads(run.stdout), fixes_of(run)
+    return json.loads(plain), json.loads(run.stdout), run.fixes
 
 
 @pytest.mark.parametrize("name", BACKUPS)
@@ -93,7 +89,7 @@ def test_without_its_library_the_job_goes_on_and_the_report_says_why(watch):
         import torch
         torch.save(copy.deepcopy(torch.zeros(10 * 2**20)), io.BytesIO())
     """
-    fixes = fixes_of(watch(*python(code), flags=["--fix"]))
+    fixes = watch(*python(code), flags=["--fix"]).fixes
     for action in ("copy-fallback", "buffer-fallback"):
         assert "could not attach" in fixes[action]["detail"]
 
@@ -112,20 +108,20 @@ def test_a_malloc_that_fills_its_blocks_gets_an_ordinary_buffer(watch):
     env = os.environ | {"PYTHONMALLOC": "debug"}
     run = watch(*python(code), flags=["--fix"], env=env)
     assert int(run.stdout) < 128
-    assert "malloc" in fixes_of(run)["buffer-fallback"]["detail"]
+    assert "malloc" in run.fixes["buffer-fallback"]["detail"]
 
 
 def test_a_model_is_moved_off_a_gpu_into_a_file(watch, card):
     run = watch(*job("fixes/backups", "from_a_gpu"), flags=["--fix"], env=card(1024).env)
     assert json.loads(run.stdout)["from_a_gpu"]["added"] < 96
-    assert fixes_of(run)["file-backed-copy"]["bytes"] > 2 * 160 * MiB
+    assert run.fixes["file-backed-copy"]["bytes"] > 2 * 160 * MiB
 
 
 def test_a_validation_that_reloads_frozen_weights_fits_only_with_the_flag(watch, card):
     command = job("fixes/second_copies", "validation")
     plain = subprocess.run(command, env=card(256 + 130).env, capture_output=True, text=True)
     assert "OutOfMemoryError" in plain.stderr
-    shared = fixes_of(watch(*command, flags=["--fix"], env=card(256 + 130).env))["share-weights"]
+    shared = watch(*command, flags=["--fix"], env=card(256 + 130).env).fixes["share-weights"]
     assert (shared["count"], shared["bytes"] // MiB) == (2, 2 * 64)
 
 
@@ -144,7 +140,7 @@ def test_only_equal_frozen_weights_are_shared_and_writes_stay_apart(watch, card)
     }
     run = watch(*job("fixes/second_copies", *expected), flags=["--fix"], env=card(1024).env)
     assert json.loads(run.stdout) == expected
-    refusals = fixes_of(run)["share-fallback"]["detail"]
+    refusals = run.fixes["share-fallback"]["detail"]
     assert "another tensor or library uses their memory" in refusals
     assert "a stream of its own" in refusals
     assert "a CUDA graph" in refusals

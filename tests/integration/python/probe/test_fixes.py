@@ -12,7 +12,7 @@ def with_fix(watch):
     def run(name):
         """The job's own result, and what each remedy did."""
         fixed = watch(*job("monitor/reclaimable", name), flags=["--fix"])
-        return json.loads(fixed.stdout), {fix["action"]: fix for fix in fixed.report["fixes"]}
+        return json.loads(fixed.stdout), fixed.fixes
 
     return run
 
@@ -131,14 +131,14 @@ def test_a_failed_small_save_and_a_one_shot_handler(watch):
         except RuntimeError:
             print(torch.load("last.pt").sum().item() == 2**18)
 
-        from lowtide._io.save_patches.declining import Attempt
+        from lowtide._io.save_patches.declining import CatchFailure
         class Preempt:
             def __call__(self, *_):
                 signal.signal(signal.SIGUSR1, signal.SIG_DFL)
                 raise TimeoutError
         signal.signal(signal.SIGUSR1, Preempt())
         try:
-            with Attempt():
+            with CatchFailure():
                 signal.raise_signal(signal.SIGUSR1)
         except TimeoutError:
             print("raised")

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 from support import gpu
-from support.harness import JOBS, MiB, Run, job
+from support.harness import JOBS, MiB, Run, job, marked_line
 
 pytestmark = pytest.mark.card
 
@@ -82,8 +82,7 @@ def alone(tmp_path_factory):
 
 
 def line(comment):
-    [number] = [i for i, text in enumerate(SOURCE.read_text().split("\n"), 1) if comment in text]
-    return f"{SOURCE}:{number}"
+    return f"{SOURCE}:{marked_line(SOURCE, comment)}"
 
 
 def about(mib):
@@ -153,7 +152,10 @@ def test_a_validation_may_be_the_peak(watched):
 def test_a_graph_that_no_backward_follows_is_seen(watched):
     case = watched["validation_with_gradients"]
     owner = case.largest()
-    assert (owner["holder"], owner["line"]) == ("model.layers[*].mlp", line("# the validation's"))
+    assert (owner["holder"], owner["line"]) == (
+        "model.layers[*].mlp",
+        line("the validation's call"),
+    )
     assert (case.account["phase"], case.account["step"]["grad_enabled"]) == ("validation", True)
 
 
@@ -187,7 +189,7 @@ def test_the_set_up_has_a_peak_of_its_own(watched):
 def test_an_unfinished_deepcopy_is_one_copy_of_the_weights(watched):
     case = watched["fails_in_a_copy"]
     copied = case.largest("kept")
-    assert (copied["holder"], copied["line"]) == ("best", line("# the model is copied"))
+    assert (copied["holder"], copied["line"]) == ("best", line("the model is copied"))
     assert copied["like_weights"] == copied["bytes"] > 200 * MiB
     assert [model["holder"] for model in case.account["models"]] == ["model"]
 
@@ -236,16 +238,16 @@ def test_a_torch_that_hides_hooks_gives_the_same_sizes_and_recomputes_nothing(wa
     assert watched["on_a_torch_that_hides_hooks"].largest()["holder"] == "model.layers[*].mlp"
     old, new = watched["on_a_torch_that_hides_hooks:checkpointed"], watched["step_of:checkpointed"]
     assert old.account["step"]["activations"] == about(new.account["step"]["activations"] / MiB)
-    assert old.result == 3 * 2
+    assert old.result == 3 * 2  # a block runs twice in each of three steps
 
 
 def test_a_failure_in_forward_tells_how_far_it_had_come(watched):
     case = watched["fails_in_forward"]
     account, owner = case.account, case.largest()
     assert (account["stage"], account["requested"]) == ("forward", 128 * MiB)
-    assert (owner["holder"], owner["line"]) == ("model.layers[*].mlp", line("# the forward call"))
+    assert (owner["holder"], owner["line"]) == ("model.layers[*].mlp", line("the forward call"))
     weights, kept = case.largest("weights"), case.largest("kept")
-    assert (weights["bytes"], weights["line"]) == (about(256), line("# the model is built"))
+    assert (weights["bytes"], weights["line"]) == (about(256), line("the model is built"))
     assert (kept["holder"], kept["bytes"], kept.get("of_batch")) == ("data", 100 * MiB, None)
     [blocks], [optimizer] = account["step"]["blocks"], account["optimizers"]
     assert (blocks["holder"], blocks["done"], blocks["count"]) == ("model.layers[*]", 4, 8)
@@ -257,7 +259,7 @@ def test_a_failure_in_forward_tells_how_far_it_had_come(watched):
 def test_a_failure_on_autograds_thread_has_the_jobs_line(watched):
     case = watched["fails_in_backward"]
     assert case.account["stage"] == "backward"
-    assert line("# the backward call") in case.account["stack"]
+    assert line("the backward call") in case.account["stack"]
     assert (case.kinds()["gradients"], case.kinds()["activations"]) == (about(144), about(240))
 
 
@@ -269,7 +271,10 @@ def test_a_failure_in_a_recomputed_block(watched):
 
 def test_a_failure_in_the_optimizer(watched):
     case = watched["fails_in_the_optimizer"]
-    assert (case.account["stage"], case.account["line"]) == ("optimizer", line("# the optimizer's"))
+    assert (case.account["stage"], case.account["line"]) == (
+        "optimizer",
+        line("the optimizer's step"),
+    )
     assert case.kinds()["weights"] == case.kinds()["gradients"] == about(448)
     assert case.account["optimizers"][0]["full_state"] == about(896)
 
@@ -277,12 +282,12 @@ def test_a_failure_in_the_optimizer(watched):
 @pytest.mark.parametrize(
     ("name", "holder", "comment", "is_graph"),
     [
-        ("keeps_outputs", "recorder.history['outputs']", "# the outputs are kept", False),
-        ("keeps_many_small_tensors", "rows_by_index", "# the rows are kept", False),
-        ("keeps_graphs", "losses", "# the graphs are kept", True),
-        ("sums_graphs", "total", "# the graphs are summed", True),
-        ("carries_a_graph", "state", "# the state is carried", True),
-        ("keeps_tensors_in_a_library", "json.cache", "# the library is called", False),
+        ("keeps_outputs", "recorder.history['outputs']", "the outputs are kept", False),
+        ("keeps_many_small_tensors", "rows_by_index", "the rows are kept", False),
+        ("keeps_graphs", "losses", "the graphs are kept", True),
+        ("sums_graphs", "total", "the graphs are summed", True),
+        ("carries_a_graph", "state", "the state is carried", True),
+        ("keeps_tensors_in_a_library", "json.cache", "the library is called", False),
     ],
 )
 def test_what_is_kept_has_its_variable_and_line(watched, name, holder, comment, is_graph):
@@ -302,9 +307,9 @@ def test_models_that_are_reloaded_deleted_or_averaged(watched):
     again, deleted = case.model("again"), case.model("encoders[0]")
     assert case.account["stage"] == "loading"
     assert (again["twin_of"], again["equal"]) == ("encoders[0]", "yes")
-    assert again["line"] == line("# the model is loaded again")
+    assert again["line"] == line("the model is loaded again")
     assert (deleted["deleted"], deleted["kept_by"]) == ("encoder_one", ["encoders", "embed"])
-    assert (deleted["kept_line"], deleted["ran"]) == (line("# the list is made"), "never")
+    assert (deleted["kept_line"], deleted["ran"]) == (line("the list is made"), "never")
     assert (case.model("ema")["ema"], case.model("model")["ran"]) == (True, "now")
 
 

@@ -43,6 +43,25 @@ def test_a_job_that_patches_threads_as_gevent_does_is_still_seen(watch):
     assert run.records("census")[-1]["holders"][0]["path"] == "__main__.kept"
 
 
+def test_a_list_that_had_no_name_at_its_census_is_found_once_it_has(watch, tmp_path):
+    code = """
+        import pathlib, sys
+        from support.harness import wait_until
+
+        def await_record(text):
+            wait_until(lambda: text in pathlib.Path(sys.argv[1]).read_bytes(), seconds=8)
+
+        def read(number):
+            return b"x" * (96 << 20) if number == 0 else await_record(b'"type":"census"')
+
+        parts = [read(number) for number in range(2)]
+        await_record(b'"path":"__main__.parts"')
+    """
+    censuses = watch(*python(code, tmp_path / "run0/recording.jsonl")).records("census")
+    assert "holders" not in censuses[0]
+    assert censuses[-1]["holders"][0]["path"] == "__main__.parts"
+
+
 def test_a_collector_that_the_job_switches_off_during_a_look_stays_off(watch):
     code = """
         import gc, sys, time
@@ -54,6 +73,23 @@ def test_a_collector_that_the_job_switches_off_during_a_look_stays_off(watch):
         print(gc.isenabled(), gc.get_threshold() == threshold)
     """
     assert watch(*python(code)).stdout == "False True\n"
+
+
+def test_no_collection_starts_in_the_thread_even_if_any_allocation_would_start_one(watch):
+    code = """
+        import gc, threading, time
+        time.sleep(0.3)  # the thread has started by now
+        threads, kept = set(), []
+        gc.callbacks.append(lambda *_: threads.add(threading.get_ident()))
+        gc.set_threshold(1, 10**6)
+        for _ in range(12):
+            kept.append([b"x" * (8 << 20)])
+            time.sleep(0.1)
+        print(threads == {threading.get_ident()})
+    """
+    run = watch(*python(code))
+    assert run.stdout == "True\n"
+    assert run.records("census")
 
 
 def test_a_loop_over_the_modules_meets_no_import_of_the_probe_s(watch):
@@ -97,3 +133,35 @@ def test_a_census_in_a_forward_pass_makes_no_autograd_node(watch):
     """
     run = watch(*python(code))
     assert (run.stdout, bool(run.records("census"))) == ("1\n", True)
+
+
+SLOW_FORKS = {
+    "in the system call": """
+import ctypes
+libc = ctypes.CDLL(None)
+libc.__register_atfork(libc.pause, None, None, None)
+""",
+    "as it waits for the thread": """
+sys.modules["_lowtide_probe.quiet_thread"].QuietThread(lambda: time.sleep(1), 0).start()
+time.sleep(0.1)
+""",
+}
+
+
+@pytest.mark.parametrize("moment", SLOW_FORKS)
+def test_a_ctrl_c_during_a_fork_reaches_the_job_and_the_thread_goes_on(watch, moment):
+    code = f"""
+import os, signal, sys, time
+{SLOW_FORKS[moment]}
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+try:
+    signal.setitimer(signal.ITIMER_REAL, 0.4)
+    if os.fork() == 0:
+        os._exit(0)
+    time.sleep(2)
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+    run = watch(*python(code + GROW))
+    assert run.stdout == "interrupted\n"
+    assert run.records("census")[-1]["holders"][0]["path"] == "__main__.kept"

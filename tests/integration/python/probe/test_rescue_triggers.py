@@ -50,6 +50,51 @@ def test_a_half_made_step_is_not_saved(watch, point, reason):
     assert not (run.folder / "rescue").exists()
 
 
+@pytest.mark.parametrize(
+    ("ending", "expect", "reason"),
+    [("pass", 0, "not-needed"), ("raise KeyError", 1, "other-ending")],
+)
+def test_an_ending_that_brings_no_rescue_has_its_reason(watch, ending, expect, reason):
+    code = f"""
+        from support.jobs.rescued.plain_loop import train
+        train()
+        {ending}
+    """
+    run = watch(*python(code), flags=["--rescue"], expect=expect)
+    assert (run.report["rescue"], run.report["not_rescued"]["reason"]) == (None, reason)
+
+
+def catching_its_oom(watch, card, handler):
+    code = f"""
+        import sys, torch
+        def main():
+            model = torch.nn.Linear(4, 4, device="cuda")
+            optimizer = torch.optim.SGD(model.parameters())
+            for rows in (1, 1, 1, 2**36):
+                model(torch.ones(rows, 4, device="cuda")).sum().backward()
+                optimizer.step()
+                optimizer.zero_grad()
+        try:
+            main()
+        except torch.OutOfMemoryError:
+            {handler}
+        sys.exit(2)
+    """
+    report = watch(*python(code), flags=["--rescue"], expect=2, env=card(1024).env).report
+    assert report["outcome"] == "gpu-oom"
+    return report
+
+
+def test_a_job_that_catches_its_oom_only_to_exit_is_saved(watch, card):
+    """Hydra wraps a job's main function in this way."""
+    files = catching_its_oom(watch, card, "sys.exit(2)")["rescue"]["files"]
+    assert {("model", 3), ("optimizer", 3)} <= {(file["role"], file["steps"]) for file in files}
+
+
+def test_a_job_that_catches_its_oom_and_fails_later_is_not_saved(watch, card):
+    assert catching_its_oom(watch, card, "pass")["not_rescued"]["reason"] == "caught"
+
+
 def test_an_average_that_was_being_updated_is_left_out_and_named(watch):
     run = befallen(watch, "oom@average:5", *LOOP, expect=1)
     [omission] = run.report["rescue"]["not_saved"]

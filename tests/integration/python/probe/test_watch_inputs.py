@@ -1,10 +1,9 @@
 """`lowtide run --watch-inputs`, on unchanged jobs."""
 
 import subprocess
-from pathlib import Path
 
 import pytest
-from support.harness import Run, job, lowtide
+from support.harness import Run, job, lowtide, marked_line
 
 FAULTY = job("monitor/scalings", "loader", "bytes", "standard", "reloaded", "nan")
 HEALTHY = job(
@@ -13,9 +12,7 @@ HEALTHY = job(
 
 
 def line_of(comment):
-    lines = Path(FAULTY[1]).read_text().splitlines()
-    [number] = (n for n, line in enumerate(lines, 1) if line.endswith(f"# {comment}"))
-    return f"scalings.py:{number}"
+    return f"scalings.py:{marked_line(FAULTY[1], comment)}"
 
 
 def findings_in(run):

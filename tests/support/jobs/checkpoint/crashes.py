@@ -1,7 +1,6 @@
 """Breaks saves, and checks that the old or the new state is left, whole.
 
-crashes.py kills COUNT      SIGKILL at random moments
-crashes.py faults SHARE     a fault at that share of all calls; needs the fault library preloaded
+Faults need the fault library preloaded.
 """
 
 import errno
@@ -10,7 +9,6 @@ import os
 import random
 import shutil
 import signal
-import sys
 import time
 import warnings
 from pathlib import Path
@@ -19,6 +17,7 @@ import lowtide
 import safetensors.torch
 import torch
 from support import faults
+from support.files import INDEX
 
 rng = random.Random(0)
 
@@ -68,7 +67,6 @@ class Steps:
         return state
 
 
-INDEX = "model.safetensors.index.json"
 TARGETS = {
     "safetensors": File("x.safetensors"),
     "torch": File("x.pt"),
@@ -198,20 +196,3 @@ def save_without(target, function):
     )
     check(target, {0 if error else 1})
     return error
-
-
-def main(mode, amount):
-    torch.set_num_threads(1)  # torch's thread pool does not survive a fork
-    targets = TARGETS.values()
-    if mode == "kills":
-        kills = [
-            left for target in targets for left in kill_saves(target, int(amount) // len(targets))
-        ]
-        print(f"{len(kills)} kills left a whole state; {sum(kills)} left files to clean up")
-    else:
-        count = sum(break_saves(target, float(amount)) for target in targets)
-        print(count, "faults left a whole state")
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

@@ -1,7 +1,5 @@
 """Breaks one of two ranks in the middle of a save, and checks that a whole checkpoint is left.
 
-sharded_crashes.py EVERY    at every so many calls that change files
-
 It needs the fault library preloaded.
 """
 
@@ -10,7 +8,6 @@ import itertools
 import os
 import shutil
 import signal
-import sys
 import traceback
 import warnings
 
@@ -37,7 +34,7 @@ def run_rank(rank, store, step, version, fault):
     mesh = dist.init_device_mesh("cpu", (2,))
     shard = DTensor.from_local(torch.full((2**19,), version), mesh, [Shard(0)])
     checkpoints = lowtide.Checkpoints("out", keep=1, group=dist.group.WORLD)
-    with warnings.catch_warnings(action="ignore"):  # of the names that it skips
+    with warnings.catch_warnings(action="ignore"):  # it warns of the names that it skips
         checkpoints.resume({}, strict=False, rng=False)
     faulty_rank, call, number, kind = fault or (None, "", 0, 0)
     try:
@@ -108,10 +105,3 @@ def break_saves(step, kind, faulty_rank, every):
                 break
             count += 1
     return count
-
-
-if __name__ == "__main__":
-    torch.set_num_threads(1)  # torch's thread pool does not survive a fork
-    cases = itertools.product(STEPS.values(), FAULTS.values(), (0, 1))
-    total = sum(break_saves(*case, int(sys.argv[1])) for case in cases)
-    print(total, "broken saves left a whole checkpoint, and the next save cleaned up")

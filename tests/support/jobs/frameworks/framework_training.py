@@ -11,7 +11,7 @@ from pathlib import Path
 
 import lowtide
 import torch
-from support.frameworks import language_model, run_sample
+from support.frameworks import language_model, run_sample_on
 from support.peak_memory import MiB, status
 from torch import nn
 
@@ -55,9 +55,9 @@ def lightning(mib, ranks="1"):
     model = Regression()
     loader = torch.utils.data.DataLoader(torch.randn(4 * BATCHES * int(ranks), 8), 4, shuffle=True)
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
-    settings = {"max_epochs": EPOCHS, "accumulate_grad_batches": 2, "devices": int(ranks)}
+    settings = {"accumulate_grad_batches": 2, "devices": int(ranks)}
     trainer = functools.partial(Trainer, accelerator="cpu", **settings, **quiet)
-    run_sample("Lightning", Trainer=trainer, model=model, loader=loader)
+    run_sample_on("Lightning", Trainer=trainer, model=model, loader=loader)
     finish(model)
 
 
@@ -77,7 +77,7 @@ def trainer(mib, ranks="1"):
         disable_tqdm=True,
     )
     dataset = [{"input_ids": row, "labels": row} for row in rows]
-    run_sample("`Trainer`", Trainer=Trainer, model=model, args=args, dataset=dataset)
+    run_sample_on("`Trainer`", Trainer=Trainer, model=model, args=args, dataset=dataset)
     finish(model)
 
 
@@ -97,7 +97,7 @@ def ultralytics(mib, save="save"):
 
     settings.update(sync=False)
     data = draw_dataset(Path("data").resolve(), 12, 32)
-    finish(run_sample("Ultralytics", YOLO=small, data=data, epochs=8)["model"].model)
+    finish(run_sample_on("Ultralytics", YOLO=small, data=data, epochs=8)["model"].model)
 
 
 if __name__ == "__main__":

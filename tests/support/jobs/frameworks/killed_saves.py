@@ -132,19 +132,18 @@ def leftovers():
     return [str(path) for path in Path("out").rglob("*lowtide*")]
 
 
-def kills(count, seed=0):
+def kills(count):
     """For each seeded kill: whether `verify` passed, the resume was exact, and nothing was left."""
     ways = [(train, {}), (train, {"save_total_limit": 2, **BEST}), (accelerate_loop, {})]
     plans = []
     for function, options in ways:
         unbroken = afresh(function, **options)
         plans.append((function, options, unbroken, afresh(function, Killer(3), **options)))
-    chance, results = random.Random(int(seed)), []
+    chance, results = random.Random(0), []
     for number in range(int(count)):
         function, options, unbroken, counts = plans[(0, 1, 0, 2)[number % 4]]
-        for _ in range(
-            5
-        ):  # the number of system calls varies a little, so a late kill may not come
+        # The number of system calls varies a little, so a late kill may not come.
+        for _ in range(5):
             layer = chance.choice(["python", "system"])
             killer = Killer(3, layer, chance.randrange(counts[layer]))
             if afresh(function, killer, **options) is None:
@@ -224,7 +223,7 @@ def pushing():
     return uploads
 
 
-def shapes(*skipped):
+def shapes():
     """For each kind of job: its result, its files and its best checkpoints. Each folder is kept."""
     jobs = {
         "best": lambda: train(**BEST, save_total_limit=2),
@@ -239,8 +238,8 @@ def shapes(*skipped):
         "accelerate": accelerate_loop,
     }
     results = {}
-    for name in (name for name in jobs if name not in skipped):
-        result = afresh(jobs[name])
+    for name, job in jobs.items():
+        result = afresh(job)
         files = contents_of("out")
         states = {key: json.loads(files[key]) for key in files if key.endswith("_state.json")}
         best = {key: state["best_model_checkpoint"] for key, state in states.items()}

@@ -88,7 +88,8 @@ def reloaded_pipeline():
 
     blocks = {"down_block_types": ["DownBlock2D"], "up_block_types": ["UpBlock2D"]}
     denoiser = UNet2DModel(2, 256, 256, block_out_channels=[32], **blocks)
-    decoder = VQModel(num_vq_embeddings=160_000, vq_embed_dim=256).requires_grad_(False).bfloat16()
+    # The weights are not in the codebook, which `cdist` copies: that would be a spike of its own.
+    decoder = VQModel(block_out_channels=[544], vq_embed_dim=256).requires_grad_(False).bfloat16()
     LDMPipeline(decoder, denoiser, DDIMScheduler()).save_pretrained("base")
     decoder = decoder.float()
     optimizer = torch.optim.SGD(denoiser.parameters(), lr=1e-3)

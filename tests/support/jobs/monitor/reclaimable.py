@@ -42,7 +42,7 @@ def leave_cycles(count=12):
     for _ in range(count):
         cycle = Cycle(16)
         references.append(weakref.ref(cycle))
-        vars(gc)["collect"](1)
+        vars(gc)["collect"](1)  # `gc.collect` would go through the hook that --fix installs
         del cycle
         let_the_probe_check()
     return sum(reference() is not None for reference in references)

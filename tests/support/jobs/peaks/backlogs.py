@@ -213,7 +213,8 @@ def thread_for_each():
         if MENDED:
             thread.join()
     finish()
-    time.sleep(0.1)
+    while len(digests) < COUNT // 2:
+        time.sleep(0.01)
     digests.sort()
 
 

@@ -16,7 +16,6 @@ torch.set_num_threads(1)
 os.environ.update(HF_HUB_OFFLINE="1", GLOO_SOCKET_IFNAME="lo")
 
 _passed = Counter()
-_kept = []
 
 
 def load(lines):
@@ -32,10 +31,7 @@ def passing(point):
     _passed[point] += 1
     if point != wanted or _passed[point] < int(number):
         return
-    if what == "leak":
-        _kept.append(b"x" * (8 << 20))
-        time.sleep(0.1)
-    elif _passed[point] == int(number) and os.environ.get("RANK", "0") == "0":
+    if _passed[point] == int(number) and os.environ.get("RANK", "0") == "0":
         _befall(what)
     elif what == "slow-sigterm":
         time.sleep(0.6)

@@ -1,6 +1,5 @@
 """A loop with every kind of state. Its options are words on the command line."""
 
-import contextlib
 import copy
 import random
 import signal
@@ -99,5 +98,4 @@ def validate(model, averages, options):
 if __name__ == "__main__":
     if "handler" in sys.argv:
         signal.signal(signal.SIGTERM, lambda *_: print("handled") or sys.exit(3))
-    with contextlib.suppress(*[torch.OutOfMemoryError] * ("catches" in sys.argv)):
-        train(sys.argv)
+    train(sys.argv)

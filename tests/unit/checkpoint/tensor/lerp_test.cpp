@@ -49,8 +49,8 @@ TEST_CASE("a bf16 average rounds up in proportion, whatever the number of thread
   const auto averaged = [&](int threads) {
     std::vector<std::uint16_t> average(count, one);
     const MovingAverage tensor{view_of(average, bf16), view_of(latest, f32, 2), 7};
-    lerp(one_batch(std::vector{tensor}), 0x1p-9F,
-         threads);  // a quarter of the way to the next bf16
+    // A quarter of the way to the next bf16.
+    lerp(one_batch(std::vector{tensor}), 0x1p-9F, threads);
     return average;
   };
   const auto average = averaged(4);

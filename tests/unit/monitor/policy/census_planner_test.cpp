@@ -73,7 +73,29 @@ TEST_CASE("a job with no steps has censuses only while it reaches new heights") 
   }
   CHECK(while_growing >= 5);
   CHECK(while_growing < 40);
-  CHECK(afterwards == 0);
+  CHECK(afterwards == 1);  // the second look, since none of them found the holder
+}
+
+TEST_CASE("a census that missed a rise is repeated once, when the process has come to rest") {
+  const auto count_censuses = [](Bytes found, const std::function<Bytes(int second)>& size) {
+    CensusPlanner planner;
+    int taken = 0;
+    for (int second = 1; second <= 8; ++second) {
+      const auto now = static_cast<Seconds>(second);
+      const CensusPlanner::Reading reading{.now = now, .anonymous = size(second)};
+      if (!planner.consider({.pid = 1, .moment = "peak"}, reading)) continue;
+      Census census{.time = now, .pid = 1, .holdings = {.moment = "peak"}};
+      census.holdings.holders = {{.path = "__main__.parts", .bytes = found}};
+      planner.receive(census);
+      ++taken;
+    }
+    return taken;
+  };
+  const auto resting = [](int) { return 200 * MiB; };
+  CHECK(count_censuses(0, resting) == 2);
+  CHECK(count_censuses(190 * MiB, resting) == 1);
+  CHECK(count_censuses(0, [](int second) { return (200 + (2 * second)) * MiB; }) == 1);
+  CHECK(count_censuses(0, [](int second) { return (second == 1 ? 200 : 100) * MiB; }) == 1);
 }
 
 TEST_CASE("a census before any step goes deep only in the job's work") {

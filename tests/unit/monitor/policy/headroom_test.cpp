@@ -1,4 +1,5 @@
 #include "monitor/policy/headroom.h"
+#include "monitor/policy/near_oom.h"
 
 #include <doctest/doctest.h>
 

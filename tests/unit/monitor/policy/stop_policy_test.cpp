@@ -88,6 +88,33 @@ TEST_CASE("past --limit, a job that can respond gets a moment, unless it is far 
   CHECK(waiting.outcome() == Outcome::over_limit);
 }
 
+TEST_CASE("a rescue whose saves outlast the grace period still gets to say that it is done") {
+  StopPolicy policy({.memory = GiB, .rescue = true});
+  const auto at = [&](Seconds now, bool saving) {
+    return policy.decide(
+        {.now = now, .memory = GiB + MiB, .saving = saving, .rescue = {.can_respond = true}});
+  };
+  CHECK(at(1, false) == Action::none);
+  for (const Seconds start : {2.0, 20.0}) {
+    CHECK(at(start, true) == Action::await_save);
+    CHECK(at(start + 15, true) == Action::await_save);
+    CHECK(at(start + 15.1, false) == Action::await_save);
+    CHECK(at(start + 17, false) == Action::none);
+  }
+  SUBCASE("and is rescued") {
+    CHECK(policy.decide({.now = 38, .stopping = true, .rescue = {.is_done = true}}) !=
+          Action::terminate);
+    CHECK(policy.outcome() == Outcome::rescued);
+  }
+  SUBCASE("but a job that only goes on saving is ended") {
+    for (int second = 38; second < 100 && !policy.has_terminated(); ++second) {
+      at(second, true);
+      at(second + 0.5, false);
+    }
+    CHECK(policy.outcome() == Outcome::over_limit);
+  }
+}
+
 TEST_CASE("the kernel's limit ends a job only under --rescue") {
   const StopPolicy::Input input{.now = 1, .is_critical = true};
   CHECK(StopPolicy({.memory = GiB}).decide(input) == StopPolicy::Action::none);

@@ -2,6 +2,7 @@
 
 #include <doctest/doctest.h>
 
+#include "monitor/sampling/page_scan_planner.h"
 #include "support/native/fake_root.h"
 
 namespace lowtide {

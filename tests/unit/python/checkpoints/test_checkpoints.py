@@ -56,6 +56,7 @@ def test_generators_come_back():
     checkpoints.resume(state)
     assert_same(draw(), expected)
     checkpoints.resume(state, rng=False)
+    # The three global generators go on, and the seven in the state are still restored.
     assert [a == b for a, b in zip(draw(), expected, strict=True)] == [False] * 3 + [True] * 7
 
 

@@ -73,6 +73,7 @@ def test_an_epoch_that_is_worked_out_from_the_step(kind):
 @pytest.mark.parametrize("stops", [[1, 4, 30], [BATCHES, 30]])
 def test_a_cycle_keeps_the_whole_epoch(kind, stops):
     def cycled(loader, _):
+        """One case cycles the loader itself, and the other a generator around it."""
         return itertools.cycle(loader if 1 in stops else (batch for batch in loader))
 
     assert with_stops(LOADERS[kind], cycled, stops) == run(LOADERS[kind], cycled, 30, "unbroken")
@@ -202,7 +203,7 @@ def test_a_batch_whose_step_has_not_begun_comes_again(per_step, stops):
 
 
 def test_steps_that_need_no_autograd_are_not_taken_again():
-    """So it is with a CUDA graph, once a first step has been captured."""
+    """A CUDA graph's steps are such steps, once the first has been captured."""
     checkpoints, batches = lowtide.Checkpoints("run"), iter(loader := LOADERS["shuffled"]())
     next(batches) * torch.ones(1, requires_grad=True)
     list(itertools.islice(batches, 4))

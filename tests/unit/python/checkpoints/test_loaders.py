@@ -67,8 +67,8 @@ def shuffled(kind=DataLoader, **options):
     return kind(Augmented(), BATCH, shuffle=True, **options)
 
 
-def sampled(sampler, kind=DataLoader, **options):
-    return kind(Augmented(), BATCH, sampler=sampler, **options)
+def sampled(sampler, kind=DataLoader):
+    return kind(Augmented(), BATCH, sampler=sampler)
 
 
 LOADERS = {

@@ -9,6 +9,7 @@ import lowtide
 import pytest
 import safetensors.torch
 import torch
+from support.files import header_of
 from support.tensors import FORMATS, assert_same, damage, data_parallel, small_model, train
 from torch import nn
 
@@ -413,10 +414,8 @@ def test_the_other_files_that_torch_load_reads(kind):
 
 def test_an_unaligned_safetensors_file():
     data = torch.randn(2**20)
-    header = b'{"x":{"dtype":"F32","shape":[1048576],"data_offsets":[0,4194304]}} '
-    Path("x.safetensors").write_bytes(
-        len(header).to_bytes(8, "little") + header + data.numpy().tobytes()
-    )
+    header = '{"x":{"dtype":"F32","shape":[1048576],"data_offsets":[0,4194304]}} '
+    Path("x.safetensors").write_bytes(header_of(header, data.numpy().tobytes()))
     assert len(header) % 2 == 1
     assert_same(lowtide.load("x.safetensors", dtype=torch.half), {"x": data.half()})
 

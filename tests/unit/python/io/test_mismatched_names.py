@@ -9,15 +9,15 @@ from support.tensors import assert_same
 from torch import nn
 
 
-def tied_model(layers=40):
-    model = nn.Sequential(*(nn.Linear(2, 2) for _ in range(layers)))
+def tied_model():
+    model = nn.Sequential(*(nn.Linear(2, 2) for _ in range(40)))
     model[-1].weight = model[0].weight
     return model
 
 
-def error_of(model, **options):
+def error_of(model):
     with pytest.raises(lowtide.MismatchError) as error:
-        lowtide.load("x.safetensors", into=model, **options)
+        lowtide.load("x.safetensors", into=model)
     return str(error.value)
 
 

@@ -10,6 +10,7 @@ import torch
 from lowtide._io.arguments import as_path
 from support.checkpoint_folders import filled, resumed, state_at
 from support.files import INDEX
+from support.frameworks import contents_of
 from support.tensors import assert_same
 
 OLD, NEW = ({"a": torch.full((9,), n), "b": torch.full((9,), n)} for n in (1.0, 2.0))
@@ -27,10 +28,6 @@ USES = [
     lowtide.load,
     park_to,
 ]
-
-
-def contents_of(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
 @pytest.fixture

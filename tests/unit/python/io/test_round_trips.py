@@ -38,14 +38,12 @@ def without_nans(state):
     }
 
 
-def targets_for(rng, state, dtype_of=lambda tensor: tensor.dtype):
+def targets_for(rng, state):
     """Tensors of the same shapes, with gaps and with their axes in any order in memory."""
     targets = {}
     for name, tensor in state.items():
         order = rng.sample(range(tensor.dim()), tensor.dim())
-        room = noise(
-            [*(tensor.shape[axis] for axis in order), rng.choice([1, 2])], dtype_of(tensor)
-        )
+        room = noise([*(tensor.shape[axis] for axis in order), rng.choice([1, 2])], tensor.dtype)
         targets[name] = room[..., 0].permute([order.index(axis) for axis in range(tensor.dim())])
     return targets
 

@@ -17,8 +17,8 @@ def state(value):
     return {name: torch.full((100,), float(value)) for name in "abc"}
 
 
-def shards(index=INDEX):
-    return set(json.loads(Path(index).read_text())["weight_map"].values())
+def shards():
+    return set(json.loads(Path(INDEX).read_text())["weight_map"].values())
 
 
 def files():
@@ -42,8 +42,7 @@ def test_shards_have_the_usual_names_and_keep_to_their_size():
 
 
 def test_new_shards_never_take_the_names_of_live_shards_and_other_files_stay():
-    others = {"config.json", "model-notes.safetensors", "model-00007-of-00009.safetensors"}
-    for name in others:
+    for name in ("config.json", "model-notes.safetensors", "model-00007-of-00009.safetensors"):
         safetensors.torch.save_file(state(9), name)
     lowtide.save(state(0), "model-finetune.safetensors.index.json")
     others = files()

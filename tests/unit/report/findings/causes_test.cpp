@@ -12,7 +12,7 @@ namespace lowtide::fake_runs {
 namespace {
 
 std::string first_remedy(const RunHistory& history) {
-  return text_of(first_finding(history)).remedy;
+  return text_of(first_finding(history)).all_remedies();
 }
 
 TEST_CASE("a count has its thousands grouped, and its noun in the plural") {
@@ -27,13 +27,14 @@ TEST_CASE("a finding's summary says where memory grows") {
 }
 
 TEST_CASE("--fix is advised only where it is off") {
-  CHECK(first_remedy(with_censuses(grow_free_heap)).starts_with("Run with `--fix`"));
+  CHECK(
+      first_remedy(with_censuses(grow_free_heap)).ends_with("`lowtide run --fix` gives it back."));
   CHECK(first_remedy(with_censuses(grow_free_heap, {.fix = true})).find("--fix") ==
         std::string::npos);
 }
 
 TEST_CASE("expandable segments are advised only where they are off") {
-  CHECK(first_remedy(with_gpu_oom(GiB, 20 * GiB)).starts_with("Set `PYTORCH_CUDA_ALLOC_CONF"));
+  CHECK(first_remedy(with_gpu_oom(GiB, 20 * GiB)).ends_with("=expandable_segments:True`."));
   CHECK(first_remedy(
             with_gpu_oom(GiB, 20 * GiB, {{"PYTORCH_ALLOC_CONF", "expandable_segments: True"}}))
             .starts_with("Expandable segments are on already"));

@@ -58,7 +58,7 @@ TEST_CASE("a long graph is blamed on the state that carries it, and spans no mor
                             spanning("hidden", "carry", 30 * epoch)};
       }));
   CHECK(finding.holder == "hidden");
-  CHECK(says(text_of(finding).summary, "119 steps"));
+  CHECK(says(text_of(finding).evidence.back(), "119 steps"));
   CHECK(says(text_of(finding).remedy, "`hidden = hidden.detach()`"));
 }
 

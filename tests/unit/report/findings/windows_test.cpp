@@ -34,7 +34,7 @@ std::string_view ending_id(const RunHistory& history) {
 }
 
 std::string all_of_text(const CauseText& text) {
-  return fmt::format("{} {} {}", text.summary, fmt::join(text.evidence, " "), text.remedy);
+  return fmt::format("{} {} {}", text.summary, fmt::join(text.evidence, " "), text.all_remedies());
 }
 
 doctest::String ending_text(const RunHistory& history) {

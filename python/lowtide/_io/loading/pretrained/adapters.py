@@ -1,4 +1,4 @@
-"""Loads a PEFT adapter's file, whose names lack the adapter's, and which has no base weights."""
+"""Loads a PEFT adapter's file, which has no base weights, and no adapter's name in its keys."""
 
 import json
 from pathlib import Path
@@ -14,8 +14,8 @@ from lowtide._io.loading.pretrained.renaming import Rules
 from lowtide._io.loading.stored import StoredTensor
 
 PIPELINE_FILE = "pytorch_lora_weights."
-_PREFIX = "base_model.model."  # of a PeftModel. transformers writes it too, and has none itself
-# They scale what the weights compute, and no shape shows them.
+_PREFIX = "base_model.model."  # in a PeftModel's keys, and in the files of transformers' adapters
+# These settings scale the adapter's output, and a mismatch would not show in any shape.
 _SCALES = ("lora_alpha", "alpha_pattern", "use_rslora", "alpha")
 
 

@@ -7,10 +7,10 @@ from typing import Any
 from torch import nn
 
 from lowtide._errors import join_truncated, warn
-from lowtide._io.loading import names, whole_layers
+from lowtide._io.loading import names, quantised_layers
 from lowtide._io.loading.into_module import live_state, plan_module
-from lowtide._io.loading.load_plan import LoadPlan, is_dense
-from lowtide._io.loading.pretrained import adapters, leftovers, libraries, ties
+from lowtide._io.loading.load_plan import LoadPlan, is_plain_tensor
+from lowtide._io.loading.pretrained import adapters, libraries, ties, unmatched
 from lowtide._io.loading.pretrained.libraries import Weights
 from lowtide._io.loading.pretrained.renaming import Renaming
 from lowtide._state import stateful
@@ -51,7 +51,7 @@ def _plan_pretrained(
             plan.advice = _library_advice(model)
         if not renaming.weights:  # another model's file, or a wrapper's
             return saved, set()
-        weights, extras = renaming.weights, leftovers.without_stale(model, renaming.extras)
+        weights, extras = renaming.weights, unmatched.without_stale(model, renaming.extras)
 
     filled = {id(live[name]) for name in weights if name in live}
     missing = [name for name in live if id(live[name]) not in filled]
@@ -61,7 +61,7 @@ def _plan_pretrained(
             kept = ties.plan_tying(plan, model, live, weights, is_wrapped=is_wrapped)
         if untied := ties.plan_untying(plan, model, live, weights, is_wrapped=is_wrapped):
             weights = {name: value for name, value in weights.items() if name not in untied}
-    if optional := leftovers.optional_among(model, (name for name in missing if name not in kept)):
+    if optional := unmatched.optional_among(model, (name for name in missing if name not in kept)):
         kept.update(optional)
         _plan_warning(plan, "lacks these optional weights, which keep their values", optional)
 
@@ -71,8 +71,8 @@ def _plan_pretrained(
     is_complete = all(name in kept or name.endswith(".num_batches_tracked") for name in missing)
     if (
         is_complete
-        and not _has_codes(weights)
-        and leftovers.are_needless(model, live, saved, extras)
+        and not _has_quantised(weights)
+        and unmatched.are_needless(model, live, saved, extras)
     ):
         _plan_warning(
             plan, f"also holds these, which {type(model).__name__} does not use", [*extras]
@@ -82,11 +82,12 @@ def _plan_pretrained(
 
 
 def _have_one_shape(live: Any, saved: Any) -> bool:
-    return not (is_dense(saved) and hasattr(live, "shape")) or live.shape == tuple(saved.shape)
+    have_shapes = is_plain_tensor(saved) and hasattr(live, "shape")
+    return not have_shapes or live.shape == tuple(saved.shape)
 
 
-def _has_codes(saved: Weights) -> bool:
-    return any(map(whole_layers.holds_codes, saved.values()))
+def _has_quantised(saved: Weights) -> bool:
+    return any(map(quantised_layers.is_quantised, saved.values()))
 
 
 def _plan_warning(plan: LoadPlan, what: str, listed: list[str]) -> None:
@@ -110,7 +111,7 @@ def _advice(plan: LoadPlan, model: nn.Module, saved: Weights) -> str:
     live = live_state(model)
     if adapters.is_adapter_file(file := adapters.file_of(plan, saved)):
         return _adapter_advice(file)
-    if _has_codes(saved):
+    if _has_quantised(saved):
         return _library_advice(model) if libraries.is_pretrained(model) else ""
     missing, unexpected = [n for n in live if n not in saved], [n for n in saved if n not in live]
     if prefixes := names.differing_prefixes(missing, unexpected):

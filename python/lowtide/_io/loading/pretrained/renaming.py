@@ -16,8 +16,8 @@ from lowtide._state.trees import child_key
 
 
 class Renaming:
-    """`weights` are what the model has a place for. `extras` has, by the file's name for each of
-    the others, the name that it would have in the model."""
+    """`weights` has the saved tensors that the model has a place for, by the model's names. For
+    every other tensor, `extras` maps its name in the file to the model's form of that name."""
 
     def __init__(self, plan: LoadPlan, model: Any, live: Weights, saved: Weights) -> None:
         self._plan, self._model, self._live = plan, model, live

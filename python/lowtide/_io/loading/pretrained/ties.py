@@ -11,11 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lowtide import _core
 from lowtide._errors import warn
-from lowtide._io.loading.load_plan import LoadPlan, is_dense
+from lowtide._io.loading.load_plan import LoadPlan, is_plain_tensor
 from lowtide._io.loading.pretrained.libraries import Weights
 from lowtide._io.loading.stored import ReadQueue, StoredTensor
+from lowtide._io.progress import silent_progress
 from lowtide._state import dtensors, slicing, tensor_info
 from lowtide._state.trees import child_key
 
@@ -83,7 +83,9 @@ def _groups(weights: Weights) -> list[list[str]]:
     objects with one storage."""
     by_identity = defaultdict(list)
     for name, value in weights.items():
-        if isinstance(value, nn.Parameter) and (is_dense(value) or dtensors.is_dtensor(value)):
+        if isinstance(value, nn.Parameter) and (
+            is_plain_tensor(value) or dtensors.is_dtensor(value)
+        ):
             by_identity[tensor_info.identity_of(value)].append(name)
     return [names for names in by_identity.values() if len(names) > 1]
 
@@ -120,7 +122,7 @@ def _differ(one: Any, other: Any) -> bool:
             return False
     buffers = slicing.Staging(), slicing.Staging()
     for box in slicing.boxes(one.shape, slicing.SLICE_BYTES // one.dtype.itemsize):
-        reads = ReadQueue(_core.ProgressMeter(lambda done, total: None))
+        reads = ReadQueue(silent_progress())
         parts = [buffer.tensor([length for _, length in box], one.dtype) for buffer in buffers]
         for source, part in zip((one, other), parts, strict=True):
             reads.add(slicing.select_box(source, box), part)

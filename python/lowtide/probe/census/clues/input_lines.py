@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from types import FrameType, FunctionType
 from typing import Any
 
+from ...frames import line_of
 from ...stack import frames_of
 from .. import introspect
-from ..lines import Statement, line_of
+from ..lines import Statement
 from ..roots import Roots
 from .user_code import Function, UserCode, scope_of, uses_in
 
@@ -30,8 +31,10 @@ def line_of_loader_input(frame: FrameType, iterator: Any) -> str | None:
     collate, dataset = state.get("_collate_fn"), state.get("_dataset")
     if (function := code.function_of(collate)) is not None:
         return _sizing_line(code, function, (*_PADS, *_JOINS)) or _last_line(code, function)
-    is_default = _is_torchs(collate)
-    while (inner := introspect.dict_of(dataset).get("dataset")) is not None and _is_torchs(dataset):
+    is_default = _is_from_torch_data(collate)
+    while (inner := introspect.dict_of(dataset).get("dataset")) is not None and _is_from_torch_data(
+        dataset
+    ):
         dataset = inner  # a Subset
     function = code.method_of(dataset, "__getitems__", "__getitem__", "__iter__")
     if is_default and function is not None:
@@ -61,7 +64,7 @@ def _user_code(frame: FrameType) -> UserCode:
     return UserCode(Roots(frames_of(frame)))
 
 
-def _is_torchs(value: Any) -> bool:
+def _is_from_torch_data(value: Any) -> bool:
     module = value.__module__ if type(value) is FunctionType else introspect.module_of(type(value))
     return str(module).startswith("torch.utils.data")
 

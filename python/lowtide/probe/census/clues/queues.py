@@ -57,7 +57,14 @@ _WAITS_BY_KIND = {"executor": ".result", "pool": ".get"}
 _WAITS_ON_QUEUE = (".get", ".join", ".empty", ".full", "len")
 _ENDS_A_QUEUE = re.compile(r"(?i).*(sentinel|stop|done|end|poison|eof).*")
 _LAZY_CALLS = frozenset(("map", "imap", "imap_unordered", "as_completed"))
-_PLUMBING = ("asyncio.", "concurrent.", "multiprocessing.", "multiprocess.", "queue.", "threading.")
+_POOL_MODULES = (
+    "asyncio.",
+    "concurrent.",
+    "multiprocessing.",
+    "multiprocess.",
+    "queue.",
+    "threading.",
+)
 _MAX_SLICE = 40  # results of one of several calls of `imap` in a loop
 _UNBOUNDED = 2**15 - 1  # multiprocessing's `maxsize` by default is at least this
 
@@ -73,18 +80,18 @@ class _Waiting(list[Any]):
         self.kind, self.count_waiting, self.capacity = kind, waiting, capacity
 
 
-def is_plumbing(root: Root) -> bool:
-    """Whether it is a name of last resort: a variable of a pool's own threads, or a queue that a
-    function was handed, and that its maker has a name for."""
+def is_fallback_name(root: Root) -> bool:
+    """Whether the root should name an object only if no other root does. That holds for a variable
+    of a pool's own threads, and for a queue passed to a function: its creator has a better name."""
     if root.frame is None or not (_kind_of(type(root.value)) or type(root.value) is GeneratorType):
-        return root.scope.startswith(_PLUMBING)
+        return root.scope.startswith(_POOL_MODULES)
     code = root.frame.f_code
     handed = (*code.co_varnames[: code.co_argcount], *code.co_freevars)
-    return root.scope.startswith(_PLUMBING) or root.name in handed
+    return root.scope.startswith(_POOL_MODULES) or root.name in handed
 
 
 class Queues:
-    """It must not refer to the walk, which refers to it."""
+    """Must not refer to the walk: that would form a cycle, and keep the job's objects alive."""
 
     def __init__(self, code: UserCode) -> None:
         self._code = code
@@ -225,7 +232,7 @@ class _Threads:
             own = [frame for frame in frames if frame.f_globals.get("__name__") != "threading"]
             if not own or own[0] is frames[0]:
                 continue
-            if not f"{own[0].f_globals.get('__name__')}.".startswith(_PLUMBING):  # not a pool's
+            if not f"{own[0].f_globals.get('__name__')}.".startswith(_POOL_MODULES):  # not a pool's
                 self.counts[own[0].f_code] += 1
                 self._groups.update(dict.fromkeys(map(id, frames), own[0].f_code))
 
@@ -248,7 +255,7 @@ def _codes_of_lazy_maps() -> list[CodeType]:
     if not all(hasattr(function, "__code__") for function in functions):
         return []
     executor_map, as_completed = (function.__code__ for function in functions)
-    nested = (c for c in executor_map.co_consts if type(c) is CodeType)
+    nested = introspect.nested_codes(executor_map)
     return [as_completed, *(code for code in nested if code.co_name == "result_iterator")]
 
 

@@ -79,9 +79,8 @@ class ShapeReader:
 
     def _kind_of(self, kind: type) -> str:
         if issubclass(kind, self._tensor_base):  # a wrapper subclass may compute its own sizes
-            plain = introspect.class_attribute(self._torch.Tensor, "__torch_dispatch__")
-            is_plain = introspect.class_attribute(kind, "__torch_dispatch__") is plain
-            return "tensor" if is_plain else ""
+            is_wrapper = introspect.overrides(kind, self._torch.Tensor, "__torch_dispatch__")
+            return "" if is_wrapper else "tensor"
         if issubclass(kind, getattr(sys.modules.get("numpy"), "ndarray", ())):
             return "array"
         for base in (dict, list, tuple):

@@ -7,9 +7,11 @@ from functools import partial
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
+from ...frames import is_function
 from .. import introspect
+from ..frame_locals import locals_of
 from ..lines import Lines, Statement
-from ..roots import Roots, locals_of
+from ..roots import Roots
 
 _MAX_CALL_DEPTH = 4
 _MAX_CODES = 3000
@@ -43,9 +45,9 @@ class UserCode:
     def statements(self, code: CodeType) -> list[Statement]:
         """Those of a function and of its comprehensions and lambdas, by line."""
         found = list(self.lines.statements_in(code))
-        for constant in code.co_consts:
-            if type(constant) is CodeType and constant.co_name.startswith("<"):
-                found += self.statements(constant)
+        for nested in introspect.nested_codes(code):
+            if nested.co_name.startswith("<"):
+                found += self.statements(nested)
         return sorted(found, key=lambda statement: statement.number)
 
     def naming(self, *names: str) -> Iterator[tuple[CodeType, Statement]]:
@@ -122,19 +124,18 @@ class UserCode:
             if self._roots.is_user_class(kind):
                 values += list(introspect.members_of(kind).values())
         for value in values:
-            is_function = type(value) is FunctionType or type(value) is staticmethod
-            if is_function and (found := self.function_of(value)):
+            has_code = type(value) is FunctionType or type(value) is staticmethod
+            if has_code and (found := self.function_of(value)):
                 codes[found.code] = None
         queue = list(codes)[:_MAX_CODES]
         for code in queue:
-            nested = (c for c in code.co_consts if type(c) is CodeType and c not in codes)
+            nested = (inner for inner in introspect.nested_codes(code) if inner not in codes)
             queue += nested if len(queue) < _MAX_CODES else ()
         return queue
 
 
 def scope_of(frame: FrameType) -> Scope:
-    is_function = frame.f_code.co_flags & 1  # CO_OPTIMIZED
-    return Scope(frame.f_globals, dict(locals_of(frame)) if is_function else {})
+    return Scope(frame.f_globals, dict(locals_of(frame)) if is_function(frame) else {})
 
 
 def uses_in(statement: Statement, scope: Scope) -> list[Use]:

@@ -8,6 +8,7 @@ from functools import cached_property
 from types import FunctionType
 from typing import Any
 
+from ...memory_stats import MiB
 from .. import introspect
 from ..accessors import MODULE_DICTS, attribute_accessor, entry_accessor, item_accessor
 from ..roots import Root
@@ -17,7 +18,6 @@ from ..weights import WeightAnalysis, weights_of
 from .scopes import Site, attribute_of, callee
 
 _NUMBERS = {"one": "1", "two": "2", "three": "3"}
-_MIN_BYTES = 1024 * 1024
 
 
 class LiveModels:
@@ -29,7 +29,7 @@ class LiveModels:
         self._root_of = root_of
 
     def is_module(self, value: Any) -> bool:
-        return any(base is self._objects.torch.nn.Module for base in introspect.mro_of(type(value)))
+        return introspect.derives_from(type(value), self._objects.torch.nn.Module)
 
     def is_live(self, value: Any) -> bool:
         return self.is_module(value) and self._weights.is_live(next(weights_of(value), None))
@@ -44,7 +44,7 @@ class LiveModels:
     def is_small(self, value: Any) -> bool:
         """Whether it is a small tensor, or an object like a configuration, with no weights."""
         if (storage := self._objects.storage_of(value)) is not None:
-            return bool(storage.nbytes() < _MIN_BYTES)
+            return bool(storage.nbytes() < MiB)
         attributes = introspect.dict_of(value)
         return bool(attributes) and not (
             self.is_module(value)

@@ -1,4 +1,4 @@
-"""Describes where a holder's copy of the weights comes from: `CopyOrigin` in copy_records.h."""
+"""Describes where a holder's copy of the weights comes from: `CopyOrigin` in records/copies.h."""
 
 from __future__ import annotations
 
@@ -89,7 +89,7 @@ class Origins:
         if self._moment == "step" or not self._steps:
             return None
         running, fields = self._running, {}
-        if site := running.model_being_built():
+        if site := running.model_being_built:
             fields = self._of_unfinished_model(site)
             fields["builds_model"] = bool(fields) or running.builds_a_live_model()
         elif (site := running.innermost()) and (copying := self._copy_being_made(site)):
@@ -132,11 +132,11 @@ class Origins:
 
     def _is_model_being_built(self, holder: Holder) -> bool:
         root = self._root_of[holder.root]
-        return not self._is_users(root) and self._running.model_being_built() is not None
+        return not self._is_users(root) and self._running.model_being_built is not None
 
     def _find(self, holder: Holder, root: Root, kind: str) -> tuple[list[Scope], str, Site | None]:
         """The scopes that use the holder's name, that name, and the statement that built it."""
-        building = self._running.model_being_built() if kind == "model" else None
+        building = self._running.model_being_built if kind == "model" else None
         if building and (not self._is_users(root) or self._running.is_inside(root.frame, building)):
             return [], "", building
         by_attribute = self._find_by_attribute(holder, root, kind)
@@ -241,7 +241,7 @@ class Origins:
         modules = (n.value for n in self._objects.modules if self._holder_of.get(n) is holder)
         module = next((m for m in modules if not models.is_live(m)), None)
         twin = None if module is None else models.twin_of(module)
-        is_unfinished = site is self._running.model_being_built()
+        is_unfinished = site is self._running.model_being_built
         owners = [
             v for v in (holder.node.value, *_ancestors(holder.node)) if not models.is_module(v)
         ]
@@ -292,7 +292,7 @@ class Origins:
         return {"line": site.line(), "library": "transformers", "call": "Trainer"}
 
     def _references_to(self, holder: Holder) -> Fields:
-        """The variables that keep it, and the statements that read them."""
+        """The variables that keep the holder alive, and the statements that read them."""
         idle = {id(n.value) for n in self._weights.unused if self._holder_of.get(n) is holder}
         references = References(
             (lambda value: id(value) in idle) if idle else self._weights.is_kept_from_load,

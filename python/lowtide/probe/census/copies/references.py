@@ -8,6 +8,7 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from .. import introspect
+from ..accessors import name_accessor
 from ..roots import Root
 
 _MAX_ITEMS = 64  # of a container
@@ -16,7 +17,7 @@ _MAX_OBJECTS = 20_000
 
 
 class References:
-    """`is_wanted` tells the objects that should be freed, and `is_opaque` those not to look in."""
+    """`is_wanted` selects the objects to free. Objects that are `is_opaque` are not searched."""
 
     def __init__(self, is_wanted: Callable[[Any], bool], is_opaque: Callable[[Any], bool]) -> None:
         self._is_wanted = is_wanted
@@ -30,7 +31,7 @@ class References:
         return [
             (root, root.name + accessors)
             for root in roots
-            if self._leads_there(root.value, 0)
+            if self._reaches_wanted(root.value, 0)
             for accessors in self._attributes_of(root.value, 0)
         ]
 
@@ -40,21 +41,21 @@ class References:
         if issubclass(type(children := attributes.pop("_modules", None)), dict):
             attributes.update(children)
         found = [
-            (f"[{name}]" if name.isdecimal() else f".{name}") + rest
+            name_accessor(name) + rest
             for name, held in attributes.items()
-            if type(name) is str and self._leads_there(held, depth + 1)
+            if type(name) is str and self._reaches_wanted(held, depth + 1)
             for rest in self._attributes_of(held, depth + 1)
         ]
         return found or [""]
 
-    def _leads_there(self, value: Any, depth: int) -> bool:
+    def _reaches_wanted(self, value: Any, depth: int) -> bool:
         if id(value) not in self._reaches:
             if depth > _MAX_DEPTH or len(self._visited) > _MAX_OBJECTS or not gc.is_tracked(value):
                 return False
             self._visited.append(value)
             self._reaches[id(value)] = False
             self._reaches[id(value)] = self._is_wanted(value) or any(
-                self._leads_there(child, depth + 1) for child in self._children_of(value)
+                self._reaches_wanted(child, depth + 1) for child in self._children_of(value)
             )
         return self._reaches[id(value)]
 

@@ -7,13 +7,14 @@ import ast
 import sys
 from collections.abc import Collection, Iterator
 from functools import cached_property
-from types import CodeType, FrameType, FunctionType
+from types import FrameType, FunctionType
 from typing import Any
 
-from ...frames import is_library_file, module_name
+from ...frames import is_library_file, module_name, qualified_name
 from ...stack import frames_of, working_stack
 from .. import introspect
-from ..roots import Root, Roots, locals_of
+from ..frame_locals import locals_of
+from ..roots import Root, Roots
 from ..walk import Node
 from .models import LiveModels
 from .scopes import Scope, Site, Sources, callee, calls_in, name_of, names_read, targets_of
@@ -60,12 +61,12 @@ class RunningCode:
         targets, frame = targets_of(site.statement), site.scope.frame
         if frame is None or len(targets) != 1 or not isinstance(site.statement, ast.Assign):
             return None
-        function = getattr(frame.f_code, "co_qualname", frame.f_code.co_name)
+        function = qualified_name(frame.f_code)
         scope = "" if site.scope.node is site.scope.tree else f".{function}.<locals>"
         return f"{module_name(frame)}{scope}.{ast.unparse(targets[0])}"
 
     def scopes_with(self, root: Root) -> list[Scope]:
-        """Those that can assign the variable, with its own first."""
+        """The scopes that can assign the variable, beginning with the variable's own."""
         own = [scope for scope in self.stack if scope.frame is root.frame]
         if not own and root.frame is not None and (other := self._sources.of_frame(root.frame)):
             own = [other]  # in another thread
@@ -78,7 +79,7 @@ class RunningCode:
         ]
 
     def scopes_of(self, owner: Any) -> list[Scope]:
-        """Those that may set an attribute of `owner`: the running ones, and then its methods."""
+        """The scopes that may set an attribute of `owner`: running ones, and then its methods."""
         methods = (
             self._sources.of_function(member)
             for base in introspect.mro_of(type(owner))
@@ -96,16 +97,13 @@ class RunningCode:
     def library_object(self, class_name: str) -> Any:
         """The `self` of a running method of that class."""
         for value in map(_first_argument, self._frames):
-            if class_name in map(introspect.name_of, introspect.mro_of(type(value))):
+            if introspect.is_a(value, class_name):
                 return value
         return None
 
+    @cached_property
     def model_being_built(self) -> Site | None:
         """The user's statement that is constructing, loading or copying a model."""
-        return self._model_being_built
-
-    @cached_property
-    def _model_being_built(self) -> Site | None:
         builder = next(filter(self._builds_a_model, self._frames), None)
         if builder is None:
             return None
@@ -237,7 +235,7 @@ def library_methods(owner: Any, attribute: str, calls: Collection[str]) -> set[s
             if type(member) is not FunctionType or name.startswith("_"):
                 continue
             code = member.__code__
-            nested = [constant for constant in code.co_consts if type(constant) is CodeType]
+            nested = introspect.nested_codes(code)
             names = {used for part in (code, *nested) for used in part.co_names}
             if attribute in names and names & {*calls} and is_library_file(code.co_filename):
                 found.add(name)

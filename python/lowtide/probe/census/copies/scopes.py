@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from ...frames import is_library_file
 from .. import introspect
-from ..roots import locals_of
+from ..frame_locals import locals_of
 
 UNKNOWN = object()  # the value of an expression that cannot be read without running it
 _MAX_SOURCE_BYTES = 400_000

@@ -46,14 +46,12 @@ _BUILDERS = {
 class Tracer:
     """`stack` has the user's running scopes, outermost first. `kind` is a key of `_BUILDERS`."""
 
-    def __init__(
-        self, sources: Sources, stack: list[Scope], kind: str, weights: LiveModels
-    ) -> None:
+    def __init__(self, sources: Sources, stack: list[Scope], kind: str, models: LiveModels) -> None:
         self._sources = sources
         self._stack = stack
         self._kind = kind
         self._sure, self._possible = (names.split() for names in _BUILDERS[kind])
-        self._weights = weights
+        self._models = models
         self._visited: set[tuple[int, str]] = set()
 
     def of_variable(
@@ -111,7 +109,7 @@ class Tracer:
         """Leaves out what cannot be the copy, like the `loss.clone()` in a checkpoint's dict."""
         queue = [value]
         for node in queue:
-            if self._weights.is_live(scope.value_of(node)):
+            if self._models.is_live(scope.value_of(node)):
                 continue
             yield node
             if isinstance(node, ast.Dict):
@@ -127,7 +125,7 @@ class Tracer:
                 subject.args[0] if is_deep_copy else getattr(subject.func, "value", ast.Pass())
             )
         value = scope.value_of(subject)
-        return value is not UNKNOWN and self._weights.is_small(value)
+        return value is not UNKNOWN and self._models.is_small(value)
 
     def _reads_unknown_model(self, scope: Scope, call: ast.Call) -> bool:
         """A model that a helper was given is most likely the live one."""

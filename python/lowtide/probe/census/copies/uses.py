@@ -28,32 +28,9 @@ from .tracing import WEIGHT_READERS, argument_for
 
 # Calls that pass values on as they are, but for their dtype or device.
 _KEEP_VALUES = frozenset(
-    [
-        "OrderedDict",
-        "append",
-        "bfloat16",
-        "clone",
-        "contiguous",
-        "cpu",
-        "deepcopy",
-        "detach",
-        "dict",
-        "eval",
-        "float",
-        "half",
-        "items",
-        "keys",
-        "len",
-        "list",
-        "named_parameters",
-        "parameters",
-        "print",
-        "state_dict",
-        "to",
-        "type",
-        "update",
-        "values",
-    ]
+    """OrderedDict append bfloat16 clone contiguous cpu deepcopy detach dict eval float half items
+    keys len list named_parameters parameters print state_dict to type update
+    values""".split()  # noqa: SIM905
 )
 _OVERWRITERS = ("copy_", "_foreach_copy_", "load_state_dict", "vector_to_parameters")
 _CHANGES_WEIGHTS = re.compile(r"_$|apply|copy_to|fit|load|merge|restore|step|swap|train")
@@ -118,7 +95,7 @@ def _locals_in(scope: Scope) -> set[str]:
 
 
 def _made_from(statement: ast.stmt, names: set[str]) -> set[str]:
-    """In `for weight, kept in zip(model.parameters(), backup)`, only `kept` is."""
+    """The variables made from `names`. In `for w, kept in zip(weights, backup)`, only `kept`."""
     source, target = getattr(statement, "iter", None), getattr(statement, "target", None)
     if isinstance(source, ast.Call) and callee(source) == "zip" and isinstance(target, ast.Tuple):
         pairs = zip(target.elts, source.args)

@@ -20,7 +20,7 @@ _COLLECTING = ("dict", "list", "sorted", "tuple")
 _NO_GRAD = ("inference_mode", "no_grad")
 _RETURNS_TO_BACKWARD = re.compile("forward|__call__|training_step|loss")  # in a function's name
 _MAX_TEXT_LENGTH = 80
-# The parser prints a warning for an unknown escape, so it gets none.
+# Escapes are blanked out before parsing, because the parser prints a warning for an unknown one.
 _ESCAPE = re.compile(rb"""\\\\|\\(?=[^'"\r\n])""")
 
 _METHOD_FOR: dict[type, str] = {
@@ -67,7 +67,7 @@ class Place(NamedTuple):
 
 class Write(NamedTuple):
     place: Place
-    how: str  # see `Addition` in records.h
+    how: str  # see `Addition` in records/census.h
     target: Chain
     target_text: str | None
     value: Chain | None
@@ -96,7 +96,7 @@ class Index:
         self._place = Place(Scope("<module>", 1, None), range(1, 2), None, False)
         self._class_name = ""
         self._assigned: Chain | None = None  # by the statement being read
-        # For each variable set so far in this pass of a loop, the older variables that it is from.
+        # For each variable set in this pass of a loop, the older variables that it is made from.
         self._made_from: dict[Chain, set[Chain]] = {}
         self._visit(ast.parse(_ESCAPE.sub(lambda escape: b"_" * len(escape[0]), source)))
         self._before_backward = self._inputs_of_backward()

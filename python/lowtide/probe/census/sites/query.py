@@ -8,7 +8,7 @@ from .. import introspect
 from ..keepers import Keeper
 
 
-class Sought(NamedTuple):
+class HolderQuery(NamedTuple):
     """What is known of a holder."""
 
     values: list[Any]  # several, if its path has `[*]`
@@ -20,12 +20,12 @@ class Sought(NamedTuple):
     keeper: Keeper | None = None
 
     def owner(self) -> Any:
-        """The nearest that is no plain container, or None."""
+        """The nearest owner that is not a plain container, or None."""
         return next((x for x in self.owners[::-1] if not introspect.container_type(x)), None)
 
 
 class Site(NamedTuple):
-    """An `Addition` of records.h."""
+    """An `Addition` of records/census.h."""
 
     line: str
     how: str

@@ -10,6 +10,7 @@ from time import monotonic
 from types import FrameType, FunctionType
 from typing import Any
 
+from ...cells import compiled_cells
 from ...frames import is_library_file
 from .. import introspect
 from ..cycles import function_of_context
@@ -17,7 +18,7 @@ from ..roots import Roots
 from . import files
 from .expressions import ANY_ITEM
 from .index import Call, Place, Write, index_of, is_indexed
-from .query import Site, Sought
+from .query import HolderQuery, Site
 from .values import File, Values, follow
 
 _TIMEOUT = 0.15  # seconds in which a census may index further files
@@ -36,34 +37,35 @@ class Sites:
             for namespace in roots.user_namespaces()
             if type(path := namespace.get("__file__")) is str and not is_library_file(path)
         }
+        if (notebook := roots.notebook_namespace()) is not None:
+            self._namespaces.update(dict.fromkeys(compiled_cells(), notebook))
         self._running = [(frame.f_code.co_filename, frame.f_lineno) for frame in frames]
         self._files: list[File] = []
         self._values = Values(roots, objects, self._files)
         self._deadline = monotonic() + _TIMEOUT
 
-    def addition(self, sought: Sought) -> Site | None:
-        calls = sought.keeper.calls if sought.keeper else ()
-        self._open_files(sought, calls or (sought.name.lstrip("."),))
-        if site := self._cache_decorator(sought) or self._named_call(sought, calls):
+    def addition(self, query: HolderQuery) -> Site | None:
+        calls = query.keeper.calls if query.keeper else ()
+        self._open_files(query, calls or (query.name.lstrip("."),))
+        if site := self._cache_decorator(query) or self._named_call(query, calls):
             return site
-        score, site = max(self._writes(sought), key=_first, default=(0, None))
-        is_users = sought.owner() is None or self._roots.is_user_class(type(sought.owner()))
-        if (
-            score < _MIN_SCORE and is_users and not sought.keeper
-        ):  # another file may know it by another name
-            self._open_files(sought, ("",))
-            score, site = max(self._writes(sought), key=_first, default=(0, None))
+        score, site = max(self._writes(query), key=_first, default=(0, None))
+        is_users = query.owner() is None or self._roots.is_user_class(type(query.owner()))
+        if score < _MIN_SCORE and is_users and not query.keeper:
+            # Another file may know the holder by another name, so open every file.
+            self._open_files(query, ("",))
+            score, site = max(self._writes(query), key=_first, default=(0, None))
         if site and site.how != "assign" and score >= _MIN_SCORE:
             return site
-        is_weak = score < _MIN_SCORE or not (sought.spans_steps or sought.has_graphs)
-        return (self._feeding_call(sought) if is_weak else None) or site
+        is_weak = score < _MIN_SCORE or not (query.spans_steps or query.has_graphs)
+        return (self._feeding_call(query) if is_weak else None) or site
 
-    def assignment(self, sought: Sought) -> Site | None:
+    def assignment(self, query: HolderQuery) -> Site | None:
         """The statement that made an attribute's or an item's value."""
-        self._open_files(sought, (sought.name.lstrip("."),))
+        self._open_files(query, (query.name.lstrip("."),))
         found = (
             (match - 4 * write.is_small + self._nearness(file, write.place), _site(file, write))
-            for file, write, match, depth in self._matches(sought)
+            for file, write, match, depth in self._matches(query)
             if match and depth == 0 and write.how not in (*_ON_THE_CONTAINER, "in_place")
         )
         return max(found, key=_first, default=(0, None))[1]
@@ -91,16 +93,16 @@ class Sites:
     def closing(self, owner: Any, attribute: str, value: Any) -> Site | None:
         """The statement that puts `value` in the attribute, or else the one that builds `owner`."""
         kind = function_of_context(owner) or type(owner)
-        sought = Sought([value], [owner], f".{attribute}", introspect.module_of(kind))
-        self._open_files(sought, (attribute, introspect.name_of(kind)))
+        query = HolderQuery([value], [owner], f".{attribute}", introspect.module_of(kind))
+        self._open_files(query, (attribute, introspect.name_of(kind)))
         found = []
-        for file, write, match, _ in self._matches(sought):
-            is_named = match > 0 and sought.name in write.target.steps
+        for file, write, match, _ in self._matches(query):
+            is_named = match > 0 and query.name in write.target.steps
             in_class = write.place.scope.class_name == introspect.name_of(kind)
             score = min(match, 5) + in_class - 4 * write.is_small + (write.how != "assign")
             found += [(score, _site(file, write))] * is_named
         site = max(found, key=_first, default=(0, None))[1]
-        return site or self._named_call(sought, (introspect.name_of(kind),))
+        return site or self._named_call(query, (introspect.name_of(kind),))
 
     def is_in_function(self, site: Site, callback: Any) -> bool:
         """`callback` may be a function, a method, a `partial` or an object that can be called."""
@@ -113,10 +115,10 @@ class Sites:
             for _, line in dis.findlinestarts(code)
         )
 
-    def _open_files(self, sought: Sought, words: tuple[str, ...]) -> None:
+    def _open_files(self, query: HolderQuery, words: tuple[str, ...]) -> None:
         """First the files that define the holder or are running, then any that has a word."""
-        kinds = [kind for value in sought.owners[::-1] for kind in introspect.mro_of(type(value))]
-        modules = [*map(introspect.module_of, kinds), sought.module]
+        kinds = [kind for value in query.owners[::-1] for kind in introspect.mro_of(type(value))]
+        modules = [*map(introspect.module_of, kinds), query.module]
         by_module = {ns.get("__name__"): path for path, ns in self._namespaces.items()}
         likely = [*map(by_module.get, modules), *(path for path, _ in self._running[::-1])]
         likely.append(by_module.get("__main__") or by_module.get("__mp_main__"))
@@ -134,13 +136,13 @@ class Sites:
                 self._files.append(File(path, index, self._namespaces[path]))
                 self._values.forget()
 
-    def _matches(self, sought: Sought) -> Iterator[tuple[File, Write, int, int]]:
+    def _matches(self, query: HolderQuery) -> Iterator[tuple[File, Write, int, int]]:
         """Each write that may reach the holder, how surely, and how many steps below it it ends.
         The match is 0 for a write of which nothing is known."""
-        tuples = [value for value in sought.values if type(value) is tuple and len(value) < 16]
-        wanted = {id(value) for held in (sought.values, *tuples) for value in held}
+        tuples = [value for value in query.values if type(value) is tuple and len(value) < 16]
+        wanted = {id(value) for held in (query.values, *tuples) for value in held}
         items = {
-            id(x) for x in follow(sought.values[0], ANY_ITEM) if gc.is_tracked(x) or type(x) is dict
+            id(x) for x in follow(query.values[0], ANY_ITEM) if gc.is_tracked(x) or type(x) is dict
         }
         for file in self._files:
             for write in file.statements.writes:
@@ -149,34 +151,34 @@ class Sites:
                 names = (target.name, *target.steps)
                 if (at := _level_with(wanted, levels)) is not None:
                     is_exact = ANY_ITEM not in target.steps[:at]
-                    is_named = target._replace(steps=target.steps[:at]).last_name() == sought.name
+                    is_named = target._replace(steps=target.steps[:at]).last_name() == query.name
                     yield file, write, 7 + is_exact + is_named, len(target.steps) - at
                 elif (at := _level_with(items, levels)) is not None:
                     if at < len(target.steps) or write.how != "assign":  # not just another name
                         yield file, write, 5, len(target.steps) - at + 1
-                elif target.last_name().lstrip(".") == sought.name.lstrip("."):
+                elif target.last_name().lstrip(".") == query.name.lstrip("."):
                     at = max(i for i, name in enumerate(names) if name == target.last_name())
-                    if not levels[at] and (at > 0 or sought.owners):
+                    if not levels[at] and (at > 0 or query.owners):
                         yield file, write, 4, len(target.steps) - at
                 elif not levels[0]:
                     yield file, write, 0, 0
 
-    def _writes(self, sought: Sought) -> Iterator[tuple[int, Site]]:
-        newest = {id(item) for value in sought.values[:8] for item in _newest_items(value)}
-        for file, write, match, depth in self._matches(sought):
-            is_lookup = write.how == "carry" and not sought.spans_steps  # `d[k] = d.get(k) or new`
+    def _writes(self, query: HolderQuery) -> Iterator[tuple[int, Site]]:
+        newest = {id(item) for value in query.values[:8] for item in _newest_items(value)}
+        for file, write, match, depth in self._matches(query):
+            is_lookup = write.how == "carry" and not query.spans_steps  # `d[k] = d.get(k) or new`
             if (write.how == "assign" or is_lookup) and depth > 0:
                 write, depth = _as_entry(write, depth), depth - 1
-            if write.how == "sum" and depth == 0 and _is_list(sought.values[0]):
+            if write.how == "sum" and depth == 0 and _is_list(query.values[0]):
                 write = write._replace(how="item")
             added = []
             if write.value and write.how != "assign":
                 added = self._values.along(write.value, write.place.scope, file)[-1]
             adds_newest = any(id(value) in newest for value in added)
-            keeps_graph = sought.spans_steps and write.how in _KEEPING_A_GRAPH
+            keeps_graph = query.spans_steps and write.how in _KEEPING_A_GRAPH
             if not (match or adds_newest or keeps_graph):
                 continue
-            if write.how == "in_place" and not sought.has_graphs:
+            if write.how == "in_place" and not query.has_graphs:
                 continue
             is_small = write.is_small or (
                 added and all(type(x) is int or type(x) is float for x in added)
@@ -184,7 +186,7 @@ class Sites:
             score = match + self._nearness(file, write.place) - min(depth, 2)
             score += 3 * adds_newest + 2 * keeps_graph
             score -= 6 * (not write.place.may_repeat()) + 6 * (write.how == "assign")
-            score -= 5 * bool(is_small) + 5 * (sought.has_graphs and write.is_detached)
+            score -= 5 * bool(is_small) + 5 * (query.has_graphs and write.is_detached)
             if match or score >= _MIN_SCORE:
                 yield score, _site(file, write)
 
@@ -214,9 +216,9 @@ class Sites:
         repeats = 4 * self._repeats(file, call) + (call.place.loop is not None)
         return repeats + bool(call.arguments) + self._nearness(file, call.place)
 
-    def _named_call(self, sought: Sought, names: tuple[str, ...]) -> Site | None:
+    def _named_call(self, query: HolderQuery, names: tuple[str, ...]) -> Site | None:
         """One of the calls that are known to feed a library's store, the first name preferred."""
-        owners = set(map(id, sought.owners))
+        owners = set(map(id, query.owners))
         found = []
         for file, call, levels in self._calls() if names else ():
             if call.name in names:
@@ -225,26 +227,26 @@ class Sites:
                 found.append(((score, -names.index(call.name)), _call_site(file, call)))
         return max(found, key=_first, default=(0, None))[1]
 
-    def _feeding_call(self, sought: Sought) -> Site | None:
+    def _feeding_call(self, query: HolderQuery) -> Site | None:
         """A call on the library's object that owns the holder, or else into that library."""
-        owners = [*sought.owners, sought.values[0]]
+        owners = [*query.owners, query.values[0]]
         nearness = {
             id(owner): position
             for position, owner in enumerate(owners, start=1)
             if not (introspect.container_type(owner) or self._roots.is_user_class(type(owner)))
         }
-        nearest = sought.owner()
-        if self._roots.is_user_class(type(nearest)) and id(sought.values[0]) not in nearness:
-            nearness = {id(nearest): len(owners)} if sought.keeper else {}
-        package, found = sought.module.partition(".")[0], []
+        nearest = query.owner()
+        if self._roots.is_user_class(type(nearest)) and id(query.values[0]) not in nearness:
+            nearness = {id(nearest): len(owners)} if query.keeper else {}
+        package, found = query.module.partition(".")[0], []
         for file, call, levels in self._calls():
             if call.name in _ONLY_READING or not levels:
                 continue
             near = max((nearness.get(id(x), 0) for level in levels[-2:] for x in level), default=0)
             if call.name in _ADDING_FUNCTIONS and (first := call.arguments.get(0)):
                 passed = self._values.along(first, call.place.scope, file)[-1]
-                near = len(owners) * any(value is sought.values[0] for value in passed)
-            is_library = not self._roots.user_namespaces_named(sought.module)
+                near = len(owners) * any(value is query.values[0] for value in passed)
+            is_library = not self._roots.user_namespaces_named(query.module)
             if near or (is_library and any(_package_of(x) == package for x in levels[0])):
                 found.append(
                     (
@@ -254,11 +256,9 @@ class Sites:
                 )
         return max(found, key=_first, default=(0, None))[1]
 
-    def _cache_decorator(self, sought: Sought) -> Site | None:
-        cached = introspect.dict_of(sought.values[0]).get("__wrapped__")
-        if not (
-            sought.keeper and sought.keeper.name == "lru_cache" and type(cached) is FunctionType
-        ):
+    def _cache_decorator(self, query: HolderQuery) -> Site | None:
+        cached = introspect.dict_of(query.values[0]).get("__wrapped__")
+        if not (query.keeper and query.keeper.name == "lru_cache" and type(cached) is FunctionType):
             return None
         code = cached.__code__
         index = index_of(code.co_filename) if code.co_filename in self._namespaces else None

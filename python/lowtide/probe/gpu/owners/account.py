@@ -30,7 +30,7 @@ from .variables import Variables
 
 _SECONDS = 2.5  # of processor time
 _NEGLIGIBLE = 0.01  # the share of the allocated bytes that is not worth a further search
-PASSING = {  # by stage: the holder of what torch's operators allocate, and free again
+TEMPORARY_HOLDERS = {  # by stage: the holder of what torch's operators allocate, and free again
     "forward": "forward pass",
     "inference": "forward pass",
     "backward": "backward pass",
@@ -94,6 +94,8 @@ class Account:
         kept = search.from_roots(scene.user_variables())
         kept += search.from_roots(scene.library_variables())
         self._claim(kept, search.from_roots(scene.temporaries()))
+        for store in scene.roots.notebook_stores():
+            self._variables.claim_store(store)
         if self._is_much_left():
             self._search_further()
         self._claim_unseen()
@@ -129,8 +131,8 @@ class Account:
             for tensor in filter(ledger.is_tensor, made):
                 owner.totals["like_weights"] += ledger.claim(owner, ledger.memory_of(tensor))
 
-    def _claim(self, kept: list[Any], passing: list[Any], *, is_garbage: bool = False) -> None:
-        """Claims what the search has found. `passing` are the tensors of the running calls."""
+    def _claim(self, kept: list[Any], temporaries: list[Any], *, is_garbage: bool = False) -> None:
+        """Claims what the search has found. `temporaries` are the tensors of the running calls."""
         scene, graph, variables, request = self._scene, self.graph, self._variables, self._request
         optimized_ids = set(map(id, self._optimizers.parameters()))
         self.models.claim_new(optimized_ids)
@@ -142,10 +144,10 @@ class Account:
         operations, older = graph.read(self._nodes_of(request.losses), request.losses_start)
         # Autograd's own threads number their operations apart, as in a recomputed block.
         start = 0 if scene.stage == "backward" else request.losses_start
-        in_calls, older_in_calls = graph.read(self._nodes_of(passing + arguments), start)
+        in_calls, older_in_calls = graph.read(self._nodes_of(temporaries + arguments), start)
         operations += in_calls + variables.read_graphs(request.step_start)
         self.activations.claim(operations, (self._running() or [()])[-1])
-        for tensor in (*variables.with_graphs(), *passing):
+        for tensor in (*variables.with_graphs(), *temporaries):
             self.activations.claim_output(tensor)
         variables.claim_old_graphs(older + older_in_calls, self._is_much_left)
 
@@ -153,8 +155,8 @@ class Account:
             scene.stage = "forward"  # between the model and the backward, as the loss is computed
         # Compiled code saves its tensors only as it returns.
         will_be_saved = scene.is_compiled and scene.is_in_function and scene.stage == "forward"
-        owner = self._owner_of_unread() if will_be_saved else self._owner_of_passing()
-        for tensor in passing:
+        owner = self._owner_of_unread() if will_be_saved else self._owner_of_temporaries()
+        for tensor in temporaries:
             self.ledger.claim(owner, self.ledger.memory_of(tensor))
 
     def _search_further(self) -> None:
@@ -172,7 +174,7 @@ class Account:
         if self._is_much_left() and not self._is_out_of_time():
             cycles = garbage.find_unrooted(sys.maxsize).garbage
             self._claim(search.from_roots(_unnamed(cycles)), [], is_garbage=True)
-        if self._is_much_left() and self._request.is_oom and self._scene.stage in PASSING:
+        if self._is_much_left() and self._request.is_oom and self._scene.stage in TEMPORARY_HOLDERS:
             self._claim([], self._missed())
         elif self._is_much_left():
             self._claim(search.from_roots(_unnamed(self._missed())), [])
@@ -198,8 +200,8 @@ class Account:
         new = request.allocated - ledger.total - request.unattributed
         if self.graph.has_unread_tensors and stage in ("forward", "backward"):
             ledger.claim_unseen(self._owner_of_unread(), new)
-        elif request.is_oom and stage in PASSING and not self._is_out_of_time():
-            ledger.claim_unseen(self._owner_of_passing(), new)
+        elif request.is_oom and stage in TEMPORARY_HOLDERS and not self._is_out_of_time():
+            ledger.claim_unseen(self._owner_of_temporaries(), new)
         ledger.claim_unseen(ledger.owner("unattributed", None), request.allocated - ledger.total)
 
     def _held_by_torch(self) -> Iterator[tuple[str, str, int]]:
@@ -219,10 +221,10 @@ class Account:
         explained = self.ledger.total + sum(max(size, 0) for _, _, size in self._held_by_torch())
         return explained < self._request.allocated * (1 - _NEGLIGIBLE)
 
-    def _owner_of_passing(self) -> Owner:
+    def _owner_of_temporaries(self) -> Owner:
         stage = self._scene.stage
         line = self._call_line() if stage in ("forward", "inference") else self._scene.line()
-        return self.ledger.owner("temporary", PASSING.get(stage), line=line)
+        return self.ledger.owner("temporary", TEMPORARY_HOLDERS.get(stage), line=line)
 
     def _call_line(self) -> str | None:
         """The user's line that is calling a model, or that did so last."""

@@ -6,6 +6,7 @@ import math
 from collections import Counter, defaultdict
 from typing import Any
 
+from ...census.accessors import name_accessor
 from ...census.introspect import dict_of, items_in
 from .graph import Operation
 from .ledger import Fields
@@ -96,7 +97,7 @@ class Blocks:
         return self._models.modules.get((*place, names[-1])) if names else None
 
     def _weights_in(self, place: Place) -> int:
-        """Of a usual block of the list."""
+        """The number of weights in the list's last block, which is taken to be typical."""
         return _weight_count(self._last_block_in(place))
 
     def _names_in(self, place: Place) -> list[str]:
@@ -133,4 +134,4 @@ def _weight_count(module: Any) -> int:
 
 
 def _spell(place: Place) -> str:
-    return str(place[0].name) + "".join(f"[{n}]" if n.isdecimal() else f".{n}" for n in place[1:])
+    return str(place[0].name) + "".join(map(name_accessor, place[1:]))

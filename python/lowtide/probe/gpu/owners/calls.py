@@ -9,10 +9,9 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from ...census.introspect import items_of
-from ...census.lines import line_of
 from ...census.loops import outermost_loop
-from ...frames import PROBE_PACKAGE, is_library_file, module_name
-from ...stack import frames_of
+from ...frames import is_in_probe, line_of
+from ...stack import frames_of, is_users
 
 STEPS_RECORDED = 4  # more than two, since some jobs train two models by turns
 _MAX_CALLS = 100_000  # in one activity; each costs a few microseconds
@@ -86,7 +85,7 @@ class Calls:
         return self.inputs.get(activity) or self.inputs.get("start")
 
     def age_of(self, model: Any, members: list[Any]) -> int:
-        """Lower for a model that an earlier account has found. The first call notes the model."""
+        """The model's position in the order in which accounts found models. Adds a new model."""
         self._models = {key: m for key, m in self._models.items() if m.module() is not None}
         if id(model) not in self._models:
             ids = frozenset(map(id, members))
@@ -126,5 +125,4 @@ def first_input(torch: Any, value: object, depth: int = 0) -> Input | None:
 
 
 def _is_users(frame: FrameType) -> bool:
-    is_lowtide = module_name(frame).partition(".")[0] in ("lowtide", PROBE_PACKAGE)
-    return not (is_lowtide or is_library_file(frame.f_code.co_filename))
+    return not is_in_probe(frame) and is_users(frame)

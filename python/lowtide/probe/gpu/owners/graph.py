@@ -56,7 +56,7 @@ class Graph:
             return None
 
     def number_of(self, tensor: Any) -> int:
-        """That of the operation that made the tensor, or -1."""
+        """The sequence number of the operation that made the tensor, or -1."""
         node = self.node_of(tensor)
         return -1 if node is None else int(node._sequence_nr())
 

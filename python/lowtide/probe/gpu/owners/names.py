@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
+from ...cells import assigning_line
 from ...census import introspect
 from ...census.accessors import MODULE_DICTS, attribute_accessor, entry_accessor, item_accessor
-from ...census.lines import Lines, Statement, line_of
+from ...census.lines import Lines, Statement
 from ...census.loops import outermost_loop
 from ...census.roots import Root, Roots
+from ...frames import line_of
 from .reach import may_reach, names_in
 from .search import Search
 
@@ -75,6 +77,8 @@ class Names:
             statement = self._lines.attribute_assignment(self._user_code(holder), attributes[-1])
         if statement := statement or self._assignment(root):
             return statement.line()
+        if root.scope == "__main__" and self._roots.notebook_namespace() is not None:
+            return assigning_line(root.name)
         frames = self._user_stack
         if root.frame in frames:  # the variable is a parameter, so its value is the caller's
             frames = frames[: max(frames.index(root.frame), 1)]
@@ -120,9 +124,9 @@ class Names:
         paths = (self._search.path_to(value)[1] for value in (*others, *parts))
         if not all(any(value is module for value in path) for path in paths):
             return False
-        return not may_reach(holder.steps[-1][1:], owner, self._names_to_come(), self._roots)
+        return not may_reach(holder.steps[-1][1:], owner, self._names_read_later(), self._roots)
 
-    def _names_to_come(self) -> Iterator[str]:
+    def _names_read_later(self) -> Iterator[str]:
         """A frame that a loop or a library has called may be called again, so all of it counts."""
         may_repeat, previous = False, None
         for frame in self._user_stack:
@@ -131,9 +135,9 @@ class Names:
                 yield from names_in(frame.f_code)
             else:
                 yield from (name for s in self._lines.coming(frame) for name in s.reads)
-                for constant in frame.f_code.co_consts:
-                    if type(constant) is CodeType and constant.co_name.startswith("<"):
-                        yield from names_in(constant)
+                for nested in introspect.nested_codes(frame.f_code):
+                    if nested.co_name.startswith("<"):
+                        yield from names_in(nested)
             may_repeat, previous = may_repeat or outermost_loop(frame) is not None, frame
 
     def _roots_of(self, value: Any) -> list[Root]:
@@ -151,7 +155,8 @@ class Names:
         classes = [base for value in holder.path[::-1] for base in introspect.mro_of(type(value))]
         members = [introspect.members_of(c) for c in classes if self._roots.is_user_class(c)]
         frame = holder.root.frame
-        if frame is None:  # a global of a module that has finished running
+        # A module that has finished running has no code, and a cell's lacks the earlier cells'.
+        if frame is None or frame.f_globals is self._roots.notebook_namespace():
             members += self._roots.user_namespaces_named(holder.root.scope)
         codes = [f.__code__ for m in members for f in list(m.values()) if type(f) is FunctionType]
         return [*codes, frame.f_code] if frame and self._roots.is_user_frame(frame) else codes

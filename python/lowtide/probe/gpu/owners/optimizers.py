@@ -30,9 +30,8 @@ class Optimizers:
         self._search = search
         self._names = names
         self._ledger = ledger
-        self._found: dict[
-            int, tuple[Any, Owner]
-        ] = {}  # by the id of the state, which wrappers share
+        # By the id of the optimizer's `state`, which its wrappers share.
+        self._found: dict[int, tuple[Any, Owner]] = {}
 
     def parameters(self) -> Iterator[Any]:
         for optimizer in self._search.optimizers:

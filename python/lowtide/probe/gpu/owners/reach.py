@@ -57,9 +57,8 @@ def may_reach(attribute: str, owner: Any, running: Iterable[str], roots: Roots) 
 
 def names_in(code: CodeType) -> Iterator[str]:
     yield from (*code.co_names, *code.co_freevars)
-    for constant in code.co_consts:
-        if type(constant) is CodeType:
-            yield from names_in(constant)
+    for nested in introspect.nested_codes(code):
+        yield from names_in(nested)
 
 
 def _in_library(attribute: str, owner: Any, roots: Roots) -> bool:

@@ -7,9 +7,8 @@ from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
-from ...census.lines import line_of
 from ...census.roots import Root, Roots, is_infrastructure, local_roots
-from ...frames import module_name
+from ...frames import line_of, module_name
 
 _MAX_LINES = 8
 _LOADING = ("_apply", "load_state_dict", "from_pretrained", "load_file", "_load", "__deepcopy__")

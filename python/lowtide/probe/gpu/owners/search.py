@@ -33,7 +33,7 @@ class Search:
         self._roots = roots
         self._is_out_of_time = is_out_of_time
         # By id: the object, which must outlive its entry, and its parent or its `Root`.
-        self._reached: dict[int, tuple[Any, Any]] = dict.fromkeys(roots.namespaces, (None, None))
+        self._reached: dict[int, tuple[Any, Any]] = dict.fromkeys(roots.boundaries, (None, None))
         self._visitors: dict[int, Callable[[Any], Iterable[Any]]] = {}  # by the id of the type
         self._postponed: list[Any] = []
         self._unvisited: deque[Any] = deque()
@@ -46,6 +46,15 @@ class Search:
             if gc.is_tracked(root.value) or self._is_saved_tensor(root.value):
                 self._reach([root.value], root, queue)
         return self._descend(queue)
+
+    def tensors_only_from(self, root: Root) -> list[Any]:
+        """For what is no part of the job's work: its modules and optimizers are not listed."""
+        listed = self.modules, self.optimizers, self.loaders
+        lengths = [*map(len, listed)]
+        tensors = self.from_roots([root])
+        for found, length in zip(listed, lengths):
+            del found[length:]
+        return tensors
 
     def from_postponed(self) -> list[Any]:
         while (self._postponed or self._unvisited) and not self._is_out_of_time():

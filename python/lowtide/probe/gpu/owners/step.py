@@ -84,7 +84,7 @@ class Step:
             "activations": ledger.bytes_of("activations"),
             "fixed_activations": casts.totals["bytes"] if casts else 0,
             "blocks": activations.blocks.describe(activations.places, self._place_of_call(-1)),
-            "output": self._logits_to_come(found) if found else None,
+            "output": self._expected_logits_bytes(found) if found else None,
         }
         if autocast or step["compiled"]:
             return step
@@ -97,7 +97,7 @@ class Step:
         owners = (self._ledger.claims[m.address].owner for m in self._ledger.memory_of(tensor))
         return any(owner.kind == "weights" or owner.fields.get("fixed") for owner in owners)
 
-    def _logits_to_come(self, found: Input) -> int | None:
+    def _expected_logits_bytes(self, found: Input) -> int | None:
         """The float32 output of a model that takes tokens, if its last layer is yet to run."""
         place = self._place_of_call(0)
         linear = [m for m in (place[0].members if place else ()) if name_of(type(m)) == "Linear"]

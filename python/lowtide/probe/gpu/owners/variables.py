@@ -8,6 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ...census.introspect import length_of, name_of
+from ...census.notebook import Store
+from ...census.roots import Root
 from .graph import Graph, Operation
 from .ledger import Ledger, Owner
 from .models import Models
@@ -59,6 +61,21 @@ class Variables:
                 self._keep(self._owner(tensor, is_garbage=is_garbage), tensor)
                 if tensor.requires_grad:
                     self._models.claim_gradient(tensor, self._owner(tensor, "gradients"))
+
+    def claim_store(self, store: Store) -> None:
+        """Gives a notebook's store what it alone keeps alive. Its line is its largest part's."""
+        ledger, largest = self._ledger, 0
+        owner = ledger.owner("kept", store.name, store.keeper, keeper=store.keeper)
+        for part in store.parts:
+            before = ledger.total
+            tensors = self._search.tensors_only_from(Root("", store.name, part.value))
+            for tensor in tensors:
+                ledger.claim(owner, ledger.memory_of(tensor))
+                if tensor.requires_grad:
+                    self._models.claim_gradient(tensor, owner)
+            self._keep_graph(owner, self._graph.read(map(self._graph.node_of, tensors))[0])
+            if ledger.total - before > largest:
+                largest, owner.fields["line"] = ledger.total - before, part.line
 
     def read_graphs(self, step_start: int) -> list[Operation]:
         """Returns the operations since the number `step_start` that belong to the running step."""

@@ -20,7 +20,7 @@ class Ranks(NamedTuple):
     are_together: bool  # all have halted on the same step, and all are saving
     are_replicas: bool
     writes_weights: bool
-    wait: Callable[[str], object]  # for the others to come to the point of that name, if together
+    wait: Callable[[str], object]  # a named barrier, if the ranks are together
     give_up: Callable[[], object]  # ends their waits
 
 

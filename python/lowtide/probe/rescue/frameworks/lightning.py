@@ -91,7 +91,7 @@ class Lightning(Framework):
         trainer = self._trainer
         savers = [c for c in trainer.checkpoint_callbacks if hasattr(c, "CHECKPOINT_NAME_LAST")]
         for saver in savers:
-            if saver.save_last:  # told of it, so that it does not go on with last-v1.ckpt
+            if saver.save_last:  # give it the path, or it would go on with last-v1.ckpt
                 saver.last_model_path = saver.last_model_path or self._unused_last(saver)
                 return str(saver.last_model_path)
         for saver in savers:

@@ -30,7 +30,7 @@ class SaveSite:
         """`path` leads from a loop to the statement that saves."""
         self._frame = frame
         self.line = path[-1].lineno
-        self.counts_ahead: dict[str, int] = {}  # of counters, beyond what they would be at the site
+        self.counts_ahead: dict[str, int] = {}  # how far each counter is past its value at the site
         conditions = [node for node in path if isinstance(node, ast.If)]
         timed = [
             n

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from ..variables import attributes_of
+from ...attributes import attributes_of
 
 _LOOPS = (ast.For, ast.While)
 _JUMPS = (ast.Break, ast.Continue, ast.Return, ast.Raise, ast.Yield)
@@ -21,7 +21,7 @@ def spans(node: ast.stmt, line: int) -> bool:
 
 
 def calls_step(node: ast.stmt) -> bool:
-    """As `scheduler.step()` is."""
+    """Whether the statement is a call such as `scheduler.step()`."""
     call = getattr(node, "value", None)
     return isinstance(call, ast.Call) and getattr(call.func, "attr", None) == "step"
 
@@ -157,7 +157,7 @@ def _only_assigns(node: ast.stmt) -> bool:
 
 
 def _sets_a_part(node: ast.stmt) -> bool:
-    """As `progress.step = step` does, for an object that is registered for checkpointing."""
+    """True for `progress.step = step`, which may update an object that accelerate saves."""
     targets = node.targets if isinstance(node, ast.Assign) else []
     return any(isinstance(target, (ast.Attribute, ast.Subscript)) for target in targets)
 

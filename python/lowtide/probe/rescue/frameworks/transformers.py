@@ -43,7 +43,7 @@ class Transformers(Framework):
         name = f"checkpoint-{trainer.state.global_step}"
         parent = trainer._get_output_dir(trial=trial)
         target = os.path.join(parent, name)
-        is_kept = not args.save_only_model and self._is_this_run_s(target)
+        is_kept = not args.save_only_model and self._was_written_by_this_run(target)
         ranks.wait("looked")
         if is_kept:
             return target, True
@@ -73,6 +73,6 @@ class Transformers(Framework):
                 writing.commit(os.path.join(staging, name), os.path.join(parent, name))
         ranks.wait("committed")
 
-    def _is_this_run_s(self, folder: str) -> bool:
+    def _was_written_by_this_run(self, folder: str) -> bool:
         state = os.path.join(folder, "trainer_state.json")  # the last file to be written
         return os.path.exists(state) and os.path.getmtime(state) >= self._started

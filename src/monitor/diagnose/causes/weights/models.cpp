@@ -32,7 +32,8 @@ Bytes copied_for_validation(const Holder& holder, const CensusHistory& history,
   const bool is_average = is_named_as_average(holder) && step != &history.at_steps.back() &&
                           step != nullptr && value_in(std::next(step), holder, total_bytes) > 0;
   if (is_average || origin.is_best || origin.restored_at) return 0;
-  // Another model of a frozen one's class is no copy, but an earlier state of a trained one is.
+  // A second model with other values is a duplicate only if its twin is trained: it then holds an
+  // earlier state. The twin of a frozen model is simply another model.
   const bool is_other_state = origin.twin && !origin.is_of_frozen && step != nullptr;
   return is_other_state ? new_like_weights(holder, history, census) : newly_copied(holder, step);
 }
@@ -81,20 +82,10 @@ void add_references(CopyOrigin& of_all, const CopyOrigin& origin) {
     if (std::ranges::count(of_all.references, reference) == 0)
       of_all.references.push_back(reference);
   }
-  // Of two lines in one file, the longer text has the larger number.
+  // Orders lines by number: in one file, the longer text has the larger number.
   const auto order = [](const auto& line) { return std::pair(line.value_or("").size(), line); };
   of_all.read_at = std::ranges::max(of_all.read_at, origin.read_at, {}, order);
   if (!of_all.needed_at) of_all.needed_at = origin.needed_at;
-}
-
-const Census* latest_in(const CensusHistory& history) {
-  const Census* last = nullptr;
-  for (const auto* censuses : {&history.at_steps, &history.in_phases, &history.at_peaks}) {
-    if (!censuses->empty() && (last == nullptr || censuses->back().time > last->time)) {
-      last = &censuses->back();
-    }
-  }
-  return last;
 }
 
 /// Whether the job was still about as large half way from the census to the end of its work.
@@ -157,7 +148,7 @@ void find_repeated_model(DiagnosisContext& context) {
   const RunSummary& summary = context.summary;
   if (summary.trains() || summary.count_of("load") < 2) return;
   for (const auto& [pid, history] : summary.censuses.of_trainers()) {
-    const Census* last = latest_in(history);
+    const Census* last = history.latest();
     if (last == nullptr) continue;
     // A model that is still being loaded may be about to replace the other.
     const Activity activity = activity_of(last->holdings.stack);
@@ -202,7 +193,7 @@ void find_idle_weights(DiagnosisContext& context) {
       add_references(of_all, origin_of(holder));
       if (largest == nullptr || holder.unused > largest->unused) largest = &holder;
     }
-    bytes = std::min(bytes, last.level);  // an older probe counted weights that a file backs
+    bytes = std::min(bytes, last.level);  // earlier recordings also count mapped weights
     if (largest == nullptr || !context.is_large(bytes)) continue;
 
     Finding& finding =

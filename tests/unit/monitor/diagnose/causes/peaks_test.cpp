@@ -61,5 +61,35 @@ TEST_CASE("a queue that grows is a backlog, and only that, unless it has a bound
   CHECK_FALSE(with_capacity(16).has_problem());
 }
 
+TEST_CASE("a step spike's size leaves out workers' memory that is first seen in it, and stays") {
+  RunHistory history(1024);
+  for (int epoch = 1; epoch <= 12; ++epoch) {
+    Sample sample = end_of_epoch(epoch, {.trainer = GiB, .workers = epoch < 9 ? 0 : 40 * MiB});
+    if (epoch == 9) {
+      sample.peak += 400 * MiB;
+      const LargeInput input{
+          .batch = 89, .shape = {8000}, .usual_elements = 100, .began_ago = 1, .ended_ago = 0};
+      history.add(ProbeMessage{.time = 89, .pid = 1, .large_input = input});
+    }
+    history.add(sample);
+  }
+  const Finding finding = first_finding(history);
+  CHECK(finding.cause == Cause::step_spike);
+  CHECK(finding.bytes == 400 * MiB);
+}
+
+TEST_CASE("a step spike has the size of the refused allocation, in torch's words or NumPy's") {
+  for (const ExceptionInfo& failure :
+       {ExceptionInfo{"RuntimeError",
+                      "can't allocate memory: you tried to allocate 8589934592 bytes."},
+        ExceptionInfo{"MemoryError", "Unable to allocate 8.00 GiB for an array"}}) {
+    RunHistory history = with_censuses(no_change);
+    const LargeInput input{.batch = 115, .shape = {8000}, .usual_elements = 100, .began_ago = 1};
+    history.add(ProbeMessage{.time = 120, .pid = 1, .failure = failure, .large_input = input});
+    history.add(Ending{.time = 121, .outcome = Outcome::exited, .exit_code = 1});
+    CHECK(std::get<evidence::StepSpike>(first_finding(history).evidence).refused == 8 * GiB);
+  }
+}
+
 }  // namespace
 }  // namespace lowtide::fake_runs

@@ -52,6 +52,28 @@ TEST_CASE("a model that is built beside a checkpoint is a load spike, but not on
   CHECK(finding.bytes == holder.bytes);
 }
 
+TEST_CASE("a cache that has filled is a note, even in a run too brief for a trend") {
+  const auto severity = [](Bytes later_rise) {
+    RunHistory history(1024);
+    for (int epoch = 1; epoch <= 12; ++epoch) {
+      const Holder cache{.path = "__main__.cache", .bytes = 12 * MiB * epoch};
+      history.add(Census{.time = 0.02 * epoch,
+                         .pid = 1,
+                         .epoch = epoch,
+                         .level = cache.bytes,
+                         .holdings = {.moment = "peak", .holders = {cache}}});
+    }
+    for (const int epoch : {20, 60}) {
+      Sample sample = end_of_epoch(epoch, {.trainer = (160 * MiB) + (epoch > 20 ? later_rise : 0)});
+      sample.time = 0.25 + (0.001 * epoch);
+      history.add(sample);
+    }
+    return first_finding(history).severity;
+  };
+  CHECK(severity(0) == Severity::note);
+  CHECK(severity(480 * MiB) == Severity::problem);
+}
+
 TEST_CASE("equal models are duplicates if they were loaded more than once") {
   const auto after_loads = [](std::int64_t loads) {
     RunHistory history(1024);
@@ -83,6 +105,19 @@ TEST_CASE(
   };
   CHECK(has_backlog(true));
   CHECK_FALSE(has_backlog(false));
+}
+
+TEST_CASE("a queue that was filled between two samples is a backlog only if memory rose later") {
+  const auto has_backlog = [](Bytes final_level) {
+    RunHistory history(1024);
+    const QueueState queue{.kind = "queue", .waiting = 12};
+    add_sample(history, 0, MiB);
+    add_census(history, 0.1, 160 * MiB, {.path = "spare", .bytes = 144 * MiB, .queue = queue});
+    for (const Seconds time : {0.25, 0.5, 0.75}) add_sample(history, time, final_level);
+    return std::ranges::count(diagnose(history).findings, Cause::backlog, &Finding::cause) > 0;
+  };
+  CHECK_FALSE(has_backlog(160 * MiB));
+  CHECK(has_backlog(320 * MiB));
 }
 
 TEST_CASE("the file cache is noted only for the job's own use of files after its imports") {

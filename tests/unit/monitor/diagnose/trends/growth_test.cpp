@@ -93,6 +93,20 @@ TEST_CASE("growth that goes to swap is still growth, and memory that only moves 
   CHECK(diagnose(moving).findings.empty());
 }
 
+TEST_CASE("a holder that the last census finds under a new name still explains the growth") {
+  const auto ending_with = [](const Holder& last) {
+    return first_finding(with_censuses([&](int epoch, Sample& sample, Holdings& holdings) {
+      leak(epoch, sample, holdings);
+      if (epoch == 12) holdings.holders = {last};
+    }));
+  };
+  const Finding renamed = ending_with({.path = "__main__.results", .bytes = 1200 * MiB});
+  CHECK(renamed.cause == Cause::retained_objects);
+  CHECK(renamed.severity == Severity::problem);
+  CHECK(renamed.holder == "__main__.kept");
+  CHECK_FALSE(ending_with({.path = "__main__.mean", .bytes = MiB}).holder);
+}
+
 TEST_CASE("growth on the GPU is extrapolated to the card's size") {
   RunHistory history(1024);
   for (int epoch = 1; epoch <= 10; ++epoch) {

@@ -27,7 +27,7 @@ TEST_CASE("three sizes give a tensor's size with any other value") {
   };
   for (std::size_t at = 0; at < shapes.size(); ++at) {
     const auto& shape = shapes[at];
-    const std::vector<Sample> samples{{801, shape(801)}, {218, shape(218)}, {37, shape(37)}};
+    const std::vector<SizeSample> samples{{801, shape(801)}, {218, shape(218)}, {37, shape(37)}};
     INFO("shape ", at);
     for (const std::int64_t value : {40, 790, 832, 833, 2000}) {
       CHECK(SizeLaw(samples).at(value) == shape(value));
@@ -36,14 +36,14 @@ TEST_CASE("three sizes give a tensor's size with any other value") {
 }
 
 TEST_CASE("a batch that was cut short by the data set is left out") {
-  const std::vector<Sample> samples{{70, 280 * KiB}, {210, 800 * KiB}, {13, 52 * KiB}};
+  const std::vector<SizeSample> samples{{70, 280 * KiB}, {210, 800 * KiB}, {13, 52 * KiB}};
   CHECK(SizeLaw(samples).at(75) == 75 * 4096);
 }
 
 TEST_CASE("a size stays positive and bounded, whatever the samples") {
-  const std::vector<Sample> shrinking{{64, 36}, {13, 87}};
+  const std::vector<SizeSample> shrinking{{64, 36}, {13, 87}};
   CHECK(SizeLaw(shrinking).at(1000) == 36);
-  const std::vector<Sample> cubic{{10, 1000}, {3, 27}};
+  const std::vector<SizeSample> cubic{{10, 1000}, {3, 27}};
   CHECK(SizeLaw(cubic).at(4 * GiB * GiB) == max_bytes);
 }
 

@@ -1,0 +1,1 @@
+"""`watch` and `report`: the lowtide program, started from within the job. Imports no torch."""

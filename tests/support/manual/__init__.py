@@ -1,0 +1,1 @@
+"""Reads the manual, runs its samples, and checks it against the code."""
