@@ -1,4 +1,4 @@
-# Every target sets up what it needs, in .venv and build. docs/development.md describes them.
+# Every target sets up what it needs, in .venv and build. docs/internals/development.md lists them.
 PYTHON ?= python3
 VENV ?= .venv
 JOBS ?= 2
@@ -23,7 +23,7 @@ PYTEST := pytest $(PYTEST_FLAGS)
 # A file's tests stay in one worker, since they share its fixtures.
 PYTEST_PARALLEL := $(PYTEST) --numprocesses $(WORKERS) --dist loadfile
 # The longest files come first, so that no worker is left with one at the end.
-SYSTEM_TESTS := $(addprefix tests/system/,file_systems frameworks monitor python fit report)
+SYSTEM_TESTS := $(addprefix tests/system/,file_systems frameworks monitor notebooks python fit report)
 AARCH64 := qemu-aarch64 -L /usr/aarch64-linux-gnu
 PYTHON_VERSION := $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_python_version())')
 MANYLINUX := manylinux_2_28_x86_64
@@ -31,8 +31,9 @@ CONDA_CREATE := micromamba create --yes --quiet --override-channels --channel co
 # conda-forge's build for the CPU is a 150 MB download, where PyPI's torch brings gigabytes of CUDA.
 OLDEST_TORCH := 'pytorch=2.6.0=cpu_generic*'
 OLDEST ?= build/oldest
-OLDEST_TESTS ?= $(patsubst %,tests/system/frameworks/test_%.py,rescued_checkpoints exact_resumes \
-  whole_folders ultralytics framework_footprint trainers accelerate pretrained_names ema_with_adapters) \
+OLDEST_TESTS ?= $(patsubst %,tests/system/frameworks/test_%.py,rescued_checkpoints lightning_resumes \
+  whole_folders ultralytics framework_footprint lightning trainer accelerate accelerate_resumes \
+  pretrained_names adapter_names ema_with_adapters) \
   $(addprefix tests/integration/python/,integrations/test_pretrained.py validation/test_pipelines.py) \
   tests/unit/python/validation
 
@@ -125,8 +126,7 @@ test-gpu-unit test-gpu-integration test-gpu-system: test-gpu-%: gpu-develop
 	  tests/$*
 
 test-gpu-causes: gpu-develop
-	CASES=gpu RUNS=3 TWIN_RUNS=1 $(ON_REAL_GPU) benchmarks/causes.py --only accuracy \
-	  | tee $(GPU_RESULTS)/causes.txt
+	$(ON_REAL_GPU) benchmarks/run.py gpu_causes | tee $(GPU_RESULTS)/causes.txt
 
 $(GPU_BENCHMARKS:%=test-gpu-%): test-gpu-%: gpu-develop
 	$(ON_REAL_GPU) benchmarks/gpu_$*.py $(BENCH_FLAGS) | tee $(GPU_RESULTS)/$*.txt
@@ -195,12 +195,11 @@ fuzz: develop
 	cmake --build build/fuzz --target fuzzers
 	python tests/system/fuzz/run.py $(FUZZ_FLAGS)
 
-bench: bench-watching bench-causes bench-gpu_account bench-rescue bench-fixing bench-checkpoints \
-  bench-diagnoses bench-averaging bench-gpu_transfers bench-frameworks bench-ranks \
-  bench-fit_accuracy bench-fit_speed
+bench: develop $(VENV)/.bench
+	PYTHONPATH=tests python benchmarks/run.py $(BENCH_FLAGS)
 
 bench-%: develop $(VENV)/.bench
-	PYTHONPATH=tests python benchmarks/$*.py $(BENCH_FLAGS)
+	PYTHONPATH=tests python benchmarks/run.py $* $(BENCH_FLAGS)
 
 clean:
 	rm -rf build $(VENV)

@@ -1,128 +1,79 @@
-"""Measures how often lowtide names the right cause and holder, and how often it blames wrongly.
+"""Whether lowtide names the cause in each program of examples/causes, and none once mended."""
 
-Set RUNS (10 at each pace), TWIN_RUNS (3 at each pace), PARALLEL (3) and CASES, a regular expression
-for names such as retained-graph:sum. The recordings of misses are kept in build/cause-misses.
-"""
-
-import json
 import os
-import re
-import shutil
-import subprocess
 import sys
 import tempfile
-import time
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from measuring import ROOT, cost_so_far, run_parts
-from support.causes.cases import CASES, HEALTHY, Case, first_finding
-from support.harness import HAS_GPU, LOWTIDE, Run, job, problems, report_of
-
-RUNS = int(os.environ.get("RUNS", "10"))
-TWIN_RUNS = int(os.environ.get("TWIN_RUNS", "3"))
-PARALLEL = int(os.environ.get("PARALLEL", "3"))
-CHOSEN = re.compile(os.environ.get("CASES", ""))
-MISSES = ROOT / "build" / "cause-misses"
+from measuring import count_of, scaled, side_by_side, table
+from support import gpu
+from support.causes.cases import CASES, Case, first_finding
+from support.causes.gpu_scenarios import CARD_MIB
+from support.harness import lowtide, problems, report_of
 
 
-@dataclass(frozen=True)
-class Score:
-    cause: bool
-    holder: bool
-    problem: bool
+def report_on(command: list, flags: list, code: int, env: Mapping[str, str]) -> tuple[dict, str]:
+    """The report and the output of a job in a folder of its own.
+
+    A job that ends with another code than expected is noted, and scored like any other.
+    """
+    with tempfile.TemporaryDirectory(dir=".") as folder:
+        Path(folder, "job").mkdir()
+        done = lowtide("run", "-o", "../run", *flags, "--", *command, cwd=f"{folder}/job", env=env)
+        report = report_of(f"{folder}/run")
+    if done.returncode != code:
+        print(f"{command} ended with {done.returncode}:\n{done.stderr[-2000:]}", file=sys.stderr)
+    return report | {"ended_as_expected": done.returncode == code}, done.stdout
 
 
-def described(finding: dict[str, Any]) -> str:
-    if not finding:
-        return "no finding"
-    return "{severity} {cause}, held by {holder}: {summary}".format_map(finding)
+def is_healthy(report: dict) -> bool:
+    return report["ended_as_expected"] and not problems(report)
 
 
-def score(case: Case, *, slow: bool, mended: bool) -> Score:
-    name = f"{case}{'-slow' * slow}{'-mended' * mended}-"
-    folder = Path(tempfile.mkdtemp(prefix=name, dir="."))
-    command = case.command(slow=slow, mended=mended)
-    report = Run(folder, command, expect=0 if mended else case.exit_code).report
-    result = Score(
-        case.has_right_cause(report), case.has_right_holder(report), bool(problems(report))
-    )
-    if result.problem if mended else not (result.cause and result.holder):
-        kept = shutil.copytree(folder, MISSES / folder.name)
-        print(f"{kept}: {described(first_finding(report))}", file=sys.stderr)
-    return result
+def described(report: dict) -> str:
+    finding = first_finding(report)
+    text = "{severity} {cause}, held by {holder} at {location}: {summary}"
+    return text.format_map(finding) if finding else "no finding"
 
 
-def count_of(runs: list[Future[Score]], field: str) -> str:
-    return f"{sum(getattr(run.result(), field) for run in runs)} of {len(runs)}"
+def with_misses(markdown: str, misses: list[str]) -> str:
+    return f"{markdown}\n\nMisses: {'; '.join(misses)}." if misses else markdown
 
 
-def print_row(*cells: object) -> None:
-    print("", *(f" {cell} " for cell in cells), "", sep="|", flush=True)
+def is_right(trial: tuple[Case, bool]) -> bool:
+    case, mended = trial
+    with tempfile.TemporaryDirectory() as folder:
+        env = os.environ
+        if case.needs_gpu:
+            env = gpu.Card(CARD_MIB, ledger=Path(folder, "ledger"), real=gpu.USE_REAL).env
+        report, _ = report_on(case.command(mended=mended), [], 0 if mended else case.exit_code, env)
+    has_right_finding = case.has_right_cause(report) and case.has_right_holder(report)
+    if not (right := is_healthy(report) if mended else has_right_finding):
+        print(f"{case}{', mended' * mended}: {described(report)}", file=sys.stderr)
+    return right
 
 
-def accuracy() -> None:
-    cases = [c for c in CASES if HAS_GPU or not c.needs_gpu]
-    cases = [c for c in cases if CHOSEN.search(f"{c} gpu" if c.needs_gpu else str(c))]
-    pool = ThreadPoolExecutor(PARALLEL)
-
-    def start(case: Case, count: int, *, slow: bool, mended: bool = False) -> list[Future[Score]]:
-        return [pool.submit(score, case, slow=slow, mended=mended) for _ in range(count)]
-
-    try:
-        rows = []
-        for case in cases:
-            fast, slow = (start(case, RUNS, slow=slow) for slow in (False, True))
-            twins = start(case, TWIN_RUNS, slow=False, mended=True)
-            twins += start(case, TWIN_RUNS, slow=True, mended=True)
-            rows.append((case, fast, slow, twins))
-
-        heads = ["Case", "Right cause, fast", "Right cause, slow", "Right holder", "Twins blamed"]
-        print_row(*heads)
-        print_row(*["---"] * len(heads))
-        for case, fast, slow, twins in rows:
-            holders = count_of(fast + slow, "holder") if case.holder else "-"
-            causes = count_of(fast, "cause"), count_of(slow, "cause")
-            print_row(f"`{case}`", *causes, holders, count_of(twins, "problem"))
-    finally:
-        pool.shutdown(cancel_futures=True)
+def score(label: str, cases: list[Case]) -> str:
+    """A program with several ways to make its mistake is mended in one of them."""
+    cases = scaled(cases, cases[:1])
+    twins = {case.cause: case for case in reversed(cases)}.values()
+    trials = [(case, False) for case in cases] + [(case, True) for case in twins]
+    answers = side_by_side(is_right, trials)
+    misses = [
+        f"`{case}`{', mended' * mended}"
+        for (case, mended), right in zip(trials, answers, strict=True)
+        if not right
+    ]
+    row = [label, count_of(answers[: len(cases)]), count_of(answers[len(cases) :])]
+    headings = ["Programs", "Right cause and holder", "No problem once mended"]
+    return with_misses(table(headings, [row]), misses)
 
 
-def healthy() -> None:
-    yolo = [sys.executable, ROOT / "examples" / "ultralytics_segmentation.py", "yolo"]
-    commands = {"ultralytics": yolo} | {name: job("monitor/healthy", name) for name in HEALTHY}
-    for name, command in commands.items():
-        report = Run(Path(f"{name}-run"), command, expect=HEALTHY.get(name, 0)).report
-        print(f"{name}: {len(problems(report))} problems", flush=True)
-        for finding in report["findings"]:
-            print(f"  {described(finding)}")
+def causes() -> str:
+    return score("About RAM", [case for case in CASES if not case.needs_gpu])
 
 
-def cost() -> None:
-    """The jobs mostly sleep, so they run side by side."""
-    seconds = 300
-    training = [sys.executable, str(ROOT / "benchmarks" / "jobs.py"), "long_training"]
-    watchers = {
-        leak: subprocess.Popen(
-            [LOWTIDE, "run", "-o", leak, "--", *training, leak, str(seconds)],
-            stderr=subprocess.DEVNULL,
-        )
-        for leak in ("none", "named", "native")
-    }
-    time.sleep(seconds)
-    spent = {leak: cost_so_far(watcher.pid) for leak, watcher in watchers.items()}
-    for leak, watcher in watchers.items():
-        watcher.wait()
-        records = map(json.loads, Path(leak, "recording.jsonl").read_text().splitlines())
-        censuses = [record["seconds"] for record in records if record["type"] == "census"]
-        print(
-            f"{leak}: watcher {spent[leak][0] / seconds:.2%} and {spent[leak][1]:.1f} MiB, "
-            f"{len(censuses)} censuses {sum(censuses) / seconds:.2%}, longest {max(censuses)} s; "
-            + described(first_finding(report_of(leak)))
-        )
-
-
-if __name__ == "__main__":
-    run_parts(__doc__, [accuracy, healthy, cost])
+def gpu_causes() -> str:
+    label = f"On a {'real' if gpu.USE_REAL else 'simulated'} GPU"
+    return score(label, [case for case in CASES if case.needs_gpu])

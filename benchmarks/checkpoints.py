@@ -1,9 +1,8 @@
-"""Measures saves and resumes beside their peers. It needs 12 GiB of memory and of disk."""
+"""The time of saves and resumes beside their peers and the disk, and kills during saves."""
 
 import mmap
 import os
 import shutil
-import subprocess
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,19 +13,20 @@ import lowtide
 import safetensors.torch
 import torch
 import torch.distributed.checkpoint as dcp
-from measuring import MiB, compare, run_parts, timed
-from support.faults import PRELOAD
-from support.gpu import Card
-from support.harness import job as test_job
+from measuring import interleaved, mean_seconds, ratio, scaled, table, timed
+from support.harness import MiB
+from support.jobs.checkpoint import crashes
 
-ROUNDS = 6
+warnings.filterwarnings("ignore", "torch.distributed is disabled")
+
+ROUNDS = 5
 RAW = "raw copy"
 Work = Callable[[], object]
 
 
-def model_of_2_gib() -> torch.nn.Module:
-    """One tensor of 512 MiB, 96 of 16 MiB and 260 of 8 KiB."""
-    shapes = [(65536, 2048), *[(2048, 2048)] * 96, *[(2048,)] * 260]
+def model_of_1_gib() -> torch.nn.Module:
+    """One tensor of 256 MiB, 48 of 16 MiB and 130 of 8 KiB."""
+    shapes = [*scaled([(32768, 2048), *[(2048, 2048)] * 48], [(2048, 2048)] * 4), *[(2048,)] * 130]
     return torch.nn.ParameterDict({f"w{n}": torch.rand(shape) for n, shape in enumerate(shapes)})
 
 
@@ -90,99 +90,90 @@ def writers(model: torch.nn.Module) -> dict[str, Work]:
     state = model.state_dict()
     return {
         RAW: lambda: raw_copy(sum(tensor.nbytes for tensor in state.values()), writing=True),
-        "lowtide.save": lambda: lowtide.save(state, "out/x.safetensors"),
-        "Checkpoints": lambda: lowtide.Checkpoints("out").save(1, {"model": model}),
+        "`lowtide.save`": lambda: lowtide.save(state, "out/x.safetensors"),
+        "`Checkpoints.save`": lambda: lowtide.Checkpoints("out").save(1, {"model": model}),
         "safetensors": lambda: safetensors.torch.save_file(state, "out/x.safetensors"),
-        "torch.save": lambda: torch.save(state, "out/x.pt"),
-        "distributed": lambda: dcp.save(
+        "`torch.save`": lambda: torch.save(state, "out/x.pt"),
+        "distributed checkpoint": lambda: dcp.save(
             state, storage_writer=dcp.FileSystemWriter("out", sync_files=False)
         ),
     }
 
 
-def saving() -> None:
-    measures = {}
-    for name, write in writers(model_of_2_gib()).items():
-        measures[name] = partial(timed, empty_the_folder, write)
-        if name in ("safetensors", "torch.save", "distributed"):
-            durably = partial(timed, write, sync)
-            measures[f"{name}, with fsync"] = partial(timed, empty_the_folder, durably)
-    compare(ROUNDS, measures, RAW)
+def save_time() -> str:
+    for write in writers(torch.nn.Linear(1024, 1024)).values():  # a first call imports modules
+        timed(empty_the_folder, write)
+    writes = writers(model_of_1_gib())
+    returned: dict[str, list[float]] = {name: [] for name in writes}
+
+    def until_durable(name: str) -> float:
+        returned[name].append(timed(empty_the_folder, writes[name]))
+        return returned[name][-1] + timed(sync)
+
+    durable = interleaved(ROUNDS, {name: partial(until_durable, name) for name in writes})
+    rows = [
+        [name, mean_seconds(returned[name]), mean_seconds(own), ratio(own, durable[RAW])]
+        for name, own in durable.items()
+    ]
+    return table(["Save", "Seconds until it returns", "Until durable", "Ratio"], rows)
 
 
-def resume_times(prepare: Work, baseline: str) -> None:
-    model = model_of_2_gib()
-    state = model.state_dict()
+def readers(model: torch.nn.Module) -> dict[str, tuple[str, Work]]:
+    """Each with the name of the writer whose files it reads."""
     fill = model.load_state_dict
-    load = partial(lowtide.load, "out/x.safetensors", into=model)
 
-    def resume(*, verify_first: bool = True) -> None:
-        lowtide.Checkpoints("out").resume({"model": model}, verify_first=verify_first)
+    def resume(**options: bool) -> None:
+        lowtide.Checkpoints("out").resume({"model": model}, **options)
 
-    readers: dict[str, tuple[str, Work]] = {
+    return {
         RAW: (RAW, lambda: raw_copy(os.path.getsize("out/raw"), writing=False)),
-        "lowtide.load": ("lowtide.save", load),
-        "lowtide.load, one pass": ("lowtide.save", partial(load, verify_first=False)),
-        "Checkpoints": ("Checkpoints", resume),
-        "Checkpoints, one pass": ("Checkpoints", partial(resume, verify_first=False)),
+        "`Checkpoints.resume`": ("`Checkpoints.save`", resume),
+        "with `verify_first=False`": ("`Checkpoints.save`", partial(resume, verify_first=False)),
         "safetensors": (
             "safetensors",
             lambda: fill(safetensors.torch.load_file("out/x.safetensors")),
         ),
-        "torch.load": ("torch.save", lambda: fill(torch.load("out/x.pt"))),
-        "torch.load, mmap": ("torch.save", lambda: fill(torch.load("out/x.pt", mmap=True))),
-        "distributed": ("distributed", lambda: dcp.load(state, checkpoint_id="out")),
+        "`torch.load`, mapped": ("`torch.save`", lambda: fill(torch.load("out/x.pt", mmap=True))),
+        "`torch.load`": ("`torch.save`", lambda: fill(torch.load("out/x.pt"))),
+        "distributed checkpoint": (
+            "distributed checkpoint",
+            lambda: dcp.load(model.state_dict(), checkpoint_id="out"),
+        ),
     }
-    if baseline != RAW:
-        del readers[RAW]
-    for name, write in writers(model).items():
-        os.mkdir("out")
-        write()
-        evict()
-        os.rename("out", name)
 
-    def measure(folder: str, read: Work) -> float:
+
+def resume_time() -> str:
+    model = model_of_1_gib()
+    reads, writes = readers(model), writers(model)
+    for writer in {writer for writer, _ in reads.values()}:
+        os.mkdir("out")
+        writes[writer]()
+        evict()
+        os.rename("out", writer)
+
+    def measure(prepare: Work, folder: str, read: Work) -> float:
         os.symlink(folder, "out")
         seconds = timed(prepare, read)
         evict()
         os.remove("out")
         return seconds
 
-    compare(ROUNDS, {name: partial(measure, *reader) for name, reader in readers.items()}, baseline)
+    for reader in reads.values():  # a first call imports modules
+        measure(evict, *reader)
+    cold = interleaved(ROUNDS, {name: partial(measure, evict, *reads[name]) for name in reads})
+    del reads[RAW]  # direct I/O has no use for the cache
+    warm = interleaved(3, {name: partial(measure, warm_up, *reads[name]) for name in reads})
+    warm_cells = {name: mean_seconds(own) for name, own in warm.items()}
+    rows = [
+        [name, mean_seconds(own), ratio(own, cold[RAW]), warm_cells.get(name, "")]
+        for name, own in cold.items()
+    ]
+    return table(["Resume", "Seconds, cold cache", "Ratio", "Seconds, warm cache"], rows)
 
 
-def cold_resume() -> None:
-    resume_times(evict, RAW)
-
-
-def warm_resume() -> None:
-    resume_times(warm_up, "lowtide.load")
-
-
-def run_job(name: str, *arguments: str, **environment: str) -> None:
-    print(name, *arguments, *environment, flush=True)
-    env = Card(16 * 1024, ledger=Path("ledger").absolute()).env | environment
-    env["LD_PRELOAD"] += " " + PRELOAD["LD_PRELOAD"]
-    subprocess.run([*test_job(name), *arguments], env=env, check=True)
-
-
-def memory() -> None:
-    for size in ("1024", "10240"):
-        run_job("checkpoint/footprint", size)
-        run_job("checkpoint/footprint", size, "safetensors", "load-safetensors", REFUSE_DIRECT="1")
-
-
-def many_tensors() -> None:
-    for count in ("10000", "100000"):
-        run_job("checkpoint/many_tensors", count)
-
-
-def crashes() -> None:
-    run_job("checkpoint/crashes", "kills", "500")
-    run_job("checkpoint/crashes", "faults", "1")
-    run_job("checkpoint/crashes", "faults", "1", REFUSE_DIRECT="1")
-
-
-if __name__ == "__main__":
-    warnings.filterwarnings("ignore", "torch.distributed is disabled")
-    run_parts(__doc__, [saving, cold_resume, warm_resume, memory, many_tensors, crashes])
+def kills() -> str:
+    """`kill_saves` raises an error unless the old or the new state loads, whole."""
+    torch.set_num_threads(1)  # torch's thread pool does not survive a fork
+    targets = crashes.TARGETS.values()
+    count = sum(len(crashes.kill_saves(target, scaled(20, 1))) for target in targets)
+    return f"Each of {count} saves that got SIGKILL at a random moment left a whole state."

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from measuring import MiB
-from support.harness import LOWTIDE
+from measuring import count_of, table
+from support.harness import LOWTIDE, GiB, MiB
 
-GiB = 2**30
 GB = 10**9
+GOALS = {"allocated": 0.02, "reserved": 0.10}
 
 
 @dataclass(frozen=True)
@@ -69,35 +69,27 @@ def simulate(job: Job, card: str, *flags: str) -> tuple[Peaks, str]:
     return peaks_in(report), {True: "", False: "does not fit", None: "cannot tell"}[report["fits"]]
 
 
-class Comparison:
-    """Prints a Markdown table of real and simulated peaks, and how many are within the goal."""
+def comparison(headings: list[str], jobs: list[tuple[list[str], Peaks, Peaks]]) -> str:
+    """A table of each job's labels, real peaks and simulated error, and how many meet the goal."""
+    met: dict[str, list[bool]] = {kind: [] for kind in GOALS}
 
-    GOALS = (("allocated", 0.02), ("reserved", 0.10))
+    def cells(kind: str, real: float | None, simulated: float | None) -> list[str]:
+        if real is None:
+            return ["", ""]
+        error = None if simulated is None else simulated / real - 1
+        met[kind].append(error is not None and abs(error) <= GOALS[kind])
+        text = "none" if error is None else f"{error:+.1%}"
+        return [f"{real / MiB:,.0f}", text if met[kind][-1] else f"**{text}**"]
 
-    def __init__(self, *headings: str) -> None:
-        self._met: dict[str, list[bool]] = {kind: [] for kind, _ in self.GOALS}
-        columns = [*headings, "Allocated", "`fit`", "Error", "Reserved", "`fit`", "Error"]
-        print("|", " | ".join(columns), "|\n" + "| --- " * len(columns) + "|")
-
-    def add(self, labels: list[str], real: Peaks, simulated: Peaks) -> None:
-        cells = list(labels)
-        for kind, goal in self.GOALS:
-            theirs, ours = getattr(real, kind), getattr(simulated, kind)
-            cells += ["" if size is None else f"{size / MiB:,.0f}" for size in (theirs, ours)]
-            if theirs is None:
-                cells.append("")
-                continue
-            error = None if ours is None else ours / theirs - 1
-            self._met[kind].append(error is not None and abs(error) <= goal)
-            text = "none" if error is None else f"{error:+.1%}"
-            cells.append(text if self._met[kind][-1] else f"**{text}**")
-        print("|", " | ".join(cells), "|", flush=True)
-
-    def finish(self) -> None:
-        print()
-        for kind, goal in self.GOALS:
-            met = self._met[kind]
-            print(f"{kind.capitalize()} within {goal:.0%}: {sum(met)} of {len(met)}")
+    rows = [
+        labels
+        + cells("allocated", real.allocated, simulated.allocated)
+        + cells("reserved", real.reserved, simulated.reserved)
+        for labels, real, simulated in jobs
+    ]
+    totals = [f"{count_of(met[kind])} {kind} peaks are within {GOALS[kind]:.0%}" for kind in GOALS]
+    columns = [*headings, "Allocated, MiB", "Error", "Reserved, MiB", "Error"]
+    return f"{table(columns, rows)}\n\n{', and '.join(totals)}."
 
 
 def cs336(length: int, *, autocast: bool) -> Job:
@@ -114,10 +106,10 @@ def bert_large(name: str, **settings: int) -> Job:
     return Job(f"BERT-large, {name}", "language.bert_large", settings)
 
 
-# docs/fit.md links to each source. A snapshot's peaks come from replaying its trace.
+# docs/benchmarks.md links to each source. A snapshot's peaks come from replaying its trace.
 SOURCES = [
     Source(
-        "CS336 snapshots",
+        "CS336",
         "A100-40G",
         [
             (cs336(128, autocast=False), Peaks(6688.4 * MiB, 6900 * MiB)),
@@ -127,7 +119,7 @@ SOURCES = [
         ],
     ),
     Source(
-        "ftcourse snapshot",
+        "ftcourse",
         "A100-40G",
         [
             (

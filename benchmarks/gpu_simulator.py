@@ -1,4 +1,4 @@
-"""Compares `lowtide fit` with the GPU in this machine: each job runs on it, and on its twin."""
+"""Compares `lowtide fit` with the GPU in this machine: each job runs on it, and simulated."""
 
 import argparse
 import json
@@ -10,10 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
-from fit_jobs import SOURCES, UNPUBLISHED, Comparison, Job, Peaks, simulate
-from measuring import MiB
+from fit_jobs import SOURCES, UNPUBLISHED, Job, Peaks, comparison, simulate
 from support.gpu import USE_REAL
-from support.harness import LOWTIDE
+from support.harness import LOWTIDE, MiB
 
 
 def measure(job: Job) -> tuple[Peaks, str]:
@@ -49,16 +48,17 @@ def main() -> None:
     card = torch.cuda.get_device_properties(0)
     twin = twin_of(card.name, card.total_memory)
     print(f"{card.name}, {card.total_memory // MiB:,} MiB, torch {torch.__version__}.")
-    print(f"Simulated with --gpu '{twin}'. Peaks in MiB. A miss is in bold.\n")
-    table = Comparison("Job", "Context")
+    print(f"Simulated with --gpu '{twin}'. A miss is in bold.\n")
+    rows = []
     with ThreadPoolExecutor(max(1, min(4, len(os.sched_getaffinity(0)) // 2))) as pool:
         # These jobs write only temporary files, and a rented container may allow no sandbox.
         answers = [pool.submit(simulate, job, twin, "--allow-writes") for job in jobs]
         for job, answer in zip(jobs, answers, strict=True):
             real, context = measure(job)
             simulated, remark = answer.result()
-            table.add([job.name + f" ({remark})" * bool(remark), context], real, simulated)
-    table.finish()
+            rows.append(([job.name + f" ({remark})" * bool(remark), context], real, simulated))
+            print(rows[-1], file=sys.stderr)  # a rented machine may be taken away mid-run
+    print(comparison(["Job", "Context, MiB"], rows))
 
 
 if __name__ == "__main__":

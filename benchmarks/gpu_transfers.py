@@ -4,23 +4,24 @@ With no GPU it runs on the simulated one, where a copy is the processor's work a
 it. Those times show the host's side only. It needs 8 GiB of memory and of disk.
 """
 
+import argparse
+import contextlib
 import os
 import subprocess
 import sys
-from collections.abc import Callable
+import tempfile
 from functools import partial
 
 import lowtide
 import safetensors.torch
 import torch
-from checkpoints import RAW, empty_the_folder, evict, raw_copy, sync, warm_up
-from measuring import ROOT, compare, run_parts, timed
+from checkpoints import RAW, Work, empty_the_folder, evict, raw_copy, sync, warm_up
+from measuring import SCRATCH, interleaved, ratio, table, timed, with_interval
 from support import gpu
 
 ROUNDS = 5
 PINNED = "plain pinned copy"
 SHAPES = [(2048, 2048), (2048,)] * 64
-Work = Callable[[], object]
 
 
 def model_on_gpu(dtype: torch.dtype = torch.float32) -> torch.nn.Module:
@@ -42,7 +43,9 @@ def race(works: dict[str, Work], baseline: str, prepare: Work = lambda: None) ->
         torch.cuda.synchronize()
 
     measures = {name: partial(timed, prepare, partial(finished, w)) for name, w in works.items()}
-    compare(ROUNDS, measures, baseline)
+    times = interleaved(ROUNDS, measures)
+    rows = [[name, with_interval(t, 3), ratio(t, times[baseline])] for name, t in times.items()]
+    print(table(["Way", "Seconds", "Ratio"], rows), flush=True)
 
 
 def saving() -> None:
@@ -152,9 +155,21 @@ def averaging_on_the_gpu() -> None:
     race({"lowtide": lowtide.EMA(model).update, "cast, then lerp_": cast_then_lerp}, "lowtide")
 
 
+def main() -> None:
+    parts = [saving, loading, parking, averaging_on_the_cpu, averaging_on_the_gpu]
+    names = [part.__name__ for part in parts]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    chosen = parser.parse_args().only
+    print(torch.cuda.get_device_name())
+    for part in (part for part in parts if part.__name__ in chosen):
+        print(f"\n## {part.__name__}\n", flush=True)
+        with tempfile.TemporaryDirectory(dir=SCRATCH) as folder, contextlib.chdir(folder):
+            part()
+
+
 if __name__ == "__main__":
     if not gpu.USE_REAL and "SIMULATED_GPU_MIB" not in os.environ:
-        card = gpu.Card(8 * 1024, ledger=ROOT / "build" / "ledger")
+        card = gpu.Card(8 * 1024, ledger=SCRATCH / "ledger")
         sys.exit(subprocess.run([sys.executable, *sys.argv], env=card.env).returncode)
-    print(torch.cuda.get_device_name())
-    run_parts(__doc__, [saving, loading, parking, averaging_on_the_cpu, averaging_on_the_gpu])
+    main()

@@ -1,47 +1,50 @@
-"""What the benchmarks share."""
+"""What the benchmarks share: scale, order, statistics and tables."""
 
-import argparse
-import os
+import json
 import random
 import statistics
 import subprocess
-import tempfile
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any, TypeVar
 
-ROOT = Path(__file__).resolve().parent.parent
-MiB = 2**20
+from support.harness import ROOT
 
+T = TypeVar("T")
+JOBS = [sys.executable, str(Path(__file__).resolve().with_name("jobs.py"))]
+SCRATCH = ROOT / "build"  # on the checkout's disk, since /tmp may be in memory
 
-def output_of(*command: str) -> str:
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
-
-
-def cost_so_far(pid: int) -> tuple[float, float]:
-    """Processor seconds and peak MiB of a monitor, with lowtide's signal sentinel."""
-    import psutil
-
-    # The sentinel's process name is "signal-witness".
-    sentinels = [child for child in psutil.Process(pid).children() if "witness" in child.name()]
-    tasks = Path(f"/proc/{pid}/task").iterdir()
-    seconds = sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
-    peak = int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
-    return seconds, (peak + sum(child.memory_full_info().uss for child in sentinels)) / MiB
+is_smoke_test = False
 
 
-def with_interval(values: list[float], digits: int) -> str:
-    """The mean, and its 95% bootstrap interval."""
-    generator = random.Random(0)
-    means = [statistics.mean(generator.choices(values, k=len(values))) for _ in range(4000)]
-    low, *_, high = statistics.quantiles(means, n=40)
-    return f"{statistics.mean(values):.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
+def scaled(full: T, smoke: T) -> T:
+    return smoke if is_smoke_test else full
+
+
+def output_of(command: list[str]) -> str:
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode != 0:
+        raise RuntimeError(f"{command} ended with {done.returncode}:\n{done.stderr[-2000:]}")
+    return done.stdout
+
+
+def json_lines_of(command: list[str]) -> list[Any]:
+    return [json.loads(line) for line in output_of(command).splitlines()]
+
+
+def side_by_side(work: Callable[[Any], T], items: Iterable[Any], at_once: int = 3) -> list[T]:
+    with ThreadPoolExecutor(at_once) as pool:
+        return list(pool.map(work, items))
 
 
 def interleaved(rounds: int, measures: dict[str, Callable[[], float]]) -> dict[str, list[float]]:
+    """Each round takes every measure once, in a random order."""
     results: dict[str, list[float]] = {name: [] for name in measures}
     generator = random.Random(0)
-    for _ in range(rounds):
+    for _ in range(scaled(rounds, 1)):
         for name in generator.sample(list(measures), len(measures)):
             results[name].append(measures[name]())
     return results
@@ -55,22 +58,34 @@ def timed(*steps: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def compare(rounds: int, measures: dict[str, Callable[[], float]], baseline: str) -> None:
-    results = interleaved(rounds, measures)
-    for name, seconds in results.items():
-        ratios = [own / base for own, base in zip(seconds, results[baseline], strict=True)]
-        print(f"{name:38} {with_interval(seconds, 3)} s, {with_interval(ratios, 2)}x")
+def with_interval(values: list[float], digits: int) -> str:
+    """The mean, and its 95% bootstrap interval."""
+    generator = random.Random(0)
+    means = [statistics.fmean(generator.choices(values, k=len(values))) for _ in range(4000)]
+    low, *_, high = statistics.quantiles(means, n=40)
+    return f"{statistics.mean(values):.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
 
 
-def run_parts(description: str, parts: list[Callable[[], None]]) -> None:
-    """Each part runs in a folder of its own, on the checkout's disk: /tmp may be in memory."""
-    parser = argparse.ArgumentParser(description=description)
-    names = [part.__name__ for part in parts]
-    parser.add_argument("--only", nargs="+", choices=names, default=names)
-    chosen = parser.parse_args().only
-    for part in (part for part in parts if part.__name__ in chosen):
-        print(f"\n== {part.__name__}", flush=True)
-        with tempfile.TemporaryDirectory(dir=ROOT / "build") as folder:
-            os.chdir(folder)
-            part()
-            os.chdir(ROOT)
+def mean_seconds(seconds: list[float]) -> str:
+    mean = statistics.mean(seconds)
+    return f"{mean:.{3 if mean < 0.1 else 2}f}"
+
+
+def ratio(own: list[float], baseline: list[float]) -> str:
+    """Taken within each round. The baseline's own cell is empty."""
+    ratios = [a / b for a, b in zip(own, baseline, strict=True)]
+    return "" if own is baseline else with_interval(ratios, 2)
+
+
+def added_microseconds(own: list[float], baseline: list[float]) -> str:
+    return with_interval([(a - b) * 1e6 for a, b in zip(own, baseline, strict=True)], 0)
+
+
+def count_of(answers: Iterable[bool]) -> str:
+    answers = list(answers)
+    return f"{sum(answers)} of {len(answers)}"
+
+
+def table(headings: list[str], rows: Iterable[Iterable[object]]) -> str:
+    lines = [headings, ["---"] * len(headings), *rows]
+    return "\n".join(f"| {' | '.join(map(str, cells))} |" for cells in lines)

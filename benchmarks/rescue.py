@@ -1,23 +1,20 @@
-"""Measures how reliably an unchanged job is rescued, and that a job that levels off is not.
-
-Set PARALLEL (3); each job takes up to 4 GiB.
-"""
+"""How reliably an unchanged job is rescued, and that a job that levels off is left alone."""
 
 import os
 import shutil
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import torch
-from measuring import MiB, run_parts
-from support.harness import lowtide, report_of
+from measuring import count_of, scaled, side_by_side, table
+from support.harness import MiB, lowtide, report_of
 
-PARALLEL = int(os.environ.get("PARALLEL", "3"))
-LIMIT = 4096  # MiB
-RUNS = 30
+LIMIT = 2048  # MiB
+PLATEAU = 0.8 * LIMIT
+# In MiB a second
+LEAKS = [40, 50, 70, 90, 120, 150, 175, 200]
+WARM_UPS = [50, 60]
 
 
 def build() -> tuple[torch.nn.ModuleList, torch.optim.Optimizer]:
@@ -32,7 +29,7 @@ def anonymous_mib() -> float:
 
 
 def train(pace: float, top: float) -> None:
-    """Grows by `pace` MiB a second up to `top`, and goes on for 15 s. A step trains one block."""
+    """Grows by `pace` MiB a second up to `top`, and goes on for 10 s. A step trains one block."""
     torch.set_num_threads(1)
     blocks, optimizer = build()
 
@@ -49,46 +46,47 @@ def train(pace: float, top: float) -> None:
         step(blocks[len(kept) % 64 :][:1])
         due = pace * (time.monotonic() - started) - len(kept)
         kept += (b"x" * MiB for _ in range(int(min(due, top + 1 - anonymous_mib()))))
-    for _ in range(150):
+    for _ in range(100):
         step(blocks[:1])
 
 
-def watch(name: str, pace: float, top: float) -> dict[str, Any]:
-    job = [sys.executable, __file__, "train", str(pace), str(top)]
-    result = lowtide("run", "-o", name, f"--limit={LIMIT}M", "--rescue", "--", *job)
-    return {**report_of(name), "code": result.returncode}
+def files_load(folder: Path) -> bool:
+    blocks, optimizer = build()
+    blocks.load_state_dict(torch.load(folder / "model.pt"))
+    optimizer.load_state_dict(torch.load(folder / "optimizer.pt"))
+    return len(optimizer.state) == len(list(blocks.parameters()))
 
 
-def is_rescued(number: int) -> bool:
-    pace = 10 * 20 ** (number / (RUNS - 1))
-    report = watch(str(number), pace, 2 * LIMIT)
-    is_whole = (report["outcome"], report["code"]) == ("rescued", 75)
-    if is_whole:
-        blocks, optimizer = build()
-        blocks.load_state_dict(torch.load(f"{number}/rescue/model.pt"))
-        optimizer.load_state_dict(torch.load(f"{number}/rescue/optimizer.pt"))
-        is_whole = len(optimizer.state) == len(list(blocks.parameters()))
-        shutil.rmtree(f"{number}/rescue")
-    share = report["peak_bytes"] / MiB / LIMIT
-    print(f"{pace:4.0f} MiB/s: {report['outcome']}, peak {share:.1%} of the limit", flush=True)
-    return is_whole
+def trial(plan: tuple[float, float]) -> tuple[bool, float]:
+    """Whether lowtide did the right thing, and the peak as a share of the limit."""
+    pace, top = plan
+    folder, job = Path(f"{pace}-{top}"), [sys.executable, __file__, str(pace), str(top)]
+    code = lowtide("run", "-o", folder, f"--limit={LIMIT}M", "--rescue", "--", *job).returncode
+    report = report_of(folder)
+    if top > LIMIT:
+        is_right = (report["outcome"], code) == ("rescued", 75) and files_load(folder / "rescue")
+    else:
+        is_right = code == 0 and not report["rescue"]
+    shutil.rmtree(folder)
+    return is_right, report["peak_bytes"] / MiB / LIMIT
 
 
-def leaking() -> None:
-    with ThreadPoolExecutor(PARALLEL) as pool:
-        print(f"rescued and loaded: {sum(pool.map(is_rescued, range(RUNS)))} of {RUNS}")
+def row(label: str, verdict: str, trials: list[tuple[bool, float]]) -> list[str]:
+    answers, peaks = zip(*trials, strict=True)
+    return [label, f"{count_of(answers)} {verdict}", f"{min(peaks):.0%} to {max(peaks):.0%}"]
 
 
-def levelling() -> None:
-    with ThreadPoolExecutor(PARALLEL) as pool:
-        reports = list(pool.map(lambda number: watch(str(number), 50, 0.8 * LIMIT), range(6)))
-    peak = max(report["peak_bytes"] for report in reports) / MiB / LIMIT
-    spared = sum(report["outcome"] == "exited" and not report["rescue"] for report in reports)
-    print(f"left alone: {spared} of {len(reports)}, peak {peak:.1%} of the limit")
+def rescue() -> str:
+    warm_ups, leaks = scaled(WARM_UPS, WARM_UPS[-1:]), scaled(LEAKS, LEAKS[-1:])
+    plans = [(pace, PLATEAU) for pace in warm_ups] + [(pace, 2 * LIMIT) for pace in leaks]
+    trials = side_by_side(trial, plans, at_once=4)
+    levelled, leaked = trials[: len(warm_ups)], trials[len(warm_ups) :]
+    rows = [
+        row(f"leaks {leaks[0]} to {leaks[-1]} MiB/s", "rescued, with files that load", leaked),
+        row(f"grows to {PLATEAU / LIMIT:.0%} of the limit, and stays", "left alone", levelled),
+    ]
+    return table(["The job", "Result", "Peak, of the limit"], rows)
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["train"]:
-        train(*map(float, sys.argv[2:]))
-    else:
-        run_parts(__doc__, [leaking, levelling])
+    train(*map(float, sys.argv[1:]))

@@ -25,7 +25,7 @@ def gpt2(checkpointing: bool) -> None:
         optimizer.step()
 
 
-def bert_large(batch: int, steps: int = 8, checkpointing: bool = False) -> None:
+def bert_large(batch: int, checkpointing: bool = False) -> None:
     """Four samples to a step, as Trainer ran them under torch 1.
 
     Attention is not fused, AdamW takes one tensor at a time, and gradients are zeroed in place.
@@ -41,7 +41,7 @@ def bert_large(batch: int, steps: int = 8, checkpointing: bool = False) -> None:
     if checkpointing:
         model.gradient_checkpointing_enable()
     optimizer = torch.optim.AdamW(model.parameters(), foreach=False)
-    for _ in range(steps):
+    for _ in range(8):
         for _ in range(4 // batch):
             tokens = torch.randint(100, 30_000, (batch, 512)).cuda()
             model(tokens, labels=torch.zeros(batch, dtype=torch.long).cuda()).loss.backward()
