@@ -4,7 +4,6 @@ framework_training.py FRAMEWORK MIB_PER_STEP [RANKS]     only the last rank leak
 """
 
 import functools
-import os
 import sys
 import time
 from pathlib import Path
@@ -12,6 +11,7 @@ from pathlib import Path
 import lowtide
 import torch
 from support.frameworks import language_model, run_sample_on
+from support.jobs.tiny_detection import stay_offline
 from support.peak_memory import MiB, status
 from torch import nn
 
@@ -82,10 +82,8 @@ def trainer(mib, ranks="1"):
 
 
 def ultralytics(mib, save="save"):
-    Path("Ultralytics").mkdir(exist_ok=True)
-    Path("Ultralytics", "Arial.ttf").touch()  # or Ultralytics downloads the font
-    os.environ.update(YOLO_OFFLINE="true", YOLO_CONFIG_DIR=os.getcwd())
-    from ultralytics import YOLO, settings
+    stay_offline()
+    from ultralytics import YOLO
     from ultralytics_segmentation import draw_dataset
 
     def small(source):
@@ -95,7 +93,6 @@ def ultralytics(mib, save="save"):
         model.train = functools.partial(model.train, plots=False, amp=False, val=False, **sizes)
         return model
 
-    settings.update(sync=False)
     data = draw_dataset(Path("data").resolve(), 12, 32)
     finish(run_sample_on("Ultralytics", YOLO=small, data=data, epochs=8)["model"].model)
 

@@ -1,9 +1,6 @@
 """Each framework's usual GPU job, with a validation and a save, and no word of lowtide."""
 
-import json
-import os
 import sys
-from pathlib import Path
 
 import torch
 from torch import nn
@@ -113,20 +110,12 @@ def lightning_with_timm():
 
 
 def detection():
-    from PIL import Image
+    from support.jobs.tiny_detection import stay_offline, write_dataset
 
-    Path("Ultralytics").mkdir()
-    Path("Ultralytics/Arial.ttf").touch()  # or Ultralytics downloads the font
-    os.environ["YOLO_CONFIG_DIR"] = os.getcwd()
+    stay_offline()
     import ultralytics
 
-    for folder in ("images", "labels"):
-        Path(folder).mkdir()
-    for index in range(8):
-        Image.new("RGB", (64, 64), "gray").save(f"images/{index}.png")
-        Path(f"labels/{index}.txt").write_text("0 0.5 0.5 0.5 0.5\n")
-    data = {"path": os.getcwd(), "train": "images", "val": "images", "names": ["square"]}
-    Path("data.yaml").write_text(json.dumps(data))
+    write_dataset(images=8, size=64)
     ultralytics.YOLO("yolov8n.yaml").train(
         data="data.yaml", imgsz=64, batch=4, nbs=4, epochs=2, workers=0, plots=False
     )

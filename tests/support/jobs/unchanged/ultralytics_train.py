@@ -1,41 +1,19 @@
 """Ultralytics: a detector that is cut off after two epochs, and resumed."""
 
-import json
-import os
 import sys
 from pathlib import Path
 
 import torch
 import true_counts
-from PIL import Image
+from support.jobs.tiny_detection import stay_offline, write_dataset, write_model
 
-Path("Ultralytics").mkdir()
-Path("Ultralytics/Arial.ttf").touch()  # or Ultralytics downloads the font
-os.environ.update(YOLO_OFFLINE="true", YOLO_CONFIG_DIR=os.getcwd())
+stay_offline()
 
-import ultralytics  # noqa: E402 - it reads those on import
-
-TINY = {
-    "nc": 1,
-    "backbone": [[-1, 1, "Conv", [channels, 3, 2]] for channels in (8, 8, 16)],
-    "head": [[[2], 1, "Detect", ["nc"]]],
-}
+import ultralytics  # noqa: E402
 
 
 class CutOffError(Exception):
     pass
-
-
-def write_dataset():
-    for folder in ("images", "labels"):
-        Path(folder).mkdir()
-    for index in range(12):
-        image = Image.new("RGB", (32, 32), "gray")
-        image.paste((20 * index, 0, 0), (8, 8, 24, 24))
-        image.save(f"images/{index}.png")
-        Path(f"labels/{index}.txt").write_text("0 0.5 0.5 0.5 0.5\n")
-    data = {"path": os.getcwd(), "train": "images", "val": "images", "names": ["square"]}
-    Path("data.yaml").write_text(json.dumps(data))
 
 
 def counting(model):
@@ -57,9 +35,8 @@ def note_reading(event, details):
         true_counts.note("load")
 
 
-ultralytics.settings.update(sync=False)
-write_dataset()
-Path("tiny.yaml").write_text(json.dumps(TINY))
+write_dataset(images=12, size=32)
+write_model()
 sys.addaudithook(note_reading)
 torch.manual_seed(0)
 first = counting(ultralytics.YOLO("tiny.yaml", task="detect"))
