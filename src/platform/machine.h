@@ -25,6 +25,9 @@ struct SystemInfo {
 
 SystemInfo read_system_info(const std::filesystem::path& root = system_root);
 
+/// The size of all pages that have been freed since boot. Empty where the system keeps no count.
+std::optional<Bytes> read_freed_bytes(const std::filesystem::path& root = system_root);
+
 /// Windows grants an allocation only if RAM or a page file could hold it, used or not.
 struct Commit {
   Bytes charge = 0;     // granted to all processes

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <iterator>
 #include <ranges>
+#include <utility>
 
 #include "base/text.h"
 
@@ -49,12 +50,22 @@ MemorySplit split_like(MemorySplit scanned, Bytes total) {
   return scanned;
 }
 
+/// Rises with each page that is read from storage, or dirtied, through a mapping.
+std::optional<Bytes> read_mapped_io(const Process& process) {
+  const auto [transferred, stored] = process.io_bytes();
+  return stored && transferred ? std::optional(*stored - *transferred) : std::nullopt;
+}
+
 /// How far a new high-water mark lies above every RSS reading; 0 if file pages may explain it.
-Bytes missed_rise(const TrackedProcess& process, const ProcessMemory& fresh) {
+Bytes missed_rise(const TrackedProcess& process, const ProcessMemory& fresh,
+                  std::optional<Bytes> mapped_io) {
   if (!fresh.high_water || fresh.high_water <= process.memory.high_water) return 0;
   const Bytes rise = *fresh.high_water - std::max(process.peak_rss.total(), fresh.rss.total());
-  const bool file_pages_moved = std::abs(process.peak_rss.file - fresh.rss.file) > rise / 4;
-  return rise < rss_counter_error || file_pages_moved ? 0 : rise;
+  Bytes file_pages = std::abs(process.peak_rss.file - fresh.rss.file);
+  if (mapped_io && process.mapped_io) {
+    file_pages = std::max(file_pages, *mapped_io - *process.mapped_io);
+  }
+  return rise < rss_counter_error || file_pages > rise / 4 ? 0 : rise;
 }
 
 TrackedProcess* find_parent(TrackedProcesses& processes, const TrackedProcess& process) {
@@ -245,15 +256,31 @@ std::optional<Bytes> ProcessTree::refresh_status(std::optional<Pid> only) {
     if (is_lumped_) memory->rss = split_like(process.memory.rss, memory->rss.total());
     refresh_info(process);
     const Bytes peak = process.peak_rss.total();
-    if (const Bytes rise = missed_rise(process, *memory); rise > 0 && peak > 0) {
+    const auto mapped_io = is_lumped_ ? std::nullopt : read_mapped_io(process.handle);
+    const Bytes rise = missed_rise(process, *memory, mapped_io);
+    if (rise > 0 && peak > 0 && may_have_freed(process, rise)) {
       const Bytes growth_since_peak = std::max<Bytes>(memory->rss.total() - peak, 0);
       spike = max_known(spike, process.job_total_at_peak + growth_since_peak + rise);
     }
     process.memory = *memory;
     process.inherited = std::min(process.inherited, memory->rss.anonymous);
     process.peak_rss = {};
+    process.most_freed = 0;
+    process.mapped_io = mapped_io;
   }
   return spike;
+}
+
+/// A spike in RAM ends by freeing its pages, but those of a mapped file stay in the page cache.
+bool ProcessTree::may_have_freed(const TrackedProcess& process, Bytes spike) {
+  count_freed_pages();
+  return process.most_freed >= spike / 2;  // a count may have fallen in the middle of the freeing
+}
+
+void ProcessTree::count_freed_pages() {
+  const auto before = std::exchange(freed_bytes_, read_freed_bytes(root_));
+  const Bytes freed = before && freed_bytes_ ? *freed_bytes_ - *before : max_bytes;
+  for (auto& [pid, process] : processes_) process.most_freed = std::max(process.most_freed, freed);
 }
 
 void ProcessTree::update_peaks(Bytes job_total) {

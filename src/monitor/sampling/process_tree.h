@@ -47,6 +47,10 @@ struct TrackedProcess {
   MemorySplit peak_rss;
   Bytes job_total_at_peak = 0;
 
+  /// The most that the machine has freed between two counts since then. `max_bytes` if unknown.
+  Bytes most_freed = max_bytes;
+  std::optional<Bytes> mapped_io;  // storage I/O that no call explains, as it stood then
+
   [[nodiscard]] Bytes uninherited() const { return memory.rss.anonymous - inherited; }
   [[nodiscard]] Bytes own_anonymous() const { return memory.is_lumped ? bounded : uninherited(); }
 
@@ -110,6 +114,9 @@ class ProcessTree {
   /// fell between two readings, returns the job's total at the top of the spike.
   std::optional<Bytes> refresh_status(std::optional<Pid> only = {});
 
+  /// Updates each `most_freed`. The more often, the less other work can pass for a spike's end.
+  void count_freed_pages();
+
   /// Updates each `peak_rss`, against which the next high-water mark is judged.
   void update_peaks(Bytes job_total);
 
@@ -140,6 +147,7 @@ class ProcessTree {
  private:
   void add(const Process& handle, const ProcessInfo& info, Seconds now);
   [[nodiscard]] Bytes estimate_inherited(const TrackedProcess& child) const;
+  bool may_have_freed(const TrackedProcess& process, Bytes spike);
   void split_lumped_rss(const std::map<Pid, PageCounts>& page_counts);
   void hand_over_shared_pages(Pid pid, const TrackedProcess& exited);
 
@@ -148,6 +156,7 @@ class ProcessTree {
   std::set<Pid> excluded_;
   std::vector<Pid> seen_pids_;
   TrackedProcesses processes_;
+  std::optional<Bytes> freed_bytes_;  // at the last count
   std::int64_t generation_ = 0;
   bool ran_out_of_descriptors_ = false;
   bool is_lumped_ = false;

@@ -229,6 +229,10 @@ void Sampler::tick() {
     place_ = progress_.place();
   }
   machine_and_limits_.refresh_memory();
+  if (!tree_.is_lumped()) {
+    // The kernel sums this count over its cores, so on a large machine it could slow the ticks.
+    run_within(freed_pages_budget_, now, [this] { tree_.count_freed_pages(); });
+  }
   apply_total_bounds();
   if (shared_memory_.is_stale()) {
     run_within(descriptor_budget_, now, [this] { scan_descriptors(); });

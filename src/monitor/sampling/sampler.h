@@ -116,6 +116,7 @@ class Sampler {
   TokenBucket message_budget_{0.003, 0.5};
   TokenBucket discovery_budget_{0.001, 0.1};
   TokenBucket descriptor_budget_{0.001, 0.1};
+  TokenBucket freed_pages_budget_{0.0005, 0.02};
   Seconds near_oom_until_ = 0;  // no tick is skipped before this time
   Seconds next_tick_ = 0;
   Seconds next_status_poll_ = 0;

@@ -29,6 +29,13 @@ SystemInfo read_system_info(const fs::path& root) {
           .in_pid_namespace = !error && pid_namespace != initial_pid_namespace};
 }
 
+std::optional<Bytes> read_freed_bytes(const fs::path& root) {
+  const Bytes page_bytes = ::sysconf(_SC_PAGESIZE);
+  const auto pages = keyed_number(read_or_empty(root / "proc/vmstat"), "pgfree").value_or(0);
+  if (pages <= 0 || pages > INT64_MAX / page_bytes) return std::nullopt;
+  return pages * page_bytes;
+}
+
 /// The files stay open, which makes each reading a single system call.
 struct Machine::Native {
   explicit Native(const fs::path& root)

@@ -94,6 +94,10 @@ SystemInfo read_system_info(const fs::path& /*root*/) {
   return system;
 }
 
+std::optional<Bytes> read_freed_bytes(const fs::path& /*root*/) {
+  return std::nullopt;
+}
+
 struct Machine::Native {
   std::vector<PageFile> page_files = read_page_files();
 };

@@ -43,6 +43,7 @@ void test_input(std::string_view input) {
   std::ignore = machine.memory();
   std::ignore = machine.pressure();
   std::ignore = machine.newest_pid();
+  std::ignore = read_freed_bytes(process.root());
   std::ignore = RssGauge(process).read();
   std::ignore = process.memory().value_or(ProcessMemory{}).rss.total();
   std::ignore = process.info();

@@ -69,6 +69,16 @@ def test_file_pages_are_reported_apart_from_the_peak(watch):
     assert report["file_peak_bytes"] > 295 * MiB
 
 
+@pytest.mark.parametrize("way", ["cached_file_between_ticks", "temporary_file_between_ticks"])
+def test_a_file_that_is_mapped_for_a_moment_is_no_spike(watch, way):
+    assert watch(*job("monitor/memory", way)).report["peak_bytes"] < 50 * MiB
+
+
+def test_ram_that_is_used_for_a_moment_is_a_spike(watch):
+    report = watch(*job("monitor/memory", "huge_pages_between_ticks")).report
+    assert 150 * MiB < report["peak_bytes"] < 200 * MiB
+
+
 def test_epoch_rows_agree_with_the_kernel_for_real_loader_workers(watch):
     run = watch(*job("monitor/memory", "loader_workers"))
     rows = run.report["epochs"]

@@ -154,6 +154,41 @@ def mapped_file():
     os.remove("data")
 
 
+def cached_file_between_ticks():
+    import lowtide
+
+    with open("data", "w+b") as file:
+        for _ in range(150):
+            file.write(bytes(MiB))
+        file.flush()
+        time.sleep(0.3)
+        with lowtide.phase("load"), mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+            data[::4096]
+        time.sleep(0.3)
+    os.remove("data")
+
+
+def temporary_file_between_ticks():
+    import lowtide
+
+    time.sleep(0.3)
+    with lowtide.phase("save"), open("data", "w+b") as file:
+        os.remove("data")
+        file.truncate(60 * MiB)
+        touch(mmap.mmap(file.fileno(), 0)).close()
+    time.sleep(0.3)
+
+
+def huge_pages_between_ticks():
+    import lowtide
+
+    time.sleep(0.3)
+    with lowtide.phase("save"), mmap.mmap(-1, 150 * MiB, flags=mmap.MAP_PRIVATE) as data:
+        data.madvise(mmap.MADV_HUGEPAGE)
+        touch(data)
+    time.sleep(0.3)
+
+
 def leak(seconds=6, rate=50 * MiB):
     kept, started = [], time.monotonic()
     while (elapsed := time.monotonic() - started) < seconds:

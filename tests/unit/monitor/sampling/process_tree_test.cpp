@@ -85,6 +85,50 @@ TEST_CASE("a high-water mark reveals a spike between readings, unless file pages
   CHECK_FALSE(tree.refresh_status());
 }
 
+TEST_CASE("a file that came and went between two readings is no spike") {
+  const FakeRoot root;
+  root.set({.pid = 10, .anonymous = 100 * MiB});
+  ProcessTree tree(root.process(10), watcher, {});
+  Bytes freed = GiB;
+  const auto free_pages = [&](Bytes size) {
+    freed += size;
+    root.write("proc/vmstat", fmt::format("pgfree {}\n", freed / ::sysconf(_SC_PAGESIZE)));
+  };
+  const auto set_io = [&](Bytes by_calls, Bytes to_storage) {
+    root.write("proc/10/io", fmt::format("wchar: {}\nwrite_bytes: {}\n", by_calls, to_storage));
+  };
+  free_pages(0);
+  set_io(0, 0);
+  tree.count_freed_pages();
+  tree.refresh_status();
+  refreshed_total(tree);
+  root.set({.pid = 10, .anonymous = 100 * MiB, .high_water = 400 * MiB});
+
+  SUBCASE("a cached file frees nothing, whatever trickles away meanwhile") {
+    for (int tick = 0; tick < 20; ++tick) {
+      free_pages(50 * MiB);
+      tree.count_freed_pages();
+    }
+    CHECK_FALSE(tree.refresh_status());
+  }
+  SUBCASE("a temporary file is freed, but was written through its mapping") {
+    free_pages(300 * MiB);
+    set_io(0, 300 * MiB);
+    CHECK_FALSE(tree.refresh_status());
+  }
+  SUBCASE("a buffer that was saved and freed is a spike") {
+    free_pages(300 * MiB);
+    set_io(300 * MiB, 300 * MiB);
+    CHECK(tree.refresh_status() == 400 * MiB);
+  }
+  SUBCASE("so is one that was freed some ticks ago") {
+    free_pages(300 * MiB);
+    tree.count_freed_pages();
+    tree.count_freed_pages();
+    CHECK(tree.refresh_status() == 400 * MiB);
+  }
+}
+
 TEST_CASE("with no probe, workers are known by name and the trainer by its workers") {
   const FakeRoot root;
   root.set({.pid = 10, .anonymous = GiB});
