@@ -18,6 +18,7 @@ class Terminal:
     def __init__(self, start, *command, kind="xterm"):
         self.lines, self.written, self.trouble = [""], "", []
         self._row = 0
+        self._decoder = codecs.getincrementaldecoder("utf-8")()
         self._master, slave = os.openpty()
         self.resize(columns=80, rows=24)
         self.modes_at_start = self.modes()
@@ -56,6 +57,7 @@ class Terminal:
         """The exit code. The cursor must have been left on an empty last line."""
         code = self.process.wait(30)
         self._reader.join(30)
+        self._read()  # Linux may report the end while the last output is still queued
         assert self.trouble == []
         assert (self._row, self.lines[-1]) == (len(self.lines) - 1, "")
         assert self.modes() == self.modes_at_start
@@ -63,9 +65,8 @@ class Terminal:
         return code
 
     def _read(self):
-        decoder = codecs.getincrementaldecoder("utf-8")()
         with contextlib.suppress(OSError):  # the command has ended
-            while text := decoder.decode(os.read(self._master, 65536)):
+            while text := self._decoder.decode(os.read(self._master, 65536)):
                 self.written += text
                 self._replay()
 
